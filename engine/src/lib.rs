@@ -1,0 +1,7 @@
+//! Decides where regular units run: a pure planner, and the leader's loop around it.
+
+mod leader;
+mod planner;
+
+pub use leader::run;
+pub use planner::{Plan, explain, plan};

@@ -1,0 +1,113 @@
+//! Why a unit is where it is, or nowhere.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleet_model::{Cluster, MachineId, UnitName, UnitSpec, Wait, admit};
+
+use super::board::Board;
+use super::keep::standing_assignments;
+use super::place::{anchor, complete_groups, had_a_place};
+use super::veto::{Cause, Veto, holds};
+
+/// For each live machine, what rules the unit out there. `None` means that nothing does.
+pub fn explain(cluster: &Cluster, unit: &UnitSpec) -> BTreeMap<MachineId, Option<String>> {
+    let name = &unit.name;
+    let board = standing_assignments(cluster);
+    let groups = complete_groups(&board, board.homeless());
+    let group = groups.into_iter().find(|group| holds(group, name)).unwrap_or_else(|| vec![unit]);
+    let verdicts = board.hosts.iter().map(|(&id, host)| {
+        let obstacle = if cluster.globals.contains_key(name) {
+            let assigned = cluster.assignments.values().filter_map(|machines| machines.get(id));
+            let fate = admit(host.machine, assigned, cluster.globals.values()).remove(name);
+            fate.and_then(|(_, verdict)| verdict.err()).map(|obstacle| obstacle.to_string())
+        } else if board.home(name) == Some(id) {
+            None
+        } else if unit.constraints.global {
+            let mut present = host.regular.clone();
+            host.globals.iter().for_each(|global| present.add(global));
+            present.check(host.machine, unit).err().map(|obstacle| obstacle.to_string())
+        } else {
+            board.check(host, &group).err().map(|veto| veto.describe(name))
+        };
+        (id.clone(), obstacle)
+    });
+    verdicts.collect()
+}
+
+/// How and why each unit that has no place is waiting.
+pub(super) fn waits<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, (Wait, String)> {
+    let homeless = board.homeless();
+    let mut waits = BTreeMap::new();
+    for group in complete_groups(board, homeless.clone()) {
+        let vetoes: Vec<_> = (board.hosts.iter())
+            .filter_map(|(id, host)| Some((*id, board.check(host, &group).err()?)))
+            .collect();
+        for unit in &group {
+            let wait = if only_its_name_is_in_the_way(&unit.name, &vetoes) {
+                Wait::NameTaken
+            } else if had_a_place(board, unit) && anchor(board, &group).is_none() {
+                Wait::Displaced
+            } else {
+                Wait::Unplaced
+            };
+            waits.insert(&unit.name, (wait, summary(&unit.name, &vetoes)));
+        }
+    }
+    let grouped: BTreeSet<_> = waits.keys().copied().collect();
+    for unit in homeless.iter().filter(|unit| !grouped.contains(&unit.name)) {
+        let reason = missing_target(board, unit, &grouped);
+        waits.insert(&unit.name, (Wait::Unplaced, reason));
+    }
+    waits
+}
+
+fn missing_target(board: &Board, unit: &UnitSpec, grouped: &BTreeSet<&UnitName>) -> String {
+    let cluster = board.cluster;
+    let missing = unit.constraints.machine_of.iter().filter_map(|target| {
+        if board.home(target).is_some()
+            || cluster.globals.contains_key(target)
+            || grouped.contains(target)
+        {
+            None
+        } else if cluster.units.contains_key(target) {
+            Some(format!("MachineOf={target} is itself waiting"))
+        } else {
+            Some(format!("MachineOf={target} is not loaded; load or start it"))
+        }
+    });
+    missing.collect::<Vec<_>>().join("; ")
+}
+
+fn only_its_name_is_in_the_way(name: &UnitName, vetoes: &[(&MachineId, Veto)]) -> bool {
+    let mut serious = vetoes
+        .iter()
+        .filter(|(_, veto)| !matches!(veto.cause, Cause::Unsuited(_) | Cause::TargetElsewhere(_)))
+        .map(|(_, veto)| veto.unit == name && matches!(veto.cause, Cause::NameTaken(_)))
+        .peekable();
+    serious.peek().is_some() && serious.all(|taken| taken)
+}
+
+/// The commonest vetoes on one line, short however many machines there are.
+fn summary(name: &UnitName, vetoes: &[(&MachineId, Veto)]) -> String {
+    const CAUSES_SHOWN: usize = 3;
+    if vetoes.is_empty() {
+        return "no machine is alive".into();
+    }
+    let mut machines_by_cause = BTreeMap::<_, Vec<_>>::new();
+    for (machine, veto) in vetoes {
+        machines_by_cause.entry(veto.describe(name)).or_default().push(machine);
+    }
+    let mut causes: Vec<_> = machines_by_cause.into_iter().collect();
+    causes.sort_by_key(|(_, machines)| Reverse(machines.len()));
+    let mut parts: Vec<_> = (causes.iter().take(CAUSES_SHOWN))
+        .map(|(cause, machines)| match machines.as_slice() {
+            [only] => format!("on {}: {cause}", only.short()),
+            many => format!("on {} machines: {cause}", many.len()),
+        })
+        .collect();
+    if causes.len() > CAUSES_SHOWN {
+        parts.push("other causes on the rest".into());
+    }
+    parts.join("; ")
+}

@@ -1,0 +1,147 @@
+//! Whether a group can go to a machine, and if not, why.
+
+use fleet_model::{Obstacle, Occupancy, RefusalKind, UnitName, UnitSpec};
+
+use super::board::{Board, Host, admitted_globals};
+
+/// A name that this many hosts own is surely the distribution's; asking 1,000 would only churn.
+const HOSTS_ASKED_FOR_A_NAME: usize = 16;
+
+pub(super) struct Veto<'a> {
+    /// The member of the group that cannot go there.
+    pub unit: &'a UnitName,
+    pub cause: Cause<'a>,
+}
+
+pub(super) enum Cause<'a> {
+    Unsuited(Obstacle),
+    Crowded(Obstacle),
+    NameTaken(&'a str),
+    TargetElsewhere(&'a UnitName),
+    WouldStopGlobal(&'a UnitName),
+    WouldStrand { global: &'a UnitName, follower: &'a UnitName },
+}
+
+impl Veto<'_> {
+    /// The veto in words, for someone who asked about `subject`.
+    pub fn describe(&self, subject: &UnitName) -> String {
+        let cause = match &self.cause {
+            Cause::Unsuited(obstacle) | Cause::Crowded(obstacle) => obstacle.to_string(),
+            Cause::NameTaken(detail) => (*detail).to_owned(),
+            Cause::TargetElsewhere(target) => format!("MachineOf={target} is not there"),
+            Cause::WouldStopGlobal(global) => {
+                format!("Conflicts would stop the global {global}, which does not yield")
+            }
+            Cause::WouldStrand { global, follower } => {
+                format!("Conflicts would stop the global {global}, which {follower} follows")
+            }
+        };
+        if self.unit == subject {
+            cause
+        } else {
+            format!("for {} in its group, {cause}", self.unit)
+        }
+    }
+}
+
+impl<'a> Board<'a> {
+    pub fn check(&self, host: &Host<'a>, group: &[&'a UnitSpec]) -> Result<(), Veto<'a>> {
+        let mut members = Occupancy::default();
+        for unit in group {
+            let veto = |cause| Veto { unit: &unit.name, cause };
+            host.machine.suits(unit).map_err(|obstacle| veto(Cause::Unsuited(obstacle)))?;
+            self.check_targets(host, unit, group).map_err(veto)?;
+            self.check_name(host, unit).map_err(veto)?;
+            for others in [&host.regular, &members] {
+                others.check(host.machine, unit).map_err(|o| veto(Cause::Crowded(o)))?;
+            }
+            members.add(unit);
+        }
+        let globals = self.globals_after_arrival(host, &host.globals, group)?;
+        for unit in group {
+            let mut targets = unit.constraints.machine_of.iter();
+            let missing =
+                |t: &&UnitName| self.cluster.globals.contains_key(t) && !holds(&globals, t);
+            if let Some(target) = targets.find(missing) {
+                return Err(Veto { unit: &unit.name, cause: Cause::TargetElsewhere(target) });
+            }
+        }
+        Ok(())
+    }
+
+    fn check_name(&self, host: &Host, unit: &UnitSpec) -> Result<(), Cause<'a>> {
+        let mut owners = self.refusals(&unit.name);
+        owners.retain(|_, refusal| refusal.kind == RefusalKind::NameTaken);
+        match owners.get(&host.machine.id) {
+            Some(refusal) => Err(Cause::NameTaken(&refusal.detail)),
+            None if owners.len() >= HOSTS_ASKED_FOR_A_NAME => {
+                Err(Cause::NameTaken("not tried, as so many hosts own the name"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_targets(
+        &self,
+        host: &Host,
+        unit: &'a UnitSpec,
+        group: &[&UnitSpec],
+    ) -> Result<(), Cause<'a>> {
+        let elsewhere = unit.constraints.machine_of.iter().find(|target| {
+            let here = self.home(target) == Some(&host.machine.id) || holds(group, target);
+            !here && !self.cluster.globals.contains_key(target)
+        });
+        elsewhere.map_or(Ok(()), |target| Err(Cause::TargetElsewhere(target)))
+    }
+
+    /// The globals that the host admits once the group is there, unless that costs one of
+    /// `running` a place that it has not offered to give up.
+    pub fn globals_after_arrival(
+        &self,
+        host: &Host<'a>,
+        running: &[&'a UnitSpec],
+        group: &[&'a UnitSpec],
+    ) -> Result<Vec<&'a UnitSpec>, Veto<'a>> {
+        let intrudes = |unit: &&&UnitSpec| host.globals.iter().any(|g| g.conflicts_with(unit));
+        let Some(intruder) = group.iter().find(intrudes) else { return Ok(host.globals.clone()) };
+        let mut regular = host.regular.clone();
+        group.iter().for_each(|unit| regular.add(unit));
+        let after = admitted_globals(self.cluster, host.machine, &regular);
+        match loss(running, &after, &host.regular) {
+            Some(cause) => Err(Veto { unit: &intruder.name, cause }),
+            None => Ok(after),
+        }
+    }
+
+    /// Leaving can free a global that in turn pushes out another.
+    pub fn can_leave(&self, host: &Host<'a>, group: &[&'a UnitSpec]) -> bool {
+        let mut regular = host.regular.clone();
+        group.iter().for_each(|unit| regular.remove(&unit.name));
+        let after = admitted_globals(self.cluster, host.machine, &regular);
+        loss(&host.globals, &after, &regular).is_none()
+    }
+}
+
+/// The harm, if any, in a machine's globals changing from `before` to `after`.
+fn loss<'a>(
+    before: &[&'a UnitSpec],
+    after: &[&UnitSpec],
+    residents: &Occupancy<'a>,
+) -> Option<Cause<'a>> {
+    before.iter().filter(|global| !holds(after, &global.name)).find_map(|lost| {
+        let global = &lost.name;
+        if !lost.constraints.yields {
+            return Some(Cause::WouldStopGlobal(global));
+        }
+        let followers =
+            residents.units().iter().filter(|u| u.constraints.machine_of.contains(global));
+        followers
+            .map(|unit| &unit.name)
+            .min()
+            .map(|follower| Cause::WouldStrand { global, follower })
+    })
+}
+
+pub(super) fn holds(units: &[&UnitSpec], name: &UnitName) -> bool {
+    units.iter().any(|unit| unit.name == *name)
+}

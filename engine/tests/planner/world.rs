@@ -1,0 +1,123 @@
+//! A cluster that tests change in the terms that an operator would use.
+
+use std::sync::Arc;
+
+use fleet_engine::{Plan, plan};
+use fleet_model::{
+    Cluster, DesiredState, Global, Intent, Machine, MachineId, Rank, Refusal, RefusalKind, Token,
+    Unit, UnitFile, UnitName, UnitSpec, admit,
+};
+
+#[derive(Clone, Default)]
+pub struct World {
+    pub cluster: Cluster,
+    commands: u64,
+}
+
+pub fn name(short: &str) -> UnitName {
+    UnitName::complete(short).parse().unwrap()
+}
+
+pub fn id(machine: &str) -> MachineId {
+    machine.parse().unwrap()
+}
+
+fn short(name: &UnitName) -> &str {
+    name.as_str().trim_end_matches(".service")
+}
+
+impl World {
+    /// Each machine is its ID and then its metadata: `"m1 az=a"`.
+    pub fn of(machines: &[&str]) -> Self {
+        let mut world = Self::default();
+        machines.iter().for_each(|machine| _ = world.boot(machine));
+        world
+    }
+
+    pub fn boot(&mut self, machine: &str) -> &mut Self {
+        let mut words = machine.split_whitespace();
+        let id = id(words.next().unwrap());
+        let pairs = words.map(|pair| pair.split_once('=').unwrap());
+        let metadata = pairs.map(|(key, value)| (key.into(), value.into())).collect();
+        self.cluster.machines.insert(id.clone(), Machine { id, metadata });
+        self
+    }
+
+    pub fn lose(&mut self, machine: &str) -> &mut Self {
+        self.cluster.machines.remove(&id(machine));
+        self
+    }
+
+    /// `options` are those of `[X-Fleet]`, with `;` between them.
+    pub fn start(&mut self, unit: &str, options: &str) -> &mut Self {
+        self.destroy(unit).commands += 1;
+        let file = UnitFile::parse(format!("[X-Fleet]\n{}\n", options.replace(';', "\n"))).unwrap();
+        let (state, request) = (DesiredState::Launched, Token(self.commands));
+        let intent = Intent { text: file.id(), state, run: Token(0), request };
+        let spec = Arc::new(UnitSpec::new(name(unit), Arc::new(file)).unwrap());
+        if spec.constraints.global {
+            let rank = Rank { never_started: false, turn: self.commands };
+            self.cluster.globals.insert(name(unit), Global { unit: Unit { spec, intent }, rank });
+        } else {
+            self.cluster.units.insert(name(unit), Unit { spec, intent });
+        }
+        self
+    }
+
+    pub fn destroy(&mut self, unit: &str) -> &mut Self {
+        self.cluster.units.remove(&name(unit));
+        self.cluster.globals.remove(&name(unit));
+        self
+    }
+
+    /// The agent on the unit's machine refuses it.
+    pub fn refuse(&mut self, unit: &str, kind: RefusalKind) -> &mut Self {
+        for (machine, held) in self.cluster.assignments.get(&name(unit)).into_iter().flatten() {
+            let refusal = Refusal { kind, detail: "the agent says no".into() };
+            let key = (name(unit), machine.clone());
+            self.cluster.refusals.insert(key, (held.unit.intent.request, refusal));
+        }
+        self
+    }
+
+    pub fn store(&mut self, plan: &Plan) {
+        self.cluster = std::mem::take(&mut self.cluster).updated(plan.groups.iter().flatten());
+        let Cluster { refusals, assignments, machines, .. } = &mut self.cluster;
+        refusals.retain(|(unit, machine), _| {
+            machines.contains_key(machine)
+                && assignments.get(unit).is_some_and(|on| on.contains_key(machine))
+        });
+    }
+
+    /// One pass of the engine, after which another must have nothing to do.
+    #[track_caller]
+    pub fn settle(&mut self) -> &mut Self {
+        self.store(&plan(&self.cluster));
+        assert_eq!(plan(&self.cluster), Plan::default(), "a second pass changed something");
+        self
+    }
+
+    /// What the machine's agent would run.
+    pub fn runs(&self, machine: &MachineId) -> Vec<&str> {
+        let Cluster { machines, assignments, globals, .. } = &self.cluster;
+        let assigned = assignments.values().filter_map(|on| on.get(machine));
+        let fates = admit(&machines[machine], assigned, globals.values()).into_iter();
+        fates.filter(|(_, (_, verdict))| verdict.is_ok()).map(|(name, _)| short(name)).collect()
+    }
+
+    /// Settles, then checks what runs where: `"m1: a b | m2: c"`.
+    #[track_caller]
+    pub fn expect(&mut self, layout: &str) -> &mut Self {
+        self.settle();
+        let line = |machine| format!("{machine}: {}", self.runs(machine).join(" "));
+        let lines: Vec<_> = self.cluster.machines.keys().map(line).collect();
+        assert_eq!(lines.iter().map(|line| line.trim()).collect::<Vec<_>>().join(" | "), layout);
+        self
+    }
+
+    #[track_caller]
+    pub fn expect_reason(&mut self, unit: &str, reason: &str) -> &mut Self {
+        assert_eq!(self.cluster.placements[&name(unit)].reason, reason);
+        self
+    }
+}

@@ -1,0 +1,146 @@
+//! What each command does to one unit's record.
+
+use std::sync::Arc;
+
+use crate::{DesiredState, Intent, Rank, Token, Unit, UnitName, UnitSpec};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Submit,
+    Load,
+    Start,
+    Stop,
+    Restart,
+    Unload,
+    Destroy,
+}
+
+/// When a command's text may take the place of stored text that differs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replace {
+    Never,
+    /// Unless the unit is further along than the verb would take it.
+    UnlessFurther,
+    Always,
+}
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub name: UnitName,
+    pub verb: Verb,
+    pub spec: Option<Arc<UnitSpec>>,
+    pub replace: Replace,
+}
+
+/// What became of the text that came with a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileOutcome {
+    NotGiven,
+    Created,
+    Replaced,
+    /// It has the stored hash.
+    Same,
+    /// It differs from the stored text, which stays.
+    Kept,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write {
+    Nothing,
+    /// An active global has a rank, and no other unit has.
+    Put(Unit, Option<Rank>),
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub file: FileOutcome,
+    pub write: Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("unit {0} does not exist; submit its file first")]
+    Unknown(UnitName),
+    #[error("{0} is a template, which cannot run; name an instance, such as {instance}", instance = .0.as_instance())]
+    Template(UnitName),
+    #[error("unit {0} is inactive, so there is nothing to stop")]
+    NotLoaded(UnitName),
+}
+
+/// `stored` and `rank` are the unit's records now. `turn` is later than any rank's.
+pub fn decide(
+    command: &Command,
+    stored: Option<&Unit>,
+    rank: Option<Rank>,
+    token: Token,
+    turn: u64,
+) -> Result<Decision, Rejection> {
+    let name = || command.name.clone();
+    let was = stored.map_or(DesiredState::Inactive, |unit| unit.intent.state);
+    let untouched = |write| Ok(Decision { file: FileOutcome::NotGiven, write });
+    let state = match command.verb {
+        Verb::Destroy => return untouched(stored.map_or(Write::Nothing, |_| Write::Delete)),
+        Verb::Stop | Verb::Unload | Verb::Restart if stored.is_none() && command.spec.is_none() => {
+            return untouched(Write::Nothing);
+        }
+        Verb::Stop if was == DesiredState::Inactive => return Err(Rejection::NotLoaded(name())),
+        Verb::Submit => was,
+        Verb::Restart if was == DesiredState::Inactive => was,
+        Verb::Unload => DesiredState::Inactive,
+        Verb::Load | Verb::Stop => DesiredState::Loaded,
+        Verb::Start | Verb::Restart => DesiredState::Launched,
+    };
+    if command.name.is_template() && state != DesiredState::Inactive {
+        return Err(Rejection::Template(name()));
+    }
+    let (file, spec) = choose_text(command, stored).ok_or_else(|| Rejection::Unknown(name()))?;
+
+    let same_text = stored.is_some_and(|unit| unit.intent.text == spec.file.id());
+    let asks_nothing = command.verb == Verb::Submit || state == DesiredState::Inactive;
+    if same_text && state == was && asks_nothing {
+        return Ok(Decision { file, write: Write::Nothing });
+    }
+    let ends_run = state < was
+        || command.verb == Verb::Stop
+        || (command.verb == Verb::Restart && was == DesiredState::Launched);
+    let run = stored.filter(|_| !ends_run).map_or(token, |unit| unit.intent.run);
+    let intent = Intent { text: spec.file.id(), state, run, request: token };
+    // New constraints go to the back of the line, so that they cannot displace a running unit.
+    let rank = rank.filter(|_| stored.is_some_and(|old| old.spec.constraints == spec.constraints));
+    let rank = next_rank(rank, state, turn).filter(|_| spec.constraints.global);
+    Ok(Decision { file, write: Write::Put(Unit { spec, intent }, rank) })
+}
+
+fn choose_text(command: &Command, stored: Option<&Unit>) -> Option<(FileOutcome, Arc<UnitSpec>)> {
+    let Some(given) = &command.spec else {
+        return stored.map(|unit| (FileOutcome::NotGiven, unit.spec.clone()));
+    };
+    let Some(stored) = stored else { return Some((FileOutcome::Created, given.clone())) };
+    let furthest = match command.verb {
+        Verb::Start => DesiredState::Launched,
+        Verb::Load => DesiredState::Loaded,
+        _ => DesiredState::Inactive,
+    };
+    let may_replace = match command.replace {
+        Replace::Never => false,
+        Replace::UnlessFurther => stored.intent.state <= furthest,
+        Replace::Always => true,
+    };
+    let outcome = match (given.hash() == stored.spec.hash(), may_replace) {
+        (true, _) => FileOutcome::Same,
+        (false, true) => FileOutcome::Replaced,
+        (false, false) => FileOutcome::Kept,
+    };
+    Some((outcome, if may_replace { given } else { &stored.spec }.clone()))
+}
+
+fn next_rank(held: Option<Rank>, state: DesiredState, turn: u64) -> Option<Rank> {
+    match state {
+        DesiredState::Inactive => None,
+        DesiredState::Loaded => held.or(Some(Rank { never_started: true, turn })),
+        DesiredState::Launched => {
+            held.filter(|rank| !rank.never_started).or(Some(Rank { never_started: false, turn }))
+        }
+    }
+}

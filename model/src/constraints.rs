@@ -1,0 +1,228 @@
+//! What a unit's `[X-Fleet]` section asks of scheduling.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use crate::glob::Glob;
+use crate::words::{boolean, unfold, words};
+use crate::{MachineId, Problem, UnitFile, UnitName, UnitOption, closest};
+
+pub(crate) const SECTION: &str = "X-Fleet";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    MachineId,
+    MachineOf,
+    MachineMetadata,
+    Conflicts,
+    Replaces,
+    Global,
+    Yield,
+}
+
+/// Every spelling. Where a unit names several machines, the earliest spelling here counts.
+const KEYS: [(&str, Key); 12] = [
+    ("MachineID", Key::MachineId),
+    ("MachineOf", Key::MachineOf),
+    ("MachineMetadata", Key::MachineMetadata),
+    ("Conflicts", Key::Conflicts),
+    ("Replaces", Key::Replaces),
+    ("Global", Key::Global),
+    ("Yield", Key::Yield),
+    ("X-ConditionMachineID", Key::MachineId),
+    ("X-ConditionMachineBootID", Key::MachineId),
+    ("X-ConditionMachineOf", Key::MachineOf),
+    ("X-ConditionMachineMetadata", Key::MachineMetadata),
+    ("X-Conflicts", Key::Conflicts),
+];
+
+pub(crate) fn option_names() -> impl Iterator<Item = &'static str> {
+    KEYS.iter().map(|(name, _)| *name)
+}
+
+/// The options with their specifiers expanded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Constraints {
+    pub machine_id: Option<MachineId>,
+    pub machine_of: BTreeSet<UnitName>,
+    /// Every key must have one of its values.
+    pub metadata: BTreeMap<String, BTreeSet<String>>,
+    pub(crate) conflicts: Vec<Glob>,
+    pub(crate) replaces: Vec<Glob>,
+    pub global: bool,
+    pub yields: bool,
+}
+
+impl Constraints {
+    pub(crate) fn read(name: &UnitName, file: &UnitFile, problems: &mut Vec<Problem>) -> Self {
+        let mut reader = Reader { name, found: Self::default(), places: BTreeMap::new(), problems };
+        for (spelling, key) in KEYS {
+            for option in file.section(SECTION).filter(|option| option.name == spelling) {
+                reader.places.insert(key, option.span.clone());
+                if let Err(problem) = reader.add(key, option) {
+                    reader.problems.push(problem.at(&option.span));
+                }
+            }
+        }
+        reader.refuse_contradictions();
+        let Reader { found, problems, .. } = reader;
+        let unknown = file.section(SECTION).filter(|o| option_names().all(|name| name != o.name));
+        problems.extend(unknown.map(unknown_option));
+        found
+    }
+}
+
+struct Reader<'a> {
+    name: &'a UnitName,
+    found: Constraints,
+    places: BTreeMap<Key, Range<usize>>,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl Reader<'_> {
+    fn add(&mut self, key: Key, option: &UnitOption) -> Result<(), Problem> {
+        let terms = terms(key, &self.name.expand(&option.value))?;
+        if terms.is_empty() {
+            let message = format!("{}= has no value, so it has no effect", option.name);
+            self.warn(option, message, "give it a value or remove it".into());
+        }
+        for term in terms {
+            match key {
+                Key::MachineId => self.pin(&term, option)?,
+                Key::MachineOf => self.follow(&term)?,
+                Key::MachineMetadata => self.require_metadata(&term)?,
+                Key::Conflicts => {
+                    let globs = self.globs(&term, option)?;
+                    self.found.conflicts.extend(globs);
+                }
+                Key::Replaces => {
+                    let globs = self.globs(&term, option)?;
+                    self.found.replaces.extend(globs);
+                }
+                Key::Global => self.found.global = switch(&term)?,
+                Key::Yield => self.found.yields = switch(&term)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn pin(&mut self, term: &str, option: &UnitOption) -> Result<(), Problem> {
+        let help = "copy the ID from `fleetctl list-machines --full`";
+        let id: MachineId = term.parse().map_err(|e| Problem::error(format!("{e}"), help))?;
+        let first = self.found.machine_id.get_or_insert_with(|| id.clone());
+        if *first != id {
+            let message = format!("machine {id} is ignored, because {first} is named first");
+            self.warn(option, message, "use MachineMetadata= to allow several machines".into());
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, term: &str) -> Result<(), Problem> {
+        let help = "name one unit in full, as in MachineOf=web@%i.service";
+        let target: UnitName = term.parse().map_err(|e| Problem::error(format!("{e}"), help))?;
+        if target.is_template() {
+            return Err(Problem::error(format!("{target} is a template, which never runs"), help));
+        }
+        if target != *self.name {
+            self.found.machine_of.insert(target);
+        }
+        Ok(())
+    }
+
+    fn require_metadata(&mut self, term: &str) -> Result<(), Problem> {
+        let pair = term.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
+        let Some((key, value)) = pair.filter(|(key, value)| {
+            let operator = key.contains(['<', '>']) || key.ends_with('!');
+            !key.is_empty() && !value.is_empty() && !value.contains('=') && !operator
+        }) else {
+            let help = "write key=value, with blanks between terms: MachineMetadata=az=a role=web";
+            return Err(Problem::error(format!("`{term}` is not a metadata term"), help));
+        };
+        self.found.metadata.entry(key.to_owned()).or_default().insert(value.to_owned());
+        Ok(())
+    }
+
+    fn globs(&mut self, term: &str, option: &UnitOption) -> Result<Vec<Glob>, Problem> {
+        let mut globs = Vec::new();
+        for pattern in term.split_whitespace() {
+            let malformed = |why: &str| {
+                let help = "patterns use *, ?, [a-z] and [^a], with blanks between them";
+                Problem::error(format!("`{pattern}` is not a valid pattern: {why}"), help)
+            };
+            if let Some(c) = pattern.chars().find(|&c| !c.is_ascii() || ",;#%/\"'={}".contains(c)) {
+                return Err(malformed(&format!("no unit name holds `{c}`")));
+            }
+            let glob: Glob = pattern.parse().map_err(malformed)?;
+            if glob.is_plain_non_name() {
+                let message = format!("`{pattern}` can match no unit");
+                let help = format!("a pattern must match a whole name, such as {pattern}.service");
+                self.warn(option, message, help);
+            }
+            globs.push(glob);
+        }
+        Ok(globs)
+    }
+
+    fn warn(&mut self, option: &UnitOption, message: String, help: String) {
+        self.problems.push(Problem::warning(message, help).at(&option.span));
+    }
+
+    fn refuse_contradictions(&mut self) {
+        let found = &self.found;
+        let mut refuse = |key, message: String, help: &str| {
+            let span = self.places.get(&key).cloned();
+            self.problems.push(Problem { span, ..Problem::error(message, help) });
+        };
+        for (key, name, used) in [
+            (Key::MachineId, "MachineID", found.machine_id.is_some()),
+            (Key::MachineOf, "MachineOf", !found.machine_of.is_empty()),
+            (Key::Replaces, "Replaces", !found.replaces.is_empty()),
+        ] {
+            if found.global && used {
+                let help = "remove one of the two; MachineMetadata= chooses a global's machines";
+                refuse(key, format!("Global cannot be used with {name}"), help);
+            }
+        }
+        if found.yields && !found.global {
+            let help = "add Global=true or remove Yield=";
+            refuse(Key::Yield, "Yield cannot be used without Global".into(), help);
+        }
+        for (name, globs) in [("Conflicts", &found.conflicts), ("Replaces", &found.replaces)] {
+            for target in &found.machine_of {
+                if let Some(glob) = globs.iter().find(|glob| glob.matches(target)) {
+                    let message = format!("MachineOf={target} contradicts {name}={glob}");
+                    refuse(Key::MachineOf, message, "remove one, or narrow the pattern");
+                }
+            }
+        }
+    }
+}
+
+fn terms(key: Key, value: &str) -> Result<Vec<String>, Problem> {
+    // An unquoted `rack=row 1` is one term, as it was to fleet.
+    let lone_pair = value.matches('=').count() == 1 && !value.contains(['"', '\'', '#', ';']);
+    if key == Key::MachineMetadata && lone_pair {
+        return Ok(vec![unfold(value)]);
+    }
+    let terms = words(value).ok_or_else(|| Problem::error("a quote is left open", "close it"))?;
+    if terms.iter().any(|term| term.starts_with(['#', ';'])) {
+        return Err(Problem::error("a comment cannot follow a value", "give it a line of its own"));
+    }
+    Ok(terms)
+}
+
+fn switch(term: &str) -> Result<bool, Problem> {
+    boolean(term)
+        .ok_or_else(|| Problem::error(format!("`{term}` is not a boolean"), "write true or false"))
+}
+
+fn unknown_option(option: &UnitOption) -> Problem {
+    let help = match closest(&option.name, option_names()) {
+        Some(known) => format!("did you mean {known}=?"),
+        None => {
+            let current: Vec<_> = option_names().filter(|name| !name.starts_with("X-")).collect();
+            format!("its options are {}", current.join(", "))
+        }
+    };
+    Problem::error(format!("[{SECTION}] has no option {}=", option.name), help).at(&option.span)
+}

@@ -1,0 +1,191 @@
+//! Unit names, and what can be read from one.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// systemd's own limit, suffix included.
+const MAX_NAME_BYTES: usize = 255;
+
+/// Suffixes that a command line takes as given. Any other name gains `.service`.
+const COMMAND_LINE_TYPES: [&str; 7] =
+    ["service", "socket", "timer", "path", "device", "mount", "automount"];
+const API_ONLY_TYPES: [&str; 6] = ["busname", "scope", "slice", "snapshot", "swap", "target"];
+const TEMPLATE_TYPES: [&str; 5] = ["service", "socket", "timer", "path", "target"];
+
+/// A valid unit name. It is also safe as a file name and as one part of a registry key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UnitName(Arc<str>);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name:?} is not a valid {kind}: {reason}")]
+pub struct InvalidName {
+    kind: &'static str,
+    name: String,
+    reason: String,
+}
+
+impl InvalidName {
+    pub(crate) fn new(kind: &'static str, name: &str, reason: impl Into<String>) -> Self {
+        const SHOWN_CHARS: usize = 80;
+        Self { kind, name: name.chars().take(SHOWN_CHARS).collect(), reason: reason.into() }
+    }
+}
+
+impl UnitName {
+    /// A command-line argument with the suffix that it implies: `dir/web` is `dir/web.service`.
+    pub fn complete(argument: &str) -> String {
+        match argument.rsplit_once('.') {
+            Some((_, suffix)) if COMMAND_LINE_TYPES.contains(&suffix) => argument.to_owned(),
+            _ => format!("{argument}.service"),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.instance() == Some("")
+    }
+
+    /// The template of an instance: `web@.service` for `web@1.service`.
+    pub fn template(&self) -> Option<UnitName> {
+        self.instance().filter(|instance| !instance.is_empty())?;
+        Some(Self(format!("{}@.{}", self.prefix(), self.unit_type()).into()))
+    }
+
+    pub fn unit_type(&self) -> &str {
+        self.0.rsplit_once('.').map_or("", |(_, suffix)| suffix)
+    }
+
+    pub(crate) fn stem(&self) -> &str {
+        self.0.rsplit_once('.').map_or(&self.0, |(stem, _)| stem)
+    }
+
+    fn prefix(&self) -> &str {
+        self.stem().split_once('@').map_or(self.stem(), |(prefix, _)| prefix)
+    }
+
+    fn instance(&self) -> Option<&str> {
+        self.stem().split_once('@').map(|(_, instance)| instance)
+    }
+
+    /// Replaces `%n`, `%N`, `%p` and `%i`. Any other `%` stays as it is.
+    pub(crate) fn expand(&self, text: &str) -> String {
+        let mut pieces = text.split('%');
+        let mut expanded = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let (value, rest) = match piece.split_at_checked(1) {
+                Some(("n", rest)) => (self.as_str(), rest),
+                Some(("N", rest)) => (self.stem(), rest),
+                Some(("p", rest)) => (self.prefix(), rest),
+                Some(("i", rest)) => (self.instance().unwrap_or_default(), rest),
+                _ => ("%", piece),
+            };
+            expanded.push_str(value);
+            expanded.push_str(rest);
+        }
+        expanded
+    }
+
+    /// A template stands for its instances, so its options are judged as those of one.
+    pub(crate) fn as_instance(&self) -> UnitName {
+        if !self.is_template() {
+            return self.clone();
+        }
+        Self(format!("{}@1.{}", self.prefix(), self.unit_type()).into())
+    }
+}
+
+impl FromStr for UnitName {
+    type Err = InvalidName;
+
+    fn from_str(name: &str) -> Result<Self, InvalidName> {
+        let refuse = |reason: String| Err(InvalidName::new("unit name", name, reason));
+        if name.len() > MAX_NAME_BYTES {
+            return refuse(format!("it has {} bytes; the limit is {MAX_NAME_BYTES}", name.len()));
+        }
+        let (stem, suffix) = name.rsplit_once('.').unwrap_or((name, ""));
+        if !COMMAND_LINE_TYPES.contains(&suffix) && !API_ONLY_TYPES.contains(&suffix) {
+            return refuse("it must end in a unit type, such as .service".into());
+        }
+        if stem.is_empty() || stem.starts_with('@') {
+            return refuse("it must start with a name, as in web.service or web@1.service".into());
+        }
+        if let Some(c) =
+            stem.chars().find(|&c| !c.is_ascii_alphanumeric() && !":-_.\\@".contains(c))
+        {
+            return refuse(format!("it holds {c:?}; use ASCII letters, digits and : - _ . \\ @"));
+        }
+        if stem.contains('@') && !TEMPLATE_TYPES.contains(&suffix) {
+            return refuse(format!("a .{suffix} unit cannot be a template or an instance"));
+        }
+        Ok(Self(name.into()))
+    }
+}
+
+impl TryFrom<String> for UnitName {
+    type Error = InvalidName;
+
+    fn try_from(name: String) -> Result<Self, InvalidName> {
+        name.parse()
+    }
+}
+
+impl fmt::Display for UnitName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(text: &str) -> UnitName {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn bad_names_are_refused_with_the_cause() {
+        let long = format!("{}.service", "a".repeat(248));
+        for (bad, cause) in [
+            ("web", "unit type"),
+            (".service", "start with a name"),
+            ("@1.service", "start with a name"),
+            ("../web.service", "'/'"),
+            ("wéb.service", "'é'"),
+            ("data@1.mount", "cannot be a template"),
+            (&long, "256 bytes"),
+        ] {
+            let message = bad.parse::<UnitName>().unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+        assert!(long[1..].parse::<UnitName>().is_ok());
+    }
+
+    #[test]
+    fn an_instance_runs_from_the_first_at_sign_to_the_last_dot() {
+        let instance = name("web@a@b.c.service");
+        assert_eq!(instance.expand("%n %N %p %i"), "web@a@b.c.service web@a@b.c web a@b.c");
+        assert_eq!(instance.template(), Some(name("web@.service")));
+        assert_eq!(name("web@.service").template(), None);
+        assert_eq!(name("web.service").template(), None);
+    }
+
+    #[test]
+    fn unknown_specifiers_stay_and_there_is_no_escape() {
+        assert_eq!(name("web.service").expand("%H %é %%p 5% %i%"), "%H %é %web 5% %");
+    }
+
+    #[test]
+    fn arguments_gain_the_service_suffix() {
+        assert_eq!(UnitName::complete("units/web"), "units/web.service");
+        assert_eq!(UnitName::complete("web.timer"), "web.timer");
+        assert_eq!(UnitName::complete("a.target"), "a.target.service");
+    }
+}

@@ -1,0 +1,99 @@
+//! A unit file read under a name: what it means to the engine and the agent.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::words::{boolean, words};
+use crate::{Constraints, Install, Problem, UnitFile, UnitHash, UnitName};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnitSpec {
+    pub name: UnitName,
+    pub file: Arc<UnitFile>,
+    pub constraints: Constraints,
+    pub install: Install,
+}
+
+impl UnitSpec {
+    /// Fails with the first option that cannot be honoured. New text goes through
+    /// [`check`](crate::check), which is stricter; stored text must always get through here.
+    pub fn new(name: UnitName, file: Arc<UnitFile>) -> Result<Self, Problem> {
+        let mut problems = Vec::new();
+        let spec = Self::read(name, file, &mut problems);
+        problems.into_iter().find(Problem::is_error).map_or(Ok(spec), Err)
+    }
+
+    pub(crate) fn read(name: UnitName, file: Arc<UnitFile>, problems: &mut Vec<Problem>) -> Self {
+        let instance = name.as_instance();
+        let constraints = Constraints::read(&instance, &file, problems);
+        let install = Install::read(&instance, &file, problems);
+        Self { name, file, constraints, install }
+    }
+
+    pub fn hash(&self) -> UnitHash {
+        self.file.hash()
+    }
+
+    /// `Conflicts=` binds both ways, and never a unit against itself.
+    pub fn conflicts_with(&self, other: &UnitSpec) -> bool {
+        let names = |a: &Self, b: &Self| a.constraints.conflicts.iter().any(|g| g.matches(&b.name));
+        self.name != other.name && (names(self, other) || names(other, self))
+    }
+
+    pub fn has_conflicts(&self) -> bool {
+        !self.constraints.conflicts.is_empty()
+    }
+
+    /// Units that name each other cancel out.
+    pub fn replaces(&self, other: &UnitSpec) -> bool {
+        let names = |a: &Self, b: &Self| a.constraints.replaces.iter().any(|g| g.matches(&b.name));
+        names(self, other) && !names(other, self)
+    }
+
+    pub fn has_replaces(&self) -> bool {
+        !self.constraints.replaces.is_empty()
+    }
+
+    /// The units without which systemd refuses to start this one.
+    pub fn requires(&self) -> BTreeSet<UnitName> {
+        self.names_in("Unit", &["Requires", "Requisite", "BindsTo", "BindTo"])
+    }
+
+    /// The units that starting this one makes systemd look for, or start.
+    pub fn pulls_in(&self) -> BTreeSet<UnitName> {
+        let mut names = self.requires();
+        names.extend(self.names_in("Unit", &["Wants", "Upholds"]));
+        let triggered = match self.name.unit_type() {
+            "timer" => Some((self.names_in("Timer", &["Unit"]), "service")),
+            "path" => Some((self.names_in("Path", &["Unit"]), "service")),
+            "socket" => Some((self.names_in("Socket", &["Service"]), "service")),
+            "automount" => Some((BTreeSet::new(), "mount")),
+            _ => None,
+        };
+        if let Some((named, default_type)) = triggered {
+            let namesake = format!("{}.{default_type}", self.name.stem()).parse().ok();
+            names.extend(namesake.filter(|_| named.is_empty()));
+            names.extend(named);
+        }
+        names
+    }
+
+    /// Whether being inactive is this unit's normal state once it has done its work.
+    pub fn runs_to_completion(&self) -> bool {
+        let last = |option| self.file.values("Service", option).last();
+        last("Type") == Some("oneshot") && last("RemainAfterExit").and_then(boolean) != Some(true)
+    }
+
+    /// Whether systemd may skip a start and still call the job done.
+    pub fn has_conditions(&self) -> bool {
+        let mut options = self.file.options().iter();
+        options.any(|option| option.name.starts_with("Condition") || option.name == "ExecCondition")
+    }
+
+    /// A word that is no unit name, perhaps for a specifier of systemd's, is no unit of ours.
+    fn names_in(&self, section: &str, options: &[&str]) -> BTreeSet<UnitName> {
+        let values = options.iter().flat_map(|option| self.file.values(section, option));
+        let words = values.filter_map(|value| words(&self.name.expand(value))).flatten();
+        words.filter_map(|word| word.parse().ok()).collect()
+    }
+}

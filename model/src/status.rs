@@ -1,0 +1,59 @@
+//! What a machine reports of a unit.
+
+use crate::{Token, UnitHash};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnitStatus {
+    /// The request that `phase` answers.
+    pub request: Token,
+    pub phase: Phase,
+    /// The cause, where the phase has one.
+    pub detail: String,
+    /// The file that systemd has, and what systemd says of it. Absent until the file is there.
+    pub installed: Option<(UnitHash, SystemdState)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Waits for another unit on the machine.
+    Waiting,
+    Loading,
+    /// Known to systemd, and not asked to run.
+    Loaded,
+    Starting,
+    Running,
+    /// Was started, and has ended without failing.
+    Finished,
+    Failed,
+    Stopping,
+    Refused(RefusalKind),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    /// The machine's metadata or its other units rule the unit out.
+    NotAdmitted,
+    /// The host has a unit of its own under the name.
+    NameTaken,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub detail: String,
+}
+
+impl UnitStatus {
+    pub fn refusal(&self) -> Option<Refusal> {
+        let Phase::Refused(kind) = self.phase else { return None };
+        Some(Refusal { kind, detail: self.detail.clone() })
+    }
+}
+
+/// systemd's own words, passed on as they are: each of its releases may add some.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SystemdState {
+    pub load: String,
+    pub active: String,
+    pub sub: String,
+}

@@ -1,0 +1,50 @@
+//! Reading lists and booleans from option values.
+
+/// Splits at blanks outside quotes, and drops the quotes. `None` if a quote is left open.
+///
+/// A quote opens only at the start of a word or after `=`, so `owner=o'neil` is plain text.
+pub(crate) fn words(value: &str) -> Option<Vec<String>> {
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut open_quote = None;
+    for c in unfold(value).chars() {
+        match open_quote {
+            Some(quote) if c == quote => open_quote = None,
+            None if matches!(c, '"' | '\'') && (word.is_empty() || word.ends_with('=')) => {
+                open_quote = Some(c);
+            }
+            None if c.is_whitespace() => words.push(std::mem::take(&mut word)),
+            _ => word.push(c),
+        }
+    }
+    words.push(word);
+    words.retain(|word| !word.is_empty());
+    open_quote.is_none().then_some(words)
+}
+
+/// A continued value on one line.
+pub(crate) fn unfold(value: &str) -> String {
+    value.replace("\\\n", " ")
+}
+
+pub(crate) fn boolean(word: &str) -> Option<bool> {
+    match word.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "1" | "on" | "t" => Some(true),
+        "false" | "no" | "0" | "off" | "f" => Some(false),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_may_be_quoted_either_way_or_not_at_all() {
+        for list in ["a=b c=d", "\"a=b\" \"c=d\"", "'a=b'  'c=d'", "a='b' \\\n  \"c=d\""] {
+            assert_eq!(words(list).unwrap(), ["a=b", "c=d"], "{list}");
+        }
+        assert_eq!(words("\"a=b c\" d=o'neil").unwrap(), ["a=b c", "d=o'neil"]);
+        assert_eq!(words("\"a=b"), None);
+    }
+}

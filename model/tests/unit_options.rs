@@ -1,0 +1,137 @@
+//! What `[X-Fleet]` options mean, and which texts are refused.
+#![cfg(test)]
+
+use fleet_model::{Checked, MAX_FILE_BYTES, UnitSpec, check};
+
+const SERVICE: &str = "[Service]\nExecStart=/bin/true\n";
+
+fn checked(name: &str, text: &str) -> Checked {
+    check(&name.parse().unwrap(), text)
+}
+
+fn spec(name: &str, options: &str) -> UnitSpec {
+    let checked = checked(name, &format!("{SERVICE}[X-Fleet]\n{options}\n"));
+    assert_eq!(checked.problems, []);
+    checked.spec.unwrap()
+}
+
+#[track_caller]
+fn assert_refused(text: &str, expected: &str) {
+    let checked = checked("web@1.service", text);
+    let messages: Vec<_> = checked.problems.iter().map(|p| p.describe(text)).collect();
+    assert!(checked.spec.is_none(), "accepted, with {messages:?}");
+    assert!(messages.iter().any(|message| message.contains(expected)), "{messages:?}");
+}
+
+#[test]
+fn deprecated_spellings_mean_the_same() {
+    let old = "X-ConditionMachineBootID=abc\nX-ConditionMachineOf=db@%i.service\n\
+               X-ConditionMachineMetadata=az=a\nX-Conflicts=%p@*";
+    let new = "MachineID=abc\nMachineOf=db@1.service\nMachineMetadata=az=a\nConflicts=web@*";
+    assert_eq!(spec("web@1.service", old).constraints, spec("web@1.service", new).constraints);
+}
+
+#[test]
+fn metadata_is_any_value_of_every_key() {
+    let options = "MachineMetadata=az=a 'az=b'\nMachineMetadata = rack = row %i";
+    let metadata = spec("web@1.service", options).constraints.metadata;
+    assert_eq!(format!("{metadata:?}"), r#"{"az": {"a", "b"}, "rack": {"row 1"}}"#);
+}
+
+#[test]
+fn the_last_global_counts() {
+    assert!(spec("a.service", "Global=no\nGlobal=YES").constraints.global);
+    assert!(!spec("a.service", "Global=t\nGlobal=0").constraints.global);
+}
+
+#[test]
+fn conflicts_bind_both_ways_but_not_a_unit_against_itself() {
+    let (web, db) = (spec("web.service", "Conflicts=\"x* *b.service\""), spec("db.service", ""));
+    assert!(web.conflicts_with(&db) && db.conflicts_with(&web));
+    assert!(!web.conflicts_with(&web));
+}
+
+#[test]
+fn a_template_is_judged_as_an_instance() {
+    let template = spec("web@.service", "MachineMetadata=az=%i\nMachineOf=db@%i.service");
+    assert_eq!(template.name.as_str(), "web@.service");
+}
+
+#[test]
+fn options_that_cannot_be_honoured_are_refused() {
+    for (options, expected) in [
+        ("Global=true\nMachineID=abc", "line 5: Global cannot be used with MachineID"),
+        ("Global=true\nMachineOf=db.service", "Global cannot be used with MachineOf"),
+        ("Global=true\nReplaces=db.service", "Global cannot be used with Replaces"),
+        ("Yield=true", "Yield cannot be used without Global"),
+        ("MachineOf=db@%i.service\nConflicts=db@*", "contradicts Conflicts=db@*"),
+        ("MachineOf=db.service\nReplaces=db*", "contradicts Replaces=db*"),
+        ("MachineOf=db", "must end in a unit type"),
+        ("MachineOf=db@.service", "is a template"),
+        ("MachineMetadata=az", "`az` is not a metadata term"),
+        ("MachineMetadata=az=", "not a metadata term"),
+        ("MachineMetadata=az=a,role=web", "not a metadata term"),
+        ("MachineMetadata=az=a # east", "a comment cannot follow a value"),
+        ("MachineMetadata=\"az=a", "a quote is left open"),
+        ("Conflicts=web@[1", "a `[` is not closed"),
+        ("Conflicts=a.service,b.service", "no unit name holds `,`"),
+        ("Global=ture", "`ture` is not a boolean"),
+        ("Conflict=web@*", "did you mean Conflicts=?"),
+        ("machineid=abc", "did you mean MachineID=?"),
+        ("Colour=red", "its options are MachineID, "),
+    ] {
+        assert_refused(&format!("{SERVICE}[X-Fleet]\n{options}\n"), expected);
+    }
+}
+
+#[test]
+fn constraints_that_would_be_lost_are_refused() {
+    for (text, expected) in [
+        ("[X-fleet]\nGlobal=true\n", "did you mean [X-Fleet]?"),
+        ("[Fleet]\nGlobal=true\n", "did you mean [X-Fleet]?"),
+        ("[X-Felet]\nGlobal=true\n", "did you mean [X-Fleet]?"),
+        ("[X-Scheduling]\nGlobal=true\n", "move it to [X-Fleet]"),
+        ("[Service]\nMachineOf=db.service\n", "line 2: MachineOf= does not affect scheduling"),
+        ("[Unit]\nConflicts=web@*.service\n", "move it to [X-Fleet]"),
+        ("Global=true\n[Service]\nExecStart=/bin/true\n", "before any section"),
+        ("[Service]\nExecStart=/bin/true \\\n[X-Fleet]\n", "has become part of ExecStart="),
+        ("[X-Fleet]\nGlobal=true\n# why \\\nConflicts=a*\n", "has become part of a comment"),
+        ("[Service]\rExecStart=/bin/true\r[X-Fleet]\rGlobal=true\r", "CR alone"),
+        ("[Install]\nWantedBy=../x.target\n", "not a valid unit name"),
+    ] {
+        assert_refused(text, expected);
+    }
+}
+
+#[test]
+fn systemds_own_conflicts_option_is_left_alone() {
+    assert_eq!(checked("a.service", "[Unit]\nConflicts=shutdown.target\n").problems, []);
+}
+
+#[test]
+fn doubtful_options_are_accepted_with_a_warning() {
+    for options in ["Conflicts=db", "MachineID=a\nMachineID=b", "MachineMetadata="] {
+        let checked = checked("a.service", &format!("[X-Fleet]\n{options}\n"));
+        assert!(checked.spec.is_some() && checked.problems.len() == 1, "{options}");
+    }
+}
+
+#[test]
+fn limits_are_stated() {
+    assert_refused("# nothing\n", "no options");
+    assert_refused(&"#".repeat(MAX_FILE_BYTES + 1), "over 262144 bytes");
+    assert_refused(&format!("[Service]\n{}", "A=b\n".repeat(2001)), "limit of 2000");
+    assert_refused("[\0S\0", "NUL");
+}
+
+#[test]
+fn a_unit_pulls_in_what_it_needs_and_what_it_triggers() {
+    let pulled = |name, text| {
+        let names = checked(name, text).spec.unwrap().pulls_in();
+        names.iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    let needs = "[Unit]\nRequires=db@%i.service a.mount\nWants=%H.service\nAfter=b.service\n";
+    assert_eq!(pulled("web@1.service", needs), ["a.mount", "db@1.service"]);
+    assert_eq!(pulled("tick.timer", "[Timer]\nOnActiveSec=1\n"), ["tick.service"]);
+    assert_eq!(pulled("tick.timer", "[Timer]\nUnit=tock.service\n"), ["tock.service"]);
+}

@@ -1,0 +1,226 @@
+//! Model values to stored bytes and back.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use fleet_model::{
+    DesiredState, Intent, MachineId, MachineSettings, Phase, Placement, Presence, Rank, Refusal,
+    RefusalKind, Site, SystemdState, TextId, Token, UnitFile, UnitHash, UnitStatus, Wait,
+};
+use fleet_proto::records as pb;
+use prost::Message;
+
+use crate::ClusterId;
+
+/// The newest format that this version reads, and the one that it writes.
+pub(crate) const FORMAT: u32 = 1;
+
+const STATES: [(DesiredState, pb::DesiredState); 3] = [
+    (DesiredState::Inactive, pb::DesiredState::Inactive),
+    (DesiredState::Loaded, pb::DesiredState::Loaded),
+    (DesiredState::Launched, pb::DesiredState::Launched),
+];
+const WAITS: [(Wait, pb::placement::Wait); 3] = [
+    (Wait::Unplaced, pb::placement::Wait::Unplaced),
+    (Wait::Displaced, pb::placement::Wait::Displaced),
+    (Wait::NameTaken, pb::placement::Wait::NameTaken),
+];
+const PHASES: [(Phase, pb::Phase); 10] = [
+    (Phase::Waiting, pb::Phase::Waiting),
+    (Phase::Loading, pb::Phase::Loading),
+    (Phase::Loaded, pb::Phase::Loaded),
+    (Phase::Starting, pb::Phase::Starting),
+    (Phase::Running, pb::Phase::Running),
+    (Phase::Finished, pb::Phase::Finished),
+    (Phase::Failed, pb::Phase::Failed),
+    (Phase::Stopping, pb::Phase::Stopping),
+    (Phase::Refused(RefusalKind::NotAdmitted), pb::Phase::NotAdmitted),
+    (Phase::Refused(RefusalKind::NameTaken), pb::Phase::NameTaken),
+];
+
+fn number<T: PartialEq, P: Copy + Into<i32>>(table: &[(T, P)], value: T) -> i32 {
+    table.iter().find(|(known, _)| *known == value).map_or(0, |&(_, stored)| stored.into())
+}
+
+fn meaning<T: Copy, P: Copy + Into<i32>>(table: &[(T, P)], number: i32) -> Result<T, Damage> {
+    let known = table.iter().find(|&&(_, stored)| stored.into() == number);
+    Ok(known.ok_or_else(|| format!("{number} is not a known value of its enum"))?.0)
+}
+
+/// Why a record cannot be read.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Damage(pub String);
+
+impl<E: Display> From<E> for Damage {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+pub(crate) fn encode_cluster(id: &ClusterId) -> Vec<u8> {
+    pb::Cluster { format: FORMAT, id: id.0.clone() }.encode_to_vec()
+}
+
+pub(crate) fn decode_cluster(bytes: &[u8]) -> Result<(u32, ClusterId), Damage> {
+    let pb::Cluster { format, id } = Message::decode(bytes)?;
+    if format == 0 {
+        return Err("it names no format".into());
+    }
+    Ok((format, ClusterId(id)))
+}
+
+pub(crate) fn encode_leader(machine: &MachineId) -> Vec<u8> {
+    pb::Leader { machine: machine.to_string() }.encode_to_vec()
+}
+
+pub(crate) fn encode_text(file: &UnitFile) -> Vec<u8> {
+    pb::Text { contents: file.text().to_owned() }.encode_to_vec()
+}
+
+pub(crate) fn decode_text(id: TextId, bytes: &[u8]) -> Result<Arc<UnitFile>, Damage> {
+    let file = UnitFile::parse(pb::Text::decode(bytes)?.contents)?;
+    if file.id() != id {
+        return Err("it does not match its checksum".into());
+    }
+    Ok(Arc::new(file))
+}
+
+fn stored_intent(Intent { text, state, run, request }: &Intent) -> Option<pb::Intent> {
+    let (text, state) = (text.0.to_vec(), number(&STATES, *state));
+    Some(pb::Intent { text, state, run: run.0, request: request.0 })
+}
+
+fn intent(stored: Option<pb::Intent>) -> Result<Intent, Damage> {
+    let pb::Intent { text, state, run, request } = stored.ok_or("it holds no intent")?;
+    let (text, state) = (TextId::try_from(&*text)?, meaning(&STATES, state)?);
+    Ok(Intent { text, state, run: Token(run), request: Token(request) })
+}
+
+pub(crate) fn encode_unit(intent: &Intent) -> Vec<u8> {
+    pb::Unit { intent: stored_intent(intent) }.encode_to_vec()
+}
+
+pub(crate) fn decode_unit(bytes: &[u8]) -> Result<Intent, Damage> {
+    intent(pb::Unit::decode(bytes)?.intent)
+}
+
+pub(crate) fn encode_assignment(intent: &Intent) -> Vec<u8> {
+    pb::Assignment { intent: stored_intent(intent) }.encode_to_vec()
+}
+
+pub(crate) fn decode_assignment(bytes: &[u8]) -> Result<Intent, Damage> {
+    intent(pb::Assignment::decode(bytes)?.intent)
+}
+
+pub(crate) fn encode_global(intent: &Intent, Rank { never_started, turn }: Rank) -> Vec<u8> {
+    pb::Global { intent: stored_intent(intent), never_started, turn }.encode_to_vec()
+}
+
+pub(crate) fn decode_global(bytes: &[u8]) -> Result<(Intent, Rank), Damage> {
+    let pb::Global { intent: stored, never_started, turn } = Message::decode(bytes)?;
+    Ok((intent(stored)?, Rank { never_started, turn }))
+}
+
+pub(crate) fn encode_placement(placement: &Placement) -> Vec<u8> {
+    let site = Some(match &placement.site {
+        Site::On(machine) => pb::placement::Site::Machine(machine.to_string()),
+        Site::Nowhere(wait) => pb::placement::Site::Wait(number(&WAITS, *wait)),
+    });
+    let refusals = placement.refused_by.iter().map(|(machine, Refusal { kind, detail })| {
+        let phase = number(&PHASES, Phase::Refused(*kind));
+        (machine.to_string(), pb::placement::Refusal { phase, detail: detail.clone() })
+    });
+    let (request, reason) = (placement.request.0, placement.reason.clone());
+    pb::Placement { request, site, reason, refused_by: refusals.collect() }.encode_to_vec()
+}
+
+pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
+    let pb::Placement { request, site, reason, refused_by } = Message::decode(bytes)?;
+    let site = match site.ok_or("it names no site")? {
+        pb::placement::Site::Machine(machine) => Site::On(machine.parse()?),
+        pb::placement::Site::Wait(wait) => Site::Nowhere(meaning(&WAITS, wait)?),
+    };
+    let refusals = refused_by.into_iter().map(|(machine, refusal)| {
+        let Phase::Refused(kind) = meaning(&PHASES, refusal.phase)? else {
+            return Err(Damage::from("a refusal has the wrong phase"));
+        };
+        Ok((machine.parse()?, Refusal { kind, detail: refusal.detail }))
+    });
+    let refused_by = refusals.collect::<Result<_, _>>()?;
+    Ok(Placement { request: Token(request), site, reason, refused_by })
+}
+
+pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
+    let UnitStatus { request, phase, detail, installed } = status.clone();
+    let installed = installed.map(|(hash, SystemdState { load, active, sub })| {
+        pb::status::Installed { hash: hash.0.to_vec(), load, active, sub }
+    });
+    let phase = number(&PHASES, phase);
+    pb::Status { request: request.0, phase, detail, installed }.encode_to_vec()
+}
+
+pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
+    let pb::Status { request, phase, detail, installed } = Message::decode(bytes)?;
+    let installed = installed.map(|pb::status::Installed { hash, load, active, sub }| {
+        UnitHash::try_from(&*hash).map(|hash| (hash, SystemdState { load, active, sub }))
+    });
+    let (phase, installed) = (meaning(&PHASES, phase)?, installed.transpose()?);
+    Ok(UnitStatus { request: Token(request), phase, detail, installed })
+}
+
+pub(crate) fn encode_presence(presence: &Presence) -> Vec<u8> {
+    let Presence { hostname, public_ip, metadata, version, instance } = presence.clone();
+    let public_ip = public_ip.map(|ip| ip.to_string()).unwrap_or_default();
+    pb::Presence { hostname, public_ip, metadata, version, instance }.encode_to_vec()
+}
+
+pub(crate) fn decode_presence(bytes: &[u8]) -> Result<Presence, Damage> {
+    let pb::Presence { hostname, public_ip, metadata, version, instance } = Message::decode(bytes)?;
+    let public_ip = (!public_ip.is_empty()).then(|| public_ip.parse()).transpose()?;
+    Ok(Presence { hostname, public_ip, metadata, version, instance })
+}
+
+pub(crate) fn decode_settings(bytes: &[u8]) -> Result<MachineSettings, Damage> {
+    let metadata = pb::MachineSettings::decode(bytes)?.metadata.into_iter();
+    let metadata = metadata.map(|(key, value)| (key, Some(value).filter(|v| !v.is_empty())));
+    Ok(MachineSettings { metadata: metadata.collect() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_enum_value_survives_storage() {
+        let text = TextId::try_from(&[7; 32][..]).unwrap();
+        for (state, _) in STATES {
+            let intent = Intent { text, state, run: Token(1), request: Token(u64::MAX) };
+            let rank = Rank { never_started: true, turn: 3 };
+            assert_eq!(decode_unit(&encode_unit(&intent)), Ok(intent));
+            assert_eq!(decode_assignment(&encode_assignment(&intent)), Ok(intent));
+            assert_eq!(decode_global(&encode_global(&intent, rank)), Ok((intent, rank)));
+        }
+        for (phase, _) in PHASES {
+            let installed = Some((UnitHash::try_from(&[9; 20][..]).unwrap(), Default::default()));
+            let status = UnitStatus { request: Token(2), phase, detail: "why".into(), installed };
+            assert_eq!(decode_status(&encode_status(&status)), Ok(status));
+        }
+        let machine: MachineId = "m1".parse().unwrap();
+        let sites = WAITS.map(|(wait, _)| Site::Nowhere(wait));
+        for site in sites.into_iter().chain([Site::On(machine.clone())]) {
+            let refusal = Refusal { kind: RefusalKind::NameTaken, detail: "taken".into() };
+            let refused_by = [(machine.clone(), refusal)].into();
+            let placement = Placement { request: Token(2), site, reason: "why".into(), refused_by };
+            assert_eq!(decode_placement(&encode_placement(&placement)), Ok(placement));
+        }
+    }
+
+    #[test]
+    fn an_empty_or_altered_record_is_damage_and_not_a_default() {
+        assert!(decode_unit(b"").is_err() && decode_assignment(b"garbage").is_err());
+        assert!(decode_cluster(b"").is_err() && decode_status(b"").is_err());
+        let [stored, other] = ["[A]\nb=1", "[A]\nb=2"].map(|text| UnitFile::parse(text).unwrap());
+        assert!(decode_text(stored.id(), &encode_text(&stored)).is_ok());
+        assert!(decode_text(stored.id(), &encode_text(&other)).is_err());
+    }
+}

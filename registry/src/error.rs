@@ -1,0 +1,25 @@
+use fleet_model::MachineId;
+
+use crate::codec::FORMAT;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach etcd ({0}); check that it is running and that etcd_servers names it")]
+    Unreachable(String),
+    #[error("etcd refused the request: {0}")]
+    Refused(String),
+    #[error("the watch on etcd has ended: {0}")]
+    WatchEnded(String),
+    #[error("the registry has format {0}, and this fleetd knows only up to {FORMAT}; upgrade it")]
+    NewerFormat(u32),
+    #[error("{0}")]
+    Unreadable(String),
+    #[error(
+        "machine ID {id} is in use by {other}. If that is this host before a reboot, it clears \
+         within agent_ttl. Otherwise give this host ({this}) an ID of its own: empty \
+         /etc/machine-id, run systemd-machine-id-setup and reboot"
+    )]
+    DuplicateMachine { id: MachineId, this: String, other: String },
+    #[error("this daemon's lease or leadership has passed on")]
+    Superseded,
+}

@@ -1,0 +1,174 @@
+//! Requests to etcd, each with a deadline, that move on when a member fails.
+//!
+//! etcd-client balances over dead members too, so there is one connection, to one member.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions, Txn, TxnResponse};
+use tokio::sync::watch;
+use tonic::Code;
+
+use crate::Error;
+
+/// etcd closes a connection that pings more often than every 5 s.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each member is tried twice, with more patience the second time in case it is only busy.
+const PATIENCE: [u32; 2] = [1, 3];
+pub(crate) const MAX_RESPONSE_BYTES: usize = 256 * 1024 * 1024;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Settings {
+    pub endpoints: Vec<String>,
+    pub key_prefix: String,
+    pub request_timeout: Duration,
+    /// How often a mirror reads everything again, in case its watch has lost an event.
+    pub resync_interval: Duration,
+    pub tls: Tls,
+    pub login: Option<Login>,
+}
+
+/// In PEM.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Tls {
+    pub authority: Option<Vec<u8>>,
+    pub certificate_and_key: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Login {
+    pub user: String,
+    pub password: String,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Connection {
+    /// How many connections have been given up. It also picks the member.
+    failures: usize,
+    client: Option<Client>,
+}
+
+pub(crate) struct Etcd {
+    settings: Settings,
+    /// Notifies only when a connection is given up.
+    connection: watch::Sender<Connection>,
+}
+
+impl Etcd {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, connection: watch::Sender::default() }
+    }
+
+    /// Fires when the connection is given up, which a stream on it might never notice.
+    pub fn failures(&self) -> watch::Receiver<Connection> {
+        self.connection.subscribe()
+    }
+
+    /// A transaction that timed out may have committed, so it must be harmless to repeat.
+    pub async fn txn(&self, txn: Txn) -> Result<TxnResponse, Error> {
+        self.call(|client| {
+            let mut kv = client.kv_client().max_decoding_message_size(MAX_RESPONSE_BYTES);
+            let txn = txn.clone();
+            async move { kv.txn(txn).await }
+        })
+        .await
+    }
+
+    pub async fn call<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        let endpoints = &self.settings.endpoints;
+        let mut causes = std::collections::BTreeMap::new();
+        for patience in PATIENCE.iter().flat_map(|&factor| endpoints.iter().map(move |_| factor)) {
+            let connection = self.connection.borrow().clone();
+            let failures = connection.failures;
+            let endpoint = &endpoints[failures % endpoints.len()];
+            let deadline = self.settings.request_timeout * patience;
+            let attempt = async { request(self.client(connection, endpoint).await?).await };
+            let cause = match tokio::time::timeout(deadline, attempt).await {
+                Ok(Ok(response)) => return Ok(response),
+                Ok(Err(error)) if is_final(&error) => return Err(Error::Refused(describe(&error))),
+                Ok(Err(error)) => describe(&error),
+                Err(_) => format!("no answer within {deadline:?}"),
+            };
+            tracing::debug!("etcd at {endpoint} failed: {cause}");
+            causes.insert(endpoint, cause);
+            self.give_up(failures);
+        }
+        let causes: Vec<_> = causes.iter().map(|(at, cause)| format!("{at}: {cause}")).collect();
+        Err(Error::Unreachable(causes.join("; ")))
+    }
+
+    async fn client(&self, seen: Connection, endpoint: &str) -> Result<Client, etcd_client::Error> {
+        if let Some(client) = seen.client {
+            return Ok(client);
+        }
+        let mut client = Client::connect([endpoint], Some(self.options(endpoint))).await?;
+        self.connection.send_if_modified(|current| {
+            if current.failures == seen.failures {
+                client = current.client.get_or_insert_with(|| client.clone()).clone();
+            }
+            false
+        });
+        Ok(client)
+    }
+
+    /// Requests that fail together give up their connection once.
+    fn give_up(&self, failures: usize) {
+        self.connection.send_if_modified(|current| {
+            let first_to_notice = current.failures == failures;
+            if first_to_notice {
+                *current = Connection { failures: failures + 1, client: None };
+            }
+            first_to_notice
+        });
+    }
+
+    fn options(&self, endpoint: &str) -> ConnectOptions {
+        let Settings { tls, login, .. } = &self.settings;
+        let mut options = ConnectOptions::new()
+            .with_keep_alive(PING_INTERVAL, PING_TIMEOUT)
+            .with_keep_alive_while_idle(false)
+            .with_require_leader(true);
+        if let Some(Login { user, password }) = login {
+            options = options.with_user(user, password);
+        }
+        if endpoint.starts_with("https://") {
+            let mut config = match &tls.authority {
+                Some(pem) => TlsOptions::new().ca_certificate(Certificate::from_pem(pem)),
+                None => TlsOptions::new().with_native_roots(),
+            };
+            if let Some((certificate, key)) = &tls.certificate_and_key {
+                config = config.identity(Identity::from_pem(certificate, key));
+            }
+            options = options.with_tls(config);
+        }
+        options
+    }
+}
+
+/// Whether every member would answer the same. An expired token is cured by connecting again.
+fn is_final(error: &etcd_client::Error) -> bool {
+    let etcd_client::Error::GRpcStatus(status) = error else { return false };
+    matches!(
+        status.code(),
+        Code::InvalidArgument
+            | Code::NotFound
+            | Code::PermissionDenied
+            | Code::ResourceExhausted
+            | Code::FailedPrecondition
+            | Code::OutOfRange
+    )
+}
+
+/// The innermost cause, which is the one that says something.
+pub(crate) fn describe(error: &etcd_client::Error) -> String {
+    let (outer, source) = match error {
+        etcd_client::Error::GRpcStatus(status) => (status.message().to_owned(), status.source()),
+        etcd_client::Error::TransportError(error) => (error.to_string(), error.source()),
+        other => (other.to_string(), None),
+    };
+    std::iter::successors(source, |&cause| cause.source()).last().map_or(outer, |e| e.to_string())
+}

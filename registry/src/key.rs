@@ -1,0 +1,159 @@
+//! Where each record lives.
+
+use std::fmt;
+use std::sync::Arc;
+
+use fleet_model::{MachineId, TextId, UnitName};
+
+pub(crate) const TEXTS: &str = "text/";
+pub(crate) const UNITS: &str = "unit/";
+pub(crate) const GLOBALS: &str = "global/";
+pub(crate) const PLACEMENTS: &str = "placement/";
+pub(crate) const ASSIGNMENTS: &str = "assignment/";
+pub(crate) const STATUSES: &str = "status/";
+pub(crate) const PRESENCES: &str = "alive/";
+pub(crate) const SETTINGS: &str = "machine/";
+const CLUSTER: &str = "cluster";
+const LEADER: &str = "leader";
+const UNIT_WRITES: &str = "unit-writes";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Key {
+    Cluster,
+    Leader,
+    /// Touched by every write to a unit, so that one comparison can stand for all units.
+    UnitWrites,
+    Text(TextId),
+    Unit(UnitName),
+    Global(UnitName),
+    Placement(UnitName),
+    Assignment(MachineId, UnitName),
+    Status(MachineId, UnitName),
+    Presence(MachineId),
+    Settings(MachineId),
+}
+
+impl Key {
+    /// `None` for a key that this version does not know.
+    fn parse(path: &str) -> Option<Self> {
+        let (family, rest) = path.split_at(path.find('/').map_or(path.len(), |slash| slash + 1));
+        let on_machine = |key: fn(MachineId, UnitName) -> Self| {
+            let (machine, unit) = rest.split_once('/')?;
+            Some(key(machine.parse().ok()?, unit.parse().ok()?))
+        };
+        match family {
+            CLUSTER => Some(Self::Cluster),
+            LEADER => Some(Self::Leader),
+            UNIT_WRITES => Some(Self::UnitWrites),
+            TEXTS => rest.parse().ok().map(Self::Text),
+            UNITS => rest.parse().ok().map(Self::Unit),
+            GLOBALS => rest.parse().ok().map(Self::Global),
+            PLACEMENTS => rest.parse().ok().map(Self::Placement),
+            ASSIGNMENTS => on_machine(Self::Assignment),
+            STATUSES => on_machine(Self::Status),
+            PRESENCES => rest.parse().ok().map(Self::Presence),
+            SETTINGS => rest.parse().ok().map(Self::Settings),
+            _ => None,
+        }
+    }
+
+    pub fn unit(&self) -> Option<&UnitName> {
+        match self {
+            Self::Unit(name) | Self::Global(name) | Self::Placement(name) => Some(name),
+            Self::Assignment(_, name) | Self::Status(_, name) => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster => f.write_str(CLUSTER),
+            Self::Leader => f.write_str(LEADER),
+            Self::UnitWrites => f.write_str(UNIT_WRITES),
+            Self::Text(id) => write!(f, "{TEXTS}{id}"),
+            Self::Unit(name) => write!(f, "{UNITS}{name}"),
+            Self::Global(name) => write!(f, "{GLOBALS}{name}"),
+            Self::Placement(name) => write!(f, "{PLACEMENTS}{name}"),
+            Self::Assignment(machine, name) => write!(f, "{ASSIGNMENTS}{machine}/{name}"),
+            Self::Status(machine, name) => write!(f, "{STATUSES}{machine}/{name}"),
+            Self::Presence(machine) => write!(f, "{PRESENCES}{machine}"),
+            Self::Settings(machine) => write!(f, "{SETTINGS}{machine}"),
+        }
+    }
+}
+
+/// One key, or all the keys in a folder.
+#[derive(Clone, Debug)]
+pub(crate) enum Selection {
+    One(Key),
+    Under(String),
+}
+
+/// The keys from `start` up to `end`. With an empty `end`, `start` alone.
+#[derive(Clone, Debug)]
+pub(crate) struct Range {
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Keyspace {
+    prefix: Arc<str>,
+}
+
+impl Keyspace {
+    pub fn new(prefix: &str) -> Self {
+        Self { prefix: format!("{}/", prefix.trim_end_matches('/')).into() }
+    }
+
+    pub fn of(&self, key: &Key) -> Vec<u8> {
+        format!("{}{key}", self.prefix).into_bytes()
+    }
+
+    pub fn parse(&self, key: &[u8]) -> Option<Key> {
+        Key::parse(str::from_utf8(key).ok()?.strip_prefix(&*self.prefix)?)
+    }
+
+    pub fn range(&self, selection: &Selection) -> Range {
+        match selection {
+            Selection::One(key) => Range { start: self.of(key), end: Vec::new() },
+            Selection::Under(folder) => {
+                let start = format!("{}{folder}", self.prefix);
+                // `0` is the byte after `/`.
+                let end = format!("{}0", start.strip_suffix('/').unwrap_or(&start));
+                Range { start: start.into_bytes(), end: end.into_bytes() }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_keys_keep_their_spelling() {
+        let keys = Keyspace::new("/fleet");
+        let text = format!("text/{}", "ab".repeat(32));
+        for path in [
+            "cluster",
+            "leader",
+            "unit-writes",
+            &text,
+            "unit/web@1.service",
+            "global/log.service",
+            "placement/web@1.service",
+            "assignment/m1/web@1.service",
+            "status/m1/web@1.service",
+            "alive/m1",
+            "machine/m1",
+        ] {
+            let stored = format!("/fleet/{path}").into_bytes();
+            assert_eq!(keys.of(&keys.parse(&stored).unwrap()), stored);
+        }
+        assert_eq!(keys.parse(b"/fleet/rollout/db"), None);
+        assert_eq!(keys.parse(b"/fleet2/cluster"), None);
+    }
+}

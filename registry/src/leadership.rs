@@ -1,0 +1,156 @@
+//! Becoming the leader, and the writes that only the leader may make.
+
+use std::collections::BTreeSet;
+
+use etcd_client::WatchResponse;
+use fleet_model::{MachineId, TextId, Update};
+use tokio::time::timeout;
+
+use crate::commit::{Conditional, FAN_OUT};
+use crate::key::{Key, Selection};
+use crate::mirror::pause_before_retry;
+use crate::{Error, Lease, Records, Registry, codec};
+
+/// The most updates that one write can carry. A larger group is stored in parts.
+const MAX_GROUP: usize = 256;
+
+pub struct Leadership {
+    registry: Registry,
+    /// When the leader key was created. Every write compares it, so a deposed leader's fail.
+    term: i64,
+    /// Texts that nothing used at the last collection, each with when it was written.
+    unused_texts: BTreeSet<(TextId, i64)>,
+}
+
+/// A plan's writes that a mirror has yet to show.
+#[derive(Clone, Copy, Default)]
+pub struct Stored(Option<i64>);
+
+impl Stored {
+    pub fn is_reflected_in(self, records: &Records) -> bool {
+        self.0.is_none_or(|revision| records.revision >= revision)
+    }
+}
+
+impl Registry {
+    /// Waits until this daemon leads. Meanwhile it watches one key.
+    pub async fn campaign(&self, machine: &MachineId, lease: Lease) -> Leadership {
+        loop {
+            match self.stand_once(machine, lease).await {
+                Ok(Some(term)) => {
+                    return Leadership { registry: self.clone(), term, unused_texts: [].into() };
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::debug!("the election is held up: {error}");
+                    pause_before_retry().await;
+                }
+            }
+        }
+    }
+
+    async fn stand_once(&self, machine: &MachineId, lease: Lease) -> Result<Option<i64>, Error> {
+        match self.get(Key::Leader).await? {
+            (_, None) => {
+                let mut claim = self.conditional();
+                claim.if_written_at(&Key::Leader, 0);
+                claim.put_leased(&Key::Leader, codec::encode_leader(machine), lease);
+                self.commit_one(claim).await
+            }
+            (_, Some(leader)) if leader.lease() == lease.0 => Ok(Some(leader.create_revision())),
+            (revision, Some(_)) => {
+                let mut watch = self.watch(&[Selection::One(Key::Leader)], revision).await?;
+                let change = async {
+                    while watch.next().await?.iter().map(WatchResponse::events).all(<[_]>::is_empty)
+                    {
+                    }
+                    Ok(None)
+                };
+                timeout(self.resync_interval, change).await.unwrap_or(Ok(None))
+            }
+        }
+    }
+}
+
+impl Leadership {
+    fn while_leading(&self) -> Conditional<'_> {
+        let mut guard = self.registry.conditional();
+        guard.if_written_at(&Key::Leader, self.term);
+        guard
+    }
+
+    /// Stores each group whole, unless what it was planned from has changed since `seen`.
+    /// Such a change reaches the mirror, and brings another plan.
+    pub async fn store(&self, seen: &Records, groups: &[Vec<Update>]) -> Result<Stored, Error> {
+        let parts = groups.iter().flat_map(|group| group.chunks(MAX_GROUP));
+        let writes = parts.clone().map(|updates| self.group_write(seen, updates)).collect();
+        let committed = self.registry.commit(&self.while_leading(), writes).await?;
+        let stored = parts.zip(committed.applied).filter(|(_, applied)| *applied);
+        for Update { name, placement, .. } in stored.flat_map(|(updates, _)| updates) {
+            match placement.as_ref().map(|placement| (placement.machine(), &placement.reason)) {
+                Some((Some(machine), reason)) => tracing::info!("{name} is on {machine}: {reason}"),
+                Some((None, reason)) => tracing::info!("{name} is waiting: {reason}"),
+                None => tracing::info!("{name} no longer needs a machine"),
+            }
+        }
+        Ok(Stored(committed.revision))
+    }
+
+    fn group_write(&self, seen: &Records, updates: &[Update]) -> Conditional<'_> {
+        let mut txn = self.registry.conditional();
+        if let Some((machine, _)) = updates.iter().find_map(|update| update.assign.as_ref()) {
+            let registered = seen.presences.get(machine).map_or(0, |entry| entry.modified);
+            txn.if_written_at(&Key::Presence(machine.clone()), registered);
+            txn.if_not_written_after(&Key::Settings(machine.clone()), seen.revision);
+        }
+        // Two comparisons for each unit, or past the limit on those, one for all units.
+        let compare_each = updates.len() < FAN_OUT / 2;
+        if !compare_each {
+            txn.if_not_written_after(&Key::UnitWrites, seen.revision);
+        }
+        for (index, Update { name, placement, assign, withdraw }) in updates.iter().enumerate() {
+            let placement_key = Key::Placement(name.clone());
+            if compare_each || index == 0 {
+                txn.if_written_at(&Key::Unit(name.clone()), seen.unit_revision(name));
+                txn.if_not_written_after(&placement_key, seen.revision);
+            }
+            match placement {
+                Some(placement) => txn.put(&placement_key, codec::encode_placement(placement)),
+                None => txn.delete(&placement_key),
+            };
+            if let Some((machine, unit)) = assign {
+                let key = Key::Assignment(machine.clone(), name.clone());
+                txn.put(&key, codec::encode_assignment(&unit.intent));
+            }
+            for machine in withdraw {
+                txn.delete(&Key::Assignment(machine.clone(), name.clone()));
+            }
+        }
+        txn
+    }
+
+    /// Deletes text that was unused last time too; a command stores its text before its units.
+    /// It also confirms that this daemon still leads.
+    pub async fn collect_texts(&mut self, seen: &Records) -> Result<(), Error> {
+        let (_, leader) = self.registry.get(Key::Leader).await?;
+        if leader.is_none_or(|leader| leader.mod_revision() != self.term) {
+            return Err(Error::Superseded);
+        }
+        // A record that cannot be read may refer to any text.
+        if seen.damaged.keys().any(|key| key.unit().is_some()) {
+            return Ok(());
+        }
+        let used: BTreeSet<_> = seen.texts_in_use().collect();
+        let texts = seen.texts.iter().map(|(id, entry)| (*id, entry.modified));
+        let unused: BTreeSet<_> = texts.filter(|(id, _)| !used.contains(id)).collect();
+        let deletions = unused.intersection(&self.unused_texts).map(|&(id, written)| {
+            let mut txn = self.registry.conditional();
+            txn.if_not_written_after(&Key::UnitWrites, seen.revision);
+            txn.if_written_at(&Key::Text(id), written).delete(&Key::Text(id));
+            txn
+        });
+        self.registry.commit(&self.while_leading(), deletions.collect()).await?;
+        self.unused_texts = unused;
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! The cluster's shared state. This is the only crate that knows etcd.
+
+mod codec;
+mod commit;
+mod error;
+mod etcd;
+mod key;
+mod leadership;
+mod membership;
+mod mirror;
+mod read;
+mod records;
+mod reports;
+mod scope;
+mod units;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use error::Error;
+pub use etcd::{Login, Settings, Tls};
+pub use leadership::{Leadership, Stored};
+pub use membership::{Lease, Member, Standing};
+pub use mirror::{Mirror, News};
+pub use records::{ClusterId, Orders, Records};
+pub use reports::Reports;
+pub use scope::Scope;
+
+#[derive(Clone)]
+pub struct Registry {
+    etcd: Arc<etcd::Etcd>,
+    keys: key::Keyspace,
+    resync_interval: Duration,
+}
+
+impl Registry {
+    /// Connects on first use, so etcd need not be up yet.
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            keys: key::Keyspace::new(&settings.key_prefix),
+            resync_interval: settings.resync_interval,
+            etcd: Arc::new(etcd::Etcd::new(settings)),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! A daemon's place in the cluster: one lease, which everything it claims hangs on.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use fleet_model::{MachineId, Presence};
+use tokio::sync::watch;
+
+use crate::key::Key;
+use crate::mirror::pause_before_retry;
+use crate::{ClusterId, Error, Records, Registry, codec};
+
+const RENEWALS_PER_TTL: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease(pub(crate) i64);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Standing {
+    #[default]
+    Joining,
+    /// Registered, as far as is known. Losing touch with etcd does not end it.
+    Member(Lease),
+    /// Not registered, for this reason.
+    Outside(String),
+}
+
+impl Standing {
+    pub fn lease(&self) -> Option<Lease> {
+        let Self::Member(lease) = self else { return None };
+        Some(*lease)
+    }
+
+    /// Runs `work` under each lease in turn, and drops it when that lease is lost.
+    pub async fn while_member<F>(mut standing: watch::Receiver<Self>, work: impl Fn(Lease) -> F)
+    where
+        F: Future<Output = Infallible>,
+    {
+        loop {
+            let lease = standing.borrow_and_update().lease();
+            let work = async {
+                match lease {
+                    Some(lease) => work(lease).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                change = standing.wait_for(|now| now.lease() != lease) => if change.is_err() {
+                    return;
+                },
+                never = work => match never {},
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub id: MachineId,
+    pub presence: Presence,
+    /// In whole seconds.
+    pub ttl: Duration,
+}
+
+impl Registry {
+    /// Keeps the machine registered. It returns only with an error that trying again cannot cure.
+    pub async fn stay_registered(
+        &self,
+        member: &Member,
+        standing: &watch::Sender<Standing>,
+    ) -> Error {
+        loop {
+            match self.register(member).await {
+                Ok(lease) => {
+                    tracing::info!("registered as machine {}", member.id);
+                    standing.send_replace(Standing::Member(lease));
+                    self.renew_until_lost(member, lease).await;
+                    tracing::warn!("the registration has lapsed; registering again");
+                    standing.send_replace(Standing::Joining);
+                }
+                Err(error @ Error::NewerFormat(_)) => return error,
+                Err(error) => {
+                    let outside = Standing::Outside(error.to_string());
+                    if standing.send_replace(outside.clone()) != outside {
+                        tracing::error!("{error}; trying again");
+                    }
+                    pause_before_retry().await;
+                }
+            }
+        }
+    }
+
+    /// Withdraws the machine, its reports and its leadership at once.
+    pub async fn leave(&self, lease: Lease) -> Result<(), Error> {
+        let revoke =
+            |mut client: etcd_client::Client| async move { client.lease_revoke(lease.0).await };
+        self.etcd.call(revoke).await.map(drop)
+    }
+
+    async fn register(&self, member: &Member) -> Result<Lease, Error> {
+        self.found_or_check_cluster().await?;
+        let key = Key::Presence(member.id.clone());
+        let (_, existing) = self.get(key.clone()).await?;
+        let earlier = existing.as_ref().map(|kv| Lease(kv.lease()));
+        if let Some(Ok(other)) = existing.as_ref().map(|kv| codec::decode_presence(kv.value()))
+            && other.instance != member.presence.instance
+        {
+            let (this, other) = (describe(&member.presence), describe(&other));
+            return Err(Error::DuplicateMachine { id: member.id.clone(), this, other });
+        }
+
+        // A restarted daemon takes its lease back, so that nothing notices it was away.
+        let lease = match earlier {
+            Some(lease) if self.ttl_of(lease).await? == member.ttl => lease,
+            _ => self.grant(member.ttl).await?,
+        };
+        let mut claim = self.conditional();
+        claim.if_written_at(&key, existing.map_or(0, |kv| kv.mod_revision()));
+        claim.put_leased(&key, codec::encode_presence(&member.presence), lease);
+        self.commit_one(claim).await?.ok_or(Error::Superseded)?;
+        if let Some(earlier) = earlier {
+            // The engine that held this has gone, and this daemon may not run one.
+            let mut resign = self.conditional();
+            resign.if_leased_to(&Key::Leader, earlier).delete(&Key::Leader);
+            self.commit_one(resign).await?;
+        }
+        Ok(lease)
+    }
+
+    async fn found_or_check_cluster(&self) -> Result<(), Error> {
+        let mut found = self.conditional();
+        let id = ClusterId(format!("{:032x}", fastrand::u128(..)));
+        found.if_written_at(&Key::Cluster, 0).put(&Key::Cluster, codec::encode_cluster(&id));
+        let mut stored = self.get(Key::Cluster).await?.1;
+        if stored.is_none() && self.commit_one(found).await?.is_none() {
+            stored = self.get(Key::Cluster).await?.1;
+        }
+        let mut records = Records::default();
+        records.absorb(Key::Cluster, stored.as_ref());
+        records.check_format()
+    }
+
+    async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
+        let seconds = i64::try_from(ttl.as_secs()).unwrap_or(i64::MAX);
+        let grant = |mut client: etcd_client::Client| async move {
+            client.lease_grant(seconds, None).await
+        };
+        Ok(Lease(self.etcd.call(grant).await?.id()))
+    }
+
+    async fn ttl_of(&self, lease: Lease) -> Result<Duration, Error> {
+        let ask = |mut client: etcd_client::Client| async move {
+            client.lease_time_to_live(lease.0, None).await
+        };
+        Ok(Duration::from_secs(self.etcd.call(ask).await?.granted_ttl().try_into().unwrap_or(0)))
+    }
+
+    async fn renew_until_lost(&self, member: &Member, lease: Lease) {
+        let mut failing = false;
+        loop {
+            let next = tokio::time::Instant::now() + member.ttl / RENEWALS_PER_TTL;
+            match self.renew(member, lease).await {
+                Ok(false) => return,
+                Ok(true) => {
+                    if std::mem::take(&mut failing) {
+                        tracing::info!("heartbeats are getting through again");
+                    }
+                    tokio::time::sleep_until(next).await;
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!("a heartbeat failed: {error}; units keep running");
+                    }
+                    pause_before_retry().await;
+                }
+            }
+        }
+    }
+
+    /// Whether the machine is still registered. The key decides, because some etcd releases
+    /// renew a lease that they have revoked.
+    async fn renew(&self, member: &Member, lease: Lease) -> Result<bool, Error> {
+        let renew = |mut client: etcd_client::Client| async move {
+            // Opening the stream renews once, and waits for the answer.
+            match client.lease_keep_alive(lease.0).await {
+                Ok(_) | Err(etcd_client::Error::LeaseKeepAliveError(_)) => Ok(()),
+                Err(error) => Err(error),
+            }
+        };
+        self.etcd.call(renew).await?;
+        let (_, own) = self.get(Key::Presence(member.id.clone())).await?;
+        Ok(own.is_some_and(|kv| kv.lease() == lease.0))
+    }
+}
+
+fn describe(Presence { hostname, public_ip, .. }: &Presence) -> String {
+    public_ip.map_or_else(|| hostname.clone(), |ip| format!("{hostname} at {ip}"))
+}

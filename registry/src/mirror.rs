@@ -1,0 +1,193 @@
+//! A scope kept up to date: list, then watch, and list again when in doubt.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use etcd_client::{Event, EventType, WatchOptions, WatchResponse, WatchStream};
+use futures_util::FutureExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::etcd::{Connection, MAX_RESPONSE_BYTES, describe};
+use crate::key::{Key, Range, Selection};
+use crate::{Error, Records, Registry, Scope};
+
+/// What an advance of the mirror brought.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum News {
+    /// Nothing that a plan depends on.
+    Reports,
+    Changes,
+    /// Everything was read again.
+    Listing,
+}
+
+pub struct Mirror {
+    registry: Registry,
+    scope: Scope,
+    records: Records,
+    state: State,
+}
+
+enum State {
+    Unlisted,
+    Failed,
+    Watching { watch: Box<Watch>, resync: Instant },
+}
+
+impl Registry {
+    pub fn mirror(&self, scope: Scope) -> Mirror {
+        let records = Records::default();
+        Mirror { registry: self.clone(), scope, records, state: State::Unlisted }
+    }
+}
+
+impl Mirror {
+    /// Whole and current only after an advance that succeeded.
+    pub fn records(&mut self) -> &mut Records {
+        &mut self.records
+    }
+
+    /// Makes the next advance pause, and then read everything again.
+    pub fn distrust(&mut self) {
+        self.state = State::Failed;
+    }
+
+    /// Waits for news and takes in all that has arrived. After an error, call it again.
+    pub async fn advance(&mut self) -> Result<News, Error> {
+        // If this call is dropped halfway, the next one lists.
+        let outcome = match std::mem::replace(&mut self.state, State::Unlisted) {
+            State::Unlisted => self.list().await,
+            State::Failed => {
+                pause_before_retry().await;
+                self.list().await
+            }
+            State::Watching { watch, resync } => self.follow(watch, resync).await,
+        };
+        if outcome.is_err() {
+            self.state = State::Failed;
+        }
+        outcome
+    }
+
+    async fn list(&mut self) -> Result<News, Error> {
+        let records = self.registry.read(&self.scope).await?;
+        let watch = self.registry.watch(&self.scope.watched(), records.revision).await?;
+        // Spread out, so that a cluster which started together does not list together.
+        let interval = self.registry.resync_interval.mul_f64(1.0 - fastrand::f64() / 5.0);
+        self.records = records;
+        self.state = State::Watching { watch: Box::new(watch), resync: Instant::now() + interval };
+        Ok(News::Listing)
+    }
+
+    async fn follow(&mut self, mut watch: Box<Watch>, resync: Instant) -> Result<News, Error> {
+        let mut news = None;
+        loop {
+            let responses = tokio::select! {
+                responses = watch.next() => responses?,
+                () = sleep_until(resync) => return self.list().await,
+            };
+            for event in responses.iter().flat_map(WatchResponse::events) {
+                // An agent's watches are not in step with each other, and a deletion stops a
+                // workload. So it acts on a fresh listing, which is of one moment.
+                if matches!(self.scope, Scope::Agent(_)) && event.event_type() == EventType::Delete
+                {
+                    return self.list().await;
+                }
+                news = news.max(self.absorb(event));
+            }
+            let Some(news) = news else { continue };
+            self.records.check_format()?;
+            self.registry.fetch_references(&self.scope, &mut self.records, false).await?;
+            if !matches!(self.scope, Scope::Everything) {
+                let used: BTreeSet<_> = self.records.texts_in_use().collect();
+                self.records.texts.retain(|id, _| used.contains(id));
+            }
+            self.state = State::Watching { watch, resync };
+            return Ok(news);
+        }
+    }
+
+    fn absorb(&mut self, event: &Event) -> Option<News> {
+        let kv = event.kv()?;
+        self.records.revision = self.records.revision.max(kv.mod_revision());
+        let key = self.registry.keys.parse(kv.key()).filter(|key| self.scope.keeps(key))?;
+        let is_mere_report = |records: &Records| match &key {
+            Key::Status(machine, name) => {
+                records.status(name, machine).is_none_or(|status| status.refusal().is_none())
+            }
+            _ => matches!(key, Key::Text(_)),
+        };
+        let was_report = is_mere_report(&self.records);
+        self.records.absorb(key.clone(), (event.event_type() == EventType::Put).then_some(kv));
+        Some(if was_report && is_mere_report(&self.records) {
+            News::Reports
+        } else {
+            News::Changes
+        })
+    }
+}
+
+pub(crate) async fn pause_before_retry() {
+    sleep(Duration::from_millis(fastrand::u64(250..750))).await;
+}
+
+pub(crate) struct Watch {
+    stream: WatchStream,
+    failures: watch::Receiver<Connection>,
+}
+
+impl Registry {
+    /// Watches for what happens after `revision`.
+    pub(crate) async fn watch(&self, what: &[Selection], revision: i64) -> Result<Watch, Error> {
+        let open = async |client: etcd_client::Client| {
+            let failures = self.etcd.failures();
+            let mut requests = what
+                .iter()
+                .map(|selection| {
+                    let Range { start, end } = self.keys.range(selection);
+                    (
+                        start,
+                        Some(WatchOptions::new().with_range(end).with_start_revision(revision + 1)),
+                    )
+                })
+                .collect::<Vec<_>>()
+                .into_iter();
+            let (key, options) = requests.next().unwrap_or_default();
+            let mut client = client.watch_client().max_decoding_message_size(MAX_RESPONSE_BYTES);
+            let mut stream = client.watch(key, options).await?;
+            for (key, options) in requests {
+                stream.watch(key, options).await?;
+            }
+            Ok(Watch { stream, failures })
+        };
+        self.etcd.call(|client| open(client)).await
+    }
+}
+
+impl Watch {
+    /// Waits for a response, and returns it with any others that are ready.
+    pub async fn next(&mut self) -> Result<Vec<WatchResponse>, Error> {
+        const MOST_AT_ONCE: usize = 1_000;
+        let first = tokio::select! {
+            message = self.stream.message() => message,
+            _ = self.failures.changed() => {
+                return Err(Error::WatchEnded("its connection was given up".into()));
+            }
+        };
+        let ready = std::iter::from_fn(|| self.stream.message().now_or_never());
+        std::iter::once(first).chain(ready).take(MOST_AT_ONCE).map(checked).collect()
+    }
+}
+
+fn checked(
+    message: Result<Option<WatchResponse>, etcd_client::Error>,
+) -> Result<WatchResponse, Error> {
+    Err(Error::WatchEnded(match message {
+        Ok(Some(response)) if response.compact_revision() != 0 => "history was compacted".into(),
+        Ok(Some(response)) if response.canceled() => response.cancel_reason().into(),
+        Ok(Some(response)) => return Ok(response),
+        Ok(None) => "etcd closed it".into(),
+        Err(error) => describe(&error),
+    }))
+}

@@ -1,0 +1,84 @@
+//! How much of the registry each kind of reader needs.
+
+use std::collections::BTreeSet;
+
+use fleet_model::{MachineId, UnitName};
+
+use crate::Records;
+use crate::key::{self, Key, Selection};
+
+#[derive(Clone, Debug)]
+pub enum Scope {
+    Everything,
+    /// One machine's orders. It does not grow with the cluster.
+    Agent(MachineId),
+    Machines,
+    Statuses,
+    /// Units with their text, their placement and the status on their machine.
+    Units(BTreeSet<UnitName>),
+    /// The same with every machine, and what any of them reports.
+    UnitsAnywhere(BTreeSet<UnitName>),
+}
+
+fn under(folder: &str) -> Selection {
+    Selection::Under(folder.to_owned())
+}
+
+impl Scope {
+    pub(crate) fn selections(&self) -> Vec<Selection> {
+        let each_unit = |names: &BTreeSet<UnitName>| {
+            let keys = names.iter().flat_map(|n| [Key::Unit(n.clone()), Key::Placement(n.clone())]);
+            keys.map(Selection::One).chain([under(key::GLOBALS)]).collect::<Vec<_>>()
+        };
+        let mut selections = vec![Selection::One(Key::Cluster)];
+        selections.extend(match self {
+            Self::Everything => return vec![under("")],
+            Self::Agent(machine) => vec![
+                under(&format!("{}{machine}/", key::ASSIGNMENTS)),
+                under(key::GLOBALS),
+                Selection::One(Key::Settings(machine.clone())),
+            ],
+            Self::Machines => vec![under(key::PRESENCES), under(key::SETTINGS)],
+            Self::Statuses => vec![under(key::PRESENCES), under(key::STATUSES)],
+            Self::Units(names) => each_unit(names),
+            Self::UnitsAnywhere(names) => {
+                let everywhere = [key::PRESENCES, key::SETTINGS, key::STATUSES].map(under);
+                each_unit(names).into_iter().chain(everywhere).collect()
+            }
+        });
+        selections
+    }
+
+    /// A unit's status can turn up under any machine, so its followers watch all and filter.
+    pub(crate) fn watched(&self) -> Vec<Selection> {
+        match self {
+            Self::Units(_) | Self::UnitsAnywhere(_) => vec![under("")],
+            _ => self.selections(),
+        }
+    }
+
+    pub(crate) fn keeps(&self, key: &Key) -> bool {
+        let (Self::Units(names) | Self::UnitsAnywhere(names)) = self else { return true };
+        match key {
+            Key::Global(_) => true,
+            Key::Assignment(..) => false,
+            _ => key.unit().is_none_or(|name| names.contains(name)),
+        }
+    }
+
+    /// Records that the selected ones point to. The watch brings the statuses of later placements.
+    pub(crate) fn references(&self, records: &Records, just_listed: bool) -> BTreeSet<Key> {
+        let mut keys = BTreeSet::new();
+        if matches!(self, Self::Everything) {
+            return keys;
+        }
+        keys.extend(records.texts_in_use().map(Key::Text));
+        for (name, placement) in &records.placements {
+            if let (Some(machine), Self::Units(_)) = (placement.value.machine(), self) {
+                keys.insert(Key::Presence(machine.clone()));
+                keys.extend(just_listed.then(|| Key::Status(machine.clone(), name.clone())));
+            }
+        }
+        keys
+    }
+}
