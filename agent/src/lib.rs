@@ -1,1 +1,21 @@
+//! Brings one machine's systemd to the state that the registry asks for.
+//!
+//! `diff` and `report` decide, as pure functions of `desired` and `local`. The rest is I/O.
 
+mod desired;
+mod diff;
+mod driver;
+mod files;
+mod local;
+mod observe;
+mod report;
+mod run;
+mod signals;
+mod store;
+mod systemd;
+
+#[cfg(test)]
+mod tests;
+
+pub use files::DiskError;
+pub use run::{Agent, Departure, Exit, Settings};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::glob::Glob;
-use crate::words::{boolean, unfold, words};
+use crate::words::{parse_boolean, unfold, words};
 use crate::{MachineId, Problem, UnitFile, UnitName, UnitOption, closest};
 
 pub(crate) const SECTION: &str = "X-Fleet";
@@ -212,7 +212,7 @@ fn terms(key: Key, value: &str) -> Result<Vec<String>, Problem> {
 }
 
 fn switch(term: &str) -> Result<bool, Problem> {
-    boolean(term)
+    parse_boolean(term)
         .ok_or_else(|| Problem::error(format!("`{term}` is not a boolean"), "write true or false"))
 }
 

@@ -29,6 +29,11 @@ impl fmt::Display for DesiredState {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token(pub u64);
 
+impl Token {
+    /// What a machine's report answers when nothing is asked of it but to drop the unit.
+    pub const NONE: Token = Token(0);
+}
+
 /// Watchers may see only the latest of several writes, so each record carries enough for them to
 /// act as if they had seen all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

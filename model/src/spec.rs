@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::words::{boolean, words};
+use crate::words::{parse_boolean, words};
 use crate::{Constraints, Install, Problem, UnitFile, UnitHash, UnitName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,11 @@ impl UnitSpec {
         let mut problems = Vec::new();
         let spec = Self::read(name, file, &mut problems);
         problems.into_iter().find(Problem::is_error).map_or(Ok(spec), Err)
+    }
+
+    /// For a file found on a host, which may be running whatever its faults.
+    pub fn best_effort(name: UnitName, text: &str) -> Self {
+        Self::read(name, Arc::new(UnitFile::parse(text).unwrap_or_default()), &mut Vec::new())
     }
 
     pub(crate) fn read(name: UnitName, file: Arc<UnitFile>, problems: &mut Vec<Problem>) -> Self {
@@ -81,7 +86,8 @@ impl UnitSpec {
     /// Whether being inactive is this unit's normal state once it has done its work.
     pub fn runs_to_completion(&self) -> bool {
         let last = |option| self.file.values("Service", option).last();
-        last("Type") == Some("oneshot") && last("RemainAfterExit").and_then(boolean) != Some(true)
+        last("Type") == Some("oneshot")
+            && last("RemainAfterExit").and_then(parse_boolean) != Some(true)
     }
 
     /// Whether systemd may skip a start and still call the job done.

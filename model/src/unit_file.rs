@@ -17,6 +17,12 @@ pub type TextId = Sum<32>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sum<const N: usize>(pub [u8; N]);
 
+impl<const N: usize> Default for Sum<N> {
+    fn default() -> Self {
+        Self([0; N])
+    }
+}
+
 impl<const N: usize> fmt::Display for Sum<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0))
@@ -58,7 +64,7 @@ pub(crate) enum Skipped {
     AfterContinuedComment,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UnitFile {
     text: String,
     options: Vec<UnitOption>,

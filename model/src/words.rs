@@ -27,7 +27,7 @@ pub(crate) fn unfold(value: &str) -> String {
     value.replace("\\\n", " ")
 }
 
-pub(crate) fn boolean(word: &str) -> Option<bool> {
+pub fn parse_boolean(word: &str) -> Option<bool> {
     match word.to_ascii_lowercase().as_str() {
         "true" | "yes" | "1" | "on" | "t" => Some(true),
         "false" | "no" | "0" | "off" | "f" => Some(false),

@@ -3,6 +3,7 @@
 //! etcd-client balances over dead members too, so there is one connection, to one member.
 
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions, Txn, TxnResponse};
@@ -46,7 +47,7 @@ pub struct Login {
 pub(crate) struct Connection {
     /// How many connections have been given up. It also picks the member.
     failures: usize,
-    client: Option<Client>,
+    client: Option<Arc<Client>>,
 }
 
 pub(crate) struct Etcd {
@@ -81,12 +82,16 @@ impl Etcd {
     {
         let endpoints = &self.settings.endpoints;
         let mut causes = std::collections::BTreeMap::new();
-        for patience in PATIENCE.iter().flat_map(|&factor| endpoints.iter().map(move |_| factor)) {
+        for attempt in 0..PATIENCE.len() * endpoints.len() {
             let connection = self.connection.borrow().clone();
             let failures = connection.failures;
             let endpoint = &endpoints[failures % endpoints.len()];
-            let deadline = self.settings.request_timeout * patience;
-            let attempt = async { request(self.client(connection, endpoint).await?).await };
+            let deadline = self.settings.request_timeout * PATIENCE[attempt / endpoints.len()];
+            // etcd-client's futures are large, and every caller's would grow by their size.
+            let attempt = Box::pin(async {
+                let client = self.client(connection, endpoint).await?;
+                request(Client::clone(&client)).await
+            });
             let cause = match tokio::time::timeout(deadline, attempt).await {
                 Ok(Ok(response)) => return Ok(response),
                 Ok(Err(error)) if is_final(&error) => return Err(Error::Refused(describe(&error))),
@@ -101,11 +106,15 @@ impl Etcd {
         Err(Error::Unreachable(causes.join("; ")))
     }
 
-    async fn client(&self, seen: Connection, endpoint: &str) -> Result<Client, etcd_client::Error> {
+    async fn client(
+        &self,
+        seen: Connection,
+        endpoint: &str,
+    ) -> Result<Arc<Client>, etcd_client::Error> {
         if let Some(client) = seen.client {
             return Ok(client);
         }
-        let mut client = Client::connect([endpoint], Some(self.options(endpoint))).await?;
+        let mut client = Arc::new(Client::connect([endpoint], Some(self.options(endpoint))).await?);
         self.connection.send_if_modified(|current| {
             if current.failures == seen.failures {
                 client = current.client.get_or_insert_with(|| client.clone()).clone();

@@ -92,7 +92,7 @@ pub(crate) enum Selection {
 }
 
 /// The keys from `start` up to `end`. With an empty `end`, `start` alone.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Range {
     pub start: Vec<u8>,
     pub end: Vec<u8>,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use etcd_client::{Event, EventType, WatchOptions, WatchResponse, WatchStream};
+use etcd_client::{Client, Event, EventType, WatchOptions, WatchResponse, WatchStream};
 use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -140,32 +140,29 @@ pub(crate) struct Watch {
 impl Registry {
     /// Watches for what happens after `revision`.
     pub(crate) async fn watch(&self, what: &[Selection], revision: i64) -> Result<Watch, Error> {
-        let open = async |client: etcd_client::Client| {
-            let failures = self.etcd.failures();
-            let mut requests = what
-                .iter()
-                .map(|selection| {
-                    let Range { start, end } = self.keys.range(selection);
-                    (
-                        start,
-                        Some(WatchOptions::new().with_range(end).with_start_revision(revision + 1)),
-                    )
-                })
-                .collect::<Vec<_>>()
-                .into_iter();
-            let (key, options) = requests.next().unwrap_or_default();
-            let mut client = client.watch_client().max_decoding_message_size(MAX_RESPONSE_BYTES);
-            let mut stream = client.watch(key, options).await?;
-            for (key, options) in requests {
-                stream.watch(key, options).await?;
-            }
-            Ok(Watch { stream, failures })
-        };
-        self.etcd.call(|client| open(client)).await
+        let ranges: Vec<_> = what.iter().map(|selection| self.keys.range(selection)).collect();
+        let open = |client| Watch::open(client, self.etcd.failures(), ranges.clone(), revision + 1);
+        self.etcd.call(open).await
     }
 }
 
 impl Watch {
+    async fn open(
+        client: Client,
+        failures: watch::Receiver<Connection>,
+        mut ranges: Vec<Range>,
+        from: i64,
+    ) -> Result<Self, etcd_client::Error> {
+        let options = |end| Some(WatchOptions::new().with_range(end).with_start_revision(from));
+        let mut client = client.watch_client().max_decoding_message_size(MAX_RESPONSE_BYTES);
+        let Range { start, end } = ranges.pop().unwrap_or_default();
+        let mut stream = client.watch(start, options(end)).await?;
+        for Range { start, end } in ranges {
+            stream.watch(start, options(end)).await?;
+        }
+        Ok(Self { stream, failures })
+    }
+
     /// Waits for a response, and returns it with any others that are ready.
     pub async fn next(&mut self) -> Result<Vec<WatchResponse>, Error> {
         const MOST_AT_ONCE: usize = 1_000;

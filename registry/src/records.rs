@@ -169,6 +169,10 @@ impl Records {
         self.statuses.iter().map(|((name, machine), entry)| (name, machine, &entry.value))
     }
 
+    pub fn statuses_of(&self, name: &UnitName) -> impl Iterator<Item = (&MachineId, &UnitStatus)> {
+        self.presences.keys().filter_map(|machine| Some((machine, self.status(name, machine)?)))
+    }
+
     pub fn presence(&self, machine: &MachineId) -> Option<&Presence> {
         self.presences.get(machine).map(|entry| &entry.value)
     }

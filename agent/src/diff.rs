@@ -1,0 +1,159 @@
+//! Desired and observed state in, each unit's next step out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use fleet_model::{DesiredState, Unit, UnitName, UnitSpec};
+
+use crate::desired::Desired;
+use crate::local::{Installed, JobKind, LINGER, Local, Start};
+
+/// In the order in which they are taken: every step of one kind comes before any of the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Step {
+    Stop,
+    Remove,
+    Install,
+    /// Note the request as served, with nothing for systemd to do.
+    Acknowledge,
+    Start,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Take(Step),
+    FinishStopping,
+    AwaitRival(UnitName),
+    AwaitCompanion(UnitName),
+}
+
+/// A unit that is as it should be, or as near as it can get, has no entry.
+pub(crate) type Agenda = BTreeMap<UnitName, Next>;
+
+pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
+    let lingering: BTreeSet<_> = (local.installed.values())
+        .filter_map(|unit| unit.stopped_at.filter(|at| unit.is_stopping() && now < *at + LINGER))
+        .collect();
+    let mut agenda = Agenda::new();
+    let mut leaving = Vec::new();
+    for (name, unit) in &local.installed {
+        let wanted = desired.wanted.get(name).filter(|w| w.spec.hash() == unit.spec.hash());
+        if wanted.is_none() {
+            leaving.push(&*unit.spec);
+        }
+        let next = match wanted {
+            _ if desired.unreadable.contains(name) => None,
+            Some(wanted) => converge(wanted, unit, desired, local),
+            None => Some(retire(unit, &lingering)),
+        };
+        agenda.extend(next.map(|next| (name.clone(), next)));
+    }
+    for (name, wanted) in &desired.wanted {
+        if !local.installed.contains_key(name) && !desired.unreadable.contains(name) {
+            let rival = leaving.iter().find(|other| other.conflicts_with(&wanted.spec));
+            let next =
+                rival.map_or(Next::Take(Step::Install), |r| Next::AwaitRival(r.name.clone()));
+            agenda.insert(name.clone(), next);
+        }
+    }
+    agenda.retain(|name, _| local.setback(name, desired.request(name)).is_none_or(|s| s.retry));
+    hold_back_starts(&mut agenda, desired, local);
+    agenda
+}
+
+/// A file goes, or changes, only when the unit has stopped under it.
+fn retire(unit: &Installed, lingering: &BTreeSet<Instant>) -> Next {
+    if unit.has_job(JobKind::Stop) {
+        Next::FinishStopping
+    } else if !unit.seen.is_down() {
+        Next::Take(Step::Stop)
+    } else if unit.stopped_at.is_some_and(|batch| lingering.contains(&batch)) {
+        Next::FinishStopping
+    } else {
+        Next::Take(Step::Remove)
+    }
+}
+
+fn converge(wanted: &Unit, unit: &Installed, desired: &Desired, local: &Local) -> Option<Next> {
+    let Installed { memory, seen, spec, .. } = unit;
+    if memory.run.is_some_and(|run| run != wanted.intent.run) {
+        return Some(Next::Take(Step::Stop));
+    }
+    let asked_anew = memory.request != wanted.intent.request;
+    if wanted.intent.state != DesiredState::Launched {
+        return asked_anew.then_some(Next::Take(Step::Acknowledge));
+    }
+    let due = match &memory.start {
+        Start::NotYet => true,
+        Start::StoppedWith(other) => asked_anew || is_back(other, desired, local),
+        Start::Made | Start::Failed(_) => asked_anew,
+    };
+    let done = memory.start == Start::Made && spec.runs_to_completion() && !seen.is_failed();
+    let step = if seen.is_active() || done { Step::Acknowledge } else { Step::Start };
+    due.then_some(if unit.is_stopping() { Next::FinishStopping } else { Next::Take(step) })
+}
+
+fn is_back(name: &UnitName, desired: &Desired, local: &Local) -> bool {
+    let (Some(wanted), Some(unit)) = (desired.wanted.get(name), local.installed.get(name)) else {
+        return false;
+    };
+    let restarted = unit.memory.start == Start::Made && unit.spec.hash() == wanted.spec.hash();
+    restarted && !unit.is_stopping()
+}
+
+/// A start waits for every file of its group. It also waits for the units that it would pull
+/// in, as systemd would otherwise cancel their stop and run them under their old definition.
+fn hold_back_starts(agenda: &mut Agenda, desired: &Desired, local: &Local) {
+    let in_flux: BTreeSet<_> = (agenda.iter())
+        .filter(|(_, next)| !matches!(next, Next::Take(Step::Start | Step::Acknowledge)))
+        .map(|(name, _)| name.clone())
+        .collect();
+    if in_flux.is_empty() || !agenda.values().any(|next| *next == Next::Take(Step::Start)) {
+        return;
+    }
+    let lacks_file = |name: &&UnitName| {
+        let on_disk = local.installed.get(name).map(|unit| unit.spec.hash());
+        desired.wanted.get(name).is_some_and(|wanted| Some(wanted.spec.hash()) != on_disk)
+    };
+    let (mut pulls, mut group) = (Vec::new(), Vec::new());
+    for Unit { spec, .. } in desired.wanted.values() {
+        pulls.extend(spec.pulls_in().into_iter().map(|other| (other, spec.name.clone())));
+        group.extend(group_ties(spec, desired));
+    }
+    let held = reach(in_flux.iter().filter(lacks_file), group);
+    for (name, cause) in held.into_iter().chain(reach(in_flux.iter(), pulls)) {
+        if let Some(next @ Next::Take(Step::Start)) = agenda.get_mut(&name) {
+            *next = Next::AwaitCompanion(cause);
+        }
+    }
+}
+
+/// Pairs of a unit and one that waits for its file. A global waits for none of its followers.
+fn group_ties(spec: &UnitSpec, desired: &Desired) -> Vec<(UnitName, UnitName)> {
+    let mut ties = Vec::new();
+    for target in &spec.constraints.machine_of {
+        ties.push((target.clone(), spec.name.clone()));
+        if desired.wanted.get(target).is_some_and(|unit| !unit.spec.constraints.global) {
+            ties.push((spec.name.clone(), target.clone()));
+        }
+    }
+    ties
+}
+
+/// Every name that the edges lead to from a source, with that source.
+fn reach<'a>(
+    sources: impl Iterator<Item = &'a UnitName>,
+    edges: Vec<(UnitName, UnitName)>,
+) -> BTreeMap<UnitName, UnitName> {
+    let mut onward = BTreeMap::<_, Vec<_>>::new();
+    edges.into_iter().for_each(|(from, to)| onward.entry(from).or_default().push(to));
+    let mut reached = BTreeMap::new();
+    for source in sources {
+        let mut pending = vec![source.clone()];
+        while let Some(name) = pending.pop() {
+            pending.extend(onward.remove(&name).unwrap_or_default());
+            reached.entry(name).or_insert_with(|| source.clone());
+        }
+    }
+    reached
+}

@@ -1,0 +1,303 @@
+//! Carries out the diff's steps. It queues jobs and never waits for one.
+
+use std::cmp::Reverse;
+use std::time::Instant;
+
+use fleet_model::{DesiredState, Intent, Phase, RefusalKind, Unit, UnitName, UnitSpec};
+
+use crate::desired::Desired;
+use crate::diff::Step;
+use crate::files::{DiskError, Files};
+use crate::local::{Installed, Job, JobKind, Local, Memory, Seen, Setback, Start};
+use crate::observe::unless_refused;
+use crate::store::Store;
+use crate::systemd::{BusError, Systemd};
+
+pub(crate) struct Driver<'a> {
+    pub systemd: &'a Systemd,
+    pub files: &'a Files,
+    pub store: &'a Store,
+    pub desired: &'a Desired,
+    pub local: &'a mut Local,
+}
+
+/// Why one unit's step failed.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Bus(#[from] BusError),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error("the host has its own unit {0} ({1}); choose another name")]
+    NameTaken(UnitName, String),
+}
+
+impl Driver<'_> {
+    /// One unit's failure becomes its setback and holds up no other.
+    pub async fn take(&mut self, step: Step, mut names: Vec<UnitName>) -> Result<(), BusError> {
+        let batch = Instant::now();
+        let mut before = Vec::new();
+        match step {
+            Step::Stop | Step::Remove => self.observe(&names).await?,
+            Step::Install => before = self.systemd.look_up(&names).await?,
+            // Dependents go first, so that a quick oneshot which they pull in runs only once.
+            Step::Start => names.sort_by_cached_key(|name| {
+                Reverse(self.desired.wanted.get(name).map(|unit| unit.spec.pulls_in().len()))
+            }),
+            Step::Acknowledge => {}
+        }
+        let changes_files = matches!(step, Step::Remove | Step::Install);
+        if changes_files {
+            log_failure(self.store.set_reload_due(true));
+        }
+        let mut before = before.into_iter();
+        let mut any_succeeded = false;
+        for name in &names {
+            tracing::debug!("{step:?} {name}");
+            let outcome = match (step, self.desired.wanted.get(name)) {
+                (Step::Stop, _) => self.stop(name, batch).await,
+                (Step::Remove, _) => self.remove(name).await,
+                (Step::Install, Some(unit)) => {
+                    self.install(unit, before.next().unwrap_or_default()).await
+                }
+                (Step::Acknowledge, Some(unit)) => {
+                    self.serve(name, &unit.intent);
+                    Ok(())
+                }
+                (Step::Start, Some(unit)) => self.start(unit).await,
+                (_, None) => Ok(()),
+            };
+            any_succeeded |= self.note(name, outcome)?;
+        }
+        if changes_files {
+            log_failure(self.files.announce_changes());
+        }
+        // What was missing for a start may be here now.
+        if step == Step::Install && any_succeeded {
+            self.local.allow_retries();
+        }
+        Ok(())
+    }
+
+    /// Says whether the step succeeded.
+    fn note(&mut self, name: &UnitName, outcome: Result<(), Failure>) -> Result<bool, BusError> {
+        let earlier = self.local.setbacks.remove(name);
+        let (phase, detail) = match outcome {
+            Ok(()) => return Ok(true),
+            Err(Failure::Bus(lost @ BusError::Lost(_))) => return Err(lost),
+            Err(taken @ Failure::NameTaken(..)) => {
+                (Phase::Refused(RefusalKind::NameTaken), taken.to_string())
+            }
+            Err(failure) => (Phase::Failed, failure.to_string()),
+        };
+        if earlier.is_none_or(|earlier| earlier.detail != detail) {
+            tracing::warn!("{name}: {detail}");
+        }
+        let request = self.desired.request(name);
+        self.local.setbacks.insert(name.clone(), Setback { request, phase, detail, retry: false });
+        Ok(false)
+    }
+
+    /// Ends a batch of file changes, with a reload only if systemd holds something outdated.
+    pub async fn refresh_systemd(&mut self) -> Result<(), BusError> {
+        let outdated = Vec::from_iter(self.local.outdated.iter().cloned());
+        if self.systemd.remembers_any(&outdated).await? {
+            tracing::info!("reloading systemd");
+            self.systemd.reload().await?;
+        }
+        self.local.outdated.clear();
+        log_failure(self.store.set_reload_due(false));
+        let unseen = self.local.installed.iter().filter(|(_, unit)| unit.seen == Seen::default());
+        self.observe(&unseen.map(|(name, _)| name.clone()).collect::<Vec<_>>()).await
+    }
+
+    async fn install(&mut self, unit: &Unit, seen: Seen) -> Result<(), Failure> {
+        let spec = &unit.spec;
+        self.claim(&spec.name, &seen).await?;
+        let aliases = Vec::from_iter(spec.install.aliases.iter().cloned());
+        for (alias, seen) in aliases.iter().zip(self.systemd.look_up(&aliases).await?) {
+            if seen.is_found() && !self.local.outdated.contains(alias) {
+                return Err(Failure::NameTaken(alias.clone(), "named in Alias=".into()));
+            }
+        }
+        tracing::info!("loading {}", spec.name);
+        let memory = Memory { run: Some(unit.intent.run), ..Memory::default() };
+        self.store.remember(&spec.name, &memory)?;
+        self.local
+            .outdated
+            .extend(linked_units(spec).chain(seen.is_found().then(|| spec.name.clone())));
+        if let Err(error) = self.files.install(spec) {
+            log_failure(self.files.remove(spec).and_then(|()| self.store.forget(&spec.name)));
+            return Err(error.into());
+        }
+        let installed = Installed::new(spec.clone(), memory, Seen::default());
+        self.local.installed.insert(spec.name.clone(), installed);
+        Ok(())
+    }
+
+    /// Fails if what systemd knows under the name is anything but our file.
+    async fn claim(&self, name: &UnitName, seen: &Seen) -> Result<(), Failure> {
+        let taken = |what: String| Err(Failure::NameTaken(name.clone(), what));
+        if let Some(path) = self.files.foreign_link(name) {
+            return taken(path.display().to_string());
+        }
+        if !seen.is_found() && seen.is_down() {
+            return Ok(());
+        }
+        match self.systemd.fragment(name).await? {
+            Some(path) if !self.files.owns(name, &path) => taken(path.display().to_string()),
+            None if !seen.is_down() && !self.local.installed.contains_key(name) => {
+                taken("it is running".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets go of a unit whose name the host has taken over since it was installed.
+    async fn confirm_ours(&mut self, name: &UnitName) -> Result<(), Failure> {
+        let Some(unit) = self.local.installed.get(name) else { return Ok(()) };
+        let outcome = self.claim(name, &unit.seen).await;
+        if matches!(outcome, Err(Failure::NameTaken(..))) {
+            self.uninstall(name)?;
+        }
+        outcome
+    }
+
+    async fn remove(&mut self, name: &UnitName) -> Result<(), Failure> {
+        let Some(unit) = self.local.installed.get(name).filter(|unit| unit.seen.is_down()) else {
+            return Ok(());
+        };
+        tracing::info!("unloading {name}");
+        if unit.seen.is_failed() {
+            self.confirm_ours(name).await?;
+            unless_refused(self.systemd.reset_failed(name).await)?;
+        }
+        Ok(self.uninstall(name)?)
+    }
+
+    fn uninstall(&mut self, name: &UnitName) -> Result<(), DiskError> {
+        let Some(Installed { spec, .. }) = self.local.installed.get(name) else { return Ok(()) };
+        self.local.outdated.extend(linked_units(spec).chain([name.clone()]));
+        self.files.remove(spec)?;
+        self.local.installed.remove(name);
+        self.store.forget(name)
+    }
+
+    async fn stop(&mut self, name: &UnitName, batch: Instant) -> Result<(), Failure> {
+        // A stop job for a unit that is down would still stop the units that require it.
+        if self.local.installed.get(name).is_some_and(|unit| !unit.seen.is_down()) {
+            self.confirm_ours(name).await?;
+            tracing::info!("stopping {name}");
+            let queued = self.systemd.queue(name, JobKind::Stop).await?;
+            self.await_job(name, queued.job);
+            for (other, _) in queued.others.iter().filter(|(_, job)| job.kind == JobKind::Stop) {
+                self.stopped_with(other, name);
+            }
+        }
+        if let Some(unit) = self.local.installed.get_mut(name) {
+            unit.stopped_at = Some(batch);
+        }
+        let run = self.desired.wanted.get(name).map(|unit| unit.intent.run);
+        self.amend(name, |memory| (memory.run, memory.start) = (run.or(memory.run), Start::NotYet));
+        Ok(())
+    }
+
+    fn stopped_with(&mut self, name: &UnitName, cause: &UnitName) {
+        let Some(unit) = self.local.installed.get_mut(name) else { return };
+        if unit.memory.start == Start::Made && !unit.seen.is_down() {
+            unit.seen.job = Some(JobKind::Stop);
+            self.amend(name, |memory| memory.start = Start::StoppedWith(cause.clone()));
+        }
+    }
+
+    async fn start(&mut self, unit: &Unit) -> Result<(), Failure> {
+        let name = &unit.spec.name;
+        let Some(Installed { seen, memory, .. }) = self.local.installed.get(name) else {
+            return Ok(());
+        };
+        if memory.start == Start::Made && memory.request == unit.intent.request {
+            // An earlier start of this batch has pulled it in.
+            return Ok(());
+        }
+        if let Some(why) = seen.trouble.clone().filter(|_| seen.state.load != "loaded") {
+            self.confirm_ours(name).await?;
+            return Err(BusError::Refused(why).into());
+        }
+        let failed = seen.is_failed();
+        self.confirm_ours(name).await?;
+        if failed {
+            unless_refused(self.systemd.reset_failed(name).await)?;
+        }
+        tracing::info!("starting {name}");
+        let pinned = unit.spec.has_conditions();
+        if pinned {
+            self.systemd.pin(name, true).await?;
+        }
+        let queued = self.systemd.queue(name, JobKind::Start).await;
+        if pinned && queued.is_err() {
+            unless_refused(self.systemd.pin(name, false).await)?;
+        }
+        let queued = queued?;
+        self.await_job(name, queued.job);
+        self.serve(name, &unit.intent);
+        for (other, job) in queued.others.into_iter().filter(|(_, job)| job.kind == JobKind::Start)
+        {
+            self.pulled_in(&other, job);
+        }
+        Ok(())
+    }
+
+    fn pulled_in(&mut self, name: &UnitName, job: Job) {
+        let (Some(wanted), Some(unit)) =
+            (self.desired.wanted.get(name), self.local.installed.get(name))
+        else {
+            return;
+        };
+        // One with conditions needs a start of its own, to learn whether they were met.
+        if !self.is_only_loaded(name)
+            && unit.memory.run == Some(wanted.intent.run)
+            && !unit.spec.has_conditions()
+        {
+            self.await_job(name, job);
+            self.serve(name, &wanted.intent);
+        }
+    }
+
+    pub fn is_only_loaded(&self, name: &UnitName) -> bool {
+        self.desired.wanted.get(name).is_some_and(|unit| unit.intent.state == DesiredState::Loaded)
+    }
+
+    fn await_job(&mut self, name: &UnitName, job: Job) {
+        if let Some(unit) = self.local.installed.get_mut(name) {
+            unit.seen.job = Some(job.kind);
+            unit.awaited = Some(job);
+        }
+    }
+
+    fn serve(&mut self, name: &UnitName, intent: &Intent) {
+        let start =
+            if intent.state == DesiredState::Launched { Start::Made } else { Start::NotYet };
+        let served = Memory { run: Some(intent.run), request: intent.request, start };
+        self.amend(name, |memory| *memory = served);
+    }
+
+    /// A memory that cannot be saved still holds until the daemon restarts.
+    pub fn amend(&mut self, name: &UnitName, change: impl FnOnce(&mut Memory)) {
+        if let Some(unit) = self.local.installed.get_mut(name) {
+            change(&mut unit.memory);
+            log_failure(self.store.remember(name, &unit.memory));
+        }
+    }
+}
+
+/// The other units whose definition the unit's `[Install]` links alter.
+fn linked_units(spec: &UnitSpec) -> impl Iterator<Item = UnitName> {
+    let dependents = spec.install.dependents.iter().map(|(dependent, _)| dependent);
+    dependents.chain(&spec.install.aliases).cloned()
+}
+
+pub(crate) fn log_failure(outcome: Result<(), DiskError>) {
+    if let Err(error) = outcome {
+        tracing::error!("{error}");
+    }
+}

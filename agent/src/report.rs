@@ -1,0 +1,91 @@
+//! What the machine says of each unit.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use fleet_model::{DesiredState, Phase, RefusalKind, Token, Unit, UnitName, UnitStatus};
+use fleet_registry::Reports;
+
+use crate::desired::Desired;
+use crate::diff::{Agenda, Next, Step};
+use crate::local::{Installed, JobKind, Local, Start};
+
+pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Instant) -> Reports {
+    let names = local.installed.keys().chain(desired.wanted.keys()).chain(desired.refused.keys());
+    let status = |name: &UnitName| {
+        let unit = local.installed.get(name);
+        let refusal = desired.refused.get(name);
+        let asked = desired.request(name).or(refusal.map(|(request, _)| *request));
+        let (phase, detail) = if let Some(setback) = local.setback(name, desired.request(name)) {
+            (setback.phase, setback.detail.clone())
+        } else if let Some((_, obstacle)) = refusal {
+            (Phase::Refused(RefusalKind::NotAdmitted), obstacle.to_string())
+        } else {
+            match (agenda.get(name), desired.wanted.get(name), unit) {
+                (Some(next), ..) => under_way(next),
+                (None, Some(wanted), Some(unit)) => outcome(wanted, unit, desired, now),
+                (None, ..) => (Phase::Waiting, "its record in the registry cannot be read".into()),
+            }
+        };
+        let request = asked.unwrap_or(Token::NONE);
+        let installed = unit.map(|unit| (unit.spec.hash(), unit.seen.state.clone()));
+        (name.clone(), UnitStatus { request, phase, detail, installed })
+    };
+    names.collect::<BTreeSet<_>>().into_iter().map(status).collect()
+}
+
+fn under_way(next: &Next) -> (Phase, String) {
+    match next {
+        Next::Take(Step::Stop | Step::Remove) | Next::FinishStopping => {
+            (Phase::Stopping, "".into())
+        }
+        Next::Take(Step::Install | Step::Acknowledge) => (Phase::Loading, "".into()),
+        Next::Take(Step::Start) => (Phase::Starting, "".into()),
+        Next::AwaitRival(rival) => (Phase::Waiting, format!("{rival} must stop first")),
+        Next::AwaitCompanion(other) => (Phase::Waiting, format!("{other} must be in place first")),
+    }
+}
+
+/// How a unit stands once every step has been taken.
+fn outcome(wanted: &Unit, unit: &Installed, desired: &Desired, now: Instant) -> (Phase, String) {
+    let plain = |phase| (phase, String::new());
+    let Installed { seen, memory, .. } = unit;
+    if unit.is_stopping() {
+        return plain(Phase::Stopping);
+    }
+    if wanted.intent.state != DesiredState::Launched {
+        return match (&memory.start, &seen.trouble) {
+            (Start::Failed(why), _) if !seen.is_down() => (Phase::Failed, why.clone()),
+            (_, Some(why)) if seen.state.load != "loaded" => (Phase::Failed, why.clone()),
+            _ => plain(Phase::Loaded),
+        };
+    }
+    if unit.has_job(JobKind::Start) {
+        return plain(Phase::Starting);
+    }
+    if seen.is_active() {
+        return plain(if unit.is_settled(now) { Phase::Running } else { Phase::Starting });
+    }
+    match (&memory.start, &seen.trouble) {
+        (_, Some(why)) => (Phase::Failed, why.clone()),
+        _ if !seen.is_down() => plain(Phase::Starting),
+        (Start::Failed(why), _) => (Phase::Failed, why.clone()),
+        (Start::StoppedWith(other), _) => {
+            let state = desired.wanted.get(other).map(|other| other.intent.state);
+            let returning = state == Some(DesiredState::Launched);
+            let detail = format!("it depends on {other}, which was stopped");
+            (if returning { Phase::Waiting } else { Phase::Failed }, detail)
+        }
+        (Start::Made | Start::NotYet, _) => plain(Phase::Finished),
+    }
+}
+
+/// The last reports, with nothing claimed that only systemd could confirm.
+pub(crate) fn without_systemd(reports: &mut Reports) {
+    for status in reports.values_mut() {
+        if let Some((_, state)) = &mut status.installed {
+            (state.active, state.sub) = ("unknown".into(), "unknown".into());
+            (status.phase, status.detail) = (Phase::Waiting, "systemd cannot be reached".into());
+        }
+    }
+}

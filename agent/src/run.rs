@@ -1,0 +1,279 @@
+//! The agent's loop: wait for news, diff, act, report.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fleet_model::{MachineId, Metadata};
+use fleet_registry::{Orders, Registry, Reports, Scope, Standing};
+use tokio::sync::watch;
+use tokio::time::{sleep, sleep_until};
+
+use crate::desired::Desired;
+use crate::diff::{Next, Step, diff};
+use crate::driver::{Driver, log_failure};
+use crate::files::{DiskError, Files};
+use crate::local::{Installed, Local, Seen};
+use crate::observe::unless_refused;
+use crate::report::{report, without_systemd};
+use crate::signals::Signals;
+use crate::store::Store;
+use crate::systemd::{BusError, Systemd};
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub machine: MachineId,
+    pub metadata: Metadata,
+    pub units_directory: PathBuf,
+    pub state_directory: PathBuf,
+    /// Where systemd looks for runtime units.
+    pub links_directory: PathBuf,
+    pub systemd_user: bool,
+    pub resync_interval: Duration,
+}
+
+/// Why the agent is asked to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Reload,
+    Terminate,
+}
+
+/// How it ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    UnitsKept,
+    UnitsStopped,
+}
+
+pub struct Agent {
+    settings: Settings,
+    files: Files,
+    store: Store,
+    local: Local,
+    /// `None` until orders have been read whole. Not knowing is no reason to touch a unit.
+    desired: Option<Desired>,
+    /// Every unit is being stopped, whatever the orders say.
+    leaving: bool,
+    reports: watch::Sender<Option<Reports>>,
+}
+
+struct Inputs {
+    orders: watch::Receiver<Option<Orders>>,
+    exit: watch::Receiver<Option<Exit>>,
+}
+
+impl Agent {
+    /// Adopts whatever an earlier daemon left installed.
+    pub fn open(settings: Settings) -> Result<Self, DiskError> {
+        let store = Store::open(&settings.state_directory)?;
+        let files = Files::open(&settings.units_directory, &settings.links_directory)?;
+        let mut local = Local::default();
+        for spec in files.installed()? {
+            let name = spec.name.clone();
+            let memory = store.recall(&name).inspect_err(|error| tracing::warn!("{error}"));
+            let unit = Installed::new(Arc::new(spec), memory.unwrap_or_default(), Seen::default());
+            local.installed.insert(name, unit);
+        }
+        if store.is_reload_due() {
+            local.outdated.extend(local.installed.keys().cloned());
+        }
+        let reports = watch::Sender::default();
+        Ok(Self { settings, files, store, local, desired: None, leaving: false, reports })
+    }
+
+    /// What tells this host from another with the same machine ID.
+    pub fn instance(&self) -> Result<String, DiskError> {
+        self.store.instance()
+    }
+
+    pub async fn run(
+        mut self,
+        registry: Registry,
+        standing: watch::Receiver<Standing>,
+        exit: watch::Receiver<Option<Exit>>,
+    ) -> Departure {
+        let (orders_sender, orders) = watch::channel(None);
+        let (machine, reports) = (self.settings.machine.clone(), self.reports.subscribe());
+        // Only a registered machine takes orders: one with a duplicate ID must not.
+        let link = Standing::while_member(standing, |lease| {
+            let reporting = registry.keep_reporting(&machine, lease, reports.clone());
+            let reading = read_orders(&registry, &machine, &orders_sender);
+            async {
+                tokio::select! { never = reporting => never, never = reading => never }
+            }
+        });
+        tokio::select! {
+            departure = self.stay_connected(Inputs { orders, exit }) => departure,
+            () = link => Departure::UnitsKept,
+        }
+    }
+
+    async fn stay_connected(&mut self, mut inputs: Inputs) -> Departure {
+        let mut last_error = String::new();
+        loop {
+            let error = match Systemd::connect(self.settings.systemd_user).await {
+                Ok((systemd, signals)) => match self.drive(&systemd, signals, &mut inputs).await {
+                    Ok(departure) => return departure,
+                    Err(error) => error,
+                },
+                Err(error) => {
+                    self.reports
+                        .send_modify(|reports| reports.iter_mut().for_each(without_systemd));
+                    if inputs.exit.borrow().is_some() {
+                        return Departure::UnitsKept;
+                    }
+                    error
+                }
+            };
+            if std::mem::replace(&mut last_error, error.to_string()) != last_error {
+                tracing::warn!("{error}; units keep running while fleetd connects again");
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn drive(
+        &mut self,
+        systemd: &Systemd,
+        mut signals: Signals,
+        inputs: &mut Inputs,
+    ) -> Result<Departure, BusError> {
+        // The results of jobs from an earlier connection will never come.
+        self.local.installed.values_mut().for_each(|unit| unit.awaited = None);
+        self.with_driver(systemd, async |driver| driver.refresh_systemd().await).await?;
+        self.with_driver(systemd, async |driver| driver.observe_all().await).await?;
+        let mut resync = Instant::now() + self.settings.resync_interval;
+        loop {
+            let exit = *inputs.exit.borrow_and_update();
+            if let Some(exit) = exit.filter(|_| !self.leaving) {
+                let restarting = async || unless_refused(systemd.will_restart_us().await);
+                if exit == Exit::Reload || restarting().await? == Some(true) {
+                    return Ok(Departure::UnitsKept);
+                }
+                tracing::info!("stopping all units, and then leaving the cluster");
+                (self.leaving, self.desired) = (true, Some(Desired::default()));
+            }
+            let (decided_at, at_rest) = self.reconcile(systemd).await?;
+            if self.leaving && at_rest {
+                return Ok(Departure::UnitsStopped);
+            }
+            let deadline = self.local.next_deadline(decided_at).map_or(resync, |at| at.min(resync));
+            let mut received = Vec::new();
+            tokio::select! {
+                biased;
+                count = signals.recv_many(&mut received, usize::MAX) => if count == 0 {
+                    return Err(BusError::Lost("the connection was reset".into()));
+                },
+                Ok(()) = inputs.orders.changed() => inputs.orders.mark_changed(),
+                Ok(()) = inputs.exit.changed() => {}
+                () = sleep_until(deadline.into()) => {}
+            }
+            if inputs.orders.has_changed().unwrap_or(false)
+                && let Some(orders) = &*inputs.orders.borrow_and_update()
+            {
+                self.accept(orders);
+            }
+            self.with_driver(systemd, async |driver| driver.take_in(received).await).await?;
+            if Instant::now() >= resync {
+                self.resync(systemd).await?;
+                resync = Instant::now() + self.settings.resync_interval;
+            }
+        }
+    }
+
+    async fn with_driver<T>(
+        &mut self,
+        systemd: &Systemd,
+        work: impl AsyncFnOnce(&mut Driver) -> T,
+    ) -> T {
+        let Self { files, store, local, desired, .. } = self;
+        let nothing = Desired::default();
+        let desired = desired.as_ref().unwrap_or(&nothing);
+        work(&mut Driver { systemd, files, store, desired, local }).await
+    }
+
+    async fn resync(&mut self, systemd: &Systemd) -> Result<(), BusError> {
+        for unit in self.local.installed.values_mut().filter(|unit| unit.seen.job.is_none()) {
+            unit.awaited = None;
+        }
+        self.local.allow_retries();
+        self.with_driver(systemd, async |driver| driver.observe_all().await).await
+    }
+
+    fn accept(&mut self, orders: &Orders) {
+        if self.leaving {
+            return;
+        }
+        match self.store.cluster() {
+            Ok(Some(ours)) if ours == orders.cluster => {}
+            Ok(Some(ours)) if !self.local.installed.is_empty() => {
+                return tracing::error!(
+                    "etcd holds cluster {}, but this machine's units belong to cluster {}, so they \
+                     are left running. Restore etcd, or stop and then start fleet to drop them",
+                    orders.cluster.0,
+                    ours.0
+                );
+            }
+            Ok(_) => log_failure(self.store.set_cluster(&orders.cluster)),
+            Err(error) => return tracing::error!("{error}; units are left as they are"),
+        }
+        let desired = Desired::new(&self.settings.machine, &self.settings.metadata, orders);
+        let Local { setbacks, installed, .. } = &mut self.local;
+        setbacks
+            .retain(|name, _| desired.wanted.contains_key(name) || installed.contains_key(name));
+        self.desired = Some(desired);
+    }
+
+    /// Takes steps until none is due. Returns when it last decided, and whether nothing is pending.
+    async fn reconcile(&mut self, systemd: &Systemd) -> Result<(Instant, bool), BusError> {
+        let Self { files, store, local, desired, reports, .. } = self;
+        let Some(desired) = desired else { return Ok((Instant::now(), true)) };
+        let mut driver = Driver { systemd, files, store, desired, local };
+        let mut files_changed = false;
+        loop {
+            let now = Instant::now();
+            let agenda = diff(desired, driver.local, now);
+            let due = agenda.values().filter_map(|next| match next {
+                Next::Take(step) => Some(*step),
+                _ => None,
+            });
+            let step = due.min();
+            if step.is_none_or(|step| step > Step::Install) {
+                if std::mem::take(&mut files_changed) {
+                    driver.refresh_systemd().await?;
+                    continue;
+                }
+                // Also before starts, so that no unit runs without a status for `destroy` to follow.
+                let latest = Some(report(desired, driver.local, &agenda, now));
+                reports.send_if_modified(|last| std::mem::replace(last, latest) != *last);
+            }
+            let Some(step) = step else { return Ok((now, agenda.is_empty())) };
+            let names = agenda.into_iter().filter(|(_, next)| *next == Next::Take(step));
+            driver.take(step, names.map(|(name, _)| name).collect()).await?;
+            files_changed |= matches!(step, Step::Remove | Step::Install);
+        }
+    }
+}
+
+async fn read_orders(
+    registry: &Registry,
+    machine: &MachineId,
+    sender: &watch::Sender<Option<Orders>>,
+) -> Infallible {
+    let mut mirror = registry.mirror(Scope::Agent(machine.clone()));
+    let mut failing = false;
+    loop {
+        let orders = mirror.advance().await.and_then(|_| mirror.records().orders(machine));
+        if let (Err(error), false) = (&orders, failing) {
+            tracing::warn!("cannot read this machine's orders: {error}; units keep running");
+        }
+        failing = orders.is_err();
+        if let Ok(orders) = orders {
+            sender.send_replace(Some(orders));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The agent's own state. It outlives the daemon but, like the units, not a reboot.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use fleet_model::UnitName;
+use fleet_registry::ClusterId;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{DiskError, OnDisk, remove_if_present, write_whole};
+use crate::local::Memory;
+
+const FORMAT: u32 = 1;
+const MEMORIES: &str = "memory";
+const CLUSTER: &str = "cluster";
+const INSTANCE: &str = "instance";
+const RELOAD_DUE: &str = "reload-due";
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    contents: T,
+}
+
+pub(crate) struct Store {
+    dir: PathBuf,
+    _lock: File,
+}
+
+fn read_if_present(path: &Path) -> Result<Option<String>, DiskError> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some).to("read", path),
+    }
+}
+
+impl Store {
+    pub fn open(dir: &Path) -> Result<Self, DiskError> {
+        fs::create_dir_all(dir.join(MEMORIES)).to("create", dir)?;
+        let lock = File::open(dir).to("open", dir)?;
+        let locked = lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                io::Error::other("another fleetd is running; stop it first")
+            }
+            TryLockError::Error(error) => error,
+        });
+        locked.to("lock", dir)?;
+        Ok(Self { dir: dir.to_owned(), _lock: lock })
+    }
+
+    /// The same for every daemon of one boot of one host, and for no other.
+    pub fn instance(&self) -> Result<String, DiskError> {
+        let kernel = |name| {
+            let path = Path::new("/proc/sys/kernel/random").join(name);
+            fs::read_to_string(&path).map(|id| id.trim().to_owned()).to("read", &path)
+        };
+        let path = self.dir.join(INSTANCE);
+        let own = read_if_present(&path)?.map_or_else(|| kernel("uuid"), Ok)?;
+        write_whole(&path, own.as_bytes())?;
+        Ok(format!("{}/{own}", kernel("boot_id")?))
+    }
+
+    /// The cluster that the installed units came from.
+    pub fn cluster(&self) -> Result<Option<ClusterId>, DiskError> {
+        Ok(read_if_present(&self.dir.join(CLUSTER))?.map(ClusterId))
+    }
+
+    pub fn set_cluster(&self, id: &ClusterId) -> Result<(), DiskError> {
+        write_whole(&self.dir.join(CLUSTER), id.0.as_bytes())
+    }
+
+    /// Set from before files change until systemd is known to be up to date.
+    pub fn is_reload_due(&self) -> bool {
+        self.dir.join(RELOAD_DUE).exists()
+    }
+
+    pub fn set_reload_due(&self, due: bool) -> Result<(), DiskError> {
+        let path = self.dir.join(RELOAD_DUE);
+        if due { write_whole(&path, b"") } else { remove_if_present(&path) }
+    }
+
+    fn memory_path(&self, name: &UnitName) -> PathBuf {
+        self.dir.join(MEMORIES).join(name.as_str())
+    }
+
+    pub fn recall(&self, name: &UnitName) -> Result<Memory, DiskError> {
+        let path = self.memory_path(name);
+        let Some(text) = read_if_present(&path)? else { return Ok(Memory::default()) };
+        let memory = match serde_json::from_str(&text) {
+            Ok(Versioned { format: ..=FORMAT, contents }) => Ok(contents),
+            Ok(Versioned { format, .. }) => {
+                Err(io::Error::other(format!("format {format} is new")))
+            }
+            Err(error) => Err(error.into()),
+        };
+        memory.to("read", &path)
+    }
+
+    pub fn remember(&self, name: &UnitName, memory: &Memory) -> Result<(), DiskError> {
+        let path = self.memory_path(name);
+        let text = serde_json::to_vec(&Versioned { format: FORMAT, contents: memory });
+        write_whole(&path, &text.map_err(io::Error::from).to("write", &path)?)
+    }
+
+    pub fn forget(&self, name: &UnitName) -> Result<(), DiskError> {
+        remove_if_present(&self.memory_path(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleet_model::Token;
+
+    use super::*;
+    use crate::local::Start;
+
+    #[test]
+    fn format_1_opens() {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, name) = (Store::open(dir.path()).unwrap(), "a.service".parse().unwrap());
+        for (stored, start) in [
+            (r#""not_yet""#, Start::NotYet),
+            (r#""made""#, Start::Made),
+            (r#"{"failed":"why"}"#, Start::Failed("why".into())),
+            (r#"{"stopped_with":"b.service"}"#, Start::StoppedWith("b.service".parse().unwrap())),
+        ] {
+            let text = format!(
+                r#"{{"format":1,"run":18446744073709551615,"request":2,"start":{stored}}}"#
+            );
+            let memory = Memory { run: Some(Token(u64::MAX)), request: Token(2), start };
+            store.remember(&name, &memory).unwrap();
+            assert_eq!(fs::read_to_string(store.memory_path(&name)).unwrap(), text);
+            assert_eq!(store.recall(&name).unwrap(), memory);
+        }
+    }
+
+    #[test]
+    fn one_daemon_at_a_time_has_the_state_and_each_has_the_same_instance() {
+        let dir = tempfile::tempdir().unwrap();
+        let first = Store::open(dir.path()).unwrap();
+        let instance = first.instance().unwrap();
+        assert!(Store::open(dir.path()).is_err_and(|e| e.to_string().contains("another fleetd")));
+        drop(first);
+        assert_eq!(Store::open(dir.path()).unwrap().instance().unwrap(), instance);
+    }
+}

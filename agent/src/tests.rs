@@ -1,0 +1,224 @@
+//! The diff and the report, on plain values.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fleet_model::{
+    Assignment, DesiredState, Global, Intent, Metadata, Phase, Rank, RefusalKind, SystemdState,
+    Token, Unit, UnitName, UnitSpec,
+};
+use fleet_registry::{ClusterId, Orders};
+
+use crate::desired::Desired;
+use crate::diff::Next::{AwaitCompanion, AwaitRival, FinishStopping, Take};
+use crate::diff::{Next, Step, diff};
+use crate::local::{Installed, Job, JobKind, LINGER, Local, Memory, SETTLE, Seen, Setback, Start};
+use crate::report::report;
+
+const V1: &str = "[Service]\nExecStart=/bin/one\n";
+const V2: &str = "[Service]\nExecStart=/bin/two\n";
+const ONESHOT: &str = "[Service]\nType=oneshot\nExecStart=/bin/one\n";
+
+struct Host {
+    desired: Desired,
+    local: Local,
+    now: Instant,
+}
+
+fn name(short: &str) -> UnitName {
+    UnitName::complete(short).parse().unwrap()
+}
+
+fn unit(short: &str, text: &str) -> Unit {
+    let spec = Arc::new(UnitSpec::best_effort(name(short), text));
+    let (text, state) = (spec.file.id(), DesiredState::Launched);
+    Unit { spec, intent: Intent { text, state, run: Token(1), request: Token(1) } }
+}
+
+impl Host {
+    fn new() -> Self {
+        Self { desired: Desired::default(), local: Local::default(), now: Instant::now() }
+    }
+
+    fn want(&mut self, short: &str, text: &str) -> &mut Intent {
+        let entry = self.desired.wanted.entry(name(short)).insert_entry(unit(short, text));
+        &mut entry.into_mut().intent
+    }
+
+    /// Installed and started under run 1 and request 1.
+    fn has(&mut self, short: &str, text: &str, active: &str) -> &mut Installed {
+        let memory = Memory { run: Some(Token(1)), request: Token(1), start: Start::Made };
+        let state = SystemdState { load: "loaded".into(), active: active.into(), sub: "".into() };
+        let installed =
+            Installed::new(unit(short, text).spec, memory, Seen { state, ..Seen::default() });
+        self.local.installed.entry(name(short)).insert_entry(installed).into_mut()
+    }
+
+    fn has_unstarted(&mut self, short: &str, text: &str) {
+        self.want(short, text);
+        self.has(short, text, "inactive").memory.start = Start::NotYet;
+    }
+
+    fn is_stopping(&mut self, short: &str, text: &str) {
+        let now = self.now;
+        let unit = self.has(short, text, "deactivating");
+        (unit.seen.job, unit.stopped_at) = (Some(JobKind::Stop), Some(now));
+    }
+
+    fn next(&self, short: &str) -> Option<Next> {
+        diff(&self.desired, &self.local, self.now).remove(&name(short))
+    }
+
+    fn phase(&self, short: &str) -> Phase {
+        let agenda = diff(&self.desired, &self.local, self.now);
+        report(&self.desired, &self.local, &agenda, self.now)[&name(short)].phase
+    }
+}
+
+#[test]
+fn a_changed_unit_stops_before_its_file_is_touched() {
+    let mut host = Host::new();
+    host.want("a", V2);
+    host.has("a", V1, "active");
+    assert_eq!(host.next("a"), Some(Take(Step::Stop)));
+    host.is_stopping("a", V1);
+    assert_eq!(host.next("a"), Some(FinishStopping));
+    host.has("a", V1, "inactive");
+    assert_eq!(host.next("a"), Some(Take(Step::Remove)));
+}
+
+#[test]
+fn only_a_new_hash_or_a_new_run_stops_a_unit() {
+    let mut host = Host::new();
+    host.has("a", V1, "active");
+    host.want("a", &format!("# note\n{V1}")).request = Token(2);
+    assert_eq!(host.next("a"), Some(Take(Step::Acknowledge)));
+    host.want("a", V1).run = Token(2);
+    assert_eq!(host.next("a"), Some(Take(Step::Stop)));
+    host.has("a", V1, "active").memory = Memory::default();
+    assert_eq!(host.next("a"), Some(Take(Step::Acknowledge)), "a unit found running is adopted");
+}
+
+#[test]
+fn a_loaded_unit_that_something_else_started_is_left_running() {
+    let mut host = Host::new();
+    host.want("a", V1).state = DesiredState::Loaded;
+    host.has("a", V1, "active").memory.start = Start::NotYet;
+    assert_eq!((host.next("a"), host.phase("a")), (None, Phase::Loaded));
+}
+
+#[test]
+fn a_new_request_starts_what_is_down_except_a_finished_oneshot() {
+    for (text, active, step) in [
+        (ONESHOT, "inactive", Step::Acknowledge),
+        (ONESHOT, "failed", Step::Start),
+        (V1, "inactive", Step::Start),
+    ] {
+        let mut host = Host::new();
+        host.has("a", text, active);
+        host.want("a", text);
+        assert_eq!(host.next("a"), None);
+        host.want("a", text).request = Token(2);
+        assert_eq!(host.next("a"), Some(Take(step)));
+    }
+}
+
+#[test]
+fn a_slow_stop_holds_back_its_rivals_its_group_and_its_dependents_and_no_other() {
+    let mut host = Host::new();
+    host.is_stopping("slow", &format!("{V1}[X-Fleet]\nConflicts=rival.service\n"));
+    host.want("slow", &format!("{V2}[X-Fleet]\nMachineOf=leader.service\n"));
+    host.want("rival", V1);
+    host.has_unstarted("leader", V1);
+    host.has_unstarted("slow.timer", "[Timer]\nOnActiveSec=1\n");
+    host.has_unstarted("app", "[Unit]\nRequires=slow.timer\n");
+    host.has_unstarted("other", V1);
+    assert_eq!(host.next("rival"), Some(AwaitRival(name("slow"))));
+    for held in ["leader", "slow.timer", "app"] {
+        assert_eq!(host.next(held), Some(AwaitCompanion(name("slow"))), "{held}");
+    }
+    assert_eq!(host.next("other"), Some(Take(Step::Start)));
+}
+
+#[test]
+fn units_stopped_together_are_removed_together_unless_one_is_slow() {
+    let mut host = Host::new();
+    host.is_stopping("slow", V1);
+    host.has("quick", V1, "inactive").stopped_at = Some(host.now);
+    assert_eq!(host.next("quick"), Some(FinishStopping));
+    host.now += LINGER;
+    assert_eq!(host.next("quick"), Some(Take(Step::Remove)));
+}
+
+#[test]
+fn a_unit_stopped_with_its_dependency_returns_with_it() {
+    let mut host = Host::new();
+    host.want("app", V1);
+    host.has("app", V1, "inactive").memory.start = Start::StoppedWith(name("db"));
+    assert_eq!((host.next("app"), host.phase("app")), (None, Phase::Failed));
+    host.want("db", V1);
+    host.has("db", V1, "active");
+    assert_eq!(host.next("app"), Some(Take(Step::Start)));
+}
+
+#[test]
+fn a_failed_step_waits_for_a_retry_or_a_new_request() {
+    let mut host = Host::new();
+    host.want("a", V1);
+    let (request, phase) = (Some(Token(1)), Phase::Failed);
+    host.local
+        .setbacks
+        .insert(name("a"), Setback { request, phase, detail: "".into(), retry: false });
+    assert_eq!(host.next("a"), None);
+    host.local.allow_retries();
+    assert_eq!((host.next("a"), host.phase("a")), (Some(Take(Step::Install)), Phase::Failed));
+    host.want("a", V1).request = Token(2);
+    assert_eq!(host.phase("a"), Phase::Loading);
+}
+
+#[test]
+fn an_unreadable_order_neither_stops_a_unit_nor_lets_a_rival_in() {
+    let mut host = Host::new();
+    host.has("a", "[X-Fleet]\nConflicts=b.service\n", "active");
+    host.desired.unreadable.insert(name("a"));
+    host.want("b", V1);
+    assert_eq!((host.next("a"), host.next("b")), (None, Some(AwaitRival(name("a")))));
+}
+
+#[test]
+fn success_is_reported_only_once_it_is_certain() {
+    let mut host = Host::new();
+    host.want("a", V1);
+    host.has("a", V1, "inactive").awaited = Some(Job { id: 1, kind: JobKind::Start });
+    assert_eq!(host.phase("a"), Phase::Starting);
+    host.has("a", V1, "active").changed_at = Some(host.now);
+    assert_eq!(host.phase("a"), Phase::Starting);
+    host.now += SETTLE;
+    assert_eq!(host.phase("a"), Phase::Running);
+}
+
+#[test]
+fn the_agent_itself_refuses_what_the_machine_does_not_admit() {
+    let assigned = |since, short, options| Assignment {
+        unit: unit(short, &format!("[X-Fleet]\n{options}\n")),
+        since,
+    };
+    let elsewhere = unit("g", "[X-Fleet]\nGlobal=true\nMachineMetadata=az=b\n");
+    let orders = Orders {
+        cluster: ClusterId("c".into()),
+        settings: None,
+        assigned: vec![
+            assigned(2, "a", "Conflicts=z.service"),
+            assigned(1, "z", "MachineMetadata=az=a"),
+            assigned(0, "b", "MachineMetadata=az=b"),
+        ],
+        globals: vec![Global { unit: elsewhere, rank: Rank { never_started: false, turn: 0 } }],
+        unreadable: [].into(),
+    };
+    let metadata = Metadata::from([("az".into(), "a".into())]);
+    let host =
+        Host { desired: Desired::new(&"m".parse().unwrap(), &metadata, &orders), ..Host::new() };
+    assert_eq!(Vec::from_iter(host.desired.wanted.keys()), [&name("z")]);
+    assert_eq!(Vec::from_iter(host.desired.refused.keys()), [&name("a"), &name("b")]);
+    assert_eq!(host.phase("a"), Phase::Refused(RefusalKind::NotAdmitted));
+}

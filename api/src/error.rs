@@ -1,0 +1,43 @@
+use fleet_model::{InvalidName, Rejection};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ApiError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The request is well formed, but not for the unit as it is now.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl From<InvalidName> for ApiError {
+    fn from(error: InvalidName) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<Rejection> for ApiError {
+    fn from(rejection: Rejection) -> Self {
+        let message = rejection.to_string();
+        match rejection {
+            Rejection::Unknown(_) => Self::NotFound(message),
+            Rejection::Template(_) => Self::Invalid(message),
+            Rejection::NotLoaded(_) => Self::Conflict(message),
+        }
+    }
+}
+
+impl From<fleet_registry::Error> for ApiError {
+    fn from(error: fleet_registry::Error) -> Self {
+        use fleet_registry::Error::{Unreachable, WatchEnded};
+        match error {
+            Unreachable(_) | WatchEnded(_) => Self::Unavailable(error.to_string()),
+            _ => Self::Internal(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Commands: check them all, decide each, and store them together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fleet_model::{
+    Command, Decision, FileOutcome, Replace, Token, UnitName, Verb, Write, check, decide,
+};
+use fleet_proto::v1 as pb;
+use fleet_registry::{Records, Scope};
+
+use crate::Service;
+use crate::error::ApiError;
+use crate::service::state;
+
+/// Each round loses only to another client's write to the same unit.
+const ROUNDS: usize = 20;
+
+pub(crate) fn parse_command(command: pb::Command) -> Result<Command, ApiError> {
+    use pb::command::Verb as Wire;
+    let name: UnitName = command.name.parse()?;
+    let verb = match command.verb() {
+        Wire::Submit => Verb::Submit,
+        Wire::Load => Verb::Load,
+        Wire::Start => Verb::Start,
+        Wire::Stop => Verb::Stop,
+        Wire::Restart => Verb::Restart,
+        Wire::Unload => Verb::Unload,
+        Wire::Destroy => Verb::Destroy,
+        Wire::Unspecified => return Err(ApiError::Invalid(format!("{name}: the verb is unknown"))),
+    };
+    let spec = command.contents.map(|text| {
+        let checked = check(&name, &text);
+        checked.spec.map(Arc::new).ok_or_else(|| {
+            let errors = checked.problems.iter().filter(|problem| problem.is_error());
+            let errors: Vec<_> = errors.map(|e| format!("{name}: {}", e.describe(&text))).collect();
+            ApiError::Invalid(errors.join("\n"))
+        })
+    });
+    let replace = if command.replace { Replace::UnlessFurther } else { Replace::Never };
+    Ok(Command { spec: spec.transpose()?, name, verb, replace })
+}
+
+impl Service {
+    pub(crate) async fn execute(&self, commands: &[Command]) -> Result<Vec<pb::Outcome>, ApiError> {
+        let mut names = BTreeSet::new();
+        if let Some(twice) = commands.iter().find(|command| !names.insert(&command.name)) {
+            return Err(ApiError::Invalid(format!("{} has more than one command", twice.name)));
+        }
+        let registry = self.registry().await?;
+        let token = Token(fastrand::u64(1..));
+        let mut outcomes = BTreeMap::new();
+        let mut pending: Vec<_> = commands.iter().collect();
+        for _ in 0..ROUNDS {
+            let names = pending.iter().map(|command| command.name.clone()).collect();
+            let records = registry.read(&Scope::Units(names)).await?;
+            // A write that seemed to fail may have been our own, repeated after a timeout.
+            pending.retain(|command| match records.intent(&command.name) {
+                Some(intent) => intent.request != token,
+                None => command.verb != Verb::Destroy || !outcomes.contains_key(&command.name),
+            });
+            let mut writes = Vec::new();
+            for (command, turn) in pending.iter().zip(records.next_turn()..) {
+                let (write, outcome) = decide_one(&records, command, token, turn)?;
+                outcomes.insert(&command.name, outcome);
+                writes.extend((write != Write::Nothing).then_some((*command, write)));
+            }
+            let named: Vec<_> =
+                writes.iter().map(|(command, write)| (&command.name, write)).collect();
+            let stored = registry.store_units(&records, &named).await?;
+            let lost = writes.iter().zip(stored).filter(|(_, stored)| !stored);
+            pending = lost.map(|((command, _), _)| *command).collect();
+            if pending.is_empty() {
+                return Ok(commands.iter().filter_map(|c| outcomes.remove(&c.name)).collect());
+            }
+        }
+        let names: Vec<_> = pending.iter().map(|command| command.name.as_str()).collect();
+        Err(ApiError::Conflict(format!("others keep changing {}; try again", names.join(", "))))
+    }
+}
+
+fn decide_one(
+    records: &Records,
+    command: &Command,
+    token: Token,
+    turn: u64,
+) -> Result<(Write, pb::Outcome), ApiError> {
+    let name = &command.name;
+    let mut outcome = pb::Outcome { name: name.to_string(), ..Default::default() };
+    let stored = match records.unit(name) {
+        // Destroying is the way to be rid of a record that cannot be read.
+        Err(_) if command.verb == Verb::Destroy => {
+            outcome.set_before(pb::State::Inactive);
+            return Ok((Write::Delete, outcome));
+        }
+        stored => stored?,
+    };
+    let Decision { file, write } =
+        decide(command, stored.as_ref(), records.rank(name), token, turn)?;
+    let after = match &write {
+        Write::Nothing => stored.as_ref(),
+        Write::Put(unit, _) => Some(unit),
+        Write::Delete => None,
+    };
+    outcome.set_before(stored.as_ref().map(|unit| state(unit.intent.state)).unwrap_or_default());
+    outcome.set_after(after.map(|unit| state(unit.intent.state)).unwrap_or_default());
+    outcome.global = after.or(stored.as_ref()).is_some_and(|unit| unit.spec.constraints.global);
+    outcome.set_file(match file {
+        FileOutcome::NotGiven => pb::outcome::File::Unspecified,
+        FileOutcome::Created => pb::outcome::File::Created,
+        FileOutcome::Replaced => pb::outcome::File::Replaced,
+        FileOutcome::Same => pb::outcome::File::Same,
+        FileOutcome::Kept => pb::outcome::File::Kept,
+    });
+    Ok((write, outcome))
+}

@@ -1,0 +1,171 @@
+//! Following units to a state, from a watch that lasts as long as the client waits.
+
+use std::collections::BTreeMap;
+
+use fleet_model::{
+    DesiredState, MachineId, Phase, RefusalKind, Site, Token, Unit, UnitName, UnitStatus, Wait,
+};
+use fleet_proto::v1::progress::Stage;
+use fleet_proto::v1::{self as pb, Progress};
+use fleet_registry::{Error, Mirror, Records, Scope};
+use futures_util::{Stream, TryStreamExt, stream};
+
+use crate::Service;
+use crate::error::ApiError;
+use crate::listing::in_words;
+use crate::service::{machine_ref, parse_names};
+
+struct Following {
+    mirror: Mirror,
+    target: DesiredState,
+    /// The units that are not done, each with what the client was last told.
+    open: BTreeMap<UnitName, Option<Progress>>,
+}
+
+impl Service {
+    pub(crate) async fn follow(
+        &self,
+        request: pb::FollowRequest,
+    ) -> Result<impl Stream<Item = Result<Progress, ApiError>> + use<>, ApiError> {
+        let names = parse_names(&request.names)?;
+        let target = match request.state() {
+            pb::State::Inactive => DesiredState::Inactive,
+            pb::State::Loaded => DesiredState::Loaded,
+            pb::State::Launched => DesiredState::Launched,
+            pb::State::Unspecified => return Err(ApiError::Invalid("the state is unknown".into())),
+        };
+        let registry = self.registry().await?;
+        let open = names.iter().map(|name| (name.clone(), None)).collect();
+        let anywhere = target == DesiredState::Inactive || {
+            let records = registry.read(&Scope::Units(names.clone())).await?;
+            names.iter().any(|name| records.rank(name).is_some())
+        };
+        let scope = if anywhere { Scope::UnitsAnywhere(names) } else { Scope::Units(names) };
+        let following = Following { mirror: registry.mirror(scope), target, open };
+        let batches = stream::try_unfold(following, |mut following| async {
+            let news = following.next().await?;
+            Ok::<_, ApiError>(news.map(|news| (stream::iter(news.into_iter().map(Ok)), following)))
+        });
+        Ok(batches.try_flatten())
+    }
+}
+
+impl Following {
+    async fn next(&mut self) -> Result<Option<Vec<Progress>>, ApiError> {
+        if self.open.is_empty() {
+            return Ok(None);
+        }
+        let mut news = Vec::new();
+        match self.mirror.advance().await {
+            Err(Error::WatchEnded(_)) => return Ok(Some(news)),
+            outcome => outcome?,
+        };
+        let records = &*self.mirror.records();
+        self.open.retain(|name, told| {
+            let progress =
+                Progress { name: name.to_string(), ..assess(records, name, self.target) };
+            let open = matches!(progress.stage(), Stage::Pending | Stage::Unplaced);
+            if told.as_ref() != Some(&progress) {
+                news.push(told.insert(progress).clone());
+            }
+            open
+        });
+        Ok(Some(news))
+    }
+}
+
+fn at(stage: Stage, detail: impl Into<String>) -> Progress {
+    Progress { stage: stage.into(), detail: detail.into(), ..Progress::default() }
+}
+
+fn on(records: &Records, machine: &MachineId, progress: Progress) -> Progress {
+    Progress { machine: Some(machine_ref(records, machine)), ..progress }
+}
+
+fn assess(records: &Records, name: &UnitName, target: DesiredState) -> Progress {
+    let unit = match records.unit(name) {
+        Ok(unit) => unit,
+        Err(error) => return at(Stage::Failed, error.to_string()),
+    };
+    match unit {
+        Some(Unit { intent, .. }) if intent.state != target => {
+            at(Stage::Failed, format!("another command has since made it {}", intent.state))
+        }
+        _ if target == DesiredState::Inactive => withdrawal(records, name),
+        None => at(Stage::Failed, "it has since been destroyed"),
+        Some(unit) if unit.spec.constraints.global => global(records, &unit),
+        Some(unit) => regular(records, &unit),
+    }
+}
+
+fn withdrawal(records: &Records, name: &UnitName) -> Progress {
+    let stuck =
+        |status: &UnitStatus| status.phase == Phase::Failed && status.request == Token::NONE;
+    let holders = records.statuses_of(name).filter(|(_, status)| status.installed.is_some());
+    // A machine that may yet stop it is worth waiting for before a failure ends the wait.
+    match holders.min_by_key(|(_, status)| stuck(status)) {
+        Some((machine, status)) if stuck(status) => {
+            on(records, machine, at(Stage::Failed, &status.detail))
+        }
+        Some((machine, status)) => on(records, machine, at(Stage::Pending, in_words(status))),
+        None if records.placement(name).is_some() => at(Stage::Pending, NO_ENGINE),
+        None => at(Stage::Reached, ""),
+    }
+}
+
+const NO_ENGINE: &str =
+    "no engine has answered; at least one daemon must run without disable_engine";
+
+fn answer<'a>(records: &'a Records, unit: &Unit, machine: &MachineId) -> Option<&'a UnitStatus> {
+    records.status(&unit.spec.name, machine).filter(|status| status.request == unit.intent.request)
+}
+
+fn regular(records: &Records, unit: &Unit) -> Progress {
+    let placement = records.placement(&unit.spec.name);
+    let Some(placement) = placement.filter(|placement| placement.request == unit.intent.request)
+    else {
+        return at(Stage::Pending, NO_ENGINE);
+    };
+    let machine = match &placement.site {
+        Site::Nowhere(Wait::NameTaken) => return at(Stage::Failed, &placement.reason),
+        Site::Nowhere(_) => return at(Stage::Unplaced, &placement.reason),
+        Site::On(machine) => machine,
+    };
+    let progress = match answer(records, unit, machine) {
+        None => at(Stage::Pending, "the machine has not answered"),
+        Some(status) => match status.phase {
+            Phase::Loaded | Phase::Running | Phase::Finished => at(Stage::Reached, ""),
+            Phase::Failed => at(Stage::Failed, &status.detail),
+            Phase::Refused(RefusalKind::NotAdmitted) => at(Stage::Unplaced, in_words(status)),
+            _ => at(Stage::Pending, in_words(status)),
+        },
+    };
+    let refusals = placement.refused_by.iter().map(|(id, why)| refusal(id, &why.detail)).collect();
+    Progress { refusals, ..on(records, machine, progress) }
+}
+
+fn global(records: &Records, unit: &Unit) -> Progress {
+    let suitable: Vec<_> = records.machines().filter(|m| m.suits(&unit.spec).is_ok()).collect();
+    let mut progress = at(Stage::Reached, "");
+    if suitable.is_empty() {
+        progress.refusals.push("no live machine matches its MachineMetadata".into());
+    }
+    let mut failure = None;
+    for id in suitable.iter().map(|machine| &machine.id) {
+        match answer(records, unit, id).map(|status| (status.phase, &status.detail)) {
+            None => progress.set_stage(Stage::Pending),
+            Some((Phase::Refused(RefusalKind::NotAdmitted), why)) => {
+                progress.refusals.push(refusal(id, why))
+            }
+            Some((Phase::Refused(RefusalKind::NameTaken), why)) => {
+                failure.get_or_insert_with(|| on(records, id, at(Stage::Failed, why)));
+            }
+            Some(_) => {}
+        }
+    }
+    failure.unwrap_or(progress)
+}
+
+fn refusal(machine: &MachineId, why: &str) -> String {
+    format!("not on {}: {why}", machine.short())
+}

@@ -1,0 +1,119 @@
+//! Machines, units and their states, as clients see them.
+
+use fleet_model::{Phase, RefusalKind, SystemdState, Unit, UnitStatus};
+use fleet_proto::v1 as pb;
+use fleet_registry::{Records, Scope};
+
+use crate::Service;
+use crate::error::ApiError;
+use crate::service::{machine_ref, parse_names, state};
+
+impl Service {
+    pub(crate) async fn machines(&self) -> Result<pb::ListMachinesResponse, ApiError> {
+        let records = self.registry().await?.read(&Scope::Machines).await?;
+        let machines = records.machines().map(|machine| {
+            let pb::MachineRef { id, ip } = machine_ref(&records, &machine.id);
+            let hostname = records.presence(&machine.id).map(|p| p.hostname.clone());
+            pb::Machine {
+                id,
+                ip,
+                metadata: machine.metadata,
+                hostname: hostname.unwrap_or_default(),
+            }
+        });
+        Ok(pb::ListMachinesResponse { machines: machines.collect(), unreadable: records.damage() })
+    }
+
+    pub(crate) async fn units(
+        &self,
+        request: pb::ListUnitsRequest,
+    ) -> Result<pb::ListUnitsResponse, ApiError> {
+        let names = parse_names(&request.names)?;
+        let scope = if names.is_empty() { Scope::Everything } else { Scope::Units(names) };
+        let records = self.registry().await?.read(&scope).await?;
+        let mut response =
+            pb::ListUnitsResponse { units: Vec::new(), unreadable: records.damage() };
+        for name in records.unit_names() {
+            match records.unit(name) {
+                Ok(unit) => response
+                    .units
+                    .extend(unit.map(|u| describe(&records, &u, request.with_contents))),
+                Err(error) => response.unreadable.push(error.to_string()),
+            }
+        }
+        Ok(response)
+    }
+
+    pub(crate) async fn states(&self) -> Result<pb::ListUnitStatesResponse, ApiError> {
+        let records = self.registry().await?.read(&Scope::Statuses).await?;
+        let states = records.statuses().filter_map(|(name, machine, status)| {
+            let (hash, SystemdState { load, active, sub }) = shown(status)?;
+            let (name, machine) = (name.to_string(), Some(machine_ref(&records, machine)));
+            Some(pb::UnitState {
+                name,
+                machine,
+                hash,
+                load,
+                active,
+                sub,
+                detail: status.detail.clone(),
+            })
+        });
+        Ok(pb::ListUnitStatesResponse { states: states.collect(), unreadable: records.damage() })
+    }
+}
+
+/// A unit that merely waits its turn has no row. One that someone must see to has.
+fn shown(status: &UnitStatus) -> Option<(String, SystemdState)> {
+    match (&status.installed, status.phase) {
+        (Some((hash, state)), _) => Some((hash.to_string(), state.clone())),
+        (None, Phase::Failed | Phase::Refused(RefusalKind::NameTaken)) => {
+            let [load, active, sub] = ["error", "inactive", "refused"].map(String::from);
+            Some((String::new(), SystemdState { load, active, sub }))
+        }
+        (None, _) => None,
+    }
+}
+
+pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> pb::Unit {
+    let Unit { spec, intent } = unit;
+    let machine = records.placement(&spec.name).and_then(|placement| placement.machine());
+    let status = machine.and_then(|machine| records.status(&spec.name, machine));
+    let current = match status.filter(|status| status.installed.is_some()).map(|s| s.phase) {
+        _ if spec.constraints.global => pb::State::Unspecified,
+        None => pb::State::Inactive,
+        Some(Phase::Starting | Phase::Running | Phase::Finished | Phase::Stopping) => {
+            pb::State::Launched
+        }
+        Some(Phase::Failed) => state(intent.state).max(pb::State::Loaded),
+        Some(Phase::Waiting | Phase::Loading | Phase::Loaded | Phase::Refused(_)) => {
+            pb::State::Loaded
+        }
+    };
+    pb::Unit {
+        name: spec.name.to_string(),
+        hash: spec.hash().to_string(),
+        desired_state: state(intent.state).into(),
+        current_state: current.into(),
+        machine: machine.map(|machine| machine_ref(records, machine)),
+        global: spec.constraints.global,
+        description: spec.file.description().unwrap_or_default().to_owned(),
+        contents: if with_contents { spec.file.text().to_owned() } else { String::new() },
+    }
+}
+
+/// A machine's report in a few words.
+pub(crate) fn in_words(status: &UnitStatus) -> String {
+    let phase = match status.phase {
+        Phase::Waiting => "waiting",
+        Phase::Loading => "loading",
+        Phase::Loaded => "loaded",
+        Phase::Starting => "starting",
+        Phase::Running => "running",
+        Phase::Finished => "finished",
+        Phase::Failed => "failed",
+        Phase::Stopping => "stopping",
+        Phase::Refused(_) => "refused",
+    };
+    if status.detail.is_empty() { phase.into() } else { format!("{phase}: {}", status.detail) }
+}

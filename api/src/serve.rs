@@ -1,0 +1,75 @@
+//! Serving the API on sockets.
+
+use std::convert::Infallible;
+use std::io;
+use std::time::Duration;
+
+use axum::Router;
+use fleet_proto::MAX_REQUEST_BYTES;
+use fleet_proto::v1::fleet_server::{FleetServer, SERVICE_NAME};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::task::JoinSet;
+
+use crate::Service;
+use crate::grpc::Grpc;
+
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+pub enum Listener {
+    Unix(UnixListener),
+    Tcp(TcpListener),
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+impl Listener {
+    async fn accept(&self) -> io::Result<Box<dyn Stream>> {
+        match self {
+            Self::Unix(listener) => Ok(Box::new(listener.accept().await?.0)),
+            Self::Tcp(listener) => {
+                let (stream, _) = listener.accept().await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+        }
+    }
+}
+
+/// Serves until it is dropped, which also closes its connections.
+pub async fn serve(service: Service, listeners: &[Listener]) -> Infallible {
+    let grpc = FleetServer::new(Grpc(service)).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let router = Router::new().route_service(&format!("/{SERVICE_NAME}/{{method}}"), grpc);
+    let each = listeners.iter().map(|listener| accept_forever(listener, &router));
+    futures_util::future::join_all(each).await;
+    std::future::pending().await
+}
+
+async fn accept_forever(listener: &Listener, router: &Router) -> Infallible {
+    let mut connections = JoinSet::new();
+    loop {
+        match listener.accept().await {
+            Ok(stream) => drop(connections.spawn(converse(stream, router.clone()))),
+            Err(error) => {
+                tracing::warn!("cannot accept an API connection: {error}");
+                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+            }
+        }
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+async fn converse(stream: Box<dyn Stream>, router: Router) {
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    server.http1().timer(TokioTimer::new());
+    server.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+    let service = TowerToHyperService::new(router);
+    if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!("an API connection failed: {error}");
+    }
+}

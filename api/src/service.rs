@@ -1,0 +1,58 @@
+//! What every operation starts from.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use fleet_model::{DesiredState, MachineId, UnitName};
+use fleet_proto::v1 as pb;
+use fleet_registry::{Records, Registry, Standing};
+use tokio::sync::watch;
+
+use crate::error::ApiError;
+
+/// How long a request that arrives as the daemon starts waits for it to register.
+const JOINING_WAIT: Duration = Duration::from_secs(5);
+
+/// It holds no cluster state: an idle API costs the same however large the cluster is.
+#[derive(Clone)]
+pub struct Service {
+    registry: Registry,
+    standing: watch::Receiver<Standing>,
+}
+
+impl Service {
+    pub fn new(registry: Registry, standing: watch::Receiver<Standing>) -> Self {
+        Self { registry, standing }
+    }
+
+    /// The registry, unless this daemon is no part of the cluster.
+    pub(crate) async fn registry(&self) -> Result<&Registry, ApiError> {
+        let mut standing = self.standing.clone();
+        let known = standing.wait_for(|standing| *standing != Standing::Joining);
+        let cause = match tokio::time::timeout(JOINING_WAIT, known).await {
+            Ok(Ok(standing)) => match &*standing {
+                Standing::Outside(cause) => cause.clone(),
+                _ => return Ok(&self.registry),
+            },
+            _ => "etcd has not answered yet; check that etcd_servers names it".into(),
+        };
+        Err(ApiError::Unavailable(format!("fleetd has not joined the cluster: {cause}")))
+    }
+}
+
+pub(crate) fn parse_names(names: &[String]) -> Result<BTreeSet<UnitName>, ApiError> {
+    Ok(names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?)
+}
+
+pub(crate) fn state(state: DesiredState) -> pb::State {
+    match state {
+        DesiredState::Inactive => pb::State::Inactive,
+        DesiredState::Loaded => pb::State::Loaded,
+        DesiredState::Launched => pb::State::Launched,
+    }
+}
+
+pub(crate) fn machine_ref(records: &Records, id: &MachineId) -> pb::MachineRef {
+    let ip = records.presence(id).and_then(|presence| presence.public_ip);
+    pb::MachineRef { id: id.to_string(), ip: ip.map(|ip| ip.to_string()).unwrap_or_default() }
+}

@@ -1,0 +1,143 @@
+//! submit, load, start, restart, stop, unload and destroy. Each says whether it succeeded.
+
+use anyhow::Result;
+use fleet_proto::v1::command::Verb;
+use fleet_proto::v1::outcome::File;
+use fleet_proto::v1::{Command, Outcome, Progress, State};
+use tokio::time::Instant;
+
+use crate::args::{Named, Submit, Wait};
+use crate::client::Client;
+use crate::output::{self, complain, say};
+use crate::sources::{Argument, Source, resolve, warn_differs};
+use crate::wait::{Unplaced, Waiter};
+
+pub(crate) async fn activate(
+    client: &mut Client,
+    verb: Verb,
+    args: &Submit,
+    wait: &Wait,
+) -> Result<bool> {
+    let Some(arguments) = begin(client, &args.units, wait)? else { return Ok(true) };
+    let sources = resolve(client, &arguments, args.replace).await?;
+    let outcomes = send(client, verb, &sources, args.replace).await?;
+    if verb == Verb::Submit {
+        return Ok(true);
+    }
+    conclude(client, verb, &outcomes, wait).await
+}
+
+/// One at a time, stopping at the first failure, so that a bad unit takes down no more.
+pub(crate) async fn restart(client: &mut Client, args: &Named) -> Result<bool> {
+    let Some(arguments) = begin(client, &args.units, &args.wait)? else { return Ok(true) };
+    for source in resolve(client, &arguments, false).await?.chunks(1) {
+        let mut outcomes = send(client, Verb::Restart, source, false).await?;
+        for Outcome { name, .. } in outcomes.extract_if(.., |o| o.after() == State::Inactive) {
+            complain!("WARNING: unit {name} is inactive, so it was not restarted; use start");
+        }
+        if !conclude(client, Verb::Restart, &outcomes, &args.wait).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+pub(crate) async fn withdraw(client: &mut Client, verb: Verb, args: &Named) -> Result<bool> {
+    let Some(arguments) = begin(client, &args.units, &args.wait)? else { return Ok(true) };
+    let sources = arguments.into_iter().map(|Argument { name, .. }| Source { name, text: None });
+    let outcomes = send(client, verb, &sources.collect::<Vec<_>>(), false).await?;
+    let (unknown, outcomes): (Vec<_>, Vec<_>) =
+        outcomes.into_iter().partition(|outcome| outcome.before() == State::Unspecified);
+    if outcomes.is_empty() {
+        complain!("Units not found in registry");
+        return Ok(true);
+    }
+    unknown.iter().for_each(|Outcome { name, .. }| complain!("Unit {name} not found in registry"));
+    let succeeded = conclude(client, verb, &outcomes, &args.wait).await?;
+    let waited_for = outcomes.iter().filter(|outcome| !outcome.global && is_news(outcome, verb));
+    let names = waited_for.map(|outcome| outcome.name.as_str()).collect::<Vec<_>>().join(" ");
+    match verb {
+        Verb::Stop if succeeded => complain!("Successfully stopped units [{names}]."),
+        Verb::Unload if succeeded => complain!("Successfully unloaded units [{names}]."),
+        _ => {}
+    }
+    Ok(succeeded)
+}
+
+/// Starts the clock. `None` if there is nothing to do, which scripts rely on being no error.
+fn begin(client: &mut Client, units: &[String], wait: &Wait) -> Result<Option<Vec<Argument>>> {
+    client.deadline = wait.timeout.map(|timeout| Instant::now() + timeout);
+    if units.is_empty() {
+        complain!("No units given");
+        return Ok(None);
+    }
+    Argument::parse_all(units).map(Some)
+}
+
+async fn send(
+    client: &Client,
+    verb: Verb,
+    sources: &[Source],
+    replace: bool,
+) -> Result<Vec<Outcome>> {
+    let commands = sources.iter().map(|Source { name, text }| Command {
+        name: name.to_string(),
+        verb: verb.into(),
+        contents: text.as_ref().map(|text| text.contents.clone()),
+        replace,
+    });
+    let outcomes = client.execute(commands.collect()).await?;
+    for (outcome, source) in outcomes.iter().zip(sources) {
+        let name = &outcome.name;
+        match outcome.file() {
+            File::Created | File::Replaced if outcome.global => say!("Unit {name} "),
+            File::Created | File::Replaced => say!("Unit {name} inactive"),
+            File::Same if replace => say!("Found same Unit({name}) in Registry, nothing to do"),
+            File::Kept if replace => complain!(
+                "WARNING: Unit {name} differs, but was not replaced, as it is {}. Use `start --replace`.",
+                output::state(outcome.before())
+            ),
+            File::Kept => source.text.iter().for_each(|text| warn_differs(name, &text.origin)),
+            File::Same | File::Unspecified => {}
+        }
+    }
+    Ok(outcomes)
+}
+
+/// A unit that was already as asked is still checked, but prints nothing.
+fn is_news(outcome: &Outcome, verb: Verb) -> bool {
+    outcome.before != outcome.after || outcome.file() == File::Replaced || verb == Verb::Restart
+}
+
+async fn conclude(client: &Client, verb: Verb, outcomes: &[Outcome], wait: &Wait) -> Result<bool> {
+    let (word, target) = match verb {
+        Verb::Load => ("load", State::Loaded),
+        Verb::Stop => ("stop", State::Loaded),
+        Verb::Start => ("start", State::Launched),
+        Verb::Restart => ("restart", State::Launched),
+        _ => ("unload", State::Inactive),
+    };
+    for outcome in outcomes.iter().filter(|outcome| is_news(outcome, verb)) {
+        let name = &outcome.name;
+        match verb {
+            Verb::Destroy if wait.no_block => say!("Destroyed {name}"),
+            Verb::Destroy => {}
+            _ if outcome.global => say!("Triggered global unit {name} {word}"),
+            _ if wait.no_block => say!("Triggered unit {name} {word}"),
+            _ => {}
+        }
+    }
+    if wait.no_block {
+        return Ok(true);
+    }
+    let ends_at_once = |o: &&Outcome| o.global && matches!(verb, Verb::Stop | Verb::Unload);
+    let awaited: Vec<_> = outcomes.iter().filter(|outcome| !ends_at_once(outcome)).collect();
+    let unplaced = if verb == Verb::Stop { Unplaced::IsDone } else { Unplaced::Wait };
+    let reached = |outcome: &Outcome, Progress { name, machine, .. }: &Progress| match machine {
+        _ if verb == Verb::Destroy => say!("Destroyed {name}"),
+        _ if outcome.global || !is_news(outcome, verb) => {}
+        Some(at) => say!("Unit {name} {} on {}", output::state(target), output::machine(at, false)),
+        None => say!("Unit {name} {}", output::state(target)),
+    };
+    Waiter::new(client, &awaited, target, unplaced).run(reached).await
+}

@@ -1,0 +1,57 @@
+//! How things are printed. Nothing here decides anything.
+
+pub(crate) mod problems;
+pub(crate) mod table;
+
+use std::fmt::Arguments;
+use std::io::{ErrorKind, Write};
+
+use fleet_proto::v1::{MachineRef, State};
+
+macro_rules! say {
+    ($($format:tt)*) => { $crate::output::print(format_args!("{}\n", format_args!($($format)*))) };
+}
+
+macro_rules! complain {
+    ($($format:tt)*) => { $crate::output::print_error(format_args!($($format)*)) };
+}
+
+pub(crate) use {complain, say};
+
+/// A reader that has gone, as `head` does, is no reason to leave a command half done.
+pub(crate) fn print(text: Arguments) {
+    let mut stdout = std::io::stdout().lock();
+    if let Err(error) = stdout.write_fmt(text).and_then(|()| stdout.flush())
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        complain!("Error: cannot write the output: {error}");
+        std::process::exit(1);
+    }
+}
+
+pub(crate) fn print_error(text: Arguments) {
+    // There is nowhere left to report a failure of this.
+    _ = writeln!(std::io::stderr(), "{text}");
+}
+
+pub(crate) fn machine_id(id: &str, full: bool) -> String {
+    if full { id.to_owned() } else { format!("{}...", id.get(..8).unwrap_or(id)) }
+}
+
+pub(crate) fn machine(MachineRef { id, ip }: &MachineRef, full: bool) -> String {
+    let id = machine_id(id, full);
+    if ip.is_empty() { id } else { format!("{id}/{ip}") }
+}
+
+pub(crate) fn hash(hash: &str, full: bool) -> String {
+    hash.get(..7).filter(|_| !full).unwrap_or(hash).to_owned()
+}
+
+pub(crate) fn state(state: State) -> &'static str {
+    match state {
+        State::Unspecified => "",
+        State::Inactive => "inactive",
+        State::Loaded => "loaded",
+        State::Launched => "launched",
+    }
+}

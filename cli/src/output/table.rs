@@ -1,0 +1,70 @@
+//! Listings, laid out with tabs exactly as fleet's were: scripts cut them.
+
+use anyhow::{Result, anyhow};
+
+use crate::args::Listing;
+
+const TAB_WIDTH: usize = 8;
+
+/// A field's name, and its value for a row, given whether `--full` is set.
+pub(crate) type Field<T> = (&'static str, fn(&T, bool) -> String);
+
+pub(crate) struct Table<'a, T> {
+    columns: Vec<&'a Field<T>>,
+    options: &'a Listing,
+}
+
+impl<'a, T> Table<'a, T> {
+    pub fn new(fields: &'a [Field<T>], default: &str, options: &'a Listing) -> Result<Self> {
+        let column = |wanted: &str| {
+            fields.iter().find(|(name, _)| *name == wanted.trim()).ok_or_else(|| {
+                let known: Vec<_> = fields.iter().map(|(name, _)| *name).collect();
+                anyhow!("there is no field {wanted:?}; choose from {}", known.join(","))
+            })
+        };
+        let wanted = options.fields.as_deref().unwrap_or(default).split(',');
+        Ok(Self { columns: wanted.map(column).collect::<Result<_>>()?, options })
+    }
+
+    pub fn render(&self, rows: &[T]) -> String {
+        let header = self.columns.iter().map(|(name, _)| name.to_uppercase()).collect();
+        let cells = |row| {
+            let values = self.columns.iter().map(|(_, value)| value(row, self.options.full));
+            values.map(|value| if value.is_empty() { "-".into() } else { value }).collect()
+        };
+        let header = (!self.options.no_legend).then_some(header);
+        align(&header.into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>())
+    }
+}
+
+/// Every column but the last is filled to the first tab stop past its widest cell.
+pub(crate) fn align(rows: &[Vec<String>]) -> String {
+    let stops = |cell: &String| cell.chars().count() / TAB_WIDTH;
+    let columns = rows.first().map_or(0, Vec::len);
+    let widest: Vec<_> = (0..columns.saturating_sub(1))
+        .map(|column| rows.iter().filter_map(|row| row.get(column)).map(stops).max().unwrap_or(0))
+        .collect();
+    let mut text = String::new();
+    for row in rows {
+        for (column, cell) in row.iter().enumerate() {
+            // A cell's own line breaks would make rows that are not there.
+            text.push_str(&cell.replace(['\t', '\n'], " "));
+            text.push_str(
+                &widest.get(column).map_or("\n".into(), |w| "\t".repeat(w - stops(cell) + 1)),
+            );
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_end_at_the_first_tab_stop_past_their_widest_cell() {
+        let rows = [["UNIT", "1234567", "SUB"], ["12345678", "é", "a\nb"]];
+        let rows = rows.map(|row| row.map(String::from).to_vec());
+        assert_eq!(align(&rows), "UNIT\t\t1234567\tSUB\n12345678\té\ta b\n");
+    }
+}

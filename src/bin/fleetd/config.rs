@@ -1,0 +1,288 @@
+//! The daemon's settings, from fleet.conf and `FLEET_*` variables.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use fleet_model::{Metadata, closest, parse_boolean, parse_duration};
+use fleet_registry::{Login, Tls};
+
+use crate::conf_file;
+
+const DEFAULT_FILE: &str = "/etc/fleet/fleet.conf";
+/// etcd grants no shorter lease.
+const SHORTEST_TTL: Duration = Duration::from_secs(2);
+
+/// fleet's keys that have no effect, and why.
+const RETIRED: [(&str, &str); 5] = [
+    ("engine_reconcile_interval", "the engine acts on every change, and leads for agent_ttl"),
+    ("enable_grpc", "daemons never call each other, and the API always speaks gRPC"),
+    ("disable_watches", "an agent watches only its own orders, which costs etcd little"),
+    ("verify_units", "units are not signed"),
+    ("authorized_keys_file", "units are not signed"),
+];
+
+pub struct Config {
+    pub etcd: fleet_registry::Settings,
+    pub agent_ttl: Duration,
+    pub public_ip: Option<IpAddr>,
+    pub metadata: Metadata,
+    pub units_directory: Option<PathBuf>,
+    pub state_directory: Option<PathBuf>,
+    pub api_socket: Option<PathBuf>,
+    pub systemd_user: bool,
+    pub disable_engine: bool,
+    pub verbose: bool,
+    /// What the operator should know about the settings that were given.
+    pub remarks: Vec<String>,
+}
+
+impl Config {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let file = path.unwrap_or(Path::new(DEFAULT_FILE));
+        let text = match std::fs::read_to_string(file) {
+            Err(error) if error.kind() == ErrorKind::NotFound && path.is_none() => String::new(),
+            text => text.with_context(|| format!("cannot read {}", file.display()))?,
+        };
+        let variables = std::env::vars_os().map(|(name, value)| {
+            (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
+        });
+        Self::read(Given::gather(&file.display().to_string(), &text, variables)?)
+    }
+
+    fn read(mut given: Given) -> Result<Self> {
+        let default_servers =
+            || ["http://127.0.0.1:2379", "http://127.0.0.1:4001"].map(Into::into).into();
+        let etcd = fleet_registry::Settings {
+            endpoints: given.take("etcd_servers", servers)?.unwrap_or_else(default_servers),
+            key_prefix: given
+                .take("etcd_key_prefix", text)?
+                .unwrap_or("/_coreos.com/fleet/".into()),
+            request_timeout: given
+                .take("etcd_request_timeout", duration)?
+                .unwrap_or(Duration::from_secs(1)),
+            resync_interval: given
+                .take("resync_interval", duration)?
+                .unwrap_or(Duration::from_secs(60)),
+            tls: Tls {
+                authority: given.take("etcd_cafile", pem)?,
+                certificate_and_key: given.take_both(["etcd_certfile", "etcd_keyfile"], pem)?,
+            },
+            login: (given.take_both(["etcd_username", "etcd_password"], text)?)
+                .map(|(user, password)| Login { user, password }),
+        };
+        Ok(Self {
+            etcd,
+            agent_ttl: given.take("agent_ttl", ttl)?.unwrap_or(Duration::from_secs(30)),
+            public_ip: given
+                .take("public_ip", |ip| ip.parse().context("it is not an IP address"))?,
+            metadata: given.take("metadata", metadata)?.unwrap_or_default(),
+            units_directory: given.take("units_directory", absolute)?,
+            state_directory: given.take("state_directory", absolute)?,
+            api_socket: given.take("api_socket", absolute)?,
+            systemd_user: given.take("systemd_user", switch)?.unwrap_or(false),
+            disable_engine: given.take("disable_engine", switch)?.unwrap_or(false),
+            verbose: given.take("verbosity", number)?.is_some_and(|level| level > 0),
+            remarks: given.remarks(),
+        })
+    }
+}
+
+/// Settings as they were written, each with where.
+struct Given {
+    values: BTreeMap<String, (String, String)>,
+    known: Vec<&'static str>,
+}
+
+impl Given {
+    fn gather(
+        file: &str,
+        text: &str,
+        variables: impl Iterator<Item = (String, String)>,
+    ) -> Result<Self> {
+        let entries =
+            conf_file::parse(text).map_err(|(line, why)| anyhow!("{file}:{line}: {why}"))?;
+        let from_file =
+            entries.into_iter().map(|e| (e.key, (e.value, format!("{file}:{}", e.line))));
+        let from_variables = variables.filter_map(|(name, value)| {
+            Some((name.strip_prefix("FLEET_")?.to_lowercase(), (value, name)))
+        });
+        Ok(Self { values: from_file.chain(from_variables).collect(), known: Vec::new() })
+    }
+
+    /// An empty value means the default.
+    fn take<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.known.push(key);
+        let given = self.values.remove(key).filter(|(value, _)| !value.is_empty());
+        let parse = |(value, place): (String, String)| {
+            parse(&value).with_context(|| format!("{place}: {key}={value} cannot be used"))
+        };
+        given.map(parse).transpose()
+    }
+
+    fn take_both<T>(
+        &mut self,
+        [a, b]: [&'static str; 2],
+        parse: fn(&str) -> Result<T>,
+    ) -> Result<Option<(T, T)>> {
+        let (first, second) = (self.take(a, parse)?, self.take(b, parse)?);
+        ensure!(
+            first.is_some() == second.is_some(),
+            "{a} and {b} go together; set both or neither"
+        );
+        Ok(first.zip(second))
+    }
+
+    fn remarks(self) -> Vec<String> {
+        let remark = |(key, (_, place)): (&String, &(String, String))| match (
+            RETIRED.iter().find(|(old, _)| old == key),
+            closest(key, self.known.clone()),
+        ) {
+            (Some((_, why)), _) => format!("{place}: {key} no longer matters: {why}"),
+            (_, Some(near)) => format!("{place}: {key} is ignored; did you mean {near}?"),
+            _ => format!("{place}: {key} is not a setting, and is ignored"),
+        };
+        self.values.iter().map(remark).collect()
+    }
+}
+
+fn text(value: &str) -> Result<String> {
+    Ok(value.to_owned())
+}
+
+fn number(value: &str) -> Result<i64> {
+    value.parse().ok().context("write a whole number")
+}
+
+fn switch(value: &str) -> Result<bool> {
+    parse_boolean(value).context("write true or false")
+}
+
+fn duration(value: &str) -> Result<Duration> {
+    parse_duration(value).map_err(|help| anyhow!(help))
+}
+
+fn ttl(value: &str) -> Result<Duration> {
+    let ttl = duration(value)?;
+    ensure!(ttl >= SHORTEST_TTL, "the least that etcd grants is {SHORTEST_TTL:?}");
+    Ok(Duration::from_secs(ttl.as_secs()))
+}
+
+fn absolute(value: &str) -> Result<PathBuf> {
+    ensure!(value.starts_with('/'), "write an absolute path");
+    Ok(value.into())
+}
+
+fn pem(path: &str) -> Result<Vec<u8>> {
+    let contents = std::fs::read(path)?;
+    ensure!(String::from_utf8_lossy(&contents).contains("-----BEGIN "), "it is not a PEM file");
+    Ok(contents)
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    let items = list.split(',');
+    items.map(|item| item.trim().trim_matches(['"', '\'']).trim()).filter(|item| !item.is_empty())
+}
+
+fn servers(list: &str) -> Result<Vec<String>> {
+    let list = list.trim();
+    let list = list.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(list);
+    let server = |url: &str| match url.split_once("://") {
+        Some(("http" | "https", host)) if !host.is_empty() && !host.contains(' ') => {
+            Ok(url.to_owned())
+        }
+        _ => bail!("{url:?} is not a URL such as http://10.0.0.1:2379"),
+    };
+    let servers = items(list).map(server).collect::<Result<Vec<_>>>()?;
+    ensure!(!servers.is_empty(), "name at least one server");
+    Ok(servers)
+}
+
+fn metadata(list: &str) -> Result<Metadata> {
+    let pair = |item: &str| {
+        let unquoted = |text: &str| text.trim().trim_matches(['"', '\'']).to_owned();
+        match item.split_once('=').map(|(key, value)| (unquoted(key), unquoted(value))) {
+            Some((_, value))
+                if value.split_once(' ').is_some_and(|(_, rest)| rest.contains('=')) =>
+            {
+                bail!("{item:?} looks like several pairs; put commas between them")
+            }
+            Some((key, value)) if !key.is_empty() => Ok((key, value)),
+            _ => bail!("{item:?} is not key=value; write pairs such as az=a,role=web"),
+        }
+    };
+    items(list).map(pair).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(text: &str, variables: &[(&str, &str)]) -> Result<Config> {
+        let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+        Config::read(Given::gather("fleet.conf", text, variables)?)
+    }
+
+    #[test]
+    fn a_variable_beats_the_file_even_when_empty() {
+        let text = "agent_ttl=\"1m30s\"\nmetadata=a=b\nverbosity=1";
+        let config = config(text, &[("FLEET_METADATA", ""), ("FLEET_VERBOSITY", "0")]).unwrap();
+        assert_eq!(
+            (config.agent_ttl.as_secs(), config.metadata.len(), config.verbose),
+            (90, 0, false)
+        );
+    }
+
+    #[test]
+    fn lists_may_be_written_in_several_ways() {
+        for list in [
+            "http://a:1,http://[::1]",
+            "[\"http://a:1\", 'http://[::1]']",
+            "'http://a:1, http://[::1]'",
+        ] {
+            let config = config(&format!("etcd_servers={list}"), &[]).unwrap();
+            assert_eq!(config.etcd.endpoints, ["http://a:1", "http://[::1]"]);
+        }
+        for list in
+            ["az=a,url=x=y", "\"az = a, url=x=y,\"", "\"az=a\",\"url=x=y\"", "az='a',url=x=y"]
+        {
+            let config = config(&format!("metadata={list}"), &[]).unwrap();
+            assert_eq!(format!("{:?}", config.metadata), r#"{"az": "a", "url": "x=y"}"#);
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_with_its_place_and_the_fix() {
+        for (line, fix) in [
+            ("agent_ttl=soon", "such as 30"),
+            ("agent_ttl=1s", "the least that etcd grants"),
+            ("disable_engine=maybe", "true or false"),
+            ("metadata=web", "az=a,role=web"),
+            ("metadata=az=a role=web", "commas"),
+            ("etcd_servers=10.0.0.1", "http://10.0.0.1:2379"),
+            ("public_ip=me", "not an IP address"),
+            ("units_directory=units", "absolute"),
+            ("etcd_cafile=/nonexistent", "No such file"),
+        ] {
+            let message = format!("{:#}", config(&format!("\n{line}"), &[]).err().unwrap());
+            assert!(message.starts_with("fleet.conf:2: ") && message.contains(fix), "{message}");
+        }
+        assert!(config("etcd_username=root", &[]).is_err());
+    }
+
+    #[test]
+    fn keys_without_effect_are_remarked_on() {
+        let config = config("enable_grpc=true\nmetdata=a=b", &[("FLEET_X", "1")]).unwrap();
+        let expected =
+            ["no longer matters", "did you mean metadata?", "FLEET_X: x is not a setting"];
+        assert_eq!(config.remarks.len(), expected.len());
+        assert!(config.remarks.iter().zip(expected).all(|(remark, part)| remark.contains(part)));
+    }
+}

@@ -1,0 +1,171 @@
+//! Wires the parts together, and answers signals and systemd.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use fleet_agent::{Agent, Departure, Exit};
+use fleet_api::{Listener, Service};
+use fleet_model::Presence;
+use fleet_registry::{Member, Registry, Standing};
+use listenfd::ListenFd;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::config::Config;
+use crate::{VERSION, host, logging, sockets};
+
+/// Enough that a busy engine or agent leaves a thread for heartbeats, on any size of host.
+const WORKER_THREADS: usize = 3;
+
+pub fn run(config_file: Option<&Path>) -> Result<()> {
+    // This edits the environment, so it comes before there are threads.
+    let passed = ListenFd::from_env();
+    let mut config = Config::load(config_file)?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(WORKER_THREADS).enable_all().build()?.block_on(async {
+        let mut signals = Signals::listen(config_file)?;
+        let default_socket = host::runtime(config.systemd_user)?.root.join("fleet.sock");
+        let listeners =
+            sockets::open(passed, config.api_socket.as_ref().unwrap_or(&default_socket))?;
+        while let Some(reloaded) = serve(&config, &listeners, &mut signals).await? {
+            config = reloaded;
+        }
+        Ok(())
+    })
+}
+
+/// Runs under one configuration, and returns the next if there is one.
+async fn serve(
+    config: &Config,
+    listeners: &[Listener],
+    signals: &mut Signals<'_>,
+) -> Result<Option<Config>> {
+    logging::set_verbose(config.verbose);
+    config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
+    let (agent, member) = prepare(config)?;
+    let registry = Registry::new(config.etcd.clone());
+    let (standing_sender, standing) = watch::channel(Standing::Joining);
+    let (exit, exit_receiver) = watch::channel(None);
+
+    // Each part has a task of its own, so that none can hold up another.
+    let mut parts = JoinSet::new();
+    parts.spawn({
+        let (registry, member) = (registry.clone(), member.clone());
+        async move { Err(registry.stay_registered(&member, &standing_sender).await) }
+    });
+    if !config.disable_engine {
+        let (registry, standing) = (registry.clone(), standing.clone());
+        parts.spawn(async move {
+            Standing::while_member(standing, |lease| {
+                fleet_engine::run(&registry, &member.id, lease)
+            })
+            .await;
+            std::future::pending().await
+        });
+    }
+    let agent = agent.run(registry.clone(), standing.clone(), exit_receiver);
+    parts.spawn(async { Ok(agent.await) });
+
+    let mut next = None;
+    let departure = tokio::select! {
+        Some(ended) = parts.join_next() => ended.context("a part of fleetd has crashed")??,
+        never = fleet_api::serve(Service::new(registry.clone(), standing.clone()), listeners) => match never {},
+        never = tell_systemd(standing.clone()) => match never {},
+        never = signals.relay(&exit, &mut next) => match never {},
+    };
+    parts.shutdown().await;
+    let lease = standing.borrow().lease();
+    if let (Departure::UnitsStopped, Some(lease)) = (departure, lease)
+        && let Err(error) = registry.leave(lease).await
+    {
+        tracing::warn!("the cluster will notice only after agent_ttl that we have left: {error}");
+    }
+    Ok(next)
+}
+
+fn prepare(config: &Config) -> Result<(Agent, Member)> {
+    let id = host::machine_id()?;
+    let runtime = host::runtime(config.systemd_user)?;
+    let agent = Agent::open(fleet_agent::Settings {
+        machine: id.clone(),
+        metadata: config.metadata.clone(),
+        units_directory: config.units_directory.clone().unwrap_or(runtime.root.join("fleet/units")),
+        state_directory: config.state_directory.clone().unwrap_or(runtime.root.join("fleet/state")),
+        links_directory: runtime.unit_links,
+        systemd_user: config.systemd_user,
+        resync_interval: config.etcd.resync_interval,
+    })?;
+    let presence = Presence {
+        hostname: host::hostname()?,
+        public_ip: config.public_ip.or_else(host::default_route_ip),
+        metadata: config.metadata.clone(),
+        version: VERSION.to_owned(),
+        instance: agent.instance()?,
+    };
+    Ok((agent, Member { id, presence, ttl: config.agent_ttl }))
+}
+
+/// Ready means that registering has been tried. An etcd outage must not hold up a host's boot.
+async fn tell_systemd(mut standing: watch::Receiver<Standing>) -> std::convert::Infallible {
+    loop {
+        match &*standing.borrow_and_update() {
+            Standing::Joining => notify(&[NotifyState::Status("Registering")]),
+            Standing::Member(_) => notify(&[NotifyState::Ready, NotifyState::Status("Registered")]),
+            Standing::Outside(why) => notify(&[NotifyState::Ready, NotifyState::Status(why)]),
+        }
+        if standing.changed().await.is_err() {
+            return std::future::pending().await;
+        }
+    }
+}
+
+fn notify(state: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(state) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
+
+struct Signals<'a> {
+    config_file: Option<&'a Path>,
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+impl<'a> Signals<'a> {
+    fn listen(config_file: Option<&'a Path>) -> Result<Self> {
+        Ok(Self {
+            config_file,
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Asks the agent to end, and leaves in `next` the configuration to go on with, if any.
+    async fn relay(
+        &mut self,
+        exit: &watch::Sender<Option<Exit>>,
+        next: &mut Option<Config>,
+    ) -> std::convert::Infallible {
+        loop {
+            tokio::select! {
+                _ = self.terminate.recv() => break,
+                _ = self.interrupt.recv() => break,
+                _ = self.hangup.recv() => match Config::load(self.config_file) {
+                    Ok(config) => {
+                        tracing::info!("reloading the configuration");
+                        *next = Some(config);
+                        exit.send_replace(Some(Exit::Reload));
+                    }
+                    Err(error) => tracing::error!("{error:#}; keeping the configuration in use"),
+                },
+            }
+        }
+        *next = None;
+        exit.send_replace(Some(Exit::Terminate));
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,42 @@
+//! What the daemon reads of the machine that it runs on.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use fleet_model::MachineId;
+
+pub fn machine_id() -> Result<MachineId> {
+    let fix = "cannot use /etc/machine-id; run systemd-machine-id-setup";
+    fs::read_to_string("/etc/machine-id").context(fix)?.trim().parse().context(fix)
+}
+
+pub fn hostname() -> Result<String> {
+    let path = "/proc/sys/kernel/hostname";
+    Ok(fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?.trim().to_owned())
+}
+
+/// The address that the default route sends from, if there is such a route.
+pub fn default_route_ip() -> Option<IpAddr> {
+    // Connecting a UDP socket only consults the routing table. No packet is sent.
+    const OFF_ANY_NETWORK: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
+    socket.connect((OFF_ANY_NETWORK, 9)).ok()?;
+    socket.local_addr().ok().map(|address| address.ip())
+}
+
+/// The folders that differ between the system's systemd and a user's.
+pub struct Runtime {
+    pub root: PathBuf,
+    pub unit_links: PathBuf,
+}
+
+pub fn runtime(systemd_user: bool) -> Result<Runtime> {
+    if !systemd_user {
+        return Ok(Runtime { root: "/run".into(), unit_links: "/run/systemd/system".into() });
+    }
+    let fix = "systemd_user needs XDG_RUNTIME_DIR; run fleetd as a service of that user's systemd";
+    let root = PathBuf::from(std::env::var_os("XDG_RUNTIME_DIR").context(fix)?);
+    Ok(Runtime { unit_links: root.join("systemd/user"), root })
+}

@@ -1,0 +1,84 @@
+//! What `scripts/demo` runs: `demo BINARIES EXAMPLES [--keep]`.
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use fleet_lab::{Blueprint, Host, Lab, eventually, finish};
+
+const UNITS: [&str; 6] = ["web@1", "announce@1", "web@2", "announce@2", "db", "monitor"];
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let (binaries, examples, keep) = match &arguments[..] {
+        [binaries, examples] => (binaries, examples, false),
+        [binaries, examples, flag] if flag == "--keep" => (binaries, examples, true),
+        _ => bail!("usage: scripts/demo [--keep]"),
+    };
+
+    println!("== Booting etcd and three hosts, each with its own systemd");
+    let metadata = ["az=a", "az=b,disk=ssd", "az=c,disk=ssd"];
+    let hosts = metadata.map(|metadata| format!("metadata={metadata}\nagent_ttl=5s"));
+    let lab = Lab::boot(&Blueprint::new(binaries, hosts))?;
+    let fleetctl = |host: &Host, arguments: &str| -> Result<()> {
+        println!("\n$ fleetctl {arguments}");
+        let status = host.fleetctl()?.current_dir(examples).args(arguments.split(' ')).status()?;
+        ensure!(status.success(), "fleetctl {arguments} failed");
+        Ok(())
+    };
+    fleetctl(&lab.hosts[0], "list-machines")?;
+    fleetctl(&lab.hosts[0], &format!("start {}", UNITS.join(" ")))?;
+    fleetctl(&lab.hosts[0], "list-units")?;
+    show_processes(&lab);
+
+    let runs = |host: &Host, unit: &str| host.processes().contains_key(unit);
+    let victim = lab.hosts.iter().find(|host| runs(host, "web@1.service")).context("no web@1")?;
+    let survivor =
+        lab.hosts.iter().find(|host| host.name != victim.name).context("no other host")?;
+    println!("\n== Cutting the power of {}, which runs web@1 (agent_ttl is 5 s)", victim.name);
+    victim.power_off()?;
+    let start = Instant::now();
+    eventually(|| {
+        for unit in UNITS.map(|unit| format!("{unit}.service")) {
+            ensure!(lab.hosts.iter().any(|host| runs(host, &unit)), "{unit} is not back");
+        }
+        Ok(())
+    })?;
+    println!("Everything is running again after {:.1?}.", start.elapsed());
+    eventually(|| {
+        let states = finish(survivor.fleetctl()?.args(["list-units", "--no-legend"]))?.ok()?;
+        let running = states.lines().filter(|line| line.ends_with("running")).count();
+        ensure!(running == UNITS.len() + 1, "not all are reported yet:\n{states}");
+        Ok(())
+    })?;
+    fleetctl(survivor, "list-units")?;
+    fleetctl(survivor, "explain web@1")?;
+    show_processes(&lab);
+
+    if !keep {
+        println!("\n== Removing the lab");
+        return Ok(());
+    }
+    println!("\n== Powering {} on again", victim.name);
+    victim.power_on()?;
+    victim.await_registration()?;
+    let endpoint = survivor.endpoint()?;
+    let fleetctl = Path::new(binaries).canonicalize()?.join("fleetctl");
+    let remove = lab.keep()?;
+    println!("\nThe cluster is still up. To reach it:");
+    println!("  sudo {} --endpoint {endpoint} list-units", fleetctl.display());
+    println!("To remove it:\n  sudo sh {}", remove.display());
+    Ok(())
+}
+
+fn show_processes(lab: &Lab) {
+    println!("\n== Process IDs, from each host's cgroups");
+    for host in &lab.hosts {
+        let processes = host.processes();
+        let ours = UNITS.iter().filter_map(|unit| {
+            Some(format!("{unit}={}", processes.get(&format!("{unit}.service"))?.first()?))
+        });
+        let listed = if host.is_on() { ours.collect::<Vec<_>>().join(" ") } else { "off".into() };
+        println!("{}: {listed}", host.name);
+    }
+}

@@ -1,0 +1,66 @@
+//! The lab's etcd members.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::site::Site;
+use crate::{Blueprint, Node};
+
+/// The last byte of the first member's address, less one.
+const ADDRESSES: u8 = 200;
+
+pub struct Etcd {
+    node: Node,
+    flags: Vec<String>,
+}
+
+impl Deref for Etcd {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+fn peer_url(node: &Node) -> String {
+    format!("http://{}:2380", node.ip)
+}
+
+impl Etcd {
+    pub(crate) fn build_all(site: &Arc<Site>, blueprint: &Blueprint) -> Result<Vec<Self>> {
+        let attach = |number| Node::attach(site, format!("etcd{number}"), ADDRESSES + number);
+        let nodes = (1..=blueprint.etcd_members).map(attach).collect::<Result<Vec<_>>>()?;
+        let peers: Vec<_> =
+            nodes.iter().map(|node| format!("{}={}", node.name, peer_url(node))).collect();
+        let mut flags = vec![format!("--initial-cluster={}", peers.join(","))];
+        flags.extend(blueprint.etcd_flags.iter().cloned());
+        Ok(nodes.into_iter().map(|node| Self { node, flags: flags.clone() }).collect())
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}:2379", self.ip)
+    }
+
+    /// It keeps its data from an earlier start. `LAB_ETCD` names another binary to run.
+    pub fn start(&self) -> Result<()> {
+        self.start_with(&[])
+    }
+
+    /// These flags override the usual ones.
+    pub fn start_with(&self, flags: &[String]) -> Result<()> {
+        let usual = [
+            "nsenter".into(),
+            format!("--net={}", self.namespace_path()),
+            std::env::var("LAB_ETCD").unwrap_or("etcd".into()),
+            format!("--name={}", self.name),
+            format!("--data-dir={}", self.dir().join("data").display()),
+            format!("--listen-client-urls={}", self.url()),
+            format!("--advertise-client-urls={}", self.url()),
+            format!("--listen-peer-urls={}", peer_url(self)),
+            format!("--initial-advertise-peer-urls={}", peer_url(self)),
+        ];
+        self.launch(&[&usual, &self.flags[..], flags].concat())
+    }
+}

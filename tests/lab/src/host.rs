@@ -1,0 +1,188 @@
+//! A host: a container with systemd as its first process, running the shipped fleet units.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::ops::Deref;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::node::subfolders;
+use crate::site::Site;
+use crate::{Node, eventually, finish};
+
+const TARGET: &str =
+    "[Unit]\nWants=dbus.service systemd-journald.service fleet.socket fleet.service\n";
+/// systemd runs its generators once at boot and once for each reload.
+const RELOAD_COUNTER: &str = "#!/bin/sh\necho >>/run/lab-reloads\n";
+
+pub struct Host {
+    node: Node,
+    pub machine_id: String,
+    binaries: PathBuf,
+}
+
+impl Deref for Host {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+impl Host {
+    pub(crate) fn build(
+        site: &Arc<Site>,
+        number: u8,
+        binaries: &Path,
+        settings: &str,
+    ) -> Result<Self> {
+        let node = Node::attach(site, format!("host{number}"), number)?;
+        // Host 2 is 22222222…, which sorts and reads well.
+        let machine_id = format!("{number:x}").repeat(32)[..32].to_owned();
+        let host = Self { node, machine_id, binaries: binaries.canonicalize()? };
+        let root = host.root();
+        for folder in ["usr", "var", "shared", "etc", "root"] {
+            fs::create_dir_all(root.join(folder))?;
+        }
+        for link in ["bin", "sbin", "lib", "lib64"] {
+            symlink(Path::new("usr").join(link), root.join(link))?;
+        }
+        for copied in ["passwd", "group", "os-release", "nsswitch.conf"] {
+            fs::copy(Path::new("/etc").join(copied), root.join("etc").join(copied))?;
+        }
+        host.write("/etc/machine-id", &format!("{}\n", host.machine_id))?;
+        host.write("/etc/fleet/fleet.conf", &format!("public_ip={}\n{settings}", host.ip))?;
+        host.write("/etc/systemd/system/lab.target", TARGET)?;
+        host.write(
+            "/etc/systemd/system/fleet.service",
+            include_str!("../../../units/fleet.service"),
+        )?;
+        host.write(
+            "/etc/systemd/system/fleet.socket",
+            include_str!("../../../units/fleet.socket"),
+        )?;
+        let counter = host.write("/etc/systemd/system-generators/lab", RELOAD_COUNTER)?;
+        fs::set_permissions(counter, Permissions::from_mode(0o755))?;
+        Ok(host)
+    }
+
+    fn root(&self) -> PathBuf {
+        self.dir().join("root")
+    }
+
+    /// Where a path on the host's disk, which does not include `/run`, is from outside.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        self.root().join(inside.trim_start_matches('/'))
+    }
+
+    pub fn write(&self, inside: &str, contents: &str) -> Result<PathBuf> {
+        let path = self.path(inside);
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        fs::write(&path, contents)?;
+        Ok(path)
+    }
+
+    /// Adds lines to fleet.conf. A later line overrides an earlier one.
+    pub fn configure(&self, lines: &str) -> Result<()> {
+        let earlier = fs::read_to_string(self.path("/etc/fleet/fleet.conf"))?;
+        self.write("/etc/fleet/fleet.conf", &format!("{earlier}{lines}\n")).map(drop)
+    }
+
+    pub fn power_on(&self) -> Result<()> {
+        // Its own /run/systemd keeps nspawn's files off the outer machine and away from its systemd.
+        let isolate = r#"mkdir -p /run/systemd && mount -t tmpfs lab /run/systemd && exec "$@""#;
+        let mut command =
+            ["unshare", "--mount", "sh", "-c", isolate, "sh"].map(String::from).to_vec();
+        let nspawn = "env SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 SYSTEMD_NSPAWN_LOCK=0 systemd-nspawn \
+            --quiet --register=no --keep-unit --link-journal=no --resolv-conf=off --timezone=off \
+            --bind-ro=/usr --boot";
+        command.extend(nspawn.split_whitespace().map(String::from));
+        command.extend([
+            format!("--directory={}", self.root().display()),
+            format!("--machine={}", self.name),
+            format!("--network-namespace-path={}", self.namespace_path()),
+            format!("--bind-ro={}:/usr/local/bin", self.binaries.display()),
+            format!("--bind={}:/shared", self.site.shared().display()),
+            "--".into(),
+            "--unit=lab.target".into(),
+        ]);
+        self.launch(&command)
+    }
+
+    /// Waits until fleetd answers, which it does only as a member of the cluster.
+    pub fn await_registration(&self) -> Result<()> {
+        let answered = eventually(|| finish(self.fleetctl()?.arg("list-machines"))?.ok());
+        answered.map(drop).with_context(|| format!("{}:\n{}", self.name, self.diagnosis()))
+    }
+
+    fn init_pid(&self) -> Result<u32> {
+        let pids = pids_in(&self.cgroup().join("payload/init.scope"));
+        let is_first = |pid: &u32| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+        };
+        pids.into_iter().find(is_first).with_context(|| format!("{} has not booted", self.name))
+    }
+
+    /// The API socket, as it is reached from outside until the host next boots.
+    pub fn endpoint(&self) -> Result<String> {
+        Ok(format!("unix:///proc/{}/root/run/fleet.sock", self.init_pid()?))
+    }
+
+    /// fleetctl outside the host, aimed at it, in the shared folder.
+    pub fn fleetctl(&self) -> Result<Command> {
+        let mut command = self.site.on_network(self.binaries.join("fleetctl"));
+        command.env("FLEETCTL_ENDPOINT", self.endpoint()?).current_dir(self.site.shared());
+        Ok(command)
+    }
+
+    /// A shell script inside the host.
+    pub fn command(&self, script: &str) -> Result<Command> {
+        let mut command = Command::new("nsenter");
+        command.args(["--all", "--target", &self.init_pid()?.to_string(), "sh", "-c", script]);
+        command.env_clear().env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin").env("HOME", "/root");
+        Ok(command)
+    }
+
+    pub fn run(&self, script: &str) -> Result<String> {
+        finish(&mut self.command(script)?)?.ok().with_context(|| format!("{}: {script}", self.name))
+    }
+
+    /// Each service's processes, by their IDs outside the host. This is the kernel's word.
+    pub fn processes(&self) -> BTreeMap<String, Vec<u32>> {
+        let mut found = BTreeMap::new();
+        let mut pending = vec![self.cgroup()];
+        while let Some(cgroup) = pending.pop() {
+            let name = cgroup.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            if name.ends_with(".service")
+                && let pids @ [_, ..] = &pids_in(&cgroup)[..]
+            {
+                found.insert(name, pids.to_vec());
+            }
+            pending.extend(subfolders(&cgroup));
+        }
+        found
+    }
+
+    /// How many times systemd has reloaded since it booted.
+    pub fn reloads(&self) -> Result<usize> {
+        let runs = self.run("cat /run/lab-reloads")?.len();
+        ensure!(runs > 0, "the generator has not run");
+        Ok(runs - 1)
+    }
+
+    /// fleetd's log, or if that cannot be had, the console.
+    pub fn diagnosis(&self) -> String {
+        let log = self.run("journalctl --unit fleet --output short-precise --lines 120 --no-pager");
+        log.unwrap_or_else(|_| self.console())
+    }
+}
+
+fn pids_in(cgroup: &Path) -> Vec<u32> {
+    let text = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    text.lines().filter_map(|line| line.parse().ok()).collect()
+}
