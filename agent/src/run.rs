@@ -197,6 +197,7 @@ impl Agent {
     }
 
     async fn resync(&mut self, systemd: &Systemd) -> Result<(), BusError> {
+        tracing::debug!("resync: looking at every unit again");
         for unit in self.local.installed.values_mut().filter(|unit| unit.seen.job.is_none()) {
             unit.awaited = None;
         }

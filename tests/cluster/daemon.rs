@@ -1,0 +1,73 @@
+//! fleetd as a systemd service, and what it costs etcd.
+
+use fleet_lab::finish;
+
+use crate::harness::{Cluster, SLEEP, assert_has, becomes};
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn the_socket_starts_the_daemon_and_the_daemon_binds_one_if_it_has_none() {
+    let c = Cluster::boot(&[""]);
+    c.on(1, "systemctl stop fleet");
+    assert_has(&c.on(1, "fleetctl list-machines"), "11111111...");
+
+    c.on(1, "systemctl stop fleet.socket fleet");
+    assert_has(&c.ctl_fails("list-machines"), "systemctl start fleet.socket");
+    c.on(
+        1,
+        "systemd-run --unit by-hand --service-type notify --setenv FLEET_METADATA=from=env fleetd",
+    );
+    assert_eq!(c.rows("list-machines --fields=metadata"), ["from=env"]);
+    assert_eq!(c.on(1, "stat --format %a /run/fleet.sock"), "660\n");
+
+    let second = finish(&mut c.host(1).command("FLEET_API_SOCKET=/run/other fleetd").unwrap());
+    assert_has(&second.unwrap().stderr, "another fleetd is running");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn the_api_answers_on_a_tcp_socket_that_systemd_passes() {
+    let c = Cluster::boot(&[""]);
+    c.host(1)
+        .write("/etc/systemd/system/fleet.socket.d/tcp.conf", "[Socket]\nListenStream=49153\n")
+        .unwrap();
+    c.on(1, "systemctl daemon-reload; systemctl stop fleet fleet.socket; systemctl start fleet");
+    assert_eq!(c.ctl("--endpoint http://10.77.0.1:49153 list-machines"), c.ctl("list-machines"));
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn stopping_the_daemon_stops_its_units_and_moves_them_without_waiting_for_the_ttl() {
+    let c = Cluster::boot(&["agent_ttl=1h", "agent_ttl=1h"]);
+    c.file("web@", SLEEP);
+    c.ctl("start web@1 web@2");
+    c.on(2, "systemctl stop fleet.socket fleet");
+    assert_eq!(c.on(2, "systemctl show --property Result --value fleet"), "success\n");
+    assert_eq!((c.pid(2, "web@2"), c.rows("list-machines").len()), (None, 1));
+    c.await_layout("1: web@1 web@2 | 2:");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn an_idle_cluster_writes_nothing_and_unused_text_is_collected() {
+    let settings = "resync_interval=0.3\nverbosity=1";
+    let c = Cluster::boot(&[settings, settings]);
+    c.file("web", SLEEP);
+    c.file("gone", "[Service]\nExecStart=/bin/sleep 999\n");
+    c.file("rejected", "[Service]\nType=simple\n");
+    c.unit("waiting", "MachineID=nowhere");
+    c.unit("dbus", "Global=true");
+    c.ctl("start web gone");
+    c.ctl("start --no-block rejected waiting dbus");
+    c.ctl("destroy gone");
+    becomes(4, || c.keys("text/").len());
+    becomes(4, || c.rows("list-units").len());
+    c.await_resyncs(1, 2);
+
+    c.await_log(2, "dbus.service: the host has its own unit");
+
+    let revision = c.revision();
+    c.await_resyncs(2, 8);
+    assert_eq!(c.revision(), revision);
+    assert_eq!(c.ctl("cat web"), SLEEP);
+}
