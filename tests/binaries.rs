@@ -47,3 +47,104 @@ fn fleetd_refuses_a_bad_or_missing_configuration() {
     std::fs::write(&path, "# Times.\nagent_ttl=soon\n").unwrap();
     assert_fails(fleetd().unwrap(), "fleet.conf:2: agent_ttl=soon cannot be used: give a time");
 }
+
+#[test]
+fn version_and_help_need_no_cluster() {
+    let line = format!("fleetctl version {}\n", env!("CARGO_PKG_VERSION"));
+    for arguments in ["version", "--version", "-version", "-v"] {
+        assert_eq!(fleetctl(arguments).ok().unwrap(), line);
+    }
+    for arguments in ["", "help", "--help", "-h"] {
+        let help = fleetctl(arguments).ok().unwrap();
+        assert!(help.contains(env!("CARGO_PKG_VERSION")) && help.contains("Exit codes"), "{help}");
+    }
+    assert!(fleetctl("start -help").ok().unwrap().contains("Examples:\n  fleetctl start web@1"));
+    for argument in ["version", "--version", "-version"] {
+        let output = finish(Command::new(env!("CARGO_BIN_EXE_fleetd")).arg(argument)).unwrap();
+        assert_eq!(output.ok().unwrap(), line.replace("fleetctl", "fleetd"));
+    }
+}
+
+#[test]
+fn a_wrong_command_line_exits_2() {
+    let wrong = ["strat web", "st web", "list-units --nonsense", "verify web", "start --sign web"];
+    for arguments in wrong.into_iter().chain(["--strict-host-key-checking=maybe list-units"]) {
+        assert_eq!(fleetctl(arguments).code, Some(2), "{arguments}");
+    }
+    assert_fails(fleetctl("list-units --fields=colour"), "choose from unit,machine");
+    assert_fails(fleetctl("fd-forward /nonexistent"), "cannot connect to /nonexistent");
+    assert_eq!(fleetctl("start").code, Some(0));
+}
+
+#[test]
+fn completions_and_manual_pages_cover_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(
+            fleetctl(&format!("completions {shell}")).ok().unwrap().contains("list-unit-files")
+        );
+    }
+    let dir = tempfile::tempdir().unwrap();
+    fleetctl(&format!("man {}", dir.path().display())).ok().unwrap();
+    let page = std::fs::read_to_string(dir.path().join("fleetctl-start.1")).unwrap();
+    assert!(page.contains(r"\-\-replace"), "{page}");
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    for arguments in [&["completions", "bash"][..], &["--help"], &["version"]] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_fleetctl"));
+        let output = command.args(arguments).stdout(writer.try_clone().unwrap()).output().unwrap();
+        assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+    }
+}
+
+fn lint(files: &[(&str, &str)], flags: &str) -> Finished {
+    let dir = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fleetctl"));
+    finish(
+        command.current_dir(dir.path()).args(["lint", files[0].0]).args(flags.split_whitespace()),
+    )
+    .unwrap()
+}
+
+#[test]
+fn lint_marks_the_line_and_suggests_a_fix() {
+    let file = [("web.service", "\u{feff}[X-Fleet]\r\n# é\r\nConflict=web@*\r\n")];
+    assert_fails(
+        lint(&file, ""),
+        "error: [X-Fleet] has no option Conflict=\n --> web.service:3:1\n  |\n\
+         3 | Conflict=web@*\n  | ^^^^^^^^^^^^^^\n  |\n  = help: did you mean Conflicts=?\n",
+    );
+    let json: serde_json::Value = serde_json::from_str(&lint(&file, "--json").stdout).unwrap();
+    assert_eq!((&json[0]["line"], &json[0]["severity"]), (&3.into(), &"error".into()));
+}
+
+#[test]
+fn lint_warns_of_a_required_fleet_unit_that_may_be_elsewhere() {
+    let app = "[Unit]\nRequires=docker.service db@%i.service\n";
+    let followed = format!("{app}[X-Fleet]\nMachineOf=db@%i.service\n");
+    for (app, db, warned) in [
+        (app, "[Service]\nExecStart=/bin/true\n", true),
+        (app, "[X-Fleet]\nMachineOf=app@%i.service\n", false),
+        (app, "[X-Fleet]\nGlobal=true\n", false),
+        (&followed, "[Service]\nExecStart=/bin/true\n", false),
+    ] {
+        let finished = lint(&[("app@.service", app), ("db@.service", db)], "");
+        assert_eq!(finished.code, Some(0));
+        assert_eq!(finished.stderr.contains("add MachineOf=db@1.service"), warned, "{finished:?}");
+        assert_eq!(finished.stderr.is_empty(), !warned);
+    }
+}
+
+#[test]
+fn the_examples_are_clean() {
+    let examples =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/units/examples")).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fleetctl"));
+    let finished =
+        finish(command.arg("lint").args(examples.map(|entry| entry.unwrap().path()))).unwrap();
+    assert_eq!((finished.code, finished.stderr.as_str()), (Some(0), ""));
+}

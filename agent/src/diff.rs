@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use fleet_model::{DesiredState, Unit, UnitName, UnitSpec};
+use fleet_model::{DesiredState, Token, Unit, UnitName, UnitSpec};
 
 use crate::desired::Desired;
 use crate::local::{Installed, JobKind, LINGER, Local, Start};
@@ -42,14 +42,14 @@ pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
             leaving.push(&*unit.spec);
         }
         let next = match wanted {
-            _ if desired.unreadable.contains(name) => None,
+            _ if desired.leaves_alone(name) => None,
             Some(wanted) => converge(wanted, unit, desired, local),
             None => Some(retire(unit, &lingering)),
         };
         agenda.extend(next.map(|next| (name.clone(), next)));
     }
     for (name, wanted) in &desired.wanted {
-        if !local.installed.contains_key(name) && !desired.unreadable.contains(name) {
+        if !local.installed.contains_key(name) && !desired.leaves_alone(name) {
             let rival = leaving.iter().find(|other| other.conflicts_with(&wanted.spec));
             let next =
                 rival.map_or(Next::Take(Step::Install), |r| Next::AwaitRival(r.name.clone()));
@@ -80,12 +80,13 @@ fn converge(wanted: &Unit, unit: &Installed, desired: &Desired, local: &Local) -
         return Some(Next::Take(Step::Stop));
     }
     let asked_anew = memory.request != wanted.intent.request;
-    if wanted.intent.state != DesiredState::Launched {
+    let served_by_fleet = memory.run.is_none() && wanted.intent.request == Token::IMPORTED;
+    if wanted.intent.state != DesiredState::Launched || served_by_fleet {
         return asked_anew.then_some(Next::Take(Step::Acknowledge));
     }
     let due = match &memory.start {
         Start::NotYet => true,
-        Start::StoppedWith(other) => asked_anew || is_back(other, desired, local),
+        Start::StoppedWith(other, run) => asked_anew || is_back(other, *run, desired, local),
         Start::Made | Start::Failed(_) => asked_anew,
     };
     let done = memory.start == Start::Made && spec.runs_to_completion() && !seen.is_failed();
@@ -93,12 +94,16 @@ fn converge(wanted: &Unit, unit: &Installed, desired: &Desired, local: &Local) -
     due.then_some(if unit.is_stopping() { Next::FinishStopping } else { Next::Take(step) })
 }
 
-fn is_back(name: &UnitName, desired: &Desired, local: &Local) -> bool {
+/// A unit that is only loaded is back once its new file is, unless a command has stopped it.
+fn is_back(name: &UnitName, run: Option<Token>, desired: &Desired, local: &Local) -> bool {
     let (Some(wanted), Some(unit)) = (desired.wanted.get(name), local.installed.get(name)) else {
         return false;
     };
-    let restarted = unit.memory.start == Start::Made && unit.spec.hash() == wanted.spec.hash();
-    restarted && !unit.is_stopping()
+    let only_replaced =
+        wanted.intent.state == DesiredState::Loaded && run == Some(wanted.intent.run);
+    (unit.memory.start == Start::Made || only_replaced)
+        && unit.spec.hash() == wanted.spec.hash()
+        && !unit.is_stopping()
 }
 
 /// A start waits for every file of its group. It also waits for the units that it would pull

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use fleet_model::{DesiredState, Intent, Phase, RefusalKind, Unit, UnitName, UnitSpec};
+use fleet_model::{DesiredState, Intent, Phase, RefusalKind, Token, Unit, UnitName, UnitSpec};
 
 use crate::desired::Desired;
 use crate::diff::Step;
@@ -12,6 +12,9 @@ use crate::local::{Installed, Job, JobKind, Local, Memory, Seen, Setback, Start}
 use crate::observe::unless_refused;
 use crate::store::Store;
 use crate::systemd::{BusError, Systemd};
+
+/// After this many stops in a row, fighting whatever starts the unit only harms it.
+const MOST_STOPS: u8 = 3;
 
 pub(crate) struct Driver<'a> {
     pub systemd: &'a Systemd,
@@ -30,6 +33,8 @@ enum Failure {
     Disk(#[from] DiskError),
     #[error("the host has its own unit {0} ({1}); choose another name")]
     NameTaken(UnitName, String),
+    #[error("something on the machine starts it again each time that it is stopped")]
+    KeepsStarting,
 }
 
 impl Driver<'_> {
@@ -100,6 +105,15 @@ impl Driver<'_> {
 
     /// Ends a batch of file changes, with a reload only if systemd holds something outdated.
     pub async fn refresh_systemd(&mut self) -> Result<(), BusError> {
+        match self.reload_if_outdated().await {
+            Err(BusError::Refused(why)) => tracing::warn!("{why}"),
+            outcome => outcome?,
+        }
+        let unseen = self.local.installed.iter().filter(|(_, unit)| unit.seen == Seen::default());
+        self.observe(&unseen.map(|(name, _)| name.clone()).collect::<Vec<_>>()).await
+    }
+
+    async fn reload_if_outdated(&mut self) -> Result<(), BusError> {
         let outdated = Vec::from_iter(self.local.outdated.iter().cloned());
         if self.systemd.remembers_any(&outdated).await? {
             tracing::info!("reloading systemd");
@@ -107,8 +121,7 @@ impl Driver<'_> {
         }
         self.local.outdated.clear();
         log_failure(self.store.set_reload_due(false));
-        let unseen = self.local.installed.iter().filter(|(_, unit)| unit.seen == Seen::default());
-        self.observe(&unseen.map(|(name, _)| name.clone()).collect::<Vec<_>>()).await
+        Ok(())
     }
 
     async fn install(&mut self, unit: &Unit, seen: Seen) -> Result<(), Failure> {
@@ -121,7 +134,10 @@ impl Driver<'_> {
             }
         }
         tracing::info!("loading {}", spec.name);
-        let memory = Memory { run: Some(unit.intent.run), ..Memory::default() };
+        // If it was started just as its old file went, that process belongs to no run of this one.
+        let revived = !seen.is_down() && self.local.outdated.contains(&spec.name);
+        let run = Some(if revived { Token::NONE } else { unit.intent.run });
+        let memory = Memory { run, ..Memory::default() };
         self.store.remember(&spec.name, &memory)?;
         self.local
             .outdated
@@ -184,34 +200,55 @@ impl Driver<'_> {
     }
 
     async fn stop(&mut self, name: &UnitName, batch: Instant) -> Result<(), Failure> {
+        let Some(unit) = self.local.installed.get_mut(name) else { return Ok(()) };
+        let wanted = self.desired.wanted.get(name);
+        let (is_up, run) = (!unit.seen.is_down(), unit.memory.run);
+        let file_goes = wanted.is_none_or(|wanted| wanted.spec.hash() != unit.spec.hash());
+        let came_back = if file_goes { unit.stops } else { 0 };
+        unit.stopped_at = Some(batch);
+        if came_back >= MOST_STOPS {
+            unit.stops = 0;
+            return Err(Failure::KeepsStarting);
+        }
         // A stop job for a unit that is down would still stop the units that require it.
-        if self.local.installed.get(name).is_some_and(|unit| !unit.seen.is_down()) {
+        if is_up {
             self.confirm_ours(name).await?;
+            let triggers = if came_back > 0 { self.local.triggers_of(name) } else { Vec::new() };
+            for trigger in triggers {
+                let queued = self.systemd.queue(&trigger, JobKind::Stop).await?;
+                self.stopped_with(&trigger, queued.job, name, run);
+            }
             tracing::info!("stopping {name}");
             let queued = self.systemd.queue(name, JobKind::Stop).await?;
             self.await_job(name, queued.job);
-            for (other, _) in queued.others.iter().filter(|(_, job)| job.kind == JobKind::Stop) {
-                self.stopped_with(other, name);
+            for (other, job) in queued.others.iter().filter(|(_, job)| job.kind == JobKind::Stop) {
+                self.stopped_with(other, *job, name, run);
             }
+            self.local
+                .installed
+                .entry(name.clone())
+                .and_modify(|unit| unit.stops = came_back + u8::from(file_goes));
         }
-        if let Some(unit) = self.local.installed.get_mut(name) {
-            unit.stopped_at = Some(batch);
-        }
-        let run = self.desired.wanted.get(name).map(|unit| unit.intent.run);
-        self.amend(name, |memory| (memory.run, memory.start) = (run.or(memory.run), Start::NotYet));
+        let run = wanted.map(|unit| unit.intent.run).or(run);
+        self.amend(name, |memory| {
+            *memory = Memory { run, request: memory.request, ..Memory::default() }
+        });
         Ok(())
     }
 
-    fn stopped_with(&mut self, name: &UnitName, cause: &UnitName) {
+    fn stopped_with(&mut self, name: &UnitName, job: Job, cause: &UnitName, run: Option<Token>) {
         let Some(unit) = self.local.installed.get_mut(name) else { return };
         if unit.memory.start == Start::Made && !unit.seen.is_down() {
-            unit.seen.job = Some(JobKind::Stop);
-            self.amend(name, |memory| memory.start = Start::StoppedWith(cause.clone()));
+            unit.seen.job = Some(job);
+            self.amend(name, |memory| memory.start = Start::StoppedWith(cause.clone(), run));
         }
     }
 
     async fn start(&mut self, unit: &Unit) -> Result<(), Failure> {
         let name = &unit.spec.name;
+        if self.local.outdated.contains(name) {
+            self.reload_if_outdated().await?;
+        }
         let Some(Installed { seen, memory, .. }) = self.local.installed.get(name) else {
             return Ok(());
         };
@@ -269,15 +306,15 @@ impl Driver<'_> {
 
     fn await_job(&mut self, name: &UnitName, job: Job) {
         if let Some(unit) = self.local.installed.get_mut(name) {
-            unit.seen.job = Some(job.kind);
-            unit.awaited = Some(job);
+            (unit.seen.job, unit.awaited) = (Some(job), Some(job));
         }
     }
 
     fn serve(&mut self, name: &UnitName, intent: &Intent) {
         let start =
             if intent.state == DesiredState::Launched { Start::Made } else { Start::NotYet };
-        let served = Memory { run: Some(intent.run), request: intent.request, start };
+        let pending = self.local.installed.get(name).is_some_and(|u| u.has_job(JobKind::Start));
+        let served = Memory { run: Some(intent.run), request: intent.request, start, pending };
         self.amend(name, |memory| *memory = served);
     }
 

@@ -32,6 +32,8 @@ pub(crate) struct Installed {
     pub changed_at: Option<Instant>,
     /// The same for all units stopped in one batch.
     pub stopped_at: Option<Instant>,
+    /// How often it has been stopped for its file to go, and been started again by something else.
+    pub stops: u8,
 }
 
 /// What systemd forgets and the agent must not, even when it restarts. This is a stored format.
@@ -42,6 +44,8 @@ pub(crate) struct Memory {
     /// The last request acted on.
     pub request: Token,
     pub start: Start,
+    /// The start has been queued, and its result is not in.
+    pub pending: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,19 +55,19 @@ pub(crate) enum Start {
     NotYet,
     Made,
     Failed(String),
-    /// systemd stopped it because it depends on this unit, which we stopped.
-    StoppedWith(UnitName),
+    /// It went down with this unit, which we stopped while it had this run.
+    StoppedWith(UnitName, Option<Token>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Seen {
     pub state: SystemdState,
-    pub job: Option<JobKind>,
+    pub job: Option<Job>,
     /// Why it has failed, if it has.
     pub trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Job {
     pub id: u32,
     pub kind: JobKind,
@@ -106,15 +110,36 @@ impl Seen {
 
 impl Installed {
     pub fn new(spec: Arc<UnitSpec>, memory: Memory, seen: Seen) -> Self {
-        Self { spec, memory, seen, awaited: None, changed_at: None, stopped_at: None }
+        Self { spec, memory, seen, awaited: None, changed_at: None, stopped_at: None, stops: 0 }
     }
 
     pub fn has_job(&self, kind: JobKind) -> bool {
-        self.seen.job == Some(kind) || self.awaited.as_ref().is_some_and(|job| job.kind == kind)
+        self.seen.job.iter().chain(&self.awaited).any(|job| job.kind == kind)
     }
 
     pub fn is_stopping(&self) -> bool {
         self.has_job(JobKind::Stop) || self.seen.state.active == "deactivating"
+    }
+
+    /// The memory, with what the latest look has shown that systemd may forget.
+    pub fn learn(&self, before: &Seen) -> Memory {
+        let Self { seen, memory, spec, .. } = self;
+        let pending = memory.pending && self.awaited.is_some();
+        let may_not_have_run = || spec.has_conditions() || !spec.requires().is_empty();
+        let start = match (&memory.start, &seen.trouble) {
+            (Start::Made, Some(why)) if seen.is_failed() && !pending => Start::Failed(why.clone()),
+            (Start::Made, _)
+                if memory.pending && !pending && seen.is_down() && may_not_have_run() =>
+            {
+                Start::Failed(
+                    "its start ended while fleetd was away, and it may not have run".into(),
+                )
+            }
+            (Start::Failed(_), _) if before.is_down() && !seen.is_down() => Start::Made,
+            (Start::Failed(_), _) if !before.is_active() && seen.is_active() => Start::Made,
+            (start, _) => start.clone(),
+        };
+        Memory { start, pending, ..*memory }
     }
 
     pub fn is_settled(&self, now: Instant) -> bool {
@@ -126,6 +151,21 @@ impl Local {
     /// The setback that concerns what is now asked of the unit.
     pub fn setback(&self, name: &UnitName, request: Option<Token>) -> Option<&Setback> {
         self.setbacks.get(name).filter(|setback| setback.request == request)
+    }
+
+    /// The units that an earlier fleet left here, and that no order has claimed yet.
+    pub fn found(&self) -> BTreeSet<UnitName> {
+        let found = self.installed.iter().filter(|(_, unit)| unit.memory.run.is_none());
+        found.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Our sockets, timers and paths that are active, and that start the unit.
+    pub fn triggers_of(&self, name: &UnitName) -> Vec<UnitName> {
+        let triggers = self
+            .installed
+            .iter()
+            .filter(|(_, unit)| unit.seen.is_active() && unit.spec.triggers().contains(name));
+        triggers.map(|(name, _)| name.clone()).collect()
     }
 
     pub fn allow_retries(&mut self) {

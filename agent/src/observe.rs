@@ -6,7 +6,7 @@ use std::time::Instant;
 use fleet_model::UnitName;
 
 use crate::driver::Driver;
-use crate::local::{JobKind, Seen, Start};
+use crate::local::{Installed, JobKind, Seen, Start};
 use crate::signals::Signal;
 use crate::systemd::{BusError, Systemd};
 
@@ -32,10 +32,13 @@ impl Driver<'_> {
             if let Some(setback) = self.local.setbacks.get_mut(name) {
                 setback.retry |= seen.state != unit.seen.state;
             }
-            let recovered = seen.is_active() && !unit.seen.is_active();
-            unit.seen = seen;
-            if recovered && matches!(unit.memory.start, Start::Failed(_)) {
-                self.amend(name, |memory| memory.start = Start::Made);
+            let before = std::mem::replace(&mut unit.seen, seen);
+            if unit.memory.pending && unit.awaited.is_none() {
+                unit.awaited = unit.seen.job.filter(|job| job.kind == JobKind::Start);
+            }
+            let learnt = unit.learn(&before);
+            if learnt != unit.memory {
+                self.amend(name, |memory| *memory = learnt);
             }
         }
         Ok(())
@@ -43,6 +46,7 @@ impl Driver<'_> {
 
     pub async fn take_in(&mut self, signals: Vec<Signal>) -> Result<(), BusError> {
         let mut stale = BTreeSet::new();
+        let mut meddled_with = Vec::new();
         for signal in signals {
             match signal {
                 Signal::State { unit: name, active, sub } => {
@@ -57,12 +61,26 @@ impl Driver<'_> {
                     let Some(unit) = self.local.installed.get_mut(&name) else { continue };
                     if let Some(job) = unit.awaited.take_if(|job| job.id == id) {
                         self.job_ended(&name, job.kind, &result).await?;
+                    } else if !unit.spec.runs_to_completion() {
+                        meddled_with.push(name.clone());
                     }
                     stale.insert(name);
                 }
             }
         }
-        self.observe(&Vec::from_iter(stale)).await
+        self.observe(&Vec::from_iter(stale)).await?;
+        // Down after a job that was not ours is stopped, which is not the same as finished.
+        for name in meddled_with {
+            let stopped = |unit: &Installed| {
+                unit.seen.is_down() && unit.memory.start == Start::Made && !unit.memory.pending
+            };
+            if self.local.installed.get(&name).is_some_and(stopped) {
+                let why =
+                    "it was stopped on its machine, by hand or with a unit that it is bound to";
+                self.amend(&name, |memory| memory.start = Start::Failed(why.into()));
+            }
+        }
+        Ok(())
     }
 
     async fn job_ended(
@@ -77,6 +95,7 @@ impl Driver<'_> {
         if pinned {
             unless_refused(self.systemd.pin(name, false).await)?;
         }
+        self.amend(name, |memory| memory.pending = false);
         let failure = match (kind, result) {
             (JobKind::Start, _) if start != Start::Made => return Ok(()),
             (JobKind::Start, _) if skipped => {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use fleet_model::{DesiredState, Phase, RefusalKind, Token, Unit, UnitName, UnitStatus};
+use fleet_model::{
+    DesiredState, Phase, RefusalKind, SystemdState, Token, Unit, UnitName, UnitStatus,
+};
 use fleet_registry::Reports;
 
 use crate::desired::Desired;
@@ -18,12 +20,16 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
         let asked = desired.request(name).or(refusal.map(|(request, _)| *request));
         let (phase, detail) = if let Some(setback) = local.setback(name, desired.request(name)) {
             (setback.phase, setback.detail.clone())
-        } else if let Some((_, obstacle)) = refusal {
-            (Phase::Refused(RefusalKind::NotAdmitted), obstacle.to_string())
+        } else if let (Some((_, why)), None) = (refusal, unit) {
+            (Phase::Refused(RefusalKind::NotAdmitted), why.clone())
         } else {
             match (agenda.get(name), desired.wanted.get(name), unit) {
                 (Some(next), ..) => under_way(next),
                 (None, Some(wanted), Some(unit)) => outcome(wanted, unit, desired, now),
+                (None, ..) if desired.strays.contains(name) => (
+                    Phase::Failed,
+                    "it was found here but is not in the registry, so it is left alone".into(),
+                ),
                 (None, ..) => (Phase::Waiting, "its record in the registry cannot be read".into()),
             }
         };
@@ -70,7 +76,7 @@ fn outcome(wanted: &Unit, unit: &Installed, desired: &Desired, now: Instant) -> 
         (_, Some(why)) => (Phase::Failed, why.clone()),
         _ if !seen.is_down() => plain(Phase::Starting),
         (Start::Failed(why), _) => (Phase::Failed, why.clone()),
-        (Start::StoppedWith(other), _) => {
+        (Start::StoppedWith(other, _), _) => {
             let state = desired.wanted.get(other).map(|other| other.intent.state);
             let returning = state == Some(DesiredState::Launched);
             let detail = format!("it depends on {other}, which was stopped");
@@ -80,12 +86,23 @@ fn outcome(wanted: &Unit, unit: &Installed, desired: &Desired, now: Instant) -> 
     }
 }
 
-/// The last reports, with nothing claimed that only systemd could confirm.
-pub(crate) fn without_systemd(reports: &mut Reports) {
-    for status in reports.values_mut() {
-        if let Some((_, state)) = &mut status.installed {
-            (state.active, state.sub) = ("unknown".into(), "unknown".into());
-            (status.phase, status.detail) = (Phase::Waiting, "systemd cannot be reached".into());
-        }
-    }
+/// Claims nothing that only systemd could confirm, and hands back what has not been installed.
+pub(crate) fn without_systemd(desired: &Desired, local: &Local) -> Reports {
+    let detail = || "systemd cannot be reached".to_owned();
+    let phase = Phase::Refused(RefusalKind::NotAdmitted);
+    let new = desired.wanted.iter().map(|(name, unit)| {
+        (
+            name.clone(),
+            UnitStatus { request: unit.intent.request, phase, detail: detail(), installed: None },
+        )
+    });
+    let installed = local.installed.iter().map(|(name, unit)| {
+        let [load, active, sub] = ["unknown"; 3].map(String::from);
+        let installed = Some((unit.spec.hash(), SystemdState { load, active, sub }));
+        (
+            name.clone(),
+            UnitStatus { request: Token::NONE, phase: Phase::Waiting, detail: detail(), installed },
+        )
+    });
+    new.chain(installed).collect()
 }

@@ -1,11 +1,12 @@
 //! The agent's loop: wait for news, diff, act, report.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{MachineId, Metadata};
+use fleet_model::{MachineId, Metadata, UnitName};
 use fleet_registry::{Orders, Registry, Reports, Scope, Standing};
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
@@ -21,6 +22,7 @@ use crate::signals::Signals;
 use crate::store::Store;
 use crate::systemd::{BusError, Systemd};
 
+const LEAVING: &str = "the machine is leaving the cluster";
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
@@ -70,7 +72,7 @@ impl Agent {
     /// Adopts whatever an earlier daemon left installed.
     pub fn open(settings: Settings) -> Result<Self, DiskError> {
         let store = Store::open(&settings.state_directory)?;
-        let files = Files::open(&settings.units_directory, &settings.links_directory)?;
+        let files = open_files(&settings, &store)?;
         let mut local = Local::default();
         for spec in files.installed()? {
             let name = spec.name.clone();
@@ -90,6 +92,10 @@ impl Agent {
         self.store.instance()
     }
 
+    pub fn reports(&self) -> watch::Receiver<Option<Reports>> {
+        self.reports.subscribe()
+    }
+
     pub async fn run(
         mut self,
         registry: Registry,
@@ -97,32 +103,36 @@ impl Agent {
         exit: watch::Receiver<Option<Exit>>,
     ) -> Departure {
         let (orders_sender, orders) = watch::channel(None);
-        let (machine, reports) = (self.settings.machine.clone(), self.reports.subscribe());
+        let (machine, reports) = (self.settings.machine.clone(), self.reports());
+        let found = self.local.found();
         // Only a registered machine takes orders: one with a duplicate ID must not.
         let link = Standing::while_member(standing, |lease| {
             let reporting = registry.keep_reporting(&machine, lease, reports.clone());
-            let reading = read_orders(&registry, &machine, &orders_sender);
+            let reading = read_orders(&registry, &machine, found.clone(), &orders_sender);
             async {
                 tokio::select! { never = reporting => never, never = reading => never }
             }
         });
+        let mut inputs = Inputs { orders, exit };
         tokio::select! {
-            departure = self.stay_connected(Inputs { orders, exit }) => departure,
+            departure = self.stay_connected(&mut inputs) => departure,
             () = link => Departure::UnitsKept,
         }
     }
 
-    async fn stay_connected(&mut self, mut inputs: Inputs) -> Departure {
+    async fn stay_connected(&mut self, inputs: &mut Inputs) -> Departure {
         let mut last_error = String::new();
         loop {
             let error = match Systemd::connect(self.settings.systemd_user).await {
-                Ok((systemd, signals)) => match self.drive(&systemd, signals, &mut inputs).await {
+                Ok((systemd, signals)) => match self.drive(&systemd, signals, inputs).await {
                     Ok(departure) => return departure,
                     Err(error) => error,
                 },
                 Err(error) => {
-                    self.reports
-                        .send_modify(|reports| reports.iter_mut().for_each(without_systemd));
+                    self.take_orders(inputs);
+                    self.reports.send_replace(
+                        self.desired.as_ref().map(|d| without_systemd(d, &self.local)),
+                    );
                     if inputs.exit.borrow().is_some() {
                         return Departure::UnitsKept;
                     }
@@ -147,6 +157,8 @@ impl Agent {
         self.with_driver(systemd, async |driver| driver.refresh_systemd().await).await?;
         self.with_driver(systemd, async |driver| driver.observe_all().await).await?;
         let mut resync = Instant::now() + self.settings.resync_interval;
+        // When signals were last read. A unit has not settled if its end may be waiting unread.
+        let mut as_of = Instant::now();
         loop {
             let exit = *inputs.exit.borrow_and_update();
             if let Some(exit) = exit.filter(|_| !self.leaving) {
@@ -155,13 +167,14 @@ impl Agent {
                     return Ok(Departure::UnitsKept);
                 }
                 tracing::info!("stopping all units, and then leaving the cluster");
-                (self.leaving, self.desired) = (true, Some(Desired::default()));
+                self.leaving = true;
+                self.desired = Some(self.desired.take().unwrap_or_default().giving_up(LEAVING));
             }
-            let (decided_at, at_rest) = self.reconcile(systemd).await?;
+            let at_rest = self.reconcile(systemd, as_of).await?;
             if self.leaving && at_rest {
                 return Ok(Departure::UnitsStopped);
             }
-            let deadline = self.local.next_deadline(decided_at).map_or(resync, |at| at.min(resync));
+            let deadline = self.local.next_deadline(as_of).map_or(resync, |at| at.min(resync));
             let mut received = Vec::new();
             tokio::select! {
                 biased;
@@ -172,11 +185,8 @@ impl Agent {
                 Ok(()) = inputs.exit.changed() => {}
                 () = sleep_until(deadline.into()) => {}
             }
-            if inputs.orders.has_changed().unwrap_or(false)
-                && let Some(orders) = &*inputs.orders.borrow_and_update()
-            {
-                self.accept(orders);
-            }
+            as_of = Instant::now();
+            self.take_orders(inputs);
             self.with_driver(systemd, async |driver| driver.take_in(received).await).await?;
             if Instant::now() >= resync {
                 self.resync(systemd).await?;
@@ -202,13 +212,19 @@ impl Agent {
             unit.awaited = None;
         }
         self.local.allow_retries();
+        self.with_driver(systemd, async |driver| driver.refresh_systemd().await).await?;
         self.with_driver(systemd, async |driver| driver.observe_all().await).await
     }
 
-    fn accept(&mut self, orders: &Orders) {
-        if self.leaving {
-            return;
+    fn take_orders(&mut self, inputs: &mut Inputs) {
+        if inputs.orders.has_changed().unwrap_or(false)
+            && let Some(orders) = &*inputs.orders.borrow_and_update()
+        {
+            self.accept(orders);
         }
+    }
+
+    fn accept(&mut self, orders: &Orders) {
         match self.store.cluster() {
             Ok(Some(ours)) if ours == orders.cluster => {}
             Ok(Some(ours)) if !self.local.installed.is_empty() => {
@@ -222,21 +238,21 @@ impl Agent {
             Ok(_) => log_failure(self.store.set_cluster(&orders.cluster)),
             Err(error) => return tracing::error!("{error}; units are left as they are"),
         }
-        let desired = Desired::new(&self.settings.machine, &self.settings.metadata, orders);
+        let mut desired = Desired::new(&self.settings.machine, &self.settings.metadata, orders);
+        desired.spare(self.local.found(), orders);
         let Local { setbacks, installed, .. } = &mut self.local;
         setbacks
             .retain(|name, _| desired.wanted.contains_key(name) || installed.contains_key(name));
-        self.desired = Some(desired);
+        self.desired = Some(if self.leaving { desired.giving_up(LEAVING) } else { desired });
     }
 
-    /// Takes steps until none is due. Returns when it last decided, and whether nothing is pending.
-    async fn reconcile(&mut self, systemd: &Systemd) -> Result<(Instant, bool), BusError> {
+    /// Takes steps until none is due. Says whether nothing is pending either.
+    async fn reconcile(&mut self, systemd: &Systemd, now: Instant) -> Result<bool, BusError> {
         let Self { files, store, local, desired, reports, .. } = self;
-        let Some(desired) = desired else { return Ok((Instant::now(), true)) };
+        let Some(desired) = desired else { return Ok(true) };
         let mut driver = Driver { systemd, files, store, desired, local };
         let mut files_changed = false;
         loop {
-            let now = Instant::now();
             let agenda = diff(desired, driver.local, now);
             let due = agenda.values().filter_map(|next| match next {
                 Next::Take(step) => Some(*step),
@@ -252,7 +268,7 @@ impl Agent {
                 let latest = Some(report(desired, driver.local, &agenda, now));
                 reports.send_if_modified(|last| std::mem::replace(last, latest) != *last);
             }
-            let Some(step) = step else { return Ok((now, agenda.is_empty())) };
+            let Some(step) = step else { return Ok(agenda.is_empty()) };
             let names = agenda.into_iter().filter(|(_, next)| *next == Next::Take(step));
             driver.take(step, names.map(|(name, _)| name).collect()).await?;
             files_changed |= matches!(step, Step::Remove | Step::Install);
@@ -260,12 +276,29 @@ impl Agent {
     }
 }
 
+/// Moving to a new folder would lose track of the units in the old one, so it waits for none.
+fn open_files(settings: &Settings, store: &Store) -> Result<Files, DiskError> {
+    if let Some(earlier) = store.units_directory()?.filter(|dir| *dir != settings.units_directory) {
+        let files = Files::open(&earlier, &settings.links_directory)?;
+        if !files.installed()?.is_empty() {
+            tracing::warn!(
+                "units stay in {} until fleet is stopped and started",
+                earlier.display()
+            );
+            return Ok(files);
+        }
+    }
+    store.set_units_directory(&settings.units_directory)?;
+    Files::open(&settings.units_directory, &settings.links_directory)
+}
+
 async fn read_orders(
     registry: &Registry,
     machine: &MachineId,
+    found: BTreeSet<UnitName>,
     sender: &watch::Sender<Option<Orders>>,
 ) -> Infallible {
-    let mut mirror = registry.mirror(Scope::Agent(machine.clone()));
+    let mut mirror = registry.mirror(Scope::Agent(machine.clone(), found));
     let mut failing = false;
     loop {
         let orders = mirror.advance().await.and_then(|_| mirror.records().orders(machine));

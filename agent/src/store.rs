@@ -15,6 +15,7 @@ const FORMAT: u32 = 1;
 const MEMORIES: &str = "memory";
 const CLUSTER: &str = "cluster";
 const INSTANCE: &str = "instance";
+const UNITS: &str = "units";
 const RELOAD_DUE: &str = "reload-due";
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +72,15 @@ impl Store {
         write_whole(&self.dir.join(CLUSTER), id.0.as_bytes())
     }
 
+    /// The folder that the installed units' files are in.
+    pub fn units_directory(&self) -> Result<Option<PathBuf>, DiskError> {
+        Ok(read_if_present(&self.dir.join(UNITS))?.map(PathBuf::from))
+    }
+
+    pub fn set_units_directory(&self, path: &Path) -> Result<(), DiskError> {
+        write_whole(&self.dir.join(UNITS), path.as_os_str().as_encoded_bytes())
+    }
+
     /// Set from before files change until systemd is known to be up to date.
     pub fn is_reload_due(&self) -> bool {
         self.dir.join(RELOAD_DUE).exists()
@@ -124,12 +134,16 @@ mod tests {
             (r#""not_yet""#, Start::NotYet),
             (r#""made""#, Start::Made),
             (r#"{"failed":"why"}"#, Start::Failed("why".into())),
-            (r#"{"stopped_with":"b.service"}"#, Start::StoppedWith("b.service".parse().unwrap())),
+            (
+                r#"{"stopped_with":["b.service",null]}"#,
+                Start::StoppedWith("b.service".parse().unwrap(), None),
+            ),
         ] {
             let text = format!(
-                r#"{{"format":1,"run":18446744073709551615,"request":2,"start":{stored}}}"#
+                r#"{{"format":1,"run":18446744073709551615,"request":2,"start":{stored},"pending":true}}"#
             );
-            let memory = Memory { run: Some(Token(u64::MAX)), request: Token(2), start };
+            let memory =
+                Memory { run: Some(Token(u64::MAX)), request: Token(2), start, pending: true };
             store.remember(&name, &memory).unwrap();
             assert_eq!(fs::read_to_string(store.memory_path(&name)).unwrap(), text);
             assert_eq!(store.recall(&name).unwrap(), memory);

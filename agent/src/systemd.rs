@@ -121,7 +121,7 @@ impl Systemd {
         }
         let units = self.manager.list_units_by_names(strings(names)).await?;
         let seen = units.into_iter().map(|(_, _, load, active, sub, _, _, job_id, job, _)| {
-            let job = (job_id != 0).then(|| job_kind(&job));
+            let job = (job_id != 0).then(|| Job { id: job_id, kind: job_kind(&job) });
             Seen { state: SystemdState { load, active, sub }, job, trouble: None }
         });
         Ok(seen.collect())
@@ -142,7 +142,12 @@ impl Systemd {
     }
 
     pub async fn reload(&self) -> Result<(), BusError> {
-        Ok(self.manager.reload().await?)
+        self.manager.reload().await.map_err(|error| match error.into() {
+            BusError::Refused(why) => {
+                BusError::Refused(format!("systemd refuses to reload: {why}"))
+            }
+            lost => lost,
+        })
     }
 
     pub async fn queue(&self, name: &UnitName, kind: JobKind) -> Result<Queued, BusError> {

@@ -47,7 +47,8 @@ impl Host {
 
     /// Installed and started under run 1 and request 1.
     fn has(&mut self, short: &str, text: &str, active: &str) -> &mut Installed {
-        let memory = Memory { run: Some(Token(1)), request: Token(1), start: Start::Made };
+        let memory =
+            Memory { run: Some(Token(1)), request: Token(1), start: Start::Made, pending: false };
         let state = SystemdState { load: "loaded".into(), active: active.into(), sub: "".into() };
         let installed =
             Installed::new(unit(short, text).spec, memory, Seen { state, ..Seen::default() });
@@ -62,7 +63,7 @@ impl Host {
     fn is_stopping(&mut self, short: &str, text: &str) {
         let now = self.now;
         let unit = self.has(short, text, "deactivating");
-        (unit.seen.job, unit.stopped_at) = (Some(JobKind::Stop), Some(now));
+        (unit.seen.job, unit.stopped_at) = (Some(Job { id: 1, kind: JobKind::Stop }), Some(now));
     }
 
     fn next(&self, short: &str) -> Option<Next> {
@@ -154,7 +155,7 @@ fn units_stopped_together_are_removed_together_unless_one_is_slow() {
 fn a_unit_stopped_with_its_dependency_returns_with_it() {
     let mut host = Host::new();
     host.want("app", V1);
-    host.has("app", V1, "inactive").memory.start = Start::StoppedWith(name("db"));
+    host.has("app", V1, "inactive").memory.start = Start::StoppedWith(name("db"), None);
     assert_eq!((host.next("app"), host.phase("app")), (None, Phase::Failed));
     host.want("db", V1);
     host.has("db", V1, "active");
@@ -213,6 +214,7 @@ fn the_agent_itself_refuses_what_the_machine_does_not_admit() {
             assigned(0, "b", "MachineMetadata=az=b"),
         ],
         globals: vec![Global { unit: elsewhere, rank: Rank { never_started: false, turn: 0 } }],
+        known: [].into(),
         unreadable: [].into(),
     };
     let metadata = Metadata::from([("az".into(), "a".into())]);

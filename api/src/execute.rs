@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Command, Decision, FileOutcome, Replace, Token, UnitName, Verb, Write, check, decide,
+    Command, Decision, FileOutcome, Replace, Token, UnitName, UnitSpec, Verb, Write, check, decide,
 };
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
@@ -14,7 +14,7 @@ use crate::error::ApiError;
 use crate::service::state;
 
 /// Each round loses only to another client's write to the same unit.
-const ROUNDS: usize = 20;
+pub(crate) const ROUNDS: usize = 20;
 
 pub(crate) fn parse_command(command: pb::Command) -> Result<Command, ApiError> {
     use pb::command::Verb as Wire;
@@ -29,16 +29,14 @@ pub(crate) fn parse_command(command: pb::Command) -> Result<Command, ApiError> {
         Wire::Destroy => Verb::Destroy,
         Wire::Unspecified => return Err(ApiError::Invalid(format!("{name}: the verb is unknown"))),
     };
-    let spec = command.contents.map(|text| {
-        let checked = check(&name, &text);
-        checked.spec.map(Arc::new).ok_or_else(|| {
-            let errors = checked.problems.iter().filter(|problem| problem.is_error());
-            let errors: Vec<_> = errors.map(|e| format!("{name}: {}", e.describe(&text))).collect();
-            ApiError::Invalid(errors.join("\n"))
-        })
-    });
+    let spec = command.contents.map(|text| checked_spec(&name, &text));
     let replace = if command.replace { Replace::UnlessFurther } else { Replace::Never };
     Ok(Command { spec: spec.transpose()?, name, verb, replace })
+}
+
+pub(crate) fn checked_spec(name: &UnitName, text: &str) -> Result<Arc<UnitSpec>, ApiError> {
+    let spec = check(name, text).accept(text);
+    spec.map(Arc::new).map_err(|errors| ApiError::Invalid(format!("{name}: {errors}")))
 }
 
 impl Service {
@@ -48,7 +46,7 @@ impl Service {
             return Err(ApiError::Invalid(format!("{} has more than one command", twice.name)));
         }
         let registry = self.registry().await?;
-        let token = Token(fastrand::u64(1..));
+        let token = Token(fastrand::u64(Token::IMPORTED.0 + 1..));
         let mut outcomes = BTreeMap::new();
         let mut pending: Vec<_> = commands.iter().collect();
         for _ in 0..ROUNDS {

@@ -6,7 +6,7 @@ use fleet_registry::{Records, Scope};
 
 use crate::Service;
 use crate::error::ApiError;
-use crate::listing::{describe, in_words};
+use crate::listing::describe;
 use crate::service::machine_ref;
 
 impl Service {
@@ -20,7 +20,7 @@ impl Service {
         let machines = obstacles.into_iter().map(|(id, obstacle)| pb::explain_response::Verdict {
             machine: Some(machine_ref(&records, &id)),
             obstacle: obstacle.unwrap_or_default(),
-            report: records.status(name, &id).map(in_words).unwrap_or_default(),
+            report: records.status(name, &id).map(ToString::to_string).unwrap_or_default(),
         });
         Ok(pb::ExplainResponse {
             machines: machines.collect(),

@@ -12,8 +12,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 
 use crate::Service;
 use crate::error::ApiError;
-use crate::listing::in_words;
-use crate::service::{machine_ref, parse_names};
+use crate::service::{machine_ref, parse_names, parse_state};
 
 struct Following {
     mirror: Mirror,
@@ -28,15 +27,10 @@ impl Service {
         request: pb::FollowRequest,
     ) -> Result<impl Stream<Item = Result<Progress, ApiError>> + use<>, ApiError> {
         let names = parse_names(&request.names)?;
-        let target = match request.state() {
-            pb::State::Inactive => DesiredState::Inactive,
-            pb::State::Loaded => DesiredState::Loaded,
-            pb::State::Launched => DesiredState::Launched,
-            pb::State::Unspecified => return Err(ApiError::Invalid("the state is unknown".into())),
-        };
+        let target = parse_state(request.state())?;
         let registry = self.registry().await?;
         let open = names.iter().map(|name| (name.clone(), None)).collect();
-        let anywhere = target == DesiredState::Inactive || {
+        let anywhere = target != DesiredState::Launched || {
             let records = registry.read(&Scope::Units(names.clone())).await?;
             names.iter().any(|name| records.rank(name).is_some())
         };
@@ -107,7 +101,7 @@ fn withdrawal(records: &Records, name: &UnitName) -> Progress {
         Some((machine, status)) if stuck(status) => {
             on(records, machine, at(Stage::Failed, &status.detail))
         }
-        Some((machine, status)) => on(records, machine, at(Stage::Pending, in_words(status))),
+        Some((machine, status)) => on(records, machine, at(Stage::Pending, status.to_string())),
         None if records.placement(name).is_some() => at(Stage::Pending, NO_ENGINE),
         None => at(Stage::Reached, ""),
     }
@@ -126,18 +120,27 @@ fn regular(records: &Records, unit: &Unit) -> Progress {
     else {
         return at(Stage::Pending, NO_ENGINE);
     };
+    let elsewhere = |&(id, status): &(&MachineId, &UnitStatus)| {
+        Some(id) != placement.machine() && status.installed.is_some()
+    };
+    if unit.intent.state == DesiredState::Loaded
+        && let Some((machine, status)) = records.statuses_of(&unit.spec.name).find(elsewhere)
+    {
+        return on(records, machine, at(Stage::Pending, status.to_string()));
+    }
     let machine = match &placement.site {
         Site::Nowhere(Wait::NameTaken) => return at(Stage::Failed, &placement.reason),
         Site::Nowhere(_) => return at(Stage::Unplaced, &placement.reason),
         Site::On(machine) => machine,
     };
     let progress = match answer(records, unit, machine) {
-        None => at(Stage::Pending, "the machine has not answered"),
+        // Naming no machine says that none is known to be at work.
+        None => return at(Stage::Pending, format!("machine {} has not answered", machine.short())),
         Some(status) => match status.phase {
             Phase::Loaded | Phase::Running | Phase::Finished => at(Stage::Reached, ""),
             Phase::Failed => at(Stage::Failed, &status.detail),
-            Phase::Refused(RefusalKind::NotAdmitted) => at(Stage::Unplaced, in_words(status)),
-            _ => at(Stage::Pending, in_words(status)),
+            Phase::Refused(RefusalKind::NotAdmitted) => at(Stage::Unplaced, status.to_string()),
+            _ => at(Stage::Pending, status.to_string()),
         },
     };
     let refusals = placement.refused_by.iter().map(|(id, why)| refusal(id, &why.detail)).collect();

@@ -9,6 +9,7 @@ use tonic::{Request, Response, Status};
 use crate::Service;
 use crate::error::ApiError;
 use crate::execute::parse_command;
+use crate::metadata::parse_change;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -64,5 +65,18 @@ impl Fleet for Grpc {
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Reply<pb::ExplainResponse> {
         let name = request.into_inner().name.parse().map_err(ApiError::from)?;
         Ok(Response::new(self.0.explain(&name).await?))
+    }
+
+    async fn set_metadata(
+        &self,
+        request: Request<pb::SetMetadataRequest>,
+    ) -> Reply<pb::SetMetadataResponse> {
+        let changes = request.into_inner().changes.into_iter().map(parse_change);
+        self.0.set_metadata(&changes.collect::<Result<Vec<_>, _>>()?).await?;
+        Ok(Response::new(pb::SetMetadataResponse {}))
+    }
+
+    async fn import(&self, request: Request<pb::ImportRequest>) -> Reply<pb::ImportResponse> {
+        Ok(Response::new(self.0.import(request.into_inner()).await?))
     }
 }

@@ -5,9 +5,12 @@ mod execute;
 mod explain;
 mod follow;
 mod grpc;
+mod http;
+mod import;
 mod listing;
+mod metadata;
 mod serve;
 mod service;
 
-pub use serve::{Listener, serve};
+pub use serve::{Listener, in_process, serve};
 pub use service::Service;

@@ -1,6 +1,6 @@
 //! Machines, units and their states, as clients see them.
 
-use fleet_model::{Phase, RefusalKind, SystemdState, Unit, UnitStatus};
+use fleet_model::{Attendance, Phase, RefusalKind, SystemdState, Unit, UnitStatus};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
 
@@ -21,7 +21,15 @@ impl Service {
                 hostname: hostname.unwrap_or_default(),
             }
         });
-        Ok(pb::ListMachinesResponse { machines: machines.collect(), unreadable: records.damage() })
+        let held = records
+            .roster()
+            .filter(|&(id, entry)| entry == Attendance::Held && !records.is_alive(id));
+        let awaited = held.map(|(id, _)| id.to_string()).collect();
+        Ok(pb::ListMachinesResponse {
+            machines: machines.collect(),
+            awaited,
+            unreadable: records.damage(),
+        })
     }
 
     pub(crate) async fn units(
@@ -100,20 +108,4 @@ pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> p
         description: spec.file.description().unwrap_or_default().to_owned(),
         contents: if with_contents { spec.file.text().to_owned() } else { String::new() },
     }
-}
-
-/// A machine's report in a few words.
-pub(crate) fn in_words(status: &UnitStatus) -> String {
-    let phase = match status.phase {
-        Phase::Waiting => "waiting",
-        Phase::Loading => "loading",
-        Phase::Loaded => "loaded",
-        Phase::Starting => "starting",
-        Phase::Running => "running",
-        Phase::Finished => "finished",
-        Phase::Failed => "failed",
-        Phase::Stopping => "stopping",
-        Phase::Refused(_) => "refused",
-    };
-    if status.detail.is_empty() { phase.into() } else { format!("{phase}: {}", status.detail) }
 }

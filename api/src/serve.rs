@@ -2,15 +2,17 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::num::NonZeroU16;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use fleet_proto::MAX_REQUEST_BYTES;
 use fleet_proto::v1::fleet_server::{FleetServer, SERVICE_NAME};
+use fleet_registry::{Dialer, Registry, Stream};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;
 
@@ -25,9 +27,6 @@ pub enum Listener {
     Tcp(TcpListener),
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
 impl Listener {
     async fn accept(&self) -> io::Result<Box<dyn Stream>> {
         match self {
@@ -41,10 +40,25 @@ impl Listener {
     }
 }
 
-/// Serves until it is dropped, which also closes its connections.
-pub async fn serve(service: Service, listeners: &[Listener]) -> Infallible {
+fn grpc_routes(service: Service) -> Router {
     let grpc = FleetServer::new(Grpc(service)).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let router = Router::new().route_service(&format!("/{SERVICE_NAME}/{{method}}"), grpc);
+    Router::new().route_service(&format!("/{SERVICE_NAME}/{{method}}"), grpc)
+}
+
+/// The gRPC API inside a client, straight on etcd, so that one code path serves both drivers.
+pub fn in_process(registry: Registry) -> Dialer {
+    const BUFFER_BYTES: usize = 64 * 1024;
+    let router = grpc_routes(Service::without_daemon(registry));
+    Arc::new(move |_| {
+        let (client, server) = tokio::io::duplex(BUFFER_BYTES);
+        tokio::spawn(converse(Box::new(server), router.clone()));
+        Ok(Box::new(client))
+    })
+}
+
+/// Serves until it is dropped, which also closes its connections.
+pub async fn serve(service: Service, listeners: &[Listener], page_size: NonZeroU16) -> Infallible {
+    let router = grpc_routes(service.clone()).merge(crate::http::routes(service, page_size));
     let each = listeners.iter().map(|listener| accept_forever(listener, &router));
     futures_util::future::join_all(each).await;
     std::future::pending().await

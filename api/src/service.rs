@@ -17,17 +17,22 @@ const JOINING_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Service {
     registry: Registry,
-    standing: watch::Receiver<Standing>,
+    /// Absent in a client that goes straight to etcd.
+    standing: Option<watch::Receiver<Standing>>,
 }
 
 impl Service {
     pub fn new(registry: Registry, standing: watch::Receiver<Standing>) -> Self {
-        Self { registry, standing }
+        Self { registry, standing: Some(standing) }
+    }
+
+    pub(crate) fn without_daemon(registry: Registry) -> Self {
+        Self { registry, standing: None }
     }
 
     /// The registry, unless this daemon is no part of the cluster.
     pub(crate) async fn registry(&self) -> Result<&Registry, ApiError> {
-        let mut standing = self.standing.clone();
+        let Some(mut standing) = self.standing.clone() else { return Ok(&self.registry) };
         let known = standing.wait_for(|standing| *standing != Standing::Joining);
         let cause = match tokio::time::timeout(JOINING_WAIT, known).await {
             Ok(Ok(standing)) => match &*standing {
@@ -49,6 +54,15 @@ pub(crate) fn state(state: DesiredState) -> pb::State {
         DesiredState::Inactive => pb::State::Inactive,
         DesiredState::Loaded => pb::State::Loaded,
         DesiredState::Launched => pb::State::Launched,
+    }
+}
+
+pub(crate) fn parse_state(state: pb::State) -> Result<DesiredState, ApiError> {
+    match state {
+        pb::State::Inactive => Ok(DesiredState::Inactive),
+        pb::State::Loaded => Ok(DesiredState::Loaded),
+        pb::State::Launched => Ok(DesiredState::Launched),
+        pb::State::Unspecified => Err(ApiError::Invalid("the state is unknown".into())),
     }
 }
 

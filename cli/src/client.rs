@@ -2,7 +2,6 @@
 
 use std::error::Error as _;
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use fleet_model::UnitName;
@@ -11,17 +10,17 @@ use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{self as pb};
 use prost::Message;
 use tokio::time::Instant;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::args::Connection;
-
-const PING_INTERVAL: Duration = Duration::from_secs(10);
+use crate::connect::{Route, route};
+use crate::output::complain;
 
 pub(crate) struct Client {
     api: FleetClient<Channel>,
-    endpoint: String,
-    request_timeout: Duration,
+    route: Route,
+    debug: bool,
     /// When the whole command must end.
     pub deadline: Option<Instant>,
 }
@@ -34,32 +33,23 @@ pub(crate) struct Unavailable(String);
 impl Client {
     /// Connects on first use, and again after a break.
     pub fn new(connection: &Connection) -> Result<Self> {
-        let endpoint = connection.endpoint.split(',').next().unwrap_or_default().trim();
-        let address = match endpoint.split_once("://") {
-            Some(("unix" | "file", path)) if path.starts_with('/') => format!("unix://{path}"),
-            Some(("http", _)) => endpoint.to_owned(),
-            _ => bail!("{endpoint:?} is not an endpoint; write unix:///path or http://host:port"),
-        };
-        let channel = Endpoint::from_shared(address)
-            .map_err(|_| anyhow!("{endpoint:?} is not a valid URL"))?
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .connect_lazy();
-        Ok(Self {
-            api: FleetClient::new(channel).max_decoding_message_size(usize::MAX),
-            endpoint: endpoint.to_owned(),
-            request_timeout: connection.request_timeout,
-            deadline: None,
-        })
+        let route = route(connection)?;
+        let api = FleetClient::new(route.channel.clone()).max_decoding_message_size(usize::MAX);
+        Ok(Self { api, route, debug: connection.debug, deadline: None })
     }
 
     async fn call<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+        if self.debug {
+            complain!("debug: asking {} for {}", self.route.name, std::any::type_name::<T>());
+        }
         let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let limit = left.map_or(self.request_timeout, |left| left.min(self.request_timeout));
+        let limit =
+            left.map_or(self.route.request_timeout, |left| left.min(self.route.request_timeout));
         match tokio::time::timeout(limit, call).await {
             Ok(reply) => reply.map(Response::into_inner).map_err(|status| self.explain(&status)),
             Err(_) => bail!(Unavailable(format!(
                 "fleetd at {} did not answer within {limit:.1?}; check `journalctl -u fleet` there",
-                self.endpoint
+                self.route.name
             ))),
         }
     }
@@ -69,18 +59,54 @@ impl Client {
         else {
             return match status.code() {
                 Code::Unavailable => Unavailable(status.message().to_owned()).into(),
+                Code::Unimplemented => anyhow!(
+                    "{} does not serve this API; upgrade fleetd, or if it is etcd, add --driver=etcd",
+                    self.route.name
+                ),
                 _ => anyhow!("{}", status.message()),
             };
         };
         let fix = match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
             Some(ErrorKind::PermissionDenied) => "run fleetctl as root, or in the socket's group",
-            _ => "start it with `systemctl start fleet.socket`, or name another with --endpoint",
+            _ => self.route.fix,
         };
-        Unavailable(format!("cannot reach fleetd at {}: {cause}; {fix}", self.endpoint)).into()
+        Unavailable(format!("cannot reach fleetd at {}: {cause}; {fix}", self.route.name)).into()
     }
 
     pub async fn machines(&self) -> Result<pb::ListMachinesResponse> {
         self.call(self.api.clone().list_machines(pb::ListMachinesRequest {})).await
+    }
+
+    /// The live machine whose ID starts so.
+    pub async fn find_machine(&self, start: &str) -> Result<Option<pb::Machine>> {
+        let start = start.trim_end_matches('.');
+        let mut machines = self.machines().await?.machines;
+        machines.retain(|machine| !start.is_empty() && machine.id.starts_with(start));
+        if machines.len() > 1 {
+            bail!(
+                "{} machines have an ID that starts with {start}; give more of it",
+                machines.len()
+            );
+        }
+        Ok(machines.pop())
+    }
+
+    pub async fn machine(&self, start: &str) -> Result<pb::Machine> {
+        let machine = self.find_machine(start).await?;
+        machine.ok_or_else(|| {
+            anyhow!("no live machine's ID starts with {start:?}; see `fleetctl list-machines`")
+        })
+    }
+
+    pub async fn set_metadata(&self, changes: Vec<pb::MetadataChange>) -> Result<()> {
+        self.call(self.api.clone().set_metadata(pb::SetMetadataRequest { changes })).await.map(drop)
+    }
+
+    pub async fn import(
+        &self,
+        request: pb::ImportRequest,
+    ) -> Result<Vec<pb::import_response::Item>> {
+        Ok(self.call(self.api.clone().import(request)).await?.items)
     }
 
     pub async fn states(&self) -> Result<pb::ListUnitStatesResponse> {

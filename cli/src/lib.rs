@@ -1,27 +1,34 @@
 //! fleetctl.
 
 mod args;
+mod argv;
 mod client;
 mod commands;
+mod connect;
+mod openssh;
 mod output;
 mod sources;
 mod wait;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::FromArgMatches;
 
 use crate::args::Cli;
-use crate::output::complain;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(commands::run(cli))) {
-        Ok(code) => code,
-        Err(error) => {
-            complain!("Error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    let grammar = argv::grammar();
+    let words = argv::normalize(&grammar, std::env::args_os());
+    let cli = Cli::from_arg_matches(&grammar.get_matches_from(words)).unwrap_or_else(|e| e.exit());
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
+            let outcome = runtime.block_on(commands::run(cli));
+            // A read of standard input may still be blocking a thread.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.map_err(Into::into).flatten().unwrap_or_else(|error| {
+        output::print_failure(&error);
+        ExitCode::FAILURE
+    })
 }

@@ -6,11 +6,15 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use fleet_model::{MAX_FILE_BYTES, UnitFile, UnitName, UnitSpec, check};
+use fleet_model::{
+    Checked, MAX_FILE_BYTES, Problem, UnitFile, UnitName, UnitSpec, check, untied_requirements,
+};
+use fleet_proto::v1::Unit;
 
 use crate::client::Client;
 use crate::output::{complain, problems};
 
+#[derive(Clone)]
 pub(crate) struct Argument {
     pub name: UnitName,
     pub path: PathBuf,
@@ -44,8 +48,11 @@ pub(crate) struct Text {
     pub contents: String,
 }
 
+/// Stored units by name, with their text.
+pub(crate) type Stored = BTreeMap<String, Unit>;
+
 pub(crate) struct Source {
-    pub name: UnitName,
+    pub argument: Argument,
     /// Absent for a stored unit with no local file.
     pub text: Option<Text>,
 }
@@ -79,10 +86,7 @@ pub(crate) async fn resolve(
     arguments: &[Argument],
     replace: bool,
 ) -> Result<Vec<Source>> {
-    let templates: Vec<_> = arguments.iter().filter_map(|a| a.name.template()).collect();
-    let names: BTreeSet<_> = arguments.iter().map(|a| &a.name).chain(&templates).collect();
-    let stored = client.units(names).await?.into_iter();
-    let stored: BTreeMap<_, _> = stored.map(|unit| (unit.name.clone(), unit)).collect();
+    let mut stored = fetch(client, arguments.iter().map(|a| a.name.clone()).collect()).await?;
     let mut sources = Vec::new();
     for argument in arguments {
         let name = argument.name.clone();
@@ -112,10 +116,31 @@ pub(crate) async fn resolve(
                 );
             }
         };
-        sources.push(Source { name, text });
+        sources.push(Source { argument: argument.clone(), text });
     }
-    check_all(&sources)?;
+    let specs = sources.iter().filter_map(|s| spec(&s.argument.name, &s.text.as_ref()?.contents));
+    let named =
+        specs.flat_map(|spec| spec.requires().into_iter().chain(spec.constraints.machine_of));
+    stored.extend(fetch(client, named.collect()).await?);
+
+    let findings = review(&sources, &stored);
+    findings.iter().for_each(|(text, problem)| problems::show(problem, text));
+    let errors = findings.iter().filter(|(_, problem)| problem.is_error());
+    let refused: BTreeSet<_> = errors.map(|(text, _)| text.origin.as_str()).collect();
+    if !refused.is_empty() {
+        bail!("{} cannot be used; nothing was changed", Vec::from_iter(refused).join(", "));
+    }
     Ok(sources)
+}
+
+/// Those of the units, and of their templates, that are stored.
+async fn fetch(client: &Client, mut names: BTreeSet<UnitName>) -> Result<Stored> {
+    names.extend(names.iter().filter_map(UnitName::template).collect::<Vec<_>>());
+    Ok(client.units(&names).await?.into_iter().map(|unit| (unit.name.clone(), unit)).collect())
+}
+
+fn spec(name: &UnitName, text: &str) -> Option<UnitSpec> {
+    check(name, text).spec
 }
 
 pub(crate) fn warn_differs(name: &str, origin: &str) {
@@ -124,26 +149,35 @@ pub(crate) fn warn_differs(name: &str, origin: &str) {
     );
 }
 
-/// Shows each file's problems, once for all the instances made from it.
-pub(crate) fn check_all(sources: &[Source]) -> Result<Vec<UnitSpec>> {
-    let mut specs = Vec::new();
-    let mut shown = BTreeSet::new();
-    let mut refused = BTreeSet::new();
-    for (name, text) in sources.iter().filter_map(|s| Some((&s.name, s.text.as_ref()?))) {
-        let checked = check(name, &text.contents);
-        for problem in &checked.problems {
-            let place = problem.span.as_ref().map(|span| span.start);
-            if shown.insert((&text.origin, place, problem.is_error())) {
-                problems::show(problem, text);
+/// Each file's problems, once for all the instances made from it.
+pub(crate) fn review<'a>(sources: &'a [Source], stored: &Stored) -> Vec<(&'a Text, Problem)> {
+    let texts = sources.iter().filter_map(|source| Some((&source.argument, source.text.as_ref()?)));
+    let given: BTreeMap<_, _> = texts.clone().map(|(a, text)| (&a.name, &text.contents)).collect();
+    let mut findings = Vec::new();
+    let mut seen = BTreeSet::new();
+    for (argument, text) in texts {
+        // A fleet unit is one that is given, stored, or in a file beside this one.
+        let find = |name: &UnitName| {
+            let known = |name: &UnitName| {
+                given.get(name).copied().or(stored.get(name.as_str()).map(|u| &u.contents))
+            };
+            let beside =
+                Argument { name: name.clone(), path: argument.path.with_file_name(name.as_str()) };
+            match known(name).or_else(|| known(&name.template()?)) {
+                Some(text) => spec(name, text),
+                None => spec(name, &beside.local_text().ok()??.contents),
+            }
+        };
+        let Checked { spec, mut problems } = check(&argument.name, &text.contents);
+        problems.extend(spec.iter().flat_map(|spec| untied_requirements(spec, find)));
+        let mut at_place = BTreeMap::new();
+        for problem in problems {
+            let place = (problem.line(&text.contents), problem.is_error());
+            let nth = at_place.entry(place).and_modify(|count| *count += 1).or_insert(0);
+            if seen.insert((&text.origin, place, *nth)) {
+                findings.push((text, problem));
             }
         }
-        match checked.spec {
-            Some(spec) => specs.push(spec),
-            None => drop(refused.insert(text.origin.as_str())),
-        }
     }
-    if !refused.is_empty() {
-        bail!("{} cannot be used; nothing was changed", Vec::from_iter(refused).join(", "));
-    }
-    Ok(specs)
+    findings
 }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Streaming;
 
 use crate::client::{Client, Unavailable};
+use crate::output::terminal::Spinner;
 use crate::output::{complain, machine};
 
 /// How long a unit may go without a place, unless `--timeout` says otherwise.
@@ -62,7 +63,9 @@ impl<'a> Waiter<'a> {
         let client = self.client;
         let mut stream = None;
         let mut outage = None;
-        while !self.open.is_empty() {
+        let spinner = Spinner::start();
+        while let Some((name, Open { last, .. })) = self.open.first_key_value() {
+            spinner.show(format!("{} to go; {name}: {}", self.open.len(), last.detail));
             let deadlines = self.open.values().filter_map(|unit| unit.give_up);
             let deadline = deadlines.chain(client.deadline).min();
             let message = tokio::select! {

@@ -1,53 +1,106 @@
 //! Stands for election and, while leading, plans on every change and stores the plan.
 
 use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
-use fleet_model::MachineId;
-use fleet_registry::{Error, Leadership, Lease, News, Registry, Scope, Stored};
+use fleet_model::{Attendance, MachineId};
+use fleet_registry::{Error, Leadership, Lease, Mirror, News, Registry, Scope, Stored};
 
 use crate::plan;
+use crate::roll_call::{RollCall, Roster};
 
 /// Runs the engine for as long as the caller holds the lease.
-pub async fn run(registry: &Registry, machine: &MachineId, lease: Lease) -> Infallible {
+pub async fn run(
+    registry: &Registry,
+    machine: &MachineId,
+    lease: Lease,
+    mass_loss_grace: Duration,
+) -> Infallible {
     loop {
-        let leadership = registry.campaign(machine, lease).await;
+        let leader = Leader {
+            leadership: registry.campaign(machine, lease).await,
+            registry,
+            mirror: registry.mirror(Scope::Everything),
+            roll_call: RollCall::new(mass_loss_grace),
+            stored: Stored::default(),
+            must_plan: false,
+        };
         tracing::info!("this machine now leads the cluster");
-        lead(registry, leadership).await;
+        leader.lead().await;
         tracing::warn!("this machine no longer leads the cluster");
     }
 }
 
-async fn lead(registry: &Registry, mut leadership: Leadership) {
-    let mut mirror = registry.mirror(Scope::Everything);
-    let mut stored = Stored::default();
-    let mut must_plan = false;
-    let mut failing = false;
-    loop {
-        let pass = async {
-            let news = mirror.advance().await?;
-            let records = mirror.records();
-            must_plan |= news != News::Reports;
-            // A plan made without the last one's writes would hand out the same places again.
-            if must_plan && (news == News::Listing || stored.is_reflected_in(records)) {
-                // Heartbeats move to another thread while this one is busy.
-                let plan = tokio::task::block_in_place(|| plan(&records.cluster()));
-                stored = leadership.store(records, &plan.groups).await?;
-                must_plan = false;
-            }
-            if news == News::Listing {
-                leadership.collect_texts(records).await?;
-            }
-            Ok(())
-        };
-        match pass.await {
-            Ok(()) => failing = false,
-            Err(Error::Superseded) => return,
-            Err(error) => {
-                if !std::mem::replace(&mut failing, true) {
-                    tracing::warn!("scheduling is held up: {error}");
+struct Leader<'a> {
+    leadership: Leadership,
+    registry: &'a Registry,
+    mirror: Mirror,
+    roll_call: RollCall,
+    stored: Stored,
+    must_plan: bool,
+}
+
+impl Leader<'_> {
+    async fn lead(mut self) {
+        let mut failing = false;
+        loop {
+            match self.pass().await {
+                Ok(()) => failing = false,
+                Err(Error::Superseded) => return,
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!("scheduling is held up: {error}");
+                    }
+                    self.mirror.distrust();
                 }
-                mirror.distrust();
             }
         }
+    }
+
+    async fn pass(&mut self) -> Result<(), Error> {
+        if let Some(deadline) = self.roll_call.next_deadline() {
+            self.mirror.list_again_by(deadline);
+        }
+        let news = self.mirror.advance().await?;
+        self.must_plan |= news != News::Reports;
+        // A plan made without the last one's writes would hand out the same places again.
+        let is_current =
+            news == News::Listing || self.stored.is_reflected_in(self.mirror.records());
+        if self.must_plan && is_current && !self.call_the_roll().await? {
+            let records = self.mirror.records();
+            // Heartbeats move to another thread while this one is busy.
+            let plan = tokio::task::block_in_place(|| plan(&records.cluster()));
+            self.stored = self.leadership.store(records, &plan.groups).await?;
+            self.must_plan = false;
+        }
+        if news == News::Listing {
+            self.leadership.collect_texts(self.mirror.records()).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether it changed the roster, which the next plan must then see.
+    async fn call_the_roll(&mut self) -> Result<bool, Error> {
+        let records = &*self.mirror.records();
+        let roster =
+            records.roster().map(|(id, entry)| (id.clone(), (entry, records.is_alive(id))));
+        let roster: Roster = roster.collect();
+        let silent = match RollCall::has_fresh_loss(&roster) {
+            true => self.registry.silent_machines(records).await?,
+            false => [].into(),
+        };
+        let changes = self.roll_call.judge(&roster, &silent, Instant::now());
+        self.stored = self.leadership.amend_roster(records, &changes).await?;
+        for (machine, change) in &changes {
+            match change {
+                None => tracing::warn!("machine {machine} is lost"),
+                Some(Attendance::Held) => tracing::warn!(
+                    "machine {machine} has vanished along with most others, so its units are held \
+                     for mass_loss_grace"
+                ),
+                Some(_) => {}
+            }
+        }
+        Ok(!changes.is_empty())
     }
 }

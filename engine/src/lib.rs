@@ -2,6 +2,7 @@
 
 mod leader;
 mod planner;
+mod roll_call;
 
 pub use leader::run;
 pub use planner::{Plan, explain, plan};

@@ -9,6 +9,8 @@ use crate::{Intent, Machine, MachineId, Rank, Refusal, Token, UnitName, UnitSpec
 pub struct Cluster {
     /// The machines that are alive.
     pub machines: BTreeMap<MachineId, Machine>,
+    /// Machines that are gone but not given up. Their units wait for them.
+    pub awaited: BTreeSet<MachineId>,
     /// Every unit that is loaded or launched, globals apart.
     pub units: BTreeMap<UnitName, Unit>,
     pub globals: BTreeMap<UnitName, Global>,

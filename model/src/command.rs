@@ -15,6 +15,17 @@ pub enum Verb {
     Destroy,
 }
 
+impl Verb {
+    /// The verb that takes a unit from any state to this one.
+    pub fn towards(state: DesiredState) -> Self {
+        match state {
+            DesiredState::Inactive => Self::Unload,
+            DesiredState::Loaded => Self::Load,
+            DesiredState::Launched => Self::Start,
+        }
+    }
+}
+
 /// When a command's text may take the place of stored text that differs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replace {

@@ -32,6 +32,8 @@ pub struct Token(pub u64);
 impl Token {
     /// What a machine's report answers when nothing is asked of it but to drop the unit.
     pub const NONE: Token = Token(0);
+    /// Marks an intent that was imported from fleet, which has already acted on it.
+    pub const IMPORTED: Token = Token(1);
 }
 
 /// Watchers may see only the latest of several writes, so each record carries enough for them to

@@ -24,8 +24,10 @@ pub use constraints::Constraints;
 pub use duration::parse_duration;
 pub use install::Install;
 pub use intent::{DesiredState, Intent, Rank, Token};
-pub use lint::{Checked, MAX_FILE_BYTES, check};
-pub use machine::{Machine, MachineId, MachineSettings, Metadata, Presence};
+pub use lint::{Checked, MAX_FILE_BYTES, check, untied_requirements};
+pub use machine::{
+    Attendance, Machine, MachineId, MachineSettings, Metadata, MetadataChange, Presence,
+};
 pub use name::{InvalidName, UnitName};
 pub use problem::{Problem, Severity, closest};
 pub use spec::UnitSpec;

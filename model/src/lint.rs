@@ -1,9 +1,11 @@
 //! The checks that new unit text must pass, so that no constraint is lost in silence.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::constraints::{SECTION, option_names};
+use crate::spec::REQUIRING;
 use crate::unit_file::Skipped;
 use crate::{Problem, UnitFile, UnitName, UnitOption, UnitSpec, closest};
 
@@ -15,6 +17,14 @@ pub struct Checked {
     pub spec: Option<UnitSpec>,
     /// In the order of the file.
     pub problems: Vec<Problem>,
+}
+
+impl Checked {
+    /// The spec, or else the errors, a line each.
+    pub fn accept(self, text: &str) -> Result<UnitSpec, String> {
+        let errors = self.problems.iter().filter(|problem| problem.is_error());
+        self.spec.ok_or_else(|| errors.map(|e| e.describe(text)).collect::<Vec<_>>().join("\n"))
+    }
 }
 
 pub fn check(name: &UnitName, text: &str) -> Checked {
@@ -123,4 +133,43 @@ fn skipped(why: &Skipped, span: &Range<usize>, text: &str) -> Option<Problem> {
     };
     let problem = if is_scheduling_line(line) { Problem::error } else { Problem::warning };
     Some(problem(message, help).at(span))
+}
+
+/// Warns of each fleet unit that `spec` requires, but that nothing puts on the same machine.
+/// `find` gives the fleet unit of a name, if there is one.
+pub fn untied_requirements(
+    spec: &UnitSpec,
+    find: impl Fn(&UnitName) -> Option<UnitSpec>,
+) -> Vec<Problem> {
+    let followed_by = |unit: &UnitSpec| {
+        let mut reached = BTreeSet::from([unit.name.as_instance()]);
+        let mut pending = Vec::from_iter(unit.constraints.machine_of.iter().cloned());
+        while let Some(name) = pending.pop() {
+            let target = find(&name);
+            // Followers of one global can be on different machines.
+            if target.as_ref().is_none_or(|t| !t.constraints.global) && reached.insert(name) {
+                pending.extend(target.into_iter().flat_map(|target| target.constraints.machine_of));
+            }
+        }
+        reached
+    };
+    let mut problems = Vec::new();
+    for option in spec.file.section("Unit").filter(|option| REQUIRING.contains(&&*option.name)) {
+        for other in spec.names_of(&option.value).iter().filter_map(&find) {
+            let pin = &spec.constraints.machine_id;
+            let tied = other.constraints.global
+                || (pin.is_some() && *pin == other.constraints.machine_id)
+                || !followed_by(spec).is_disjoint(&followed_by(&other));
+            if !tied {
+                let name = &other.name;
+                let message = format!("{name} is required, but may be placed on another machine");
+                let help = match spec.constraints.global {
+                    true => format!("make {name} global too"),
+                    false => format!("add MachineOf={name} to [{SECTION}]"),
+                };
+                problems.push(Problem::warning(message, help).at(&option.span));
+            }
+        }
+    }
+    problems
 }

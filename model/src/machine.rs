@@ -68,6 +68,42 @@ pub struct MachineSettings {
     pub metadata: BTreeMap<String, Option<String>>,
 }
 
+/// A machine's entry on the roster, which lasts until it leaves or the leader gives it up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attendance {
+    Present,
+    /// It was gone, and came back before it was given up.
+    Returned,
+    /// It is gone, and the leader waits for it until the grace period ends.
+    Held,
+}
+
+/// Sets one key of one machine's metadata, or with no value, hides it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MetadataChange {
+    pub machine: MachineId,
+    pub key: String,
+    pub value: Option<String>,
+}
+
+impl MetadataChange {
+    pub fn new(machine: &str, key: &str, value: Option<String>) -> Result<Self, InvalidName> {
+        const MAX_BYTES: usize = 1024;
+        let plain = key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        if key.is_empty() || key.len() > MAX_BYTES || !plain {
+            let reason = format!("use 1 to {MAX_BYTES} letters, digits and _ . -");
+            return Err(InvalidName::new("metadata key", key, reason));
+        }
+        let unfit =
+            |v: &&String| v.is_empty() || v.len() > MAX_BYTES || v.contains(char::is_control);
+        if let Some(value) = value.as_ref().filter(unfit) {
+            let reason = format!("use 1 to {MAX_BYTES} bytes of text on one line");
+            return Err(InvalidName::new("metadata value", value, reason));
+        }
+        Ok(Self { machine: machine.parse()?, key: key.to_owned(), value })
+    }
+}
+
 /// A machine as scheduling sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {

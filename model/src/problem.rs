@@ -36,12 +36,14 @@ impl Problem {
         self.severity == Severity::Error
     }
 
+    /// Its line in `text`, from 1.
+    pub fn line(&self, text: &str) -> Option<usize> {
+        Some(text.get(..self.span.as_ref()?.start)?.matches('\n').count() + 1)
+    }
+
     /// The problem on one line, for where an excerpt cannot be shown.
     pub fn describe(&self, text: &str) -> String {
-        match self.span.as_ref().and_then(|span| text.get(..span.start)) {
-            Some(before) => format!("line {}: {self}", before.matches('\n').count() + 1),
-            None => self.to_string(),
-        }
+        self.line(text).map_or_else(|| self.to_string(), |line| format!("line {line}: {self}"))
     }
 }
 

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use crate::words::{parse_boolean, words};
 use crate::{Constraints, Install, Problem, UnitFile, UnitHash, UnitName};
 
+pub(crate) const REQUIRING: [&str; 4] = ["Requires", "Requisite", "BindsTo", "BindTo"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnitSpec {
     pub name: UnitName,
@@ -61,26 +63,28 @@ impl UnitSpec {
 
     /// The units without which systemd refuses to start this one.
     pub fn requires(&self) -> BTreeSet<UnitName> {
-        self.names_in("Unit", &["Requires", "Requisite", "BindsTo", "BindTo"])
+        self.names_in("Unit", &REQUIRING)
     }
 
     /// The units that starting this one makes systemd look for, or start.
     pub fn pulls_in(&self) -> BTreeSet<UnitName> {
         let mut names = self.requires();
         names.extend(self.names_in("Unit", &["Wants", "Upholds"]));
-        let triggered = match self.name.unit_type() {
-            "timer" => Some((self.names_in("Timer", &["Unit"]), "service")),
-            "path" => Some((self.names_in("Path", &["Unit"]), "service")),
-            "socket" => Some((self.names_in("Socket", &["Service"]), "service")),
-            "automount" => Some((BTreeSet::new(), "mount")),
-            _ => None,
-        };
-        if let Some((named, default_type)) = triggered {
-            let namesake = format!("{}.{default_type}", self.name.stem()).parse().ok();
-            names.extend(namesake.filter(|_| named.is_empty()));
-            names.extend(named);
-        }
+        names.extend(self.triggers());
         names
+    }
+
+    /// What a timer, path, socket or automount starts.
+    pub fn triggers(&self) -> BTreeSet<UnitName> {
+        let (named, default_type) = match self.name.unit_type() {
+            "timer" => (self.names_in("Timer", &["Unit"]), "service"),
+            "path" => (self.names_in("Path", &["Unit"]), "service"),
+            "socket" => (self.names_in("Socket", &["Service"]), "service"),
+            "automount" => (BTreeSet::new(), "mount"),
+            _ => return BTreeSet::new(),
+        };
+        let namesake = format!("{}.{default_type}", self.name.stem()).parse().ok();
+        if named.is_empty() { namesake.into_iter().collect() } else { named }
     }
 
     /// Whether being inactive is this unit's normal state once it has done its work.
@@ -99,7 +103,11 @@ impl UnitSpec {
     /// A word that is no unit name, perhaps for a specifier of systemd's, is no unit of ours.
     fn names_in(&self, section: &str, options: &[&str]) -> BTreeSet<UnitName> {
         let values = options.iter().flat_map(|option| self.file.values(section, option));
-        let words = values.filter_map(|value| words(&self.name.expand(value))).flatten();
-        words.filter_map(|word| word.parse().ok()).collect()
+        values.flat_map(|value| self.names_of(value)).collect()
+    }
+
+    pub(crate) fn names_of(&self, value: &str) -> Vec<UnitName> {
+        let words = words(&self.name.as_instance().expand(value)).unwrap_or_default();
+        words.iter().filter_map(|word| word.parse().ok()).collect()
     }
 }

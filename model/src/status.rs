@@ -1,5 +1,7 @@
 //! What a machine reports of a unit.
 
+use std::fmt;
+
 use crate::{Token, UnitHash};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +49,23 @@ impl UnitStatus {
     pub fn refusal(&self) -> Option<Refusal> {
         let Phase::Refused(kind) = self.phase else { return None };
         Some(Refusal { kind, detail: self.detail.clone() })
+    }
+}
+
+impl fmt::Display for UnitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.phase {
+            Phase::Waiting => "waiting",
+            Phase::Loading => "loading",
+            Phase::Loaded => "loaded",
+            Phase::Starting => "starting",
+            Phase::Running => "running",
+            Phase::Finished => "finished",
+            Phase::Failed => "failed",
+            Phase::Stopping => "stopping",
+            Phase::Refused(_) => "refused",
+        })?;
+        if self.detail.is_empty() { Ok(()) } else { write!(f, ": {}", self.detail) }
     }
 }
 

@@ -98,6 +98,29 @@ impl UnitFile {
         Ok(Self { text, options, headers, skipped, id, hash })
     }
 
+    /// The text for options given one by one, as section, name and value.
+    pub fn compose<'a>(options: impl IntoIterator<Item = [&'a str; 3]>) -> Result<String, Problem> {
+        let option = |[section, name, value]: [&str; 3]| {
+            let mut lines = value.split('\n').rev().skip(1);
+            let fits = !section.is_empty()
+                && !section.contains([']', '\n'])
+                && !name.trim().is_empty()
+                && !name.contains(['=', '\n'])
+                && !name.trim_start().starts_with(['[', '#', ';'])
+                && lines.all(|line| line.trim_end().ends_with('\\'));
+            let [section, name, value] = [section, name, value].map(str::to_owned);
+            if !fits {
+                let message = format!("option {name:?} of section {section:?} cannot be written");
+                return Err(Problem::error(
+                    message,
+                    "name both, and put a `\\` before each line break",
+                ));
+            }
+            Ok(UnitOption { section, name, value, span: 0..0 })
+        };
+        Ok(canonical(&options.into_iter().map(option).collect::<Result<Vec<_>, _>>()?))
+    }
+
     /// The text as it was submitted.
     pub fn text(&self) -> &str {
         &self.text

@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use fleet_model::{
-    DesiredState, Intent, MachineId, MachineSettings, Phase, Placement, Presence, Rank, Refusal,
-    RefusalKind, Site, SystemdState, TextId, Token, UnitFile, UnitHash, UnitStatus, Wait,
+    Attendance, DesiredState, Intent, MachineId, MachineSettings, Phase, Placement, Presence, Rank,
+    Refusal, RefusalKind, Site, SystemdState, TextId, Token, UnitFile, UnitHash, UnitStatus, Wait,
 };
 use fleet_proto::records as pb;
 use prost::Message;
@@ -24,6 +24,11 @@ const WAITS: [(Wait, pb::placement::Wait); 3] = [
     (Wait::Unplaced, pb::placement::Wait::Unplaced),
     (Wait::Displaced, pb::placement::Wait::Displaced),
     (Wait::NameTaken, pb::placement::Wait::NameTaken),
+];
+const ATTENDANCES: [(Attendance, pb::roster_entry::Attendance); 3] = [
+    (Attendance::Present, pb::roster_entry::Attendance::Present),
+    (Attendance::Returned, pb::roster_entry::Attendance::Returned),
+    (Attendance::Held, pb::roster_entry::Attendance::Held),
 ];
 const PHASES: [(Phase, pb::Phase); 10] = [
     (Phase::Waiting, pb::Phase::Waiting),
@@ -178,6 +183,20 @@ pub(crate) fn decode_presence(bytes: &[u8]) -> Result<Presence, Damage> {
     let pb::Presence { hostname, public_ip, metadata, version, instance } = Message::decode(bytes)?;
     let public_ip = (!public_ip.is_empty()).then(|| public_ip.parse()).transpose()?;
     Ok(Presence { hostname, public_ip, metadata, version, instance })
+}
+
+pub(crate) fn encode_attendance(attendance: Attendance) -> Vec<u8> {
+    pb::RosterEntry { attendance: number(&ATTENDANCES, attendance) }.encode_to_vec()
+}
+
+pub(crate) fn decode_attendance(bytes: &[u8]) -> Result<Attendance, Damage> {
+    meaning(&ATTENDANCES, pb::RosterEntry::decode(bytes)?.attendance)
+}
+
+pub(crate) fn encode_settings(settings: &MachineSettings) -> Vec<u8> {
+    let metadata = settings.metadata.clone().into_iter();
+    let metadata = metadata.map(|(key, value)| (key, value.unwrap_or_default())).collect();
+    pb::MachineSettings { metadata }.encode_to_vec()
 }
 
 pub(crate) fn decode_settings(bytes: &[u8]) -> Result<MachineSettings, Damage> {

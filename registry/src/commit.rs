@@ -6,7 +6,7 @@
 
 use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse};
 
-use crate::key::{Key, Keyspace};
+use crate::key::{GLOBALS, Key, Keyspace, Range, Selection};
 use crate::read::revision;
 use crate::{Error, Lease, Registry};
 
@@ -32,7 +32,7 @@ impl Conditional<'_> {
         key
     }
 
-    pub fn when(&mut self, key: &Key, compare: impl FnOnce(Vec<u8>) -> Compare) -> &mut Self {
+    fn when(&mut self, key: &Key, compare: impl FnOnce(Vec<u8>) -> Compare) -> &mut Self {
         let key = self.key(key);
         self.conditions.push(compare(key));
         self
@@ -46,6 +46,15 @@ impl Conditional<'_> {
     /// Also holds if the key has been deleted since.
     pub fn if_not_written_after(&mut self, key: &Key, revision: i64) -> &mut Self {
         self.when(key, |key| Compare::mod_revision(key, CompareOp::Less, revision + 1))
+    }
+
+    /// No global has been activated or changed since.
+    pub fn if_globals_not_written_after(&mut self, revision: i64) -> &mut Self {
+        let Range { start, end } = self.keys.range(&Selection::Under(GLOBALS.into()));
+        self.bytes += start.len() + end.len() + OVERHEAD_BYTES;
+        self.conditions
+            .push(Compare::mod_revision(start, CompareOp::Less, revision + 1).with_range(end));
+        self
     }
 
     pub fn if_exists(&mut self, key: &Key) -> &mut Self {

@@ -6,20 +6,17 @@ use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions, Txn, TxnResponse};
+use etcd_client::{Client, ConnectOptions, Txn, TxnResponse};
 use tokio::sync::watch;
 use tonic::Code;
 
-use crate::Error;
+use crate::{Dialer, Error, Tls};
 
-/// etcd closes a connection that pings more often than every 5 s.
-const PING_INTERVAL: Duration = Duration::from_secs(10);
-const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each member is tried twice, with more patience the second time in case it is only busy.
 const PATIENCE: [u32; 2] = [1, 3];
 pub(crate) const MAX_RESPONSE_BYTES: usize = 256 * 1024 * 1024;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Settings {
     pub endpoints: Vec<String>,
     pub key_prefix: String,
@@ -28,16 +25,36 @@ pub struct Settings {
     pub resync_interval: Duration,
     pub tls: Tls,
     pub login: Option<Login>,
+    /// Takes the place of TCP.
+    pub dialer: Option<Dialer>,
 }
 
-/// In PEM.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Tls {
-    pub authority: Option<Vec<u8>>,
-    pub certificate_and_key: Option<(Vec<u8>, Vec<u8>)>,
+pub const DEFAULT_ENDPOINTS: [&str; 2] = ["http://127.0.0.1:2379", "http://127.0.0.1:4001"];
+pub const DEFAULT_KEY_PREFIX: &str = "/_coreos.com/fleet/";
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            endpoints: DEFAULT_ENDPOINTS.map(Into::into).into(),
+            key_prefix: DEFAULT_KEY_PREFIX.into(),
+            request_timeout: Duration::from_secs(1),
+            resync_interval: Duration::from_secs(60),
+            tls: Tls::default(),
+            login: None,
+            dialer: None,
+        }
+    }
 }
 
-#[derive(Clone, PartialEq, Eq)]
+impl Settings {
+    /// How long a request takes to fail when no member answers.
+    pub fn longest_request(&self) -> Duration {
+        let rounds: u32 = PATIENCE.iter().sum();
+        self.endpoints.iter().map(|_| self.request_timeout * rounds).sum()
+    }
+}
+
+#[derive(Clone)]
 pub struct Login {
     pub user: String,
     pub password: String,
@@ -114,7 +131,7 @@ impl Etcd {
         if let Some(client) = seen.client {
             return Ok(client);
         }
-        let mut client = Arc::new(Client::connect([endpoint], Some(self.options(endpoint))).await?);
+        let mut client = Arc::new(self.connect(endpoint).await?);
         self.connection.send_if_modified(|current| {
             if current.failures == seen.failures {
                 client = current.client.get_or_insert_with(|| client.clone()).clone();
@@ -135,26 +152,14 @@ impl Etcd {
         });
     }
 
-    fn options(&self, endpoint: &str) -> ConnectOptions {
-        let Settings { tls, login, .. } = &self.settings;
-        let mut options = ConnectOptions::new()
-            .with_keep_alive(PING_INTERVAL, PING_TIMEOUT)
-            .with_keep_alive_while_idle(false)
-            .with_require_leader(true);
+    async fn connect(&self, endpoint: &str) -> Result<Client, etcd_client::Error> {
+        let Settings { tls, login, dialer, .. } = &self.settings;
+        let mut options = ConnectOptions::new().with_require_leader(true);
         if let Some(Login { user, password }) = login {
             options = options.with_user(user, password);
         }
-        if endpoint.starts_with("https://") {
-            let mut config = match &tls.authority {
-                Some(pem) => TlsOptions::new().ca_certificate(Certificate::from_pem(pem)),
-                None => TlsOptions::new().with_native_roots(),
-            };
-            if let Some((certificate, key)) = &tls.certificate_and_key {
-                config = config.identity(Identity::from_pem(certificate, key));
-            }
-            options = options.with_tls(config);
-        }
-        options
+        let channel = etcd_client::Channel::Tonic(tls.channel(endpoint, dialer.clone())?);
+        Client::from_channel(channel, Some(options)).await
     }
 }
 

@@ -13,6 +13,8 @@ pub(crate) const ASSIGNMENTS: &str = "assignment/";
 pub(crate) const STATUSES: &str = "status/";
 pub(crate) const PRESENCES: &str = "alive/";
 pub(crate) const SETTINGS: &str = "machine/";
+pub(crate) const ROSTER: &str = "roster/";
+const IMPORTED: &str = "imported/";
 const CLUSTER: &str = "cluster";
 const LEADER: &str = "leader";
 const UNIT_WRITES: &str = "unit-writes";
@@ -31,6 +33,9 @@ pub(crate) enum Key {
     Status(MachineId, UnitName),
     Presence(MachineId),
     Settings(MachineId),
+    Roster(MachineId),
+    /// Keeps a second import from bringing back a unit that has since been destroyed.
+    Imported(UnitName),
 }
 
 impl Key {
@@ -53,6 +58,8 @@ impl Key {
             STATUSES => on_machine(Self::Status),
             PRESENCES => rest.parse().ok().map(Self::Presence),
             SETTINGS => rest.parse().ok().map(Self::Settings),
+            ROSTER => rest.parse().ok().map(Self::Roster),
+            IMPORTED => rest.parse().ok().map(Self::Imported),
             _ => None,
         }
     }
@@ -80,6 +87,8 @@ impl fmt::Display for Key {
             Self::Status(machine, name) => write!(f, "{STATUSES}{machine}/{name}"),
             Self::Presence(machine) => write!(f, "{PRESENCES}{machine}"),
             Self::Settings(machine) => write!(f, "{SETTINGS}{machine}"),
+            Self::Roster(machine) => write!(f, "{ROSTER}{machine}"),
+            Self::Imported(name) => write!(f, "{IMPORTED}{name}"),
         }
     }
 }
@@ -149,6 +158,8 @@ mod tests {
             "status/m1/web@1.service",
             "alive/m1",
             "machine/m1",
+            "roster/m1",
+            "imported/web@1.service",
         ] {
             let stored = format!("/fleet/{path}").into_bytes();
             assert_eq!(keys.of(&keys.parse(&stored).unwrap()), stored);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use etcd_client::WatchResponse;
-use fleet_model::{MachineId, TextId, Update};
+use fleet_model::{Attendance, MachineId, TextId, Update};
 use tokio::time::timeout;
 
 use crate::commit::{Conditional, FAN_OUT};
@@ -102,9 +102,10 @@ impl Leadership {
             let registered = seen.presences.get(machine).map_or(0, |entry| entry.modified);
             txn.if_written_at(&Key::Presence(machine.clone()), registered);
             txn.if_not_written_after(&Key::Settings(machine.clone()), seen.revision);
+            txn.if_globals_not_written_after(seen.revision);
         }
         // Two comparisons for each unit, or past the limit on those, one for all units.
-        let compare_each = updates.len() < FAN_OUT / 2;
+        let compare_each = 2 * updates.len() + 3 <= FAN_OUT;
         if !compare_each {
             txn.if_not_written_after(&Key::UnitWrites, seen.revision);
         }
@@ -127,6 +128,24 @@ impl Leadership {
             }
         }
         txn
+    }
+
+    /// Sets roster entries, or with `None` gives the machines up, unless they have just returned.
+    pub async fn amend_roster(
+        &self,
+        seen: &Records,
+        changes: &[(MachineId, Option<Attendance>)],
+    ) -> Result<Stored, Error> {
+        let writes = changes.iter().map(|(machine, attendance)| {
+            let (key, mut txn) = (Key::Roster(machine.clone()), self.registry.conditional());
+            txn.if_written_at(&key, seen.roster.get(machine).map_or(0, |entry| entry.modified));
+            match *attendance {
+                Some(attendance) => txn.put(&key, codec::encode_attendance(attendance)),
+                None => txn.delete(&key),
+            };
+            txn
+        });
+        Ok(Stored(self.registry.commit(&self.while_leading(), writes.collect()).await?.revision))
     }
 
     /// Deletes text that was unused last time too; a command stores its text before its units.

@@ -2,10 +2,12 @@
 
 mod codec;
 mod commit;
+mod dial;
 mod error;
 mod etcd;
 mod key;
 mod leadership;
+pub mod legacy;
 mod membership;
 mod mirror;
 mod read;
@@ -17,14 +19,16 @@ mod units;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use dial::{Dialer, Stream, Tls};
 pub use error::Error;
-pub use etcd::{Login, Settings, Tls};
+pub use etcd::{DEFAULT_ENDPOINTS, DEFAULT_KEY_PREFIX, Login, Settings};
 pub use leadership::{Leadership, Stored};
 pub use membership::{Lease, Member, Standing};
 pub use mirror::{Mirror, News};
 pub use records::{ClusterId, Orders, Records};
 pub use reports::Reports;
 pub use scope::Scope;
+pub use units::Imported;
 
 #[derive(Clone)]
 pub struct Registry {

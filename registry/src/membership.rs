@@ -1,16 +1,18 @@
 //! A daemon's place in the cluster: one lease, which everything it claims hangs on.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use fleet_model::{MachineId, Presence};
+use fleet_model::{Attendance, MachineId, Presence};
+use futures_util::future::try_join_all;
 use tokio::sync::watch;
 
 use crate::key::Key;
 use crate::mirror::pause_before_retry;
 use crate::{ClusterId, Error, Records, Registry, codec};
 
-const RENEWALS_PER_TTL: u32 = 3;
+const RENEWALS_PER_TTL: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease(pub(crate) i64);
@@ -91,7 +93,11 @@ impl Registry {
     }
 
     /// Withdraws the machine, its reports and its leadership at once.
-    pub async fn leave(&self, lease: Lease) -> Result<(), Error> {
+    pub async fn leave(&self, machine: &MachineId, lease: Lease) -> Result<(), Error> {
+        let mut sign_off = self.conditional();
+        sign_off.if_leased_to(&Key::Presence(machine.clone()), lease);
+        sign_off.delete(&Key::Roster(machine.clone()));
+        self.commit_one(sign_off).await?;
         let revoke =
             |mut client: etcd_client::Client| async move { client.lease_revoke(lease.0).await };
         self.etcd.call(revoke).await.map(drop)
@@ -111,10 +117,14 @@ impl Registry {
 
         // A restarted daemon takes its lease back, so that nothing notices it was away.
         let lease = match earlier {
-            Some(lease) if self.ttl_of(lease).await? == member.ttl => lease,
+            Some(lease) if self.life_of(lease).await?.0 == member.ttl.as_secs() => lease,
             _ => self.grant(member.ttl).await?,
         };
+        let roster = Key::Roster(member.id.clone());
+        let was_awaited = existing.is_none() && self.get(roster.clone()).await?.1.is_some();
+        let attendance = if was_awaited { Attendance::Returned } else { Attendance::Present };
         let mut claim = self.conditional();
+        claim.put(&roster, codec::encode_attendance(attendance));
         claim.if_written_at(&key, existing.map_or(0, |kv| kv.mod_revision()));
         claim.put_leased(&key, codec::encode_presence(&member.presence), lease);
         self.commit_one(claim).await?.ok_or(Error::Superseded)?;
@@ -127,7 +137,7 @@ impl Registry {
         Ok(lease)
     }
 
-    async fn found_or_check_cluster(&self) -> Result<(), Error> {
+    pub(crate) async fn found_or_check_cluster(&self) -> Result<(), Error> {
         let mut found = self.conditional();
         let id = ClusterId(format!("{:032x}", fastrand::u128(..)));
         found.if_written_at(&Key::Cluster, 0).put(&Key::Cluster, codec::encode_cluster(&id));
@@ -148,11 +158,28 @@ impl Registry {
         Ok(Lease(self.etcd.call(grant).await?.id()))
     }
 
-    async fn ttl_of(&self, lease: Lease) -> Result<Duration, Error> {
+    /// The seconds that the lease was granted, and those that it has left.
+    async fn life_of(&self, lease: Lease) -> Result<(u64, u64), Error> {
         let ask = |mut client: etcd_client::Client| async move {
             client.lease_time_to_live(lease.0, None).await
         };
-        Ok(Duration::from_secs(self.etcd.call(ask).await?.granted_ttl().try_into().unwrap_or(0)))
+        let life = self.etcd.call(ask).await?;
+        Ok((life.granted_ttl().try_into().unwrap_or(0), life.ttl().try_into().unwrap_or(0)))
+    }
+
+    /// The registered machines that have used up half their lease, and so have missed heartbeats.
+    /// Machines that fail together show here before their leases end one by one.
+    pub async fn silent_machines(&self, seen: &Records) -> Result<BTreeSet<MachineId>, Error> {
+        const ASKED_AT_ONCE: usize = 64;
+        let leases: Vec<_> = seen.presences.iter().map(|(id, e)| (id.clone(), e.value.1)).collect();
+        let mut silent = BTreeSet::new();
+        for batch in leases.chunks(ASKED_AT_ONCE) {
+            let asked: Vec<_> = batch.iter().map(|(_, lease)| self.life_of(*lease)).collect();
+            for ((id, _), (granted, left)) in batch.iter().zip(try_join_all(asked).await?) {
+                silent.extend((left * 2 < granted.max(1)).then(|| id.clone()));
+            }
+        }
+        Ok(silent)
     }
 
     async fn renew_until_lost(&self, member: &Member, lease: Lease) {

@@ -53,6 +53,13 @@ impl Mirror {
         self.state = State::Failed;
     }
 
+    /// Brings the next resync forward, for a caller that has something to do at that time.
+    pub fn list_again_by(&mut self, deadline: std::time::Instant) {
+        if let State::Watching { resync, .. } = &mut self.state {
+            *resync = Instant::from_std(deadline).min(*resync);
+        }
+    }
+
     /// Waits for news and takes in all that has arrived. After an error, call it again.
     pub async fn advance(&mut self) -> Result<News, Error> {
         // If this call is dropped halfway, the next one lists.
@@ -90,7 +97,7 @@ impl Mirror {
             for event in responses.iter().flat_map(WatchResponse::events) {
                 // An agent's watches are not in step with each other, and a deletion stops a
                 // workload. So it acts on a fresh listing, which is of one moment.
-                if matches!(self.scope, Scope::Agent(_)) && event.event_type() == EventType::Delete
+                if matches!(self.scope, Scope::Agent(..)) && event.event_type() == EventType::Delete
                 {
                     return self.list().await;
                 }

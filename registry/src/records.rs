@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use etcd_client::KeyValue;
 use fleet_model::{
-    Assignment, Cluster, DesiredState, Global, Intent, Machine, MachineId, MachineSettings,
-    Placement, Presence, Rank, TextId, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
+    Assignment, Attendance, Cluster, DesiredState, Global, Intent, Machine, MachineId,
+    MachineSettings, Placement, Presence, Rank, TextId, Token, Unit, UnitFile, UnitName, UnitSpec,
+    UnitStatus,
 };
 
-use crate::Error;
 use crate::codec::{self, Damage, FORMAT};
 use crate::key::Key;
+use crate::{Error, Lease};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterId(pub String);
@@ -35,8 +36,10 @@ pub struct Records {
     pub(crate) placements: Table<UnitName, Placement>,
     assignments: Table<(UnitName, MachineId), Intent>,
     statuses: Table<(UnitName, MachineId), UnitStatus>,
-    pub(crate) presences: Table<MachineId, Presence>,
+    pub(crate) presences: Table<MachineId, (Presence, Lease)>,
     settings: Table<MachineId, MachineSettings>,
+    pub(crate) roster: Table<MachineId, Attendance>,
+    imported: Table<UnitName, ()>,
     /// A record that cannot be read is not one that has been deleted.
     pub(crate) damaged: Table<Key, String>,
     /// Saves reading every unit's options again on every pass.
@@ -50,6 +53,8 @@ pub struct Orders {
     pub settings: Option<MachineSettings>,
     pub assigned: Vec<Assignment>,
     pub globals: Vec<Global>,
+    /// Those of the units asked about that the cluster has, here or not.
+    pub known: BTreeSet<UnitName>,
     pub unreadable: BTreeSet<UnitName>,
 }
 
@@ -83,8 +88,15 @@ impl Records {
             Key::Status(machine, name) => {
                 set(&mut self.statuses, (name, machine), kv, codec::decode_status)
             }
-            Key::Presence(id) => set(&mut self.presences, id, kv, codec::decode_presence),
+            Key::Presence(id) => {
+                let lease = Lease(kv.map_or(0, KeyValue::lease));
+                set(&mut self.presences, id, kv, |bytes| {
+                    Ok((codec::decode_presence(bytes)?, lease))
+                })
+            }
             Key::Settings(id) => set(&mut self.settings, id, kv, codec::decode_settings),
+            Key::Roster(id) => set(&mut self.roster, id, kv, codec::decode_attendance),
+            Key::Imported(name) => set(&mut self.imported, name, kv, |_| Ok(())),
         };
         self.damaged.remove(&key);
         if let (Err(Damage(cause)), Some(kv)) = (outcome, kv) {
@@ -103,6 +115,10 @@ impl Records {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn has_cluster(&self) -> bool {
+        self.cluster.contains_key(&())
     }
 
     fn intact(&self, key: &Key) -> Result<(), Error> {
@@ -173,16 +189,37 @@ impl Records {
         self.presences.keys().filter_map(|machine| Some((machine, self.status(name, machine)?)))
     }
 
+    pub fn was_imported(&self, name: &UnitName) -> bool {
+        self.imported.contains_key(name)
+    }
+
+    pub fn settings(&self, machine: &MachineId) -> Option<&MachineSettings> {
+        self.settings.get(machine).map(|entry| &entry.value)
+    }
+
+    pub fn roster(&self) -> impl Iterator<Item = (&MachineId, Attendance)> {
+        self.roster.iter().map(|(machine, entry)| (machine, entry.value))
+    }
+
+    /// The machines that are gone, but that the leader has not given up.
+    pub fn awaited(&self) -> impl Iterator<Item = &MachineId> {
+        self.roster.keys().filter(|machine| !self.is_alive(machine))
+    }
+
+    pub fn is_alive(&self, machine: &MachineId) -> bool {
+        self.presences.contains_key(machine)
+            || self.intact(&Key::Presence(machine.clone())).is_err()
+    }
+
     pub fn presence(&self, machine: &MachineId) -> Option<&Presence> {
-        self.presences.get(machine).map(|entry| &entry.value)
+        self.presences.get(machine).map(|entry| &entry.value.0)
     }
 
     /// The live machines whose records can be read.
     pub fn machines(&self) -> impl Iterator<Item = Machine> {
         self.presences.iter().filter_map(|(id, presence)| {
             self.intact(&Key::Settings(id.clone())).ok()?;
-            let settings = self.settings.get(id).map(|entry| &entry.value);
-            Some(Machine::new(id.clone(), &presence.value.metadata, settings))
+            Some(Machine::new(id.clone(), &presence.value.0.metadata, self.settings(id)))
         })
     }
 
@@ -199,8 +236,31 @@ impl Records {
         Ok(Unit { spec: Arc::new(spec), intent: *intent })
     }
 
-    /// The planner's input.
+    /// The planner's input, from the records of [`Scope::Everything`](crate::Scope::Everything).
     pub fn cluster(&mut self) -> Cluster {
+        let mut cluster = self.assemble();
+        // What remains of a destroyed unit need not be readable to be withdrawn.
+        let destroyed = |name: &UnitName| self.unit_revision(name) == 0;
+        let damaged = self.damaged.keys().filter_map(|key| match key {
+            Key::Assignment(machine, name) => Some((name, machine)),
+            _ => None,
+        });
+        for (name, machine) in self.assignments.keys().map(|(n, m)| (n, m)).chain(damaged) {
+            if cluster.unreadable.contains(name) && destroyed(name) {
+                let spec = Arc::new(UnitSpec::best_effort(name.clone(), ""));
+                let (state, token) = (DesiredState::Inactive, Token::NONE);
+                let intent = Intent { text: spec.file.id(), state, run: token, request: token };
+                let remains =
+                    Assignment { unit: Unit { spec, intent }, since: i64::from(u32::MAX) };
+                let on = cluster.assignments.entry(name.clone()).or_default();
+                on.entry(machine.clone()).or_insert(remains);
+            }
+        }
+        cluster.unreadable.retain(|name| !destroyed(name));
+        cluster
+    }
+
+    fn assemble(&mut self) -> Cluster {
         let mut cluster = Cluster::default();
         let mut specs = Specs::new();
         let mut unreadable = self.units_with_damaged_records();
@@ -241,6 +301,7 @@ impl Records {
         cluster.refusals = (self.statuses.iter())
             .filter_map(|(key, e)| Some((key.clone(), (e.value.request, e.value.refusal()?))))
             .collect();
+        cluster.awaited = self.awaited().cloned().collect();
         cluster.unreadable = unreadable;
         self.specs = specs;
         cluster
@@ -269,10 +330,11 @@ impl Records {
         self.intact(&Key::Settings(machine.clone()))?;
         let emptied = || Error::Unreadable("the registry has lost its cluster record".into());
         let id = self.cluster.get(&()).ok_or_else(emptied)?.value.1.clone();
-        let Cluster { assignments, globals, unreadable, .. } = self.cluster();
+        let Cluster { assignments, globals, unreadable, .. } = self.assemble();
         Ok(Orders {
             cluster: id,
-            settings: self.settings.get(machine).map(|entry| entry.value.clone()),
+            settings: self.settings(machine).cloned(),
+            known: self.units.keys().cloned().collect(),
             assigned: assignments.into_values().filter_map(|mut on| on.remove(machine)).collect(),
             globals: globals.into_values().collect(),
             unreadable,

@@ -10,8 +10,9 @@ use crate::key::{self, Key, Selection};
 #[derive(Clone, Debug)]
 pub enum Scope {
     Everything,
-    /// One machine's orders. It does not grow with the cluster.
-    Agent(MachineId),
+    /// One machine's orders, and whether these units exist. It does not grow with the cluster.
+    Agent(MachineId, BTreeSet<UnitName>),
+    UnitNames,
     Machines,
     Statuses,
     /// Units with their text, their placement and the status on their machine.
@@ -24,6 +25,11 @@ fn under(folder: &str) -> Selection {
     Selection::Under(folder.to_owned())
 }
 
+fn orders(machine: &MachineId) -> [Selection; 3] {
+    let assignments = under(&format!("{}{machine}/", key::ASSIGNMENTS));
+    [assignments, under(key::GLOBALS), Selection::One(Key::Settings(machine.clone()))]
+}
+
 impl Scope {
     pub(crate) fn selections(&self) -> Vec<Selection> {
         let each_unit = |names: &BTreeSet<UnitName>| {
@@ -33,12 +39,12 @@ impl Scope {
         let mut selections = vec![Selection::One(Key::Cluster)];
         selections.extend(match self {
             Self::Everything => return vec![under("")],
-            Self::Agent(machine) => vec![
-                under(&format!("{}{machine}/", key::ASSIGNMENTS)),
-                under(key::GLOBALS),
-                Selection::One(Key::Settings(machine.clone())),
-            ],
-            Self::Machines => vec![under(key::PRESENCES), under(key::SETTINGS)],
+            Self::Agent(machine, asked) => {
+                let asked = asked.iter().map(|name| Selection::One(Key::Unit(name.clone())));
+                orders(machine).into_iter().chain(asked).collect()
+            }
+            Self::UnitNames => vec![under(key::UNITS)],
+            Self::Machines => [key::PRESENCES, key::SETTINGS, key::ROSTER].map(under).into(),
             Self::Statuses => vec![under(key::PRESENCES), under(key::STATUSES)],
             Self::Units(names) => each_unit(names),
             Self::UnitsAnywhere(names) => {
@@ -53,6 +59,8 @@ impl Scope {
     pub(crate) fn watched(&self) -> Vec<Selection> {
         match self {
             Self::Units(_) | Self::UnitsAnywhere(_) => vec![under("")],
+            // A unit asked about must never be seen ahead of its assignment, so it is only listed.
+            Self::Agent(machine, _) => Self::Agent(machine.clone(), [].into()).selections(),
             _ => self.selections(),
         }
     }
@@ -69,7 +77,7 @@ impl Scope {
     /// Records that the selected ones point to. The watch brings the statuses of later placements.
     pub(crate) fn references(&self, records: &Records, just_listed: bool) -> BTreeSet<Key> {
         let mut keys = BTreeSet::new();
-        if matches!(self, Self::Everything) {
+        if matches!(self, Self::Everything | Self::UnitNames) {
             return keys;
         }
         keys.extend(records.texts_in_use().map(Key::Text));

@@ -1,12 +1,19 @@
 //! Storing what commands have decided.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use etcd_client::{Compare, CompareOp};
-use fleet_model::{Unit, UnitName, Write};
+use fleet_model::{Attendance, MachineId, MachineSettings, Placement, Site, Unit, UnitName, Write};
 
-use crate::key::{self, Key, Selection};
+use crate::commit::Conditional;
+use crate::key::Key;
 use crate::{Error, Records, Registry, codec};
+
+/// A unit to take over from fleet, and the machine that has it.
+pub struct Imported {
+    pub name: UnitName,
+    pub write: Write,
+    pub machine: Option<MachineId>,
+}
 
 impl Registry {
     /// Stores each write unless its unit has changed since `seen`, and says which were stored.
@@ -15,55 +22,110 @@ impl Registry {
         seen: &Records,
         writes: &[(&UnitName, &Write)],
     ) -> Result<Vec<bool>, Error> {
-        self.store_texts(seen, writes).await?;
-        let globals = self.keys.range(&Selection::Under(key::GLOBALS.into()));
-        let conditionals = writes.iter().map(|&(name, write)| {
-            let (unit_key, global_key) = (Key::Unit(name.clone()), Key::Global(name.clone()));
+        self.prepare(seen, writes.iter().map(|(_, write)| *write).collect()).await?;
+        let writes = writes.iter().map(|(name, write)| self.unit_write(seen, name, write));
+        self.commit_units(writes.collect()).await
+    }
+
+    /// Stores each unit with its placement, and has the engine await machines that are not here.
+    pub async fn import_units(
+        &self,
+        seen: &Records,
+        units: &[Imported],
+    ) -> Result<Vec<bool>, Error> {
+        self.prepare(seen, units.iter().map(|unit| &unit.write).collect()).await?;
+        let machines: BTreeSet<_> = units.iter().filter_map(|unit| unit.machine.as_ref()).collect();
+        let mut holds = Vec::new();
+        for machine in machines {
             let mut txn = self.conditional();
-            txn.if_written_at(&unit_key, seen.unit_revision(name));
-            match write {
-                Write::Nothing => &mut txn,
-                Write::Delete => txn.delete(&unit_key).delete(&global_key),
-                Write::Put(Unit { intent, .. }, rank) => {
-                    txn.if_exists(&Key::Text(intent.text))
-                        .put(&unit_key, codec::encode_unit(intent));
-                    match *rank {
-                        // A turn is the latest only while no other global has taken one.
-                        Some(rank) => txn
-                            .when(&global_key, |_| {
-                                let start = globals.start.clone();
-                                Compare::mod_revision(start, CompareOp::Less, seen.revision + 1)
-                                    .with_range(globals.end.clone())
-                            })
-                            .put(&global_key, codec::encode_global(intent, rank)),
-                        None => txn.delete(&global_key),
-                    }
-                }
-            };
+            txn.if_written_at(&Key::Presence(machine.clone()), 0);
+            txn.put(&Key::Roster(machine.clone()), codec::encode_attendance(Attendance::Held));
+            holds.push(txn);
+        }
+        self.commit(&self.conditional(), holds).await?;
+
+        let writes = units.iter().map(|Imported { name, write, machine }| {
+            let mut txn = self.unit_write(seen, name, write);
+            txn.put(&Key::Imported(name.clone()), Vec::new());
+            if let (Write::Put(Unit { intent, .. }, _), Some(machine)) = (write, machine) {
+                let (site, reason) = (Site::On(machine.clone()), "fleet had put it there".into());
+                let placement =
+                    Placement { request: intent.request, site, reason, refused_by: [].into() };
+                txn.put(&Key::Placement(name.clone()), codec::encode_placement(&placement));
+                txn.put(
+                    &Key::Assignment(machine.clone(), name.clone()),
+                    codec::encode_assignment(intent),
+                );
+            }
             txn
         });
+        self.commit_units(writes.collect()).await
+    }
+
+    /// Stores each machine's settings unless they have changed since `seen`. Says whether all were.
+    pub async fn store_settings(
+        &self,
+        seen: &Records,
+        settings: &BTreeMap<MachineId, MachineSettings>,
+    ) -> Result<bool, Error> {
+        self.prepare(seen, Vec::new()).await?;
+        let changed = settings.iter().filter(|&(id, new)| seen.settings(id) != Some(new));
+        let writes: Vec<_> = changed
+            .map(|(id, settings)| {
+                let (key, mut txn) = (Key::Settings(id.clone()), self.conditional());
+                txn.if_not_written_after(&key, seen.revision)
+                    .put(&key, codec::encode_settings(settings));
+                txn
+            })
+            .collect();
+        Ok(!self.commit(&self.conditional(), writes).await?.applied.contains(&false))
+    }
+
+    fn unit_write(&self, seen: &Records, name: &UnitName, write: &Write) -> Conditional<'_> {
+        let (unit_key, global_key) = (Key::Unit(name.clone()), Key::Global(name.clone()));
+        let mut txn = self.conditional();
+        txn.if_written_at(&unit_key, seen.unit_revision(name));
+        let Write::Put(Unit { intent, .. }, rank) = write else {
+            if *write == Write::Delete {
+                txn.delete(&unit_key).delete(&global_key);
+            }
+            return txn;
+        };
+        txn.if_exists(&Key::Text(intent.text)).put(&unit_key, codec::encode_unit(intent));
+        let Some(rank) = *rank else {
+            txn.delete(&global_key);
+            return txn;
+        };
+        // A turn is the latest only while no other global has taken one.
+        txn.if_globals_not_written_after(seen.revision);
+        txn.put(&global_key, codec::encode_global(intent, rank));
+        txn
+    }
+
+    async fn commit_units(&self, writes: Vec<Conditional<'_>>) -> Result<Vec<bool>, Error> {
         let mut each = self.conditional();
         each.put(&Key::UnitWrites, Vec::new());
-        Ok(self.commit(&each, conditionals.collect()).await?.applied)
+        Ok(self.commit(&each, writes).await?.applied)
     }
 
     /// Text goes first and apart, so that a command's units fit one transaction however long
-    /// their files are.
-    async fn store_texts(
-        &self,
-        seen: &Records,
-        writes: &[(&UnitName, &Write)],
-    ) -> Result<(), Error> {
-        let files = writes.iter().filter_map(|(_, write)| match write {
-            Write::Put(unit, _) => Some((unit.intent.text, &unit.spec.file)),
-            _ => None,
-        });
-        let new: BTreeMap<_, _> = files.filter(|(id, _)| !seen.texts.contains_key(id)).collect();
-        let puts = new.into_iter().map(|(id, file)| {
-            let mut txn = self.conditional();
-            txn.put(&Key::Text(id), codec::encode_text(file));
-            txn
-        });
-        self.commit(&self.conditional(), puts.collect()).await.map(drop)
+    /// their files are. So does the format, if a client gets to etcd before any daemon.
+    async fn prepare(&self, seen: &Records, writes: Vec<&Write>) -> Result<(), Error> {
+        if !seen.has_cluster() {
+            self.found_or_check_cluster().await?;
+        }
+        let mut puts = BTreeMap::new();
+        for write in writes {
+            if let Write::Put(Unit { spec, intent }, _) = write
+                && !seen.texts.contains_key(&intent.text)
+            {
+                puts.entry(intent.text).or_insert_with(|| {
+                    let mut txn = self.conditional();
+                    txn.put(&Key::Text(intent.text), codec::encode_text(&spec.file));
+                    txn
+                });
+            }
+        }
+        self.commit(&self.conditional(), puts.into_values().collect()).await.map(drop)
     }
 }

@@ -220,3 +220,60 @@ fn a_unit_started_before_what_it_requires_starts_when_that_arrives() {
     c.ctl("start sidekick");
     c.await_layout("1: app sidekick");
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_service_that_its_socket_keeps_starting_can_be_replaced() {
+    let c = Cluster::boot(&[""]);
+    c.file(
+        "echo.socket",
+        "[Socket]\nListenDatagram=/run/echo\n[X-Fleet]\nMachineOf=echo.service\n",
+    );
+    let version = |seconds| {
+        format!("[Unit]\nStartLimitIntervalSec=0\n[Service]\nExecStart=/bin/sleep {seconds}\n")
+    };
+    c.file("echo", &version(888));
+    c.ctl("load echo");
+    c.ctl("start echo.socket");
+    // The service never reads this, so the socket is always ready.
+    c.on(1, "logger --socket /run/echo --udp hello");
+    c.await_layout("1: echo");
+    c.file("echo", &version(999));
+    c.ctl("load --replace echo");
+    becomes("active\n", || c.on(1, "systemctl is-active echo.socket || true"));
+    c.on(1, "logger --socket /run/echo --udp hello");
+    becomes(true, || c.on(1, "systemctl status echo || true").contains("sleep 999"));
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn replacing_a_dependency_that_is_only_loaded_brings_its_dependent_back() {
+    let c = Cluster::boot(&[""]);
+    c.file(
+        "app",
+        &format!("[Unit]\nRequires=side.service\n{SLEEP}[X-Fleet]\nMachineOf=side.service\n"),
+    );
+    c.file("side", SLEEP);
+    c.ctl("load side");
+    c.ctl("start app");
+    c.file("side", "[Service]\nExecStart=/bin/sleep 999\n");
+    c.ctl("load --replace side");
+    c.await_layout("1: app side");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_reload_that_systemd_refuses_holds_up_only_the_unit_that_needs_it() {
+    let c = Cluster::boot(&[""]);
+    c.file("web", &format!("{SLEEP}{INSTALL}"));
+    c.file("other", SLEEP);
+    c.ctl("start web");
+    // systemd wants 16 MiB free in /run before it reloads.
+    c.on(1, "mount -o remount,size=32M /run && fallocate --length 20M /run/ballast");
+    c.file("web", &format!("[Service]\nExecStart=/bin/sleep 999\n{INSTALL}"));
+    assert_has(&c.ctl_fails("start --replace web"), "systemd refuses to reload");
+    c.ctl("start other");
+    c.on(1, "rm /run/ballast");
+    c.ctl("start web");
+    assert_has(&c.on(1, "systemctl status web"), "sleep 999");
+}

@@ -103,7 +103,7 @@ fn commands_that_pass_while_an_agent_is_frozen_still_take_effect() {
     for command in ["destroy --no-block web", "start --no-block web"] {
         c.try_via(2, command).ok().unwrap();
     }
-    assert_has(&c.try_via(2, "start --timeout 1 web").stderr, "the machine has not answered");
+    assert_has(&c.try_via(2, "start --timeout 1 web").stderr, "machine 11111111 has not answered");
     signal(agent, "CONT");
     becomes(true, || c.pid(1, "web").is_some_and(|pid| Some(pid) != first));
 }
@@ -138,4 +138,17 @@ fn a_command_with_more_units_than_a_transaction_holds_is_stored_and_listed_whole
     assert_eq!((c.rows("list-unit-files").len(), c.keys("text/").len()), (1200, 1));
     c.ctl(&format!("destroy --request-timeout 60 {}", names.join(" ")));
     assert_eq!(c.keys("placement/").len() + c.keys("unit/").len(), 0);
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn submit_and_load_replace_units_that_are_no_further_along() {
+    let c = Cluster::boot(&[""]);
+    for (verb, seconds) in [("submit", 1), ("submit", 2), ("load", 3), ("load", 4)] {
+        let text = format!("[Service]\nExecStart=/bin/sleep {seconds}\n");
+        c.file("web", &text);
+        c.ctl(&format!("{verb} --replace web"));
+        assert_eq!(c.ctl("cat web"), text);
+    }
+    assert_has(&c.on(1, "systemctl cat web"), "sleep 4");
 }

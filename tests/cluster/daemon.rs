@@ -71,3 +71,69 @@ fn an_idle_cluster_writes_nothing_and_unused_text_is_collected() {
     assert_eq!(c.revision(), revision);
     assert_eq!(c.ctl("cat web"), SLEEP);
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_slow_unit_on_a_leaving_machine_does_not_keep_the_others_down() {
+    let c = Cluster::boot(&["", ""]);
+    c.on(2, "systemctl stop fleet");
+    c.file("web", SLEEP);
+    c.file("slow", &format!("{SLEEP}ExecStop=/bin/sleep infinity\nTimeoutStopSec=infinity\n"));
+    c.ctl("start web slow");
+    c.on(2, "systemctl start fleet");
+    c.on(1, "systemctl stop --no-block fleet");
+    c.await_layout("1: slow | 2: web");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_reload_takes_new_settings_keeps_good_ones_over_bad_and_touches_no_unit() {
+    let c = Cluster::boot(&["metadata=az=a\nenable_grpc=true"]);
+    c.await_log(1, "enable_grpc no longer matters");
+    c.file("web", SLEEP);
+    c.ctl("start web");
+    let before = (c.workloads(), c.pid(1, "fleet"));
+    c.host(1).configure("metadata=az=b\nagent_ttl=9\nunits_directory=/run/elsewhere").unwrap();
+    c.on(1, "systemctl reload fleet");
+    becomes(true, || c.try_ctl("list-machines").stdout.contains("az=b"));
+    c.host(1).configure("metadata=az=c\nagent_ttl=soon").unwrap();
+    c.on(1, "systemctl reload fleet");
+    c.await_log(1, "keeping the configuration in use");
+    c.sync();
+    assert_eq!(c.rows("list-machines --fields=metadata"), ["az=b"]);
+
+    c.on(1, "systemctl kill --signal USR1 fleet");
+    c.await_log(1, r#""registered":true,"units":{"web.service":{"active":"active""#);
+    assert_eq!((c.workloads(), c.pid(1, "fleet")), before);
+    c.ctl("destroy web");
+    assert_eq!(c.layout(), "1:");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn the_daemon_exits_cleanly_with_etcd_out_of_reach() {
+    let c = Cluster::boot(&[""]);
+    c.file("web", SLEEP);
+    c.ctl("start web");
+    c.host(1).cut_off().unwrap();
+    c.on(1, "systemctl stop fleet");
+    assert_eq!(c.on(1, "systemctl show --property Result --value fleet"), "success\n");
+    assert_eq!(c.layout(), "1:");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_users_systemd_can_run_the_units() {
+    let c = Cluster::boot(&[""]);
+    c.on(1, "systemctl stop fleet.socket fleet && install -d -o nobody -m 700 /run/user/65534");
+    let run =
+        "systemd-run --uid nobody --service-type notify --setenv XDG_RUNTIME_DIR=/run/user/65534";
+    c.on(1, &format!("{run} --unit users-systemd --property Delegate=yes /usr/lib/systemd/systemd --user --unit dbus.socket"));
+    c.on(1, &format!("{run} --unit fleet.user --setenv FLEET_SYSTEMD_USER=true fleetd"));
+    c.file("web", SLEEP);
+    c.on(1, "fleetctl --endpoint unix:///run/user/65534/fleet.sock start /shared/web");
+    let status = std::fs::read_to_string(format!("/proc/{}/status", c.pid(1, "web").unwrap()));
+    assert_has(&status.unwrap(), "Uid:\t65534");
+    c.on(1, "fleetctl --endpoint unix:///run/user/65534/fleet.sock destroy web");
+    assert_eq!(c.pid(1, "web"), None);
+}

@@ -1,8 +1,9 @@
 //! The lab in the terms that tests use. Anything unexpected fails the test.
 
 use std::fmt::Debug;
+use std::io::Write;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
 use anyhow::ensure;
@@ -218,4 +219,16 @@ impl Cluster {
         let target = seen() + count;
         becomes(true, || seen() >= target);
     }
+}
+
+/// A folder that an optional test needs. Without it the test says so, past the test runner's
+/// capture, and passes.
+pub fn optional_folder(variable: &str, holding: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os(variable).map(PathBuf::from);
+    if folder.is_none() {
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        writeln!(std::io::stderr(), "skipped {test}: set {variable} to a folder of {holding}")
+            .unwrap();
+    }
+    folder
 }

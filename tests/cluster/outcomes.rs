@@ -54,7 +54,7 @@ fn start_tries_again_a_unit_that_has_failed_or_was_stopped_by_hand() {
     c.share("ready", "").unwrap();
     c.ctl("start web");
     c.on(1, "systemctl stop web");
-    becomes(["inactive dead"], || c.rows("list-units --fields=active,sub"));
+    becomes(true, || c.ctl("explain web").contains("failed: it was stopped on its machine"));
     c.ctl("start web");
     assert_eq!(c.layout(), "1: web");
 }
@@ -141,4 +141,18 @@ fn a_wait_outlasts_a_restart_of_fleetd_and_ends_when_another_command_overrules_i
         &String::from_utf8_lossy(&overruled.stderr),
         "another command has since made it inactive",
     );
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_start_that_fails_after_fleetd_has_restarted_is_still_a_failure() {
+    let c = Cluster::boot(&[""]);
+    let gate = "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'until [ -e /shared/go ]; do sleep 0.1; done; exit 1'\n";
+    c.host(1).write("/etc/systemd/system/gate.service", gate).unwrap();
+    c.file("job", "[Unit]\nRequires=gate.service\nAfter=gate.service\n[Service]\nType=oneshot\nExecStart=/bin/true\n");
+    let client = c.spawn_ctl("start job");
+    c.await_layout("1: gate");
+    c.on(1, "systemctl restart fleet");
+    c.share("go", "").unwrap();
+    assert_eq!(client.wait_with_output().unwrap().status.code(), Some(1));
 }

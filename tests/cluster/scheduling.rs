@@ -181,3 +181,16 @@ fn units_leave_a_machine_whose_metadata_stops_matching() {
     c.on(1, "systemctl restart fleet");
     c.await_layout("1: | 2: agent web");
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn units_that_replace_each_other_both_stay() {
+    let c = Cluster::boot(&["metadata=az=a", ""]);
+    c.unit("a", "MachineMetadata=az=a\nReplaces=b.service");
+    c.unit("b", "MachineMetadata=az=a\nReplaces=a.service");
+    c.ctl("start a b");
+    let before = c.workloads();
+    c.ctl("metadata set 2 az=a");
+    c.sync();
+    assert_eq!(c.workloads(), before);
+}

@@ -7,18 +7,29 @@ use fleet_proto::v1::{ExplainResponse, State};
 use crate::args::One;
 use crate::client::Client;
 use crate::output::table::align;
-use crate::output::{self, say};
+use crate::output::{self, json, say};
 use crate::sources::Argument;
 
 pub(crate) async fn cat(client: &Client, args: &One) -> Result<bool> {
     let unit = client.unit(&Argument::parse(&args.unit)?.name).await?;
-    output::print(format_args!("{}", unit.contents));
+    if args.format.json {
+        let mut value = json::unit(&unit);
+        value["contents"] = unit.contents.into();
+        json::print(&value);
+    } else {
+        output::print(format_args!("{}", unit.contents));
+    }
     Ok(true)
 }
 
 pub(crate) async fn explain(client: &Client, args: &One) -> Result<bool> {
     let name = Argument::parse(&args.unit)?.name;
-    let ExplainResponse { unit, reason, machines } = client.explanation(&name).await?;
+    let explanation = client.explanation(&name).await?;
+    if args.format.json {
+        json::print(&json::explanation(&explanation));
+        return Ok(true);
+    }
+    let ExplainResponse { unit, reason, machines } = explanation;
     let unit = unit.unwrap_or_default();
     match &unit.machine {
         Some(machine) => say!("{name} is on {}: {reason}", output::machine(machine, false)),

@@ -44,7 +44,7 @@ pub(crate) async fn restart(client: &mut Client, args: &Named) -> Result<bool> {
 
 pub(crate) async fn withdraw(client: &mut Client, verb: Verb, args: &Named) -> Result<bool> {
     let Some(arguments) = begin(client, &args.units, &args.wait)? else { return Ok(true) };
-    let sources = arguments.into_iter().map(|Argument { name, .. }| Source { name, text: None });
+    let sources = arguments.into_iter().map(|argument| Source { argument, text: None });
     let outcomes = send(client, verb, &sources.collect::<Vec<_>>(), false).await?;
     let (unknown, outcomes): (Vec<_>, Vec<_>) =
         outcomes.into_iter().partition(|outcome| outcome.before() == State::Unspecified);
@@ -66,7 +66,7 @@ pub(crate) async fn withdraw(client: &mut Client, verb: Verb, args: &Named) -> R
 
 /// Starts the clock. `None` if there is nothing to do, which scripts rely on being no error.
 fn begin(client: &mut Client, units: &[String], wait: &Wait) -> Result<Option<Vec<Argument>>> {
-    client.deadline = wait.timeout.map(|timeout| Instant::now() + timeout);
+    client.deadline = wait.limit().map(|timeout| Instant::now() + timeout);
     if units.is_empty() {
         complain!("No units given");
         return Ok(None);
@@ -80,8 +80,8 @@ async fn send(
     sources: &[Source],
     replace: bool,
 ) -> Result<Vec<Outcome>> {
-    let commands = sources.iter().map(|Source { name, text }| Command {
-        name: name.to_string(),
+    let commands = sources.iter().map(|Source { argument, text }| Command {
+        name: argument.name.to_string(),
         verb: verb.into(),
         contents: text.as_ref().map(|text| text.contents.clone()),
         replace,
@@ -120,14 +120,14 @@ async fn conclude(client: &Client, verb: Verb, outcomes: &[Outcome], wait: &Wait
     for outcome in outcomes.iter().filter(|outcome| is_news(outcome, verb)) {
         let name = &outcome.name;
         match verb {
-            Verb::Destroy if wait.no_block => say!("Destroyed {name}"),
+            Verb::Destroy if !wait.blocks() => say!("Destroyed {name}"),
             Verb::Destroy => {}
             _ if outcome.global => say!("Triggered global unit {name} {word}"),
-            _ if wait.no_block => say!("Triggered unit {name} {word}"),
+            _ if !wait.blocks() => say!("Triggered unit {name} {word}"),
             _ => {}
         }
     }
-    if wait.no_block {
+    if !wait.blocks() {
         return Ok(true);
     }
     let ends_at_once = |o: &&Outcome| o.global && matches!(verb, Verb::Stop | Verb::Unload);

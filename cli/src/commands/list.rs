@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use fleet_proto::v1::{Machine, MachineRef, Unit, UnitState};
+use serde_json::Value;
 
 use crate::args::Listing;
 use crate::client::Client;
 use crate::output::table::{Field, Table};
-use crate::output::{self, complain};
+use crate::output::{self, complain, json};
 
 const MACHINE_FIELDS: &[Field<Machine>] = &[
     ("machine", |machine, full| output::machine_id(&machine.id, full)),
@@ -50,24 +51,33 @@ fn target(unit: &Unit, full: bool) -> String {
 pub(crate) async fn machines(client: &Client, args: &Listing) -> Result<bool> {
     let table = Table::new(MACHINE_FIELDS, "machine,ip,metadata", args)?;
     let response = client.machines().await?;
-    Ok(show(&table, &response.machines, &response.unreadable))
+    for id in &response.awaited {
+        complain!("Machine {id} is gone. Its units are held for it until mass_loss_grace ends.");
+    }
+    Ok(show(&table, &response.machines, json::machine, &response.unreadable))
 }
 
 pub(crate) async fn states(client: &Client, args: &Listing) -> Result<bool> {
     let table = Table::new(STATE_FIELDS, "unit,machine,active,sub", args)?;
     let response = client.states().await?;
-    Ok(show(&table, &response.states, &response.unreadable))
+    Ok(show(&table, &response.states, json::unit_state, &response.unreadable))
 }
 
 pub(crate) async fn units(client: &Client, args: &Listing) -> Result<bool> {
     let table = Table::new(UNIT_FIELDS, "unit,hash,dstate,state,target", args)?;
+    if args.fields.as_deref().is_some_and(|fields| fields.contains("tmachine")) {
+        complain!("WARNING: the field tmachine is deprecated; use target");
+    }
     let response = client.all_units().await?;
-    Ok(show(&table, &response.units, &response.unreadable))
+    Ok(show(&table, &response.units, json::unit, &response.unreadable))
 }
 
 /// Says whether the listing is whole.
-fn show<T>(table: &Table<T>, rows: &[T], unreadable: &[String]) -> bool {
-    output::print(format_args!("{}", table.render(rows)));
+fn show<T>(table: &Table<T>, rows: &[T], to_json: fn(&T) -> Value, unreadable: &[String]) -> bool {
+    match table.options.format.json {
+        true => json::print(&rows.iter().map(to_json).collect()),
+        false => output::print(format_args!("{}", table.render(rows))),
+    }
     unreadable.iter().for_each(|line| complain!("Error: {line}"));
     unreadable.is_empty()
 }

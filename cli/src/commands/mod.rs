@@ -1,38 +1,68 @@
 //! One file for each family of commands.
 
+mod import;
 mod inspect;
 mod lifecycle;
+mod lint;
 mod list;
+mod manual;
+mod metadata;
+mod remote;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use fleet_proto::v1::command::Verb;
 
-use crate::args::{Cli, Command, Wait};
+use crate::args::{Activate, Cli, Command, Submit, Wait};
 use crate::client::Client;
+use crate::output::complain;
 
-pub(crate) async fn run(cli: Cli) -> Result<ExitCode> {
-    let client = &mut Client::new(&cli.connection)?;
-    let succeeded = match &cli.command {
+const WRONG_COMMAND_LINE: u8 = 2;
+
+pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode> {
+    let client = || Client::new(&connection);
+    let Some(command) = &command else { return manual::help().map(exit_code) };
+    let succeeded = match command {
+        Command::Verify { .. }
+        | Command::Submit(Submit { sign: true, .. })
+        | Command::Load(Activate { submit: Submit { sign: true, .. }, .. })
+        | Command::Start(Activate { submit: Submit { sign: true, .. }, .. }) => {
+            complain!("WARNING: signing and verifying units is DEPRECATED, and nothing was done.");
+            return Ok(WRONG_COMMAND_LINE.into());
+        }
         Command::Submit(args) => {
-            lifecycle::activate(client, Verb::Submit, args, &Wait::default()).await
+            lifecycle::activate(&mut client()?, Verb::Submit, args, &Wait::default()).await
         }
-        Command::Load(args) => {
-            lifecycle::activate(client, Verb::Load, &args.submit, &args.wait).await
+        Command::Load(Activate { submit, wait }) => {
+            lifecycle::activate(&mut client()?, Verb::Load, submit, wait).await
         }
-        Command::Start(args) => {
-            lifecycle::activate(client, Verb::Start, &args.submit, &args.wait).await
+        Command::Start(Activate { submit, wait }) => {
+            lifecycle::activate(&mut client()?, Verb::Start, submit, wait).await
         }
-        Command::Restart(args) => lifecycle::restart(client, args).await,
-        Command::Stop(args) => lifecycle::withdraw(client, Verb::Stop, args).await,
-        Command::Unload(args) => lifecycle::withdraw(client, Verb::Unload, args).await,
-        Command::Destroy(args) => lifecycle::withdraw(client, Verb::Destroy, args).await,
-        Command::Cat(args) => inspect::cat(client, args).await,
-        Command::Explain(args) => inspect::explain(client, args).await,
-        Command::ListMachines(args) => list::machines(client, args).await,
-        Command::ListUnits(args) => list::states(client, args).await,
-        Command::ListUnitFiles(args) => list::units(client, args).await,
+        Command::Restart(args) => lifecycle::restart(&mut client()?, args).await,
+        Command::Stop(args) => lifecycle::withdraw(&mut client()?, Verb::Stop, args).await,
+        Command::Unload(args) => lifecycle::withdraw(&mut client()?, Verb::Unload, args).await,
+        Command::Destroy(args) => lifecycle::withdraw(&mut client()?, Verb::Destroy, args).await,
+        Command::Cat(args) => inspect::cat(&client()?, args).await,
+        Command::Explain(args) => inspect::explain(&client()?, args).await,
+        Command::ListMachines(args) => list::machines(&client()?, args).await,
+        Command::ListUnits(args) => list::states(&client()?, args).await,
+        Command::ListUnitFiles(args) => list::units(&client()?, args).await,
+        Command::Metadata(args) => metadata::run(&client()?, args).await,
+        Command::Import(args) => import::run(&client()?, &connection, args).await,
+        Command::Status(args) => return remote::status(&client()?, &connection, args).await,
+        Command::Journal(args) => return remote::journal(&client()?, &connection, args).await,
+        Command::Ssh(args) => return remote::ssh(&client()?, &connection, args).await,
+        Command::FdForward { socket } => remote::fd_forward(socket).await,
+        Command::Lint(args) => lint::run(args),
+        Command::Completions { shell } => manual::completions(*shell),
+        Command::Man { folder } => manual::pages(folder),
+        Command::Version(format) => manual::version(format),
     };
-    Ok(if succeeded? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    succeeded.map(exit_code)
+}
+
+fn exit_code(succeeded: bool) -> ExitCode {
+    if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

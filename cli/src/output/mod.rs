@@ -1,12 +1,16 @@
 //! How things are printed. Nothing here decides anything.
 
+pub(crate) mod json;
 pub(crate) mod problems;
 pub(crate) mod table;
+pub(crate) mod terminal;
 
 use std::fmt::Arguments;
 use std::io::{ErrorKind, Write};
 
+use clap::builder::styling::AnsiColor;
 use fleet_proto::v1::{MachineRef, State};
+use terminal::{above_spinner, has_colour, painted};
 
 macro_rules! say {
     ($($format:tt)*) => { $crate::output::print(format_args!("{}\n", format_args!($($format)*))) };
@@ -21,7 +25,7 @@ pub(crate) use {complain, say};
 /// A reader that has gone, as `head` does, is no reason to leave a command half done.
 pub(crate) fn print(text: Arguments) {
     let mut stdout = std::io::stdout().lock();
-    if let Err(error) = stdout.write_fmt(text).and_then(|()| stdout.flush())
+    if let Err(error) = above_spinner(|| stdout.write_fmt(text).and_then(|()| stdout.flush()))
         && error.kind() != ErrorKind::BrokenPipe
     {
         complain!("Error: cannot write the output: {error}");
@@ -31,7 +35,16 @@ pub(crate) fn print(text: Arguments) {
 
 pub(crate) fn print_error(text: Arguments) {
     // There is nowhere left to report a failure of this.
-    _ = writeln!(std::io::stderr(), "{text}");
+    _ = above_spinner(|| writeln!(std::io::stderr(), "{text}"));
+}
+
+pub(crate) fn print_failure(error: &anyhow::Error) {
+    let label = if has_colour(&std::io::stderr()) {
+        painted("Error", AnsiColor::Red)
+    } else {
+        "Error".into()
+    };
+    complain!("{label}: {error:#}");
 }
 
 pub(crate) fn machine_id(id: &str, full: bool) -> String {

@@ -1,11 +1,10 @@
 //! A unit file's problems, each with a marked excerpt.
 
-use std::io::IsTerminal;
-
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use fleet_model::Problem;
 
 use crate::output::complain;
+use crate::output::terminal::has_colour;
 use crate::sources::Text;
 
 pub(crate) fn show(problem: &Problem, Text { origin, contents }: &Text) {
@@ -18,7 +17,7 @@ pub(crate) fn show(problem: &Problem, Text { origin, contents }: &Text) {
         }
         None => title.element(Origin::path(origin)),
     };
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let colour = has_colour(&std::io::stderr());
     let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
     complain!("{}", renderer.render(&[group.element(Level::HELP.message(&problem.help))]));
 }

@@ -1,8 +1,10 @@
 //! Listings, laid out with tabs exactly as fleet's were: scripts cut them.
 
 use anyhow::{Result, anyhow};
+use clap::builder::styling::AnsiColor;
 
 use crate::args::Listing;
+use crate::output::terminal::{has_colour, painted};
 
 const TAB_WIDTH: usize = 8;
 
@@ -11,7 +13,7 @@ pub(crate) type Field<T> = (&'static str, fn(&T, bool) -> String);
 
 pub(crate) struct Table<'a, T> {
     columns: Vec<&'a Field<T>>,
-    options: &'a Listing,
+    pub options: &'a Listing,
 }
 
 impl<'a, T> Table<'a, T> {
@@ -39,6 +41,10 @@ impl<'a, T> Table<'a, T> {
 
 /// Every column but the last is filled to the first tab stop past its widest cell.
 pub(crate) fn align(rows: &[Vec<String>]) -> String {
+    lay_out(rows, has_colour(&std::io::stdout()))
+}
+
+fn lay_out(rows: &[Vec<String>], colour: bool) -> String {
     let stops = |cell: &String| cell.chars().count() / TAB_WIDTH;
     let columns = rows.first().map_or(0, Vec::len);
     let widest: Vec<_> = (0..columns.saturating_sub(1))
@@ -48,7 +54,12 @@ pub(crate) fn align(rows: &[Vec<String>]) -> String {
     for row in rows {
         for (column, cell) in row.iter().enumerate() {
             // A cell's own line breaks would make rows that are not there.
-            text.push_str(&cell.replace(['\t', '\n'], " "));
+            let plain = cell.replace(char::is_control, " ");
+            text.push_str(&match plain.as_str() {
+                "active" if colour => painted(&plain, AnsiColor::Green),
+                "failed" | "refused" | "left-out" if colour => painted(&plain, AnsiColor::Red),
+                _ => plain,
+            });
             text.push_str(
                 &widest.get(column).map_or("\n".into(), |w| "\t".repeat(w - stops(cell) + 1)),
             );
@@ -65,6 +76,6 @@ mod tests {
     fn columns_end_at_the_first_tab_stop_past_their_widest_cell() {
         let rows = [["UNIT", "1234567", "SUB"], ["12345678", "é", "a\nb"]];
         let rows = rows.map(|row| row.map(String::from).to_vec());
-        assert_eq!(align(&rows), "UNIT\t\t1234567\tSUB\n12345678\té\ta b\n");
+        assert_eq!(lay_out(&rows, false), "UNIT\t\t1234567\tSUB\n12345678\té\ta b\n");
     }
 }

@@ -62,6 +62,27 @@ impl<'a> Board<'a> {
         units.filter(|u| self.home(&u.name).is_none() && !self.frozen.contains(&u.name)).collect()
     }
 
+    /// Those of them that may be given a new one.
+    pub fn seeking(&self) -> Vec<&'a UnitSpec> {
+        self.homeless().into_iter().filter(|unit| self.stay(unit).is_none()).collect()
+    }
+
+    /// Why a unit whose machine is gone is not to be placed elsewhere, if it is not.
+    pub fn stay(&self, unit: &UnitSpec) -> Option<String> {
+        let intent = &self.cluster.units.get(&unit.name)?.intent;
+        if self.assignment(&unit.name).is_some() {
+            return None;
+        }
+        let mut lost = self.cluster.assignments.get(&unit.name)?.iter();
+        let (machine, _) = lost.find(|(machine, assigned)| {
+            self.cluster.awaited.contains(machine) && assigned.unit.intent.run == intent.run
+        })?;
+        Some(format!(
+            "its machine {} is gone, and is awaited for mass_loss_grace; restart the unit to move it now",
+            machine.short()
+        ))
+    }
+
     /// Least loaded first; the lowest ID breaks a tie.
     pub fn hosts_by_load(&self) -> impl Iterator<Item = &Host<'a>> {
         self.by_load.iter().filter_map(|(_, id)| self.hosts.get(id))

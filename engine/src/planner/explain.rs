@@ -14,7 +14,7 @@ use super::veto::{Cause, Veto, holds};
 pub fn explain(cluster: &Cluster, unit: &UnitSpec) -> BTreeMap<MachineId, Option<String>> {
     let name = &unit.name;
     let board = standing_assignments(cluster);
-    let groups = complete_groups(&board, board.homeless());
+    let groups = complete_groups(&board, board.seeking());
     let group = groups.into_iter().find(|group| holds(group, name)).unwrap_or_else(|| vec![unit]);
     let verdicts = board.hosts.iter().map(|(&id, host)| {
         let obstacle = if cluster.globals.contains_key(name) {
@@ -37,9 +37,8 @@ pub fn explain(cluster: &Cluster, unit: &UnitSpec) -> BTreeMap<MachineId, Option
 
 /// How and why each unit that has no place is waiting.
 pub(super) fn waits<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, (Wait, String)> {
-    let homeless = board.homeless();
     let mut waits = BTreeMap::new();
-    for group in complete_groups(board, homeless.clone()) {
+    for group in complete_groups(board, board.seeking()) {
         let vetoes: Vec<_> = (board.hosts.iter())
             .filter_map(|(id, host)| Some((*id, board.check(host, &group).err()?)))
             .collect();
@@ -55,9 +54,11 @@ pub(super) fn waits<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, (Wait, Stri
         }
     }
     let grouped: BTreeSet<_> = waits.keys().copied().collect();
-    for unit in homeless.iter().filter(|unit| !grouped.contains(&unit.name)) {
-        let reason = missing_target(board, unit, &grouped);
-        waits.insert(&unit.name, (Wait::Unplaced, reason));
+    for unit in board.homeless().into_iter().filter(|unit| !grouped.contains(&unit.name)) {
+        let staying = board.stay(unit).map(|reason| (Wait::Displaced, reason));
+        let wait =
+            staying.unwrap_or_else(|| (Wait::Unplaced, missing_target(board, unit, &grouped)));
+        waits.insert(&unit.name, wait);
     }
     waits
 }

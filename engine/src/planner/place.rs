@@ -10,7 +10,7 @@ use super::veto::holds;
 
 /// Seats every waiting group that fits somewhere. Says whether any did.
 pub(super) fn place_waiting(board: &mut Board) -> bool {
-    let mut groups = complete_groups(board, board.homeless());
+    let mut groups = complete_groups(board, board.seeking());
     // What was running goes first, then what has the least choice.
     groups.sort_by_cached_key(|group| {
         let displaced = group.iter().any(|unit| had_a_place(board, unit));

@@ -64,7 +64,7 @@ fn update(board: &Board, unit: &Unit, wait: Option<(Wait, String)>) -> Option<Up
     let awaits_return = |machine, Assignment { unit: assigned, .. }: &Assignment| {
         site == Site::Nowhere(Wait::Displaced)
             && !board.hosts.contains_key(machine)
-            && (assigned.intent.run, assigned.intent.text) == (unit.intent.run, unit.intent.text)
+            && assigned.intent.run == unit.intent.run
     };
     let withdraw: Vec<_> = (assignments.iter())
         .filter(|&(machine, held)| Some(machine) != home && !awaits_return(machine, held))

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::IpAddr;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use fleet_registry::{Login, Tls};
 use crate::conf_file;
 
 const DEFAULT_FILE: &str = "/etc/fleet/fleet.conf";
+const DEFAULT_PAGE_SIZE: NonZeroU16 = NonZeroU16::new(100).unwrap();
 /// etcd grants no shorter lease.
 const SHORTEST_TTL: Duration = Duration::from_secs(2);
 
@@ -28,10 +30,11 @@ const RETIRED: [(&str, &str); 5] = [
 pub struct Config {
     pub etcd: fleet_registry::Settings,
     pub agent_ttl: Duration,
+    pub mass_loss_grace: Duration,
+    pub token_limit: NonZeroU16,
     pub public_ip: Option<IpAddr>,
     pub metadata: Metadata,
     pub units_directory: Option<PathBuf>,
-    pub state_directory: Option<PathBuf>,
     pub api_socket: Option<PathBuf>,
     pub systemd_user: bool,
     pub disable_engine: bool,
@@ -53,20 +56,27 @@ impl Config {
         Self::read(Given::gather(&file.display().to_string(), &text, variables)?)
     }
 
+    /// Fails if taking up `next` in a running daemon would cut it off from its units or clients.
+    pub fn check_successor(&self, next: &Self) -> Result<()> {
+        ensure!(
+            (&self.api_socket, self.systemd_user) == (&next.api_socket, next.systemd_user),
+            "api_socket and systemd_user change only when fleetd is stopped and started"
+        );
+        Ok(())
+    }
+
     fn read(mut given: Given) -> Result<Self> {
-        let default_servers =
-            || ["http://127.0.0.1:2379", "http://127.0.0.1:4001"].map(Into::into).into();
+        let usual = fleet_registry::Settings::default();
         let etcd = fleet_registry::Settings {
-            endpoints: given.take("etcd_servers", servers)?.unwrap_or_else(default_servers),
-            key_prefix: given
-                .take("etcd_key_prefix", text)?
-                .unwrap_or("/_coreos.com/fleet/".into()),
+            endpoints: given.take("etcd_servers", servers)?.unwrap_or(usual.endpoints),
+            key_prefix: given.take("etcd_key_prefix", text)?.unwrap_or(usual.key_prefix),
             request_timeout: given
                 .take("etcd_request_timeout", duration)?
-                .unwrap_or(Duration::from_secs(1)),
+                .unwrap_or(usual.request_timeout),
             resync_interval: given
                 .take("resync_interval", duration)?
-                .unwrap_or(Duration::from_secs(60)),
+                .unwrap_or(usual.resync_interval),
+            dialer: None,
             tls: Tls {
                 authority: given.take("etcd_cafile", pem)?,
                 certificate_and_key: given.take_both(["etcd_certfile", "etcd_keyfile"], pem)?,
@@ -77,11 +87,14 @@ impl Config {
         Ok(Self {
             etcd,
             agent_ttl: given.take("agent_ttl", ttl)?.unwrap_or(Duration::from_secs(30)),
+            mass_loss_grace: given
+                .take("mass_loss_grace", duration)?
+                .unwrap_or(Duration::from_secs(120)),
+            token_limit: given.take("token_limit", page_size)?.unwrap_or(DEFAULT_PAGE_SIZE),
             public_ip: given
                 .take("public_ip", |ip| ip.parse().context("it is not an IP address"))?,
             metadata: given.take("metadata", metadata)?.unwrap_or_default(),
             units_directory: given.take("units_directory", absolute)?,
-            state_directory: given.take("state_directory", absolute)?,
             api_socket: given.take("api_socket", absolute)?,
             systemd_user: given.take("systemd_user", switch)?.unwrap_or(false),
             disable_engine: given.take("disable_engine", switch)?.unwrap_or(false),
@@ -159,6 +172,10 @@ fn text(value: &str) -> Result<String> {
 
 fn number(value: &str) -> Result<i64> {
     value.parse().ok().context("write a whole number")
+}
+
+fn page_size(value: &str) -> Result<NonZeroU16> {
+    value.parse().ok().context("write a number from 1 to 65535")
 }
 
 fn switch(value: &str) -> Result<bool> {

@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use fleet_agent::{Agent, Departure, Exit};
+use fleet_agent::{Agent, Departure};
 use fleet_api::{Listener, Service};
 use fleet_model::Presence;
 use fleet_registry::{Member, Registry, Standing};
 use listenfd::ListenFd;
 use sd_notify::NotifyState;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::config::Config;
+use crate::signals::Signals;
 use crate::{VERSION, host, logging, sockets};
 
 /// Enough that a busy engine or agent leaves a thread for heartbeats, on any size of host.
@@ -56,29 +56,32 @@ async fn serve(
         async move { Err(registry.stay_registered(&member, &standing_sender).await) }
     });
     if !config.disable_engine {
-        let (registry, standing) = (registry.clone(), standing.clone());
+        let (registry, standing, id) = (registry.clone(), standing.clone(), member.id.clone());
+        let grace = config.mass_loss_grace;
         parts.spawn(async move {
             Standing::while_member(standing, |lease| {
-                fleet_engine::run(&registry, &member.id, lease)
+                fleet_engine::run(&registry, &id, lease, grace)
             })
             .await;
             std::future::pending().await
         });
     }
+    let reports = agent.reports();
+    let dump = || crate::dump::state(&member, &standing.borrow(), reports.borrow().as_ref());
     let agent = agent.run(registry.clone(), standing.clone(), exit_receiver);
     parts.spawn(async { Ok(agent.await) });
 
     let mut next = None;
     let departure = tokio::select! {
         Some(ended) = parts.join_next() => ended.context("a part of fleetd has crashed")??,
-        never = fleet_api::serve(Service::new(registry.clone(), standing.clone()), listeners) => match never {},
+        never = fleet_api::serve(Service::new(registry.clone(), standing.clone()), listeners, config.token_limit) => match never {},
         never = tell_systemd(standing.clone()) => match never {},
-        never = signals.relay(&exit, &mut next) => match never {},
+        never = signals.relay(config, &exit, &mut next, dump) => match never {},
     };
     parts.shutdown().await;
     let lease = standing.borrow().lease();
     if let (Departure::UnitsStopped, Some(lease)) = (departure, lease)
-        && let Err(error) = registry.leave(lease).await
+        && let Err(error) = registry.leave(&member.id, lease).await
     {
         tracing::warn!("the cluster will notice only after agent_ttl that we have left: {error}");
     }
@@ -92,7 +95,7 @@ fn prepare(config: &Config) -> Result<(Agent, Member)> {
         machine: id.clone(),
         metadata: config.metadata.clone(),
         units_directory: config.units_directory.clone().unwrap_or(runtime.root.join("fleet/units")),
-        state_directory: config.state_directory.clone().unwrap_or(runtime.root.join("fleet/state")),
+        state_directory: runtime.root.join("fleet/state"),
         links_directory: runtime.unit_links,
         systemd_user: config.systemd_user,
         resync_interval: config.etcd.resync_interval,
@@ -124,48 +127,5 @@ async fn tell_systemd(mut standing: watch::Receiver<Standing>) -> std::convert::
 fn notify(state: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(state) {
         tracing::warn!("cannot notify systemd: {error}");
-    }
-}
-
-struct Signals<'a> {
-    config_file: Option<&'a Path>,
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-}
-
-impl<'a> Signals<'a> {
-    fn listen(config_file: Option<&'a Path>) -> Result<Self> {
-        Ok(Self {
-            config_file,
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
-    }
-
-    /// Asks the agent to end, and leaves in `next` the configuration to go on with, if any.
-    async fn relay(
-        &mut self,
-        exit: &watch::Sender<Option<Exit>>,
-        next: &mut Option<Config>,
-    ) -> std::convert::Infallible {
-        loop {
-            tokio::select! {
-                _ = self.terminate.recv() => break,
-                _ = self.interrupt.recv() => break,
-                _ = self.hangup.recv() => match Config::load(self.config_file) {
-                    Ok(config) => {
-                        tracing::info!("reloading the configuration");
-                        *next = Some(config);
-                        exit.send_replace(Some(Exit::Reload));
-                    }
-                    Err(error) => tracing::error!("{error:#}; keeping the configuration in use"),
-                },
-            }
-        }
-        *next = None;
-        exit.send_replace(Some(Exit::Terminate));
-        std::future::pending().await
     }
 }

@@ -3,18 +3,25 @@
 mod conf_file;
 mod config;
 mod daemon;
+mod dump;
 mod host;
 mod logging;
+mod signals;
 mod sockets;
 
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_mangen::Man;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Runs this machine's share of a cluster's systemd units.
+///
+/// Settings come from the configuration file and from FLEET_<KEY> variables. SIGHUP reads them
+/// again, SIGUSR1 prints the state as JSON, and SIGTERM stops the units and leaves the cluster.
 #[derive(Parser)]
 #[command(name = "fleetd", version = format!("version {VERSION}"))]
 struct Args {
@@ -29,6 +36,8 @@ struct Args {
 enum Command {
     /// Print the version
     Version,
+    /// Print the manual page, in roff
+    Man,
 }
 
 fn main() -> ExitCode {
@@ -39,12 +48,15 @@ fn main() -> ExitCode {
         }
         _ => arg,
     }));
-    if let Some(Command::Version) = args.command {
-        println!("fleetd version {VERSION}");
-        return ExitCode::SUCCESS;
-    }
     logging::start();
-    match daemon::run(args.config.as_deref()) {
+    let outcome = match args.command {
+        Some(Command::Version) => {
+            writeln!(stdout(), "fleetd version {VERSION}").map_err(Into::into)
+        }
+        Some(Command::Man) => Man::new(Args::command()).render(&mut stdout()).map_err(Into::into),
+        None => daemon::run(args.config.as_deref()),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");

@@ -177,7 +177,8 @@ impl Host {
 
     /// fleetd's log, or if that cannot be had, the console.
     pub fn diagnosis(&self) -> String {
-        let log = self.run("journalctl --unit fleet --output short-precise --lines 120 --no-pager");
+        let log =
+            self.run("journalctl --unit 'fleet*' --output short-precise --lines 120 --no-pager");
         log.unwrap_or_else(|_| self.console())
     }
 }

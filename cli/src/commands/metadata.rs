@@ -1,0 +1,57 @@
+//! metadata get, set and unset.
+
+use anyhow::{Context, Result};
+use fleet_proto::v1::MetadataChange;
+use serde_json::json;
+
+use crate::args::Metadata;
+use crate::client::Client;
+use crate::output::{complain, json, say};
+
+/// The length of an ID in /etc/machine-id.
+const WHOLE_ID_CHARS: usize = 32;
+
+pub(crate) async fn run(client: &Client, args: &Metadata) -> Result<bool> {
+    match args {
+        Metadata::Get { machine, key, format } => {
+            let mut metadata = client.machine(machine).await?.metadata;
+            if let Some(key) = key {
+                metadata.get(key).with_context(|| format!("machine {machine} has no {key}"))?;
+                metadata.retain(|other, _| other == key);
+            }
+            match (format.json, key) {
+                (true, _) => json::print(&json!(metadata)),
+                (false, Some(_)) => metadata.values().for_each(|value| say!("{value}")),
+                (false, None) => metadata.iter().for_each(|(key, value)| say!("{key}={value}")),
+            }
+        }
+        Metadata::Set { machine, pairs } => {
+            let pairs = pairs.iter().map(|pair| {
+                let (key, value) =
+                    pair.split_once('=').with_context(|| format!("{pair:?} is not KEY=VALUE"))?;
+                Ok((key, Some(value)))
+            });
+            change(client, machine, pairs.collect::<Result<_>>()?).await?;
+        }
+        Metadata::Unset { machine, keys } => {
+            change(client, machine, keys.iter().map(|key| (key.as_str(), None)).collect()).await?;
+        }
+    }
+    Ok(true)
+}
+
+async fn change(client: &Client, wanted: &str, keys: Vec<(&str, Option<&str>)>) -> Result<()> {
+    let machine = if wanted.len() == WHOLE_ID_CHARS && client.find_machine(wanted).await?.is_none()
+    {
+        complain!("Machine {wanted} is not alive. This takes effect when it joins.");
+        wanted.to_owned()
+    } else {
+        client.machine(wanted).await?.id
+    };
+    let changes = keys.into_iter().map(|(key, value)| MetadataChange {
+        machine: machine.clone(),
+        key: key.to_owned(),
+        value: value.map(str::to_owned),
+    });
+    client.set_metadata(changes.collect()).await
+}

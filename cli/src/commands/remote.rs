@@ -1,0 +1,208 @@
+//! status, journal and ssh, which run a program on a unit's machine, and fd-forward.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::process::{ExitCode, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use fleet_model::UnitName;
+use fleet_proto::v1::{MachineRef, State, Unit};
+use tokio::io::{AsyncWriteExt, copy};
+use tokio::process::Command;
+
+use crate::args::{Connection, Journal, Ssh, Status};
+use crate::client::Client;
+use crate::openssh::{OpenSsh, SSH_FAILED, quoted, without_tokens};
+use crate::output::{self, complain, json, say};
+use crate::sources::Argument;
+
+pub(crate) async fn status(
+    client: &Client,
+    connection: &Connection,
+    args: &Status,
+) -> Result<ExitCode> {
+    let arguments = Argument::parse_all(&args.units)?;
+    if args.format.json {
+        let mut states = client.states().await?.states;
+        for Argument { name, .. } in &arguments {
+            machines_of(client, &client.unit(name).await?).await?;
+        }
+        states
+            .retain(|state| arguments.iter().any(|argument| argument.name.as_str() == state.name));
+        json::print(&states.iter().map(json::unit_state).collect());
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut first = true;
+    for Argument { name, .. } in &arguments {
+        let unit = client.unit(name).await?;
+        for machine in machines_of(client, &unit).await? {
+            if !std::mem::take(&mut first) {
+                say!("");
+            }
+            if unit.global {
+                say!("On {}:", output::machine(&machine, false));
+            }
+            let words = ["systemctl", "status", "-l", "--no-pager", "--", name.as_str()];
+            let code = run_on(connection, &machine, args.port.ssh_port, &words).await?;
+            if code != 0 {
+                return Ok(code.into());
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) async fn journal(
+    client: &Client,
+    connection: &Connection,
+    args: &Journal,
+) -> Result<ExitCode> {
+    let name = Argument::parse(&args.unit)?.name;
+    let machine = machine_of(client, &name).await?;
+    let (lines, mode) =
+        (args.lines.to_string(), if args.format.json { "json" } else { &args.output });
+    let words =
+        ["journalctl", "--unit", name.as_str(), "--no-pager", "-n", &lines, "--output", mode];
+    let words =
+        args.sudo.then_some("sudo").into_iter().chain(words).chain(args.follow.then_some("-f"));
+    Ok(run_on(connection, &machine, args.port.ssh_port, &Vec::from_iter(words)).await?.into())
+}
+
+pub(crate) async fn ssh(client: &Client, connection: &Connection, args: &Ssh) -> Result<ExitCode> {
+    let (machine, words) = match (&args.machine, &args.unit, &args.words[..]) {
+        (Some(id), _, words) => (reference(client.machine(id).await?), words),
+        (_, Some(unit), words) => (machine_of(client, &Argument::parse(unit)?.name).await?, words),
+        (.., [target, words @ ..]) => (either(client, target).await?, words),
+        _ => bail!("name a machine or a unit"),
+    };
+    let line = match words {
+        [] => None,
+        [line] => Some(line.clone()),
+        words => Some(quoted(words)?),
+    };
+    // ssh runs its LocalCommand once it has logged in, which tells its 255 from the command's.
+    let scratch = tempfile::tempdir()?;
+    let connected = scratch.path().join("connected");
+    let mark = without_tokens(&quoted(&["touch", &connected.to_string_lossy()])?);
+    let mut flags = vec!["-oPermitLocalCommand=yes".into(), format!("-oLocalCommand={mark}")];
+    flags.extend(args.forward_agent.then(|| "-A".into()));
+    flags.extend(at_a_terminal().then(|| "-t".into()));
+    let session =
+        OpenSsh::new(connection)?.session(address(&machine)?, args.port.ssh_port, flags, line)?;
+    let code = finish(session).await?;
+    ensure!(code != SSH_FAILED || connected.exists(), "cannot log in to {}", machine.ip);
+    Ok(code.into())
+}
+
+pub(crate) async fn fd_forward(socket: &Path) -> Result<bool> {
+    let stream = tokio::net::UnixStream::connect(socket).await;
+    let stream = stream.with_context(|| format!("cannot connect to {}", socket.display()))?;
+    let (mut from_socket, mut to_socket) = stream.into_split();
+    let sending = async {
+        copy(&mut tokio::io::stdin(), &mut to_socket).await?;
+        to_socket.shutdown().await?;
+        std::future::pending().await
+    };
+    let mut stdout = tokio::io::stdout();
+    let ended: std::io::Result<u64> = tokio::select! {
+        failed = sending => failed,
+        ended = copy(&mut from_socket, &mut stdout) => ended,
+    };
+    use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
+    match ended {
+        Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset) => Err(error.into()),
+        _ => Ok(true),
+    }
+}
+
+fn reference(machine: fleet_proto::v1::Machine) -> MachineRef {
+    MachineRef { id: machine.id, ip: machine.ip }
+}
+
+async fn either(client: &Client, target: &str) -> Result<MachineRef> {
+    let unit = match Argument::parse(target) {
+        Ok(Argument { name, .. }) => client.units([&name]).await?.pop().map(|_| name),
+        Err(_) => None,
+    };
+    match (client.find_machine(target).await?, unit) {
+        (Some(machine), None) => Ok(reference(machine)),
+        (None, Some(name)) => machine_of(client, &name).await,
+        (None, None) => bail!("{target} is neither a live machine nor a unit"),
+        (Some(_), Some(_)) => {
+            bail!("{target} is both a machine and a unit; use --machine or --unit")
+        }
+    }
+}
+
+async fn machine_of(client: &Client, name: &UnitName) -> Result<MachineRef> {
+    let unit = client.unit(name).await?;
+    ensure!(!unit.global, "{name} is global; use `fleetctl ssh MACHINE` for one of its machines");
+    machines_of(client, &unit).await?.pop().context("the unit has no machine")
+}
+
+/// The machines that have the unit. It is an error if none has.
+async fn machines_of(client: &Client, unit: &Unit) -> Result<Vec<MachineRef>> {
+    let machines: Vec<_> = if unit.global {
+        let states = client.states().await?.states.into_iter();
+        let installed = states.filter(|state| state.name == unit.name && !state.hash.is_empty());
+        installed.filter_map(|state| state.machine).collect()
+    } else {
+        unit.machine.iter().filter(|_| unit.current_state() != State::Inactive).cloned().collect()
+    };
+    ensure!(
+        !machines.is_empty(),
+        "unit {0} is on no machine; see `fleetctl explain {0}`",
+        unit.name
+    );
+    Ok(machines)
+}
+
+fn address(MachineRef { id, ip }: &MachineRef) -> Result<&str> {
+    ensure!(!ip.is_empty(), "machine {id} has no known address; set public_ip in its fleet.conf");
+    Ok(ip)
+}
+
+fn at_a_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
+}
+
+async fn run_on(
+    connection: &Connection,
+    machine: &MachineRef,
+    port: u16,
+    words: &[&str],
+) -> Result<u8> {
+    let is_here =
+        std::fs::read_to_string("/etc/machine-id").is_ok_and(|id| id.trim() == machine.id);
+    let mut command = match words {
+        [program, arguments @ ..] if is_here => {
+            let mut command = Command::new(program);
+            command.args(arguments);
+            command
+        }
+        _ => {
+            let flags = Vec::from_iter(at_a_terminal().then(|| "-t".into()));
+            OpenSsh::new(connection)?.session(
+                address(machine)?,
+                port,
+                flags,
+                Some(quoted(words)?),
+            )?
+        }
+    };
+    if !at_a_terminal() {
+        // Or ssh would swallow the rest of a script's input.
+        command.stdin(Stdio::null());
+    }
+    let code = finish(command).await?;
+    if code == SSH_FAILED && !is_here {
+        complain!("Error: SSH to {} failed", machine.ip);
+    }
+    Ok(code)
+}
+
+async fn finish(mut command: Command) -> Result<u8> {
+    let program = command.as_std().get_program().display().to_string();
+    let status = command.status().await.with_context(|| format!("cannot run {program}"))?;
+    Ok(status.code().and_then(|code| code.try_into().ok()).unwrap_or(SSH_FAILED))
+}

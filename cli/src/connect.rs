@@ -1,0 +1,105 @@
+//! From the connection flags to a channel: to fleetd or to etcd, direct or through SSH.
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use fleet_registry::{DEFAULT_ENDPOINTS, Dialer, Registry, Settings, Tls};
+use tonic::transport::{Channel, Uri};
+
+use crate::args::{Connection, DEFAULT_ENDPOINT, Driver};
+use crate::openssh::OpenSsh;
+
+/// Stands for the address where a dialer has no use for one.
+const ANYWHERE: &str = "http://fleetd";
+/// Time to answer ssh's question about a host key, or to type a passphrase.
+const PROMPT_TIME: Duration = Duration::from_secs(60);
+
+pub(crate) struct Route {
+    pub channel: Channel,
+    /// For messages: where it leads, and what to do if it leads nowhere.
+    pub name: String,
+    pub fix: &'static str,
+    pub request_timeout: Duration,
+}
+
+pub(crate) fn tls(connection: &Connection) -> Result<Tls> {
+    let read = |path: &Option<String>| {
+        let path = path.as_deref().filter(|path| !path.is_empty());
+        path.map(|path| std::fs::read(path).with_context(|| format!("cannot read {path}")))
+            .transpose()
+    };
+    let (certificate, key) = (read(&connection.cert_file)?, read(&connection.key_file)?);
+    ensure!(certificate.is_some() == key.is_some(), "--cert-file and --key-file go together");
+    Ok(Tls { authority: read(&connection.ca_file)?, certificate_and_key: certificate.zip(key) })
+}
+
+fn tcp_through(ssh: OpenSsh) -> Dialer {
+    Arc::new(move |uri: &Uri| {
+        let port =
+            uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+        ssh.forward(&format!("{}:{port}", uri.host().unwrap_or_default()))
+    })
+}
+
+pub(crate) fn route(connection: &Connection) -> Result<Route> {
+    let tunnel = connection.tunnel.as_deref().filter(|host| !host.is_empty());
+    let ssh = tunnel.map(|_| OpenSsh::new(connection)).transpose()?;
+    let mut request_timeout = connection.request_timeout;
+    let mut fix = "start it with `systemctl start fleet.socket`, or name another with --endpoint";
+    if ssh.is_some() {
+        let prompt = if std::io::stdin().is_terminal() { PROMPT_TIME } else { Duration::ZERO };
+        request_timeout += connection.ssh_timeout + prompt;
+        fix = "see what ssh says above, and check --tunnel and --ssh-username";
+    }
+    let tls = tls(connection)?;
+    let endpoints: Vec<_> = connection.endpoint.split(',').map(str::trim).collect();
+    let first = endpoints.first().copied().unwrap_or_default();
+    let (url, dialer) = match (connection.driver, first.split_once("://"), ssh) {
+        (Driver::Etcd, _, ssh) => {
+            let endpoints =
+                if first == DEFAULT_ENDPOINT { &DEFAULT_ENDPOINTS } else { &endpoints[..] };
+            let settings = etcd_settings(connection, endpoints, ssh)?;
+            // Leaves time to try every member, and to say why each failed.
+            request_timeout += settings.longest_request();
+            (ANYWHERE.to_owned(), Some(fleet_api::in_process(Registry::new(settings))))
+        }
+        (_, Some(("unix" | "file", path)), ssh) if path.starts_with('/') => match ssh {
+            None => (format!("unix://{path}"), None),
+            Some(ssh) => {
+                let path = path.to_owned();
+                (
+                    ANYWHERE.to_owned(),
+                    Some(Arc::new(move |_: &Uri| ssh.forward_socket(&path)) as Dialer),
+                )
+            }
+        },
+        (_, Some(("http" | "https", _)), ssh) => (first.to_owned(), ssh.map(tcp_through)),
+        _ => bail!("{first:?} is not an endpoint; write unix:///path or http://host:port"),
+    };
+    let channel = tls.channel(&url, dialer).with_context(|| format!("cannot use {first}"))?;
+    let name = tunnel.map_or_else(|| first.to_owned(), |host| format!("{first} on {host}"));
+    Ok(Route { channel, name, fix, request_timeout })
+}
+
+fn etcd_settings(
+    connection: &Connection,
+    endpoints: &[&str],
+    ssh: Option<OpenSsh>,
+) -> Result<Settings> {
+    const PER_MEMBER: Duration = Duration::from_secs(2);
+    for url in endpoints {
+        let is_http = url.starts_with("http://") || url.starts_with("https://");
+        ensure!(is_http, "{url:?} is not an etcd member; write http://host:2379");
+    }
+    let setup = ssh.as_ref().map_or(Duration::ZERO, |_| connection.ssh_timeout);
+    Ok(Settings {
+        endpoints: endpoints.iter().map(ToString::to_string).collect(),
+        key_prefix: connection.etcd_key_prefix.clone(),
+        request_timeout: connection.request_timeout.min(PER_MEMBER) + setup,
+        tls: tls(connection)?,
+        dialer: ssh.map(tcp_through),
+        ..Settings::default()
+    })
+}

@@ -1,0 +1,58 @@
+//! What `--json` prints. Keys are always present, with null where there is no value.
+
+use fleet_proto::v1::{ExplainResponse, Machine, MachineRef, Unit, UnitState};
+use serde_json::{Value, json};
+
+use crate::output::{say, state};
+
+pub(crate) fn print(value: &Value) {
+    say!("{value:#}");
+}
+
+fn text(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn place(machine: Option<&MachineRef>) -> Option<Value> {
+    machine.map(|MachineRef { id, ip }| json!({"id": id, "ip": text(ip)}))
+}
+
+pub(crate) fn machine(Machine { id, ip, metadata, hostname }: &Machine) -> Value {
+    json!({"id": id, "ip": text(ip), "metadata": metadata, "hostname": hostname})
+}
+
+pub(crate) fn unit(unit: &Unit) -> Value {
+    json!({
+        "name": unit.name,
+        "hash": unit.hash,
+        "desiredState": state(unit.desired_state()),
+        "currentState": text(state(unit.current_state())),
+        "machine": place(unit.machine.as_ref()),
+        "global": unit.global,
+        "description": text(&unit.description),
+    })
+}
+
+pub(crate) fn unit_state(state: &UnitState) -> Value {
+    json!({
+        "name": state.name,
+        "machine": place(state.machine.as_ref()),
+        "hash": text(&state.hash),
+        "load": state.load,
+        "active": state.active,
+        "sub": state.sub,
+        "detail": text(&state.detail),
+    })
+}
+
+pub(crate) fn explanation(explanation: &ExplainResponse) -> Value {
+    let machines = explanation.machines.iter().map(|verdict| {
+        let (obstacle, report) = (text(&verdict.obstacle), text(&verdict.report));
+        json!({"machine": place(verdict.machine.as_ref()), "obstacle": obstacle, "report": report})
+    });
+    json!({
+        "unit": explanation.unit.as_ref().map(unit),
+        "reason": explanation.reason,
+        "machines": machines.collect::<Value>(),
+    })
+}

@@ -1,0 +1,57 @@
+//! Colour and progress, for a terminal alone.
+
+use std::io::IsTerminal;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use clap::builder::styling::AnsiColor;
+use indicatif::{ProgressBar, ProgressStyle};
+
+static SPINNER: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+pub(crate) fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+pub(crate) fn painted(text: &str, colour: AnsiColor) -> String {
+    let style = colour.on_default();
+    format!("{style}{text}{style:#}")
+}
+
+/// A line on standard error that says what is being waited for, until this is dropped.
+pub(crate) struct Spinner(ProgressBar);
+
+impl Spinner {
+    pub fn start() -> Self {
+        let bar = ProgressBar::new_spinner();
+        if !bar.is_hidden() {
+            let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+            bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            bar.enable_steady_tick(Duration::from_millis(100));
+            *SPINNER.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar.clone());
+        }
+        Self(bar)
+    }
+
+    pub fn show(&self, message: String) {
+        self.0.set_message(message);
+    }
+}
+
+impl Drop for Spinner {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+        *SPINNER.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
+
+/// Prints above the spinner, if there is one.
+pub(crate) fn above_spinner<T>(print: impl FnOnce() -> T) -> T {
+    let spinner = SPINNER.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    match spinner {
+        Some(spinner) => spinner.suspend(print),
+        None => print(),
+    }
+}

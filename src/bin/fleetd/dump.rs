@@ -1,0 +1,22 @@
+//! The daemon's state as JSON, for SIGUSR1.
+
+use fleet_registry::{Member, Reports, Standing};
+use serde_json::{Map, Value, json};
+
+pub fn state(member: &Member, standing: &Standing, reports: Option<&Reports>) -> Value {
+    let units = reports.into_iter().flatten().map(|(name, status)| {
+        let (hash, systemd) = status.installed.clone().unzip();
+        let unit = json!({
+            "report": status.to_string(),
+            "hash": hash.map(|hash| hash.to_string()),
+            "active": systemd.map(|state| state.active),
+        });
+        (name.to_string(), unit)
+    });
+    json!({
+        "machine": member.id.as_str(),
+        "metadata": member.presence.metadata,
+        "registered": standing.lease().is_some(),
+        "units": units.collect::<Map<_, _>>(),
+    })
+}

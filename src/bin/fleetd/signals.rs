@@ -1,0 +1,68 @@
+//! What each signal asks of the daemon.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use fleet_agent::Exit;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+
+use crate::config::Config;
+
+pub struct Signals<'a> {
+    config_file: Option<&'a Path>,
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+    user1: Signal,
+}
+
+impl<'a> Signals<'a> {
+    pub fn listen(config_file: Option<&'a Path>) -> Result<Self> {
+        Ok(Self {
+            config_file,
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+            user1: signal(SignalKind::user_defined1())?,
+        })
+    }
+
+    /// Asks the agent to end, and leaves in `next` the configuration to go on with, if any.
+    pub async fn relay(
+        &mut self,
+        config: &Config,
+        exit: &watch::Sender<Option<Exit>>,
+        next: &mut Option<Config>,
+        dump: impl Fn() -> serde_json::Value,
+    ) -> Infallible {
+        loop {
+            tokio::select! {
+                _ = self.terminate.recv() => break,
+                _ = self.interrupt.recv() => break,
+                _ = self.user1.recv() => if let Err(error) = writeln!(std::io::stdout(), "{}", dump()) {
+                    tracing::warn!("cannot print the state: {error}");
+                },
+                _ = self.hangup.recv() => match self.reload(config) {
+                    Ok(config) => {
+                        tracing::info!("reloading the configuration");
+                        *next = Some(config);
+                        exit.send_replace(Some(Exit::Reload));
+                    }
+                    Err(error) => tracing::error!("{error:#}; keeping the configuration in use"),
+                },
+            }
+        }
+        *next = None;
+        exit.send_replace(Some(Exit::Terminate));
+        std::future::pending().await
+    }
+
+    fn reload(&self, current: &Config) -> Result<Config> {
+        let next = Config::load(self.config_file)?;
+        current.check_successor(&next)?;
+        Ok(next)
+    }
+}
