@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use fleet_model::{DesiredState, Token, Unit, UnitName, UnitSpec};
+use fleet_model::{DesiredState, MachineId, Token, Unit, UnitName, UnitSpec};
 
 use crate::desired::Desired;
 use crate::local::{Installed, JobKind, LINGER, Local, Start};
@@ -25,6 +25,8 @@ pub(crate) enum Next {
     FinishStopping,
     AwaitRival(UnitName),
     AwaitCompanion(UnitName),
+    /// The machine that has the fenced unit, if that is the obstacle.
+    AwaitFence(Option<MachineId>),
 }
 
 /// A unit that is as it should be, or as near as it can get, has no entry.
@@ -38,6 +40,8 @@ pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
     let mut leaving = Vec::new();
     for (name, unit) in &local.installed {
         let wanted = desired.wanted.get(name).filter(|w| w.spec.hash() == unit.spec.hash());
+        let wanted =
+            wanted.filter(|_| !(unit.spec.is_fenced() && local.fences.denied.contains_key(name)));
         if wanted.is_none() {
             leaving.push(&*unit.spec);
         }
@@ -54,6 +58,15 @@ pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
             let next =
                 rival.map_or(Next::Take(Step::Install), |r| Next::AwaitRival(r.name.clone()));
             agenda.insert(name.clone(), next);
+        }
+    }
+    for (name, next) in &mut agenda {
+        let fenced = desired.wanted.get(name).is_some_and(|unit| unit.spec.is_fenced());
+        if fenced
+            && matches!(next, Next::Take(Step::Install | Step::Start))
+            && !local.fences.allows(name)
+        {
+            *next = Next::AwaitFence(local.fences.denied.get(name).cloned().flatten());
         }
     }
     agenda.retain(|name, _| local.setback(name, desired.request(name)).is_none_or(|s| s.retry));
@@ -89,6 +102,7 @@ fn converge(wanted: &Unit, unit: &Installed, desired: &Desired, local: &Local) -
         Start::StoppedWith(other, run) => asked_anew || is_back(other, *run, desired, local),
         Start::Made | Start::Failed(_) => asked_anew,
     };
+    let due = due || (spec.is_fenced() && memory.trips != local.fences.trips);
     let done = memory.start == Start::Made && spec.runs_to_completion() && !seen.is_failed();
     let step = if seen.is_active() || done { Step::Acknowledge } else { Step::Start };
     due.then_some(if unit.is_stopping() { Next::FinishStopping } else { Next::Take(step) })

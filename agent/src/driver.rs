@@ -7,6 +7,7 @@ use fleet_model::{DesiredState, Intent, Phase, RefusalKind, Token, Unit, UnitNam
 
 use crate::desired::Desired;
 use crate::diff::Step;
+use crate::fence::GUARD;
 use crate::files::{DiskError, Files};
 use crate::local::{Installed, Job, JobKind, Local, Memory, Seen, Setback, Start};
 use crate::observe::unless_refused;
@@ -154,6 +155,9 @@ impl Driver<'_> {
     /// Fails if what systemd knows under the name is anything but our file.
     async fn claim(&self, name: &UnitName, seen: &Seen) -> Result<(), Failure> {
         let taken = |what: String| Err(Failure::NameTaken(name.clone(), what));
+        if name.as_str() == GUARD {
+            return taken("fleetd keeps the name for its fence".into());
+        }
         if let Some(path) = self.files.foreign_link(name) {
             return taken(path.display().to_string());
         }
@@ -252,7 +256,10 @@ impl Driver<'_> {
         let Some(Installed { seen, memory, .. }) = self.local.installed.get(name) else {
             return Ok(());
         };
-        if memory.start == Start::Made && memory.request == unit.intent.request {
+        if memory.start == Start::Made
+            && memory.request == unit.intent.request
+            && memory.trips == self.local.fences.trips
+        {
             // An earlier start of this batch has pulled it in.
             return Ok(());
         }
@@ -314,7 +321,13 @@ impl Driver<'_> {
         let start =
             if intent.state == DesiredState::Launched { Start::Made } else { Start::NotYet };
         let pending = self.local.installed.get(name).is_some_and(|u| u.has_job(JobKind::Start));
-        let served = Memory { run: Some(intent.run), request: intent.request, start, pending };
+        let served = Memory {
+            run: Some(intent.run),
+            request: intent.request,
+            start,
+            pending,
+            trips: self.local.fences.trips,
+        };
         self.amend(name, |memory| *memory = served);
     }
 

@@ -7,6 +7,8 @@ use std::time::SystemTime;
 
 use fleet_model::{UnitName, UnitSpec};
 
+use crate::fence::{self, GUARD};
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", path.display())]
 pub struct DiskError {
@@ -42,14 +44,17 @@ pub(crate) struct Files {
     units: PathBuf,
     /// systemd's folder for runtime units, which is emptied at boot.
     links: PathBuf,
+    /// The text of the fence's own unit.
+    guard: String,
 }
 
 impl Files {
-    pub fn open(units: &Path, links: &Path) -> Result<Self, DiskError> {
+    pub fn open(units: &Path, links: &Path, guard: String) -> Result<Self, DiskError> {
         let prepare = |dir: &Path| fs::create_dir_all(dir).and_then(|()| dir.canonicalize());
         Ok(Self {
             units: prepare(units).to("create", units)?,
             links: prepare(links).to("create", links)?,
+            guard,
         })
     }
 
@@ -59,6 +64,10 @@ impl Files {
 
     fn link(&self, name: &UnitName) -> PathBuf {
         self.links.join(name.as_str())
+    }
+
+    fn drop_in(&self, name: &UnitName) -> PathBuf {
+        self.links.join(format!("{name}.d/fleet-fence.conf"))
     }
 
     fn leads_to(&self, link: &Path, name: &UnitName) -> bool {
@@ -99,6 +108,16 @@ impl Files {
     pub fn install(&self, spec: &UnitSpec) -> Result<(), DiskError> {
         let name = &spec.name;
         write_whole(&self.file(name), spec.file.canonical().as_bytes())?;
+        if spec.is_fenced() {
+            let guard = self.links.join(GUARD);
+            if fs::read_to_string(&guard).ok().as_ref() != Some(&self.guard) {
+                write_whole(&guard, self.guard.as_bytes())?;
+            }
+            let drop_in = self.drop_in(name);
+            let folder = drop_in.parent().unwrap_or(&self.links);
+            fs::create_dir_all(folder).to("create", folder)?;
+            write_whole(&drop_in, fence::drop_in(spec).as_bytes())?;
+        }
         let extra = self.install_links(spec).map(|link| (link, self.link(name)));
         for (link, target) in extra.chain([(self.link(name), self.file(name))]) {
             if !self.leads_to(&link, name) {
@@ -116,6 +135,9 @@ impl Files {
             if self.leads_to(&link, name) {
                 remove_if_present(&link)?;
             }
+        }
+        if spec.is_fenced() {
+            remove_if_present(&self.drop_in(name))?;
         }
         remove_if_present(&self.file(name))
     }
@@ -145,7 +167,9 @@ mod tests {
 
     fn setup() -> (tempfile::TempDir, Files, UnitSpec) {
         let dir = tempfile::tempdir().unwrap();
-        let files = Files::open(&dir.path().join("units"), &dir.path().join("links")).unwrap();
+        let files =
+            Files::open(&dir.path().join("units"), &dir.path().join("links"), String::new())
+                .unwrap();
         (dir, files, UnitSpec::best_effort("web.service".parse().unwrap(), TEXT))
     }
 

@@ -5,6 +5,7 @@
 mod desired;
 mod diff;
 mod driver;
+mod fence;
 mod files;
 mod local;
 mod observe;
@@ -17,5 +18,6 @@ mod systemd;
 #[cfg(test)]
 mod tests;
 
+pub use fence::guard;
 pub use files::DiskError;
 pub use run::{Agent, Departure, Exit, Settings};

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use fleet_model::{Phase, SystemdState, Token, UnitName, UnitSpec};
 use serde::{Deserialize, Serialize};
 
+use crate::fence::Fences;
+
 /// systemd calls a simple service active before its program has even been found. So a unit
 /// counts as running only when it has been active this long.
 pub(crate) const SETTLE: Duration = Duration::from_millis(200);
@@ -19,6 +21,7 @@ pub(crate) struct Local {
     pub setbacks: BTreeMap<UnitName, Setback>,
     /// Units whose definition has changed on disk, and which systemd may have in memory.
     pub outdated: BTreeSet<UnitName>,
+    pub fences: Fences,
 }
 
 #[derive(Debug)]
@@ -46,6 +49,8 @@ pub(crate) struct Memory {
     pub start: Start,
     /// The start has been queued, and its result is not in.
     pub pending: bool,
+    /// How often the fence had tripped when it was started.
+    pub trips: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -47,6 +47,11 @@ fn under_way(next: &Next) -> (Phase, String) {
         }
         Next::Take(Step::Install | Step::Acknowledge) => (Phase::Loading, "".into()),
         Next::Take(Step::Start) => (Phase::Starting, "".into()),
+        Next::AwaitFence(Some(holder)) => (
+            Phase::Waiting,
+            format!("it is fenced, and machine {} may still be running it", holder.short()),
+        ),
+        Next::AwaitFence(None) => (Phase::Waiting, "it is fenced, and needs etcd's consent".into()),
         Next::AwaitRival(rival) => (Phase::Waiting, format!("{rival} must stop first")),
         Next::AwaitCompanion(other) => (Phase::Waiting, format!("{other} must be in place first")),
     }

@@ -7,13 +7,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fleet_model::{MachineId, Metadata, UnitName};
-use fleet_registry::{Orders, Registry, Reports, Scope, Standing};
+use fleet_registry::{Member, Orders, Registry, Reports, Scope, Standing};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
 use crate::desired::Desired;
 use crate::diff::{Next, Step, diff};
 use crate::driver::{Driver, log_failure};
+use crate::fence::{self, Fences};
 use crate::files::{DiskError, Files};
 use crate::local::{Installed, Local, Seen};
 use crate::observe::unless_refused;
@@ -33,6 +35,8 @@ pub struct Settings {
     pub state_directory: PathBuf,
     /// Where systemd looks for runtime units.
     pub links_directory: PathBuf,
+    /// This program, which the fence runs.
+    pub program: PathBuf,
     pub systemd_user: bool,
     pub resync_interval: Duration,
 }
@@ -61,11 +65,13 @@ pub struct Agent {
     /// Every unit is being stopped, whatever the orders say.
     leaving: bool,
     reports: watch::Sender<Option<Reports>>,
+    fences: watch::Sender<Fences>,
 }
 
 struct Inputs {
     orders: watch::Receiver<Option<Orders>>,
     exit: watch::Receiver<Option<Exit>>,
+    fences: watch::Receiver<Fences>,
 }
 
 impl Agent {
@@ -84,7 +90,9 @@ impl Agent {
             local.outdated.extend(local.installed.keys().cloned());
         }
         let reports = watch::Sender::default();
-        Ok(Self { settings, files, store, local, desired: None, leaving: false, reports })
+        let fences = watch::Sender::default();
+        fence::exchange(&fences, &Desired::default(), &mut local);
+        Ok(Self { settings, files, store, local, desired: None, leaving: false, reports, fences })
     }
 
     /// What tells this host from another with the same machine ID.
@@ -99,12 +107,23 @@ impl Agent {
     pub async fn run(
         mut self,
         registry: Registry,
+        member: Member,
         standing: watch::Receiver<Standing>,
         exit: watch::Receiver<Option<Exit>>,
     ) -> Departure {
         let (orders_sender, orders) = watch::channel(None);
         let (machine, reports) = (self.settings.machine.clone(), self.reports());
         let found = self.local.found();
+        // The fence has a task of its own: nothing that holds up the agent may trip it.
+        let mut keeper = JoinSet::new();
+        let folder = fence::folder(&self.settings);
+        keeper.spawn(fence::keep(
+            registry.clone(),
+            member,
+            standing.clone(),
+            self.fences.clone(),
+            folder,
+        ));
         // Only a registered machine takes orders: one with a duplicate ID must not.
         let link = Standing::while_member(standing, |lease| {
             let reporting = registry.keep_reporting(&machine, lease, reports.clone());
@@ -113,7 +132,7 @@ impl Agent {
                 tokio::select! { never = reporting => never, never = reading => never }
             }
         });
-        let mut inputs = Inputs { orders, exit };
+        let mut inputs = Inputs { orders, exit, fences: self.fences.subscribe() };
         tokio::select! {
             departure = self.stay_connected(&mut inputs) => departure,
             () = link => Departure::UnitsKept,
@@ -183,6 +202,7 @@ impl Agent {
                 },
                 Ok(()) = inputs.orders.changed() => inputs.orders.mark_changed(),
                 Ok(()) = inputs.exit.changed() => {}
+                Ok(()) = inputs.fences.changed() => {}
                 () = sleep_until(deadline.into()) => {}
             }
             as_of = Instant::now();
@@ -248,11 +268,16 @@ impl Agent {
 
     /// Takes steps until none is due. Says whether nothing is pending either.
     async fn reconcile(&mut self, systemd: &Systemd, now: Instant) -> Result<bool, BusError> {
-        let Self { files, store, local, desired, reports, .. } = self;
+        let Self { files, store, local, desired, reports, fences, .. } = self;
         let Some(desired) = desired else { return Ok(true) };
         let mut driver = Driver { systemd, files, store, desired, local };
         let mut files_changed = false;
         loop {
+            let trips = driver.local.fences.trips;
+            fence::exchange(fences, desired, driver.local);
+            if driver.local.fences.trips != trips {
+                driver.observe_all().await?;
+            }
             let agenda = diff(desired, driver.local, now);
             let due = agenda.values().filter_map(|next| match next {
                 Next::Take(step) => Some(*step),
@@ -278,8 +303,10 @@ impl Agent {
 
 /// Moving to a new folder would lose track of the units in the old one, so it waits for none.
 fn open_files(settings: &Settings, store: &Store) -> Result<Files, DiskError> {
-    if let Some(earlier) = store.units_directory()?.filter(|dir| *dir != settings.units_directory) {
-        let files = Files::open(&earlier, &settings.links_directory)?;
+    let open = |units| Files::open(units, &settings.links_directory, fence::guard_unit(settings));
+    let earlier = store.units_directory()?;
+    if let Some(earlier) = earlier.as_ref().filter(|dir| **dir != settings.units_directory) {
+        let files = open(earlier)?;
         if !files.installed()?.is_empty() {
             tracing::warn!(
                 "units stay in {} until fleet is stopped and started",
@@ -289,7 +316,7 @@ fn open_files(settings: &Settings, store: &Store) -> Result<Files, DiskError> {
         }
     }
     store.set_units_directory(&settings.units_directory)?;
-    Files::open(&settings.units_directory, &settings.links_directory)
+    open(&settings.units_directory)
 }
 
 async fn read_orders(

@@ -30,7 +30,7 @@ pub(crate) struct Store {
     _lock: File,
 }
 
-fn read_if_present(path: &Path) -> Result<Option<String>, DiskError> {
+pub(crate) fn read_if_present(path: &Path) -> Result<Option<String>, DiskError> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         outcome => outcome.map(Some).to("read", path),
@@ -140,10 +140,15 @@ mod tests {
             ),
         ] {
             let text = format!(
-                r#"{{"format":1,"run":18446744073709551615,"request":2,"start":{stored},"pending":true}}"#
+                r#"{{"format":1,"run":18446744073709551615,"request":2,"start":{stored},"pending":true,"trips":3}}"#
             );
-            let memory =
-                Memory { run: Some(Token(u64::MAX)), request: Token(2), start, pending: true };
+            let memory = Memory {
+                run: Some(Token(u64::MAX)),
+                request: Token(2),
+                start,
+                pending: true,
+                trips: 3,
+            };
             store.remember(&name, &memory).unwrap();
             assert_eq!(fs::read_to_string(store.memory_path(&name)).unwrap(), text);
             assert_eq!(store.recall(&name).unwrap(), memory);

@@ -47,8 +47,12 @@ impl Host {
 
     /// Installed and started under run 1 and request 1.
     fn has(&mut self, short: &str, text: &str, active: &str) -> &mut Installed {
-        let memory =
-            Memory { run: Some(Token(1)), request: Token(1), start: Start::Made, pending: false };
+        let memory = Memory {
+            run: Some(Token(1)),
+            request: Token(1),
+            start: Start::Made,
+            ..Memory::default()
+        };
         let state = SystemdState { load: "loaded".into(), active: active.into(), sub: "".into() };
         let installed =
             Installed::new(unit(short, text).spec, memory, Seen { state, ..Seen::default() });

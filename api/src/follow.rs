@@ -137,7 +137,7 @@ fn regular(records: &Records, unit: &Unit) -> Progress {
         // Naming no machine says that none is known to be at work.
         None => return at(Stage::Pending, format!("machine {} has not answered", machine.short())),
         Some(status) => match status.phase {
-            Phase::Loaded | Phase::Running | Phase::Finished => at(Stage::Reached, ""),
+            _ if status.is_ready() => at(Stage::Reached, ""),
             Phase::Failed => at(Stage::Failed, &status.detail),
             Phase::Refused(RefusalKind::NotAdmitted) => at(Stage::Unplaced, status.to_string()),
             _ => at(Stage::Pending, status.to_string()),

@@ -18,6 +18,8 @@ pub struct Cluster {
     pub assignments: BTreeMap<UnitName, BTreeMap<MachineId, Assignment>>,
     /// Units that a machine refuses now, each for the request that it was assigned under.
     pub refusals: BTreeMap<(UnitName, MachineId), (Token, Refusal)>,
+    /// Of the units that have several assignments, those that are ready, and where.
+    pub ready: BTreeSet<(UnitName, MachineId)>,
     /// Units with a record that cannot be read. They are left exactly as they are.
     pub unreadable: BTreeSet<UnitName>,
 }
@@ -50,6 +52,8 @@ pub struct Placement {
     pub site: Site,
     /// Why that machine, or why none.
     pub reason: String,
+    /// The only machine that an `OnMachineLoss=wait` unit may have, once it has had one.
+    pub tied_to: Option<MachineId>,
     /// Machines that have refused this request.
     pub refused_by: BTreeMap<MachineId, Refusal>,
 }

@@ -18,10 +18,11 @@ enum Key {
     Replaces,
     Global,
     Yield,
+    OnMachineLoss,
 }
 
 /// Every spelling. Where a unit names several machines, the earliest spelling here counts.
-const KEYS: [(&str, Key); 12] = [
+const KEYS: [(&str, Key); 13] = [
     ("MachineID", Key::MachineId),
     ("MachineOf", Key::MachineOf),
     ("MachineMetadata", Key::MachineMetadata),
@@ -29,6 +30,7 @@ const KEYS: [(&str, Key); 12] = [
     ("Replaces", Key::Replaces),
     ("Global", Key::Global),
     ("Yield", Key::Yield),
+    ("OnMachineLoss", Key::OnMachineLoss),
     ("X-ConditionMachineID", Key::MachineId),
     ("X-ConditionMachineBootID", Key::MachineId),
     ("X-ConditionMachineOf", Key::MachineOf),
@@ -51,6 +53,18 @@ pub struct Constraints {
     pub(crate) replaces: Vec<Glob>,
     pub global: bool,
     pub yields: bool,
+    pub on_loss: OnMachineLoss,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnMachineLoss {
+    /// Start elsewhere. A machine that is only cut off keeps its copy meanwhile.
+    #[default]
+    Reschedule,
+    /// Start elsewhere, but never have two copies.
+    Fence,
+    /// Stay with the machine.
+    Wait,
 }
 
 impl Constraints {
@@ -101,6 +115,7 @@ impl Reader<'_> {
                 }
                 Key::Global => self.found.global = switch(&term)?,
                 Key::Yield => self.found.yields = switch(&term)?,
+                Key::OnMachineLoss => self.found.on_loss = on_loss(&term)?,
             }
         }
         Ok(())
@@ -177,6 +192,7 @@ impl Reader<'_> {
             (Key::MachineId, "MachineID", found.machine_id.is_some()),
             (Key::MachineOf, "MachineOf", !found.machine_of.is_empty()),
             (Key::Replaces, "Replaces", !found.replaces.is_empty()),
+            (Key::OnMachineLoss, "OnMachineLoss", found.on_loss != OnMachineLoss::Reschedule),
         ] {
             if found.global && used {
                 let help = "remove one of the two; MachineMetadata= chooses a global's machines";
@@ -214,6 +230,18 @@ fn terms(key: Key, value: &str) -> Result<Vec<String>, Problem> {
 fn switch(term: &str) -> Result<bool, Problem> {
     parse_boolean(term)
         .ok_or_else(|| Problem::error(format!("`{term}` is not a boolean"), "write true or false"))
+}
+
+fn on_loss(term: &str) -> Result<OnMachineLoss, Problem> {
+    match term.to_ascii_lowercase().as_str() {
+        "reschedule" => Ok(OnMachineLoss::Reschedule),
+        "fence" => Ok(OnMachineLoss::Fence),
+        "wait" => Ok(OnMachineLoss::Wait),
+        _ => Err(Problem::error(
+            format!("`{term}` is not a policy"),
+            "write reschedule, fence or wait",
+        )),
+    }
 }
 
 fn unknown_option(option: &UnitOption) -> Problem {

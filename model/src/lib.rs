@@ -20,7 +20,7 @@ mod words;
 pub use admission::{Admission, Obstacle, Occupancy, admit};
 pub use cluster::{Assignment, Cluster, Global, Placement, Site, Unit, Update, Wait};
 pub use command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};
-pub use constraints::Constraints;
+pub use constraints::{Constraints, OnMachineLoss};
 pub use duration::parse_duration;
 pub use install::Install;
 pub use intent::{DesiredState, Intent, Rank, Token};

@@ -17,6 +17,11 @@ pub type Metadata = BTreeMap<String, String>;
 pub struct MachineId(Arc<str>);
 
 impl MachineId {
+    /// Sorts before every real ID, to start a range from.
+    pub fn lowest() -> Self {
+        Self("".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::words::{parse_boolean, words};
-use crate::{Constraints, Install, Problem, UnitFile, UnitHash, UnitName};
+use crate::{Constraints, Install, OnMachineLoss, Problem, UnitFile, UnitHash, UnitName};
 
 pub(crate) const REQUIRING: [&str; 4] = ["Requires", "Requisite", "BindsTo", "BindTo"];
 
@@ -55,6 +55,15 @@ impl UnitSpec {
     pub fn replaces(&self, other: &UnitSpec) -> bool {
         let names = |a: &Self, b: &Self| a.constraints.replaces.iter().any(|g| g.matches(&b.name));
         names(self, other) && !names(other, self)
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.constraints.on_loss == OnMachineLoss::Fence
+    }
+
+    /// Whether systemd is told to leave some of the unit's processes running when it stops.
+    pub fn spares_processes(&self) -> bool {
+        matches!(self.file.values("Service", "KillMode").last(), Some("none" | "process"))
     }
 
     pub fn has_replaces(&self) -> bool {

@@ -46,6 +46,11 @@ pub struct Refusal {
 }
 
 impl UnitStatus {
+    /// Whether the machine has done all that the request asks.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.phase, Phase::Loaded | Phase::Running | Phase::Finished)
+    }
+
     pub fn refusal(&self) -> Option<Refusal> {
         let Phase::Refused(kind) = self.phase else { return None };
         Some(Refusal { kind, detail: self.detail.clone() })

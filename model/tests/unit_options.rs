@@ -63,6 +63,8 @@ fn options_that_cannot_be_honoured_are_refused() {
         ("Global=true\nMachineID=abc", "line 5: Global cannot be used with MachineID"),
         ("Global=true\nMachineOf=db.service", "Global cannot be used with MachineOf"),
         ("Global=true\nReplaces=db.service", "Global cannot be used with Replaces"),
+        ("Global=true\nOnMachineLoss=fence", "Global cannot be used with OnMachineLoss"),
+        ("OnMachineLoss=fense", "write reschedule, fence or wait"),
         ("Yield=true", "Yield cannot be used without Global"),
         ("MachineOf=db@%i.service\nConflicts=db@*", "contradicts Conflicts=db@*"),
         ("MachineOf=db.service\nReplaces=db*", "contradicts Replaces=db*"),

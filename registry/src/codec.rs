@@ -78,6 +78,16 @@ pub(crate) fn encode_leader(machine: &MachineId) -> Vec<u8> {
     pb::Leader { machine: machine.to_string() }.encode_to_vec()
 }
 
+pub(crate) fn encode_fence(machine: &MachineId, instance: &str) -> Vec<u8> {
+    pb::Fence { machine: machine.to_string(), instance: instance.to_owned() }.encode_to_vec()
+}
+
+/// The holder's machine and instance.
+pub(crate) fn decode_fence(bytes: &[u8]) -> Result<(MachineId, String), Damage> {
+    let pb::Fence { machine, instance } = Message::decode(bytes)?;
+    Ok((machine.parse()?, instance))
+}
+
 pub(crate) fn encode_text(file: &UnitFile) -> Vec<u8> {
     pb::Text { contents: file.text().to_owned() }.encode_to_vec()
 }
@@ -136,11 +146,12 @@ pub(crate) fn encode_placement(placement: &Placement) -> Vec<u8> {
         (machine.to_string(), pb::placement::Refusal { phase, detail: detail.clone() })
     });
     let (request, reason) = (placement.request.0, placement.reason.clone());
-    pb::Placement { request, site, reason, refused_by: refusals.collect() }.encode_to_vec()
+    let tied_to = placement.tied_to.as_ref().map(MachineId::to_string).unwrap_or_default();
+    pb::Placement { request, site, reason, refused_by: refusals.collect(), tied_to }.encode_to_vec()
 }
 
 pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
-    let pb::Placement { request, site, reason, refused_by } = Message::decode(bytes)?;
+    let pb::Placement { request, site, reason, refused_by, tied_to } = Message::decode(bytes)?;
     let site = match site.ok_or("it names no site")? {
         pb::placement::Site::Machine(machine) => Site::On(machine.parse()?),
         pb::placement::Site::Wait(wait) => Site::Nowhere(meaning(&WAITS, wait)?),
@@ -152,7 +163,8 @@ pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
         Ok((machine.parse()?, Refusal { kind, detail: refusal.detail }))
     });
     let refused_by = refusals.collect::<Result<_, _>>()?;
-    Ok(Placement { request: Token(request), site, reason, refused_by })
+    let tied_to = (!tied_to.is_empty()).then(|| tied_to.parse()).transpose()?;
+    Ok(Placement { request: Token(request), site, reason, tied_to, refused_by })
 }
 
 pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
@@ -229,7 +241,13 @@ mod tests {
         for site in sites.into_iter().chain([Site::On(machine.clone())]) {
             let refusal = Refusal { kind: RefusalKind::NameTaken, detail: "taken".into() };
             let refused_by = [(machine.clone(), refusal)].into();
-            let placement = Placement { request: Token(2), site, reason: "why".into(), refused_by };
+            let placement = Placement {
+                request: Token(2),
+                site,
+                reason: "why".into(),
+                tied_to: Some(machine.clone()),
+                refused_by,
+            };
             assert_eq!(decode_placement(&encode_placement(&placement)), Ok(placement));
         }
     }

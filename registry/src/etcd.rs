@@ -6,7 +6,7 @@ use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions, Txn, TxnResponse};
+use etcd_client::{Client, ConnectOptions, GetOptions, GetResponse, Txn, TxnResponse};
 use tokio::sync::watch;
 use tonic::Code;
 
@@ -89,6 +89,15 @@ impl Etcd {
             let mut kv = client.kv_client().max_decoding_message_size(MAX_RESPONSE_BYTES);
             let txn = txn.clone();
             async move { kv.txn(txn).await }
+        })
+        .await
+    }
+
+    pub async fn get(&self, key: &[u8], options: Option<GetOptions>) -> Result<GetResponse, Error> {
+        self.call(|client| {
+            let mut kv = client.kv_client().max_decoding_message_size(MAX_RESPONSE_BYTES);
+            let (key, options) = (key.to_vec(), options.clone());
+            async move { kv.get(key, options).await }
         })
         .await
     }

@@ -14,6 +14,7 @@ pub(crate) const STATUSES: &str = "status/";
 pub(crate) const PRESENCES: &str = "alive/";
 pub(crate) const SETTINGS: &str = "machine/";
 pub(crate) const ROSTER: &str = "roster/";
+pub(crate) const FENCES: &str = "fence/";
 const IMPORTED: &str = "imported/";
 const CLUSTER: &str = "cluster";
 const LEADER: &str = "leader";
@@ -36,6 +37,7 @@ pub(crate) enum Key {
     Roster(MachineId),
     /// Keeps a second import from bringing back a unit that has since been destroyed.
     Imported(UnitName),
+    Fence(UnitName),
 }
 
 impl Key {
@@ -59,6 +61,7 @@ impl Key {
             PRESENCES => rest.parse().ok().map(Self::Presence),
             SETTINGS => rest.parse().ok().map(Self::Settings),
             ROSTER => rest.parse().ok().map(Self::Roster),
+            FENCES => rest.parse().ok().map(Self::Fence),
             IMPORTED => rest.parse().ok().map(Self::Imported),
             _ => None,
         }
@@ -88,6 +91,7 @@ impl fmt::Display for Key {
             Self::Presence(machine) => write!(f, "{PRESENCES}{machine}"),
             Self::Settings(machine) => write!(f, "{SETTINGS}{machine}"),
             Self::Roster(machine) => write!(f, "{ROSTER}{machine}"),
+            Self::Fence(name) => write!(f, "{FENCES}{name}"),
             Self::Imported(name) => write!(f, "{IMPORTED}{name}"),
         }
     }
@@ -159,6 +163,7 @@ mod tests {
             "alive/m1",
             "machine/m1",
             "roster/m1",
+            "fence/db.service",
             "imported/web@1.service",
         ] {
             let stored = format!("/fleet/{path}").into_bytes();

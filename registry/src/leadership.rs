@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use etcd_client::WatchResponse;
 use fleet_model::{Attendance, MachineId, TextId, Update};
-use tokio::time::timeout;
 
 use crate::commit::{Conditional, FAN_OUT};
 use crate::key::{Key, Selection};
@@ -60,13 +58,7 @@ impl Registry {
             (_, Some(leader)) if leader.lease() == lease.0 => Ok(Some(leader.create_revision())),
             (revision, Some(_)) => {
                 let mut watch = self.watch(&[Selection::One(Key::Leader)], revision).await?;
-                let change = async {
-                    while watch.next().await?.iter().map(WatchResponse::events).all(<[_]>::is_empty)
-                    {
-                    }
-                    Ok(None)
-                };
-                timeout(self.resync_interval, change).await.unwrap_or(Ok(None))
+                watch.await_event(self.resync_interval).await.map(|()| None)
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fleet_model::{Attendance, MachineId, Presence};
 use futures_util::future::try_join_all;
@@ -22,14 +22,18 @@ pub enum Standing {
     #[default]
     Joining,
     /// Registered, as far as is known. Losing touch with etcd does not end it.
-    Member(Lease),
+    Member {
+        lease: Lease,
+        /// When the last renewal that succeeded was sent. The lease lasts its TTL from then.
+        renewed: Option<Instant>,
+    },
     /// Not registered, for this reason.
     Outside(String),
 }
 
 impl Standing {
     pub fn lease(&self) -> Option<Lease> {
-        let Self::Member(lease) = self else { return None };
+        let Self::Member { lease, .. } = self else { return None };
         Some(*lease)
     }
 
@@ -75,8 +79,8 @@ impl Registry {
             match self.register(member).await {
                 Ok(lease) => {
                     tracing::info!("registered as machine {}", member.id);
-                    standing.send_replace(Standing::Member(lease));
-                    self.renew_until_lost(member, lease).await;
+                    standing.send_replace(Standing::Member { lease, renewed: None });
+                    self.renew_until_lost(member, lease, standing).await;
                     tracing::warn!("the registration has lapsed; registering again");
                     standing.send_replace(Standing::Joining);
                 }
@@ -120,19 +124,29 @@ impl Registry {
             Some(lease) if self.life_of(lease).await?.0 == member.ttl.as_secs() => lease,
             _ => self.grant(member.ttl).await?,
         };
-        let roster = Key::Roster(member.id.clone());
-        let was_awaited = existing.is_none() && self.get(roster.clone()).await?.1.is_some();
-        let attendance = if was_awaited { Attendance::Returned } else { Attendance::Present };
-        let mut claim = self.conditional();
-        claim.put(&roster, codec::encode_attendance(attendance));
-        claim.if_written_at(&key, existing.map_or(0, |kv| kv.mod_revision()));
-        claim.put_leased(&key, codec::encode_presence(&member.presence), lease);
-        self.commit_one(claim).await?.ok_or(Error::Superseded)?;
+        let record = codec::encode_presence(&member.presence);
+        // Taking it back needs no write, so it works even while etcd is out of quota.
+        if earlier != Some(lease) || existing.as_ref().is_none_or(|kv| kv.value() != record) {
+            let roster = Key::Roster(member.id.clone());
+            let was_awaited = existing.is_none() && self.get(roster.clone()).await?.1.is_some();
+            let attendance = if was_awaited { Attendance::Returned } else { Attendance::Present };
+            let mut claim = self.conditional();
+            claim.if_written_at(&key, existing.map_or(0, |kv| kv.mod_revision()));
+            claim
+                .put(&roster, codec::encode_attendance(attendance))
+                .put_leased(&key, record, lease);
+            self.commit_one(claim).await?.ok_or(Error::Superseded)?;
+        }
         if let Some(earlier) = earlier {
             // The engine that held this has gone, and this daemon may not run one.
             let mut resign = self.conditional();
             resign.if_leased_to(&Key::Leader, earlier).delete(&Key::Leader);
-            self.commit_one(resign).await?;
+            match self.commit_one(resign).await {
+                Err(Error::Refused(why)) => {
+                    tracing::warn!("cannot resign an earlier leadership: {why}")
+                }
+                outcome => drop(outcome?),
+            }
         }
         Ok(lease)
     }
@@ -182,17 +196,23 @@ impl Registry {
         Ok(silent)
     }
 
-    async fn renew_until_lost(&self, member: &Member, lease: Lease) {
+    async fn renew_until_lost(
+        &self,
+        member: &Member,
+        lease: Lease,
+        standing: &watch::Sender<Standing>,
+    ) {
         let mut failing = false;
         loop {
-            let next = tokio::time::Instant::now() + member.ttl / RENEWALS_PER_TTL;
+            let sent = Instant::now();
             match self.renew(member, lease).await {
                 Ok(false) => return,
                 Ok(true) => {
                     if std::mem::take(&mut failing) {
                         tracing::info!("heartbeats are getting through again");
                     }
-                    tokio::time::sleep_until(next).await;
+                    standing.send_replace(Standing::Member { lease, renewed: Some(sent) });
+                    tokio::time::sleep_until((sent + member.ttl / RENEWALS_PER_TTL).into()).await;
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut failing, true) {
@@ -204,19 +224,20 @@ impl Registry {
         }
     }
 
-    /// Whether the machine is still registered. The key decides, because some etcd releases
-    /// renew a lease that they have revoked.
+    /// Whether the machine is still registered. Its key is read too, because some etcd releases
+    /// renew a lease that they have revoked, and a deposed etcd leader renews any.
     async fn renew(&self, member: &Member, lease: Lease) -> Result<bool, Error> {
         let renew = |mut client: etcd_client::Client| async move {
             // Opening the stream renews once, and waits for the answer.
             match client.lease_keep_alive(lease.0).await {
-                Ok(_) | Err(etcd_client::Error::LeaseKeepAliveError(_)) => Ok(()),
+                Ok(_) => Ok(true),
+                Err(etcd_client::Error::LeaseKeepAliveError(_)) => Ok(false),
                 Err(error) => Err(error),
             }
         };
-        self.etcd.call(renew).await?;
+        let renewed = self.etcd.call(renew).await?;
         let (_, own) = self.get(Key::Presence(member.id.clone())).await?;
-        Ok(own.is_some_and(|kv| kv.lease() == lease.0))
+        Ok(renewed && own.is_some_and(|kv| kv.lease() == lease.0))
     }
 }
 

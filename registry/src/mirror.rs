@@ -121,9 +121,10 @@ impl Mirror {
         let key = self.registry.keys.parse(kv.key()).filter(|key| self.scope.keeps(key))?;
         let is_mere_report = |records: &Records| match &key {
             Key::Status(machine, name) => {
-                records.status(name, machine).is_none_or(|status| status.refusal().is_none())
+                !records.is_moving(name)
+                    && records.status(name, machine).is_none_or(|status| status.refusal().is_none())
             }
-            _ => matches!(key, Key::Text(_)),
+            _ => matches!(key, Key::Text(_) | Key::Fence(_)),
         };
         let was_report = is_mere_report(&self.records);
         self.records.absorb(key.clone(), (event.event_type() == EventType::Put).then_some(kv));
@@ -168,6 +169,15 @@ impl Watch {
             stream.watch(start, options(end)).await?;
         }
         Ok(Self { stream, failures })
+    }
+
+    /// Waits for any event, but no longer than `limit`, in case one is lost.
+    pub async fn await_event(&mut self, limit: Duration) -> Result<(), Error> {
+        let event = async {
+            while self.next().await?.iter().all(|response| response.events().is_empty()) {}
+            Ok(())
+        };
+        tokio::time::timeout(limit, event).await.unwrap_or(Ok(()))
     }
 
     /// Waits for a response, and returns it with any others that are ready.

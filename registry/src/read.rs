@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use etcd_client::{GetOptions, KeyValue, ResponseHeader, Txn, TxnOp, TxnOpResponse};
+use etcd_client::{GetOptions, GetResponse, KeyValue, ResponseHeader, Txn, TxnOp, TxnOpResponse};
 
 use crate::key::{Key, Range, Selection};
 use crate::{Error, Records, Registry, Scope};
@@ -60,18 +60,8 @@ impl Registry {
         let mut pinned = 0;
         while !pending.is_empty() {
             let ranges: Vec<_> = pending.drain(..pending.len().min(RANGES_PER_REQUEST)).collect();
-            let gets = ranges.iter().cloned().map(|Range { start, end }| {
-                let options = GetOptions::new().with_range(end).with_limit(KEYS_PER_PAGE);
-                TxnOp::get(start, Some(options.with_revision(pinned)))
-            });
-            let response = self.etcd.txn(Txn::new().and_then(gets.collect::<Vec<_>>())).await?;
-            if pinned == 0 {
-                pinned = revision(response.header());
-            }
-            for (range, page) in ranges.into_iter().zip(response.op_responses()) {
-                let TxnOpResponse::Get(page) = page else {
-                    return Err(Error::Refused("a read was answered with something else".into()));
-                };
+            let pages = self.pages(&ranges, &mut pinned).await?;
+            for (range, page) in ranges.into_iter().zip(pages) {
                 for kv in page.kvs() {
                     if let Some(key) = self.keys.parse(kv.key()) {
                         visit(key, kv);
@@ -83,5 +73,37 @@ impl Registry {
             }
         }
         Ok(pinned)
+    }
+
+    /// The first page of each range. The first read sets `pinned`.
+    async fn pages(&self, ranges: &[Range], pinned: &mut i64) -> Result<Vec<GetResponse>, Error> {
+        let options = |range: &Range, revision| {
+            let options = GetOptions::new().with_range(range.end.clone());
+            Some(options.with_limit(KEYS_PER_PAGE).with_revision(revision))
+        };
+        let mut pages = Vec::new();
+        if ranges.len() > 1 {
+            let gets: Vec<_> =
+                ranges.iter().map(|r| TxnOp::get(r.start.clone(), options(r, *pinned))).collect();
+            match self.etcd.txn(Txn::new().and_then(gets)).await {
+                // Out of quota, some releases of etcd refuse even a transaction that only reads.
+                Err(Error::Refused(_)) => {}
+                response => {
+                    let response = response?;
+                    *pinned = if *pinned == 0 { revision(response.header()) } else { *pinned };
+                    for answer in response.op_responses() {
+                        if let TxnOpResponse::Get(page) = answer {
+                            pages.push(page);
+                        }
+                    }
+                }
+            }
+        }
+        for range in ranges.iter().skip(pages.len()) {
+            let page = self.etcd.get(&range.start, options(range, *pinned)).await?;
+            *pinned = if *pinned == 0 { revision(page.header()) } else { *pinned };
+            pages.push(page);
+        }
+        Ok(pages)
     }
 }

@@ -72,11 +72,19 @@ fn set<K: Ord, T>(
     Ok(())
 }
 
+fn of_unit<'a, T>(
+    table: &'a Table<(UnitName, MachineId), T>,
+    name: &UnitName,
+) -> impl Iterator<Item = (&'a MachineId, &'a T)> {
+    let from = table.range((name.clone(), MachineId::lowest())..);
+    from.take_while(move |((unit, _), _)| unit == name).map(|((_, machine), e)| (machine, &e.value))
+}
+
 impl Records {
     /// Takes in a record's new value, or its deletion.
     pub(crate) fn absorb(&mut self, key: Key, kv: Option<&KeyValue>) {
         let outcome = match key.clone() {
-            Key::Leader | Key::UnitWrites => Ok(()),
+            Key::Leader | Key::UnitWrites | Key::Fence(_) => Ok(()),
             Key::Cluster => set(&mut self.cluster, (), kv, codec::decode_cluster),
             Key::Text(id) => set(&mut self.texts, id, kv, |bytes| codec::decode_text(id, bytes)),
             Key::Unit(name) => set(&mut self.units, name, kv, codec::decode_unit),
@@ -186,7 +194,12 @@ impl Records {
     }
 
     pub fn statuses_of(&self, name: &UnitName) -> impl Iterator<Item = (&MachineId, &UnitStatus)> {
-        self.presences.keys().filter_map(|machine| Some((machine, self.status(name, machine)?)))
+        of_unit(&self.statuses, name)
+    }
+
+    /// Whether the unit has an old copy, which goes when the new one is ready.
+    pub(crate) fn is_moving(&self, name: &UnitName) -> bool {
+        of_unit(&self.assignments, name).nth(1).is_some()
     }
 
     pub fn was_imported(&self, name: &UnitName) -> bool {
@@ -301,6 +314,13 @@ impl Records {
         cluster.refusals = (self.statuses.iter())
             .filter_map(|(key, e)| Some((key.clone(), (e.value.request, e.value.refusal()?))))
             .collect();
+        for (name, on) in cluster.assignments.iter().filter(|(_, on)| on.len() > 1) {
+            let ready = on.iter().filter(|(machine, Assignment { unit, .. })| {
+                self.status(name, machine)
+                    .is_some_and(|s| s.request == unit.intent.request && s.is_ready())
+            });
+            cluster.ready.extend(ready.map(|(machine, _)| (name.clone(), machine.clone())));
+        }
         cluster.awaited = self.awaited().cloned().collect();
         cluster.unreadable = unreadable;
         self.specs = specs;

@@ -49,8 +49,13 @@ impl Registry {
             txn.put(&Key::Imported(name.clone()), Vec::new());
             if let (Write::Put(Unit { intent, .. }, _), Some(machine)) = (write, machine) {
                 let (site, reason) = (Site::On(machine.clone()), "fleet had put it there".into());
-                let placement =
-                    Placement { request: intent.request, site, reason, refused_by: [].into() };
+                let placement = Placement {
+                    request: intent.request,
+                    site,
+                    reason,
+                    tied_to: None,
+                    refused_by: [].into(),
+                };
                 txn.put(&Key::Placement(name.clone()), codec::encode_placement(&placement));
                 txn.put(
                     &Key::Assignment(machine.clone(), name.clone()),

@@ -144,7 +144,9 @@ impl Cluster {
     /// Every workload as host, name and first process, from the hosts' cgroups.
     pub fn workloads(&self) -> Vec<(usize, String, u32)> {
         let is_the_hosts = |name: &str| {
-            ["systemd-", "dbus.", "fleet.", "user@", "ssh."].iter().any(|own| name.starts_with(own))
+            ["systemd-", "dbus.", "fleet.", "fleet-fence.", "user@", "ssh."]
+                .iter()
+                .any(|own| name.starts_with(own))
         };
         let on_host = |(host, number): (&Host, usize)| {
             let services =
@@ -194,6 +196,22 @@ impl Cluster {
     pub fn keys(&self, folder: &str) -> Vec<String> {
         let keys = self.etcd(&format!("get --prefix --keys-only {PREFIX}{folder}"));
         keys.split_whitespace().map(|key| key[PREFIX.len()..].to_owned()).collect()
+    }
+
+    /// Waits by etcd's own clock, to show that something does not happen in that time.
+    pub fn outlast(&self, seconds: u64) {
+        let lease = self.etcd(&format!("lease grant {seconds}"));
+        let lease = lease.split(' ').nth(1).unwrap();
+        becomes(false, || self.etcd("lease list").contains(lease));
+    }
+
+    /// The machines that a host's daemon lists, or none if it cannot say.
+    pub fn machines_via(&self, host: usize) -> usize {
+        self.try_via(host, "list-machines --no-legend").stdout.lines().count()
+    }
+
+    pub fn await_machines(&self, count: usize) {
+        becomes(count, || self.keys("alive/").len());
     }
 
     pub fn revision(&self) -> u64 {

@@ -3,14 +3,18 @@
 
 mod agent;
 mod bad_input;
+mod chaos;
 mod commands;
+mod control_plane;
 mod daemon;
 mod etcd_access;
 mod failover;
+mod fence;
 mod harness;
 mod http;
 mod import;
 mod lab;
+mod loss;
 mod outcomes;
 mod peer;
 mod scheduling;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fleet_model::{
-    Assignment, Cluster, Machine, MachineId, Occupancy, Refusal, UnitName, UnitSpec,
+    Assignment, Cluster, Machine, MachineId, Occupancy, OnMachineLoss, Refusal, RefusalKind,
+    UnitName, UnitSpec,
 };
 
 use super::group;
@@ -67,14 +68,24 @@ impl<'a> Board<'a> {
         self.homeless().into_iter().filter(|unit| self.stay(unit).is_none()).collect()
     }
 
+    /// The machine that `OnMachineLoss=wait` keeps the unit with, unless it never got to run there.
+    pub fn tie(&self, unit: &UnitSpec) -> Option<&'a MachineId> {
+        let waits = unit.constraints.on_loss == OnMachineLoss::Wait;
+        let placement = self.cluster.placements.get(&unit.name).filter(|_| waits)?;
+        let machine = placement.machine().or(placement.tied_to.as_ref())?;
+        let refusal = self.refusals(&unit.name).remove(machine);
+        refusal.is_none_or(|refusal| refusal.kind != RefusalKind::NameTaken).then_some(machine)
+    }
+
     /// Why a unit whose machine is gone is not to be placed elsewhere, if it is not.
     pub fn stay(&self, unit: &UnitSpec) -> Option<String> {
         let intent = &self.cluster.units.get(&unit.name)?.intent;
-        if self.assignment(&unit.name).is_some() {
+        if self.assignment(&unit.name).is_some() || self.tie(unit).is_some() {
             return None;
         }
-        let mut lost = self.cluster.assignments.get(&unit.name)?.iter();
-        let (machine, _) = lost.find(|(machine, assigned)| {
+        // An old copy's machine is not the one that the unit would be waiting for.
+        let lost = self.cluster.assignments.get(&unit.name)?.iter().max_by_key(|(_, a)| a.since);
+        let (machine, _) = lost.filter(|(machine, assigned)| {
             self.cluster.awaited.contains(machine) && assigned.unit.intent.run == intent.run
         })?;
         Some(format!(

@@ -6,6 +6,7 @@
 mod board;
 mod explain;
 mod group;
+mod handover;
 mod keep;
 mod place;
 mod record;

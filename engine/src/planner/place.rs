@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{MachineId, RefusalKind, Site, UnitName, UnitSpec, Wait};
+use fleet_model::{MachineId, OnMachineLoss, RefusalKind, Site, UnitName, UnitSpec, Wait};
 
 use super::board::{Board, Host};
 use super::group::{joined, with_followers};
@@ -139,9 +139,10 @@ fn way_out<'a>(
     let names = with_followers([name], residents.clone());
     let (group, staying): (Vec<_>, Vec<_>) = residents.partition(|u| names.contains(&u.name));
     let unit = group.iter().find(|unit| unit.name == *name)?;
+    let may_move = group.iter().all(|unit| unit.constraints.on_loss != OnMachineLoss::Wait);
     let helps = board.refusing(name, &from.machine.id).is_some()
         || staying.iter().any(|other| other.replaces(unit));
-    if !helps || !board.frozen.is_disjoint(&names) || !board.can_leave(from, &group) {
+    if !helps || !may_move || !board.frozen.is_disjoint(&names) || !board.can_leave(from, &group) {
         return None;
     }
     // A move that set off another could go round for ever.

@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{Assignment, Placement, Site, Unit, UnitName, Update, Wait};
+use fleet_model::{
+    Assignment, MachineId, OnMachineLoss, Placement, Site, Unit, UnitName, Update, Wait,
+};
 
 use super::Plan;
 use super::board::Board;
 use super::explain::waits;
 use super::group::joined;
+use super::handover::old_copies;
 
 pub(super) fn changes(board: &Board) -> Plan {
     let cluster = board.cluster;
     let mut waits = waits(board);
+    let old_copies = old_copies(board);
     let mut updates = BTreeMap::new();
     let mut updated = Vec::new();
     for (name, unit) in cluster.units.iter().filter(|(name, _)| !board.frozen.contains(name)) {
-        if let Some(update) = update(board, unit, waits.remove(name)) {
+        if let Some(update) = update(board, unit, waits.remove(name), &old_copies) {
             updates.insert(name, update);
             updated.push(&*unit.spec);
         }
@@ -40,7 +44,12 @@ fn leftovers(board: &Board) -> impl Iterator<Item = Update> {
     })
 }
 
-fn update(board: &Board, unit: &Unit, wait: Option<(Wait, String)>) -> Option<Update> {
+fn update(
+    board: &Board,
+    unit: &Unit,
+    wait: Option<(Wait, String)>,
+    old_copies: &BTreeSet<(&UnitName, &MachineId)>,
+) -> Option<Update> {
     let name = &unit.spec.name;
     let stored = board.cluster.placements.get(name);
     let home = board.home(name);
@@ -68,12 +77,15 @@ fn update(board: &Board, unit: &Unit, wait: Option<(Wait, String)>) -> Option<Up
     };
     let withdraw: Vec<_> = (assignments.iter())
         .filter(|&(machine, held)| Some(machine) != home && !awaits_return(machine, held))
+        .filter(|&(machine, _)| !old_copies.contains(&(name, machine)))
         .map(|(machine, _)| machine.clone())
         .collect();
 
     let refusals = board.refusals(name).into_iter();
     let refused_by = refusals.map(|(machine, why)| (machine.clone(), why.clone())).collect();
-    let placement = Placement { request: unit.intent.request, site, reason, refused_by };
+    let waits = unit.spec.constraints.on_loss == OnMachineLoss::Wait;
+    let tied_to = home.filter(|_| waits).or(board.tie(&unit.spec)).cloned();
+    let placement = Placement { request: unit.intent.request, site, reason, tied_to, refused_by };
     let unchanged = stored == Some(&placement) && assign.is_none() && withdraw.is_empty();
     (!unchanged).then(|| Update {
         name: name.clone(),

@@ -1,6 +1,6 @@
 //! Whether a group can go to a machine, and if not, why.
 
-use fleet_model::{Obstacle, Occupancy, RefusalKind, UnitName, UnitSpec};
+use fleet_model::{MachineId, Obstacle, Occupancy, RefusalKind, UnitName, UnitSpec};
 
 use super::board::{Board, Host, admitted_globals};
 
@@ -17,6 +17,7 @@ pub(super) enum Cause<'a> {
     Unsuited(Obstacle),
     Crowded(Obstacle),
     NameTaken(&'a str),
+    TiedTo(&'a MachineId),
     TargetElsewhere(&'a UnitName),
     WouldStopGlobal(&'a UnitName),
     WouldStrand { global: &'a UnitName, follower: &'a UnitName },
@@ -28,6 +29,12 @@ impl Veto<'_> {
         let cause = match &self.cause {
             Cause::Unsuited(obstacle) | Cause::Crowded(obstacle) => obstacle.to_string(),
             Cause::NameTaken(detail) => (*detail).to_owned(),
+            Cause::TiedTo(machine) => {
+                format!(
+                    "OnMachineLoss=wait keeps it with machine {} until it is unloaded",
+                    machine.short()
+                )
+            }
             Cause::TargetElsewhere(target) => format!("MachineOf={target} is not there"),
             Cause::WouldStopGlobal(global) => {
                 format!("Conflicts would stop the global {global}, which does not yield")
@@ -49,6 +56,9 @@ impl<'a> Board<'a> {
         let mut members = Occupancy::default();
         for unit in group {
             let veto = |cause| Veto { unit: &unit.name, cause };
+            if let Some(machine) = self.tie(unit).filter(|tie| **tie != host.machine.id) {
+                return Err(veto(Cause::TiedTo(machine)));
+            }
             host.machine.suits(unit).map_err(|obstacle| veto(Cause::Unsuited(obstacle)))?;
             self.check_targets(host, unit, group).map_err(veto)?;
             self.check_name(host, unit).map_err(veto)?;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Wish {
     pub global: bool,
     pub yields: bool,
+    pub waits: bool,
     pub pin: Option<String>,
     pub zones: BTreeSet<String>,
     /// Prefixes of names.
@@ -85,7 +86,7 @@ impl Facts {
     pub fn missed_chance(&self, homes: &Homes) -> Option<(String, String)> {
         let waiting = || self.units.iter().filter(|(u, w)| !w.global && !homes.contains_key(u));
         let followed = |unit| waiting().any(|(_, wish)| wish.follows.contains(unit));
-        waiting().filter(|(unit, _)| !followed(unit)).find_map(|(unit, _)| {
+        waiting().filter(|(unit, wish)| !followed(unit) && !wish.waits).find_map(|(unit, _)| {
             let machine = self.machines.keys().find(|machine| {
                 let mut trial = homes.clone();
                 trial.insert(unit.clone(), (*machine).clone());

@@ -93,7 +93,8 @@ impl History {
         let own = unit.to_owned();
         shunned.push(&own);
         follows.retain(|target| !shunned.iter().any(|prefix| target.starts_with(*prefix)));
-        Wish { pin: self.some(&MACHINES, 10).pop_first(), replaces, follows, ..common }
+        let waits = self.rng.u8(..8) == 0;
+        Wish { waits, pin: self.some(&MACHINES, 10).pop_first(), replaces, follows, ..common }
     }
 
     fn homes(&self) -> Homes {
@@ -107,6 +108,7 @@ impl History {
 
 fn options(wish: &Wish) -> String {
     let mut lines = vec![format!("Global={}", wish.global), format!("Yield={}", wish.yields)];
+    lines.extend(wish.waits.then(|| "OnMachineLoss=wait".into()));
     lines.extend(wish.pin.iter().map(|pin| format!("MachineID={pin}")));
     lines.extend(wish.zones.iter().map(|zone| format!("MachineMetadata=zone={zone}")));
     lines.extend(wish.conflicts.iter().map(|prefix| format!("Conflicts={prefix}*")));
@@ -151,6 +153,19 @@ fn a_placement_that_still_holds_is_kept() {
         let after = history.homes();
         if holds && !replaceable {
             assert!(before.iter().all(|(unit, machine)| after.get(unit) == Some(machine)));
+        }
+    });
+}
+
+#[test]
+fn a_waiting_unit_never_changes_machine() {
+    for_random_histories(|history| {
+        let before = history.homes();
+        history.world.settle();
+        for (unit, machine) in history.homes() {
+            if history.facts.wish(&unit).unwrap().waits {
+                assert!(before.get(&unit).is_none_or(|earlier| *earlier == machine), "{unit}");
+            }
         }
     });
 }

@@ -231,3 +231,49 @@ fn a_large_cluster_is_not_asked_host_by_host_for_a_taken_name() {
         (&Site::Nowhere(Wait::NameTaken), 16)
     );
 }
+
+#[test]
+fn a_returning_machine_keeps_its_copies_until_the_whole_new_group_is_ready() {
+    let mut w = World::of(&["m1", "m2"]);
+    w.start("app", "").start("log", "MachineOf=app.service").settle();
+    w.lose("m1").pass().boot("m1").pass();
+    w.cluster.ready.insert((name("app"), id("m2")));
+    w.store(&plan(&w.cluster));
+    assert_eq!([w.runs(&id("m1")), w.runs(&id("m2"))], [["app", "log"]; 2]);
+    w.expect("m1: | m2: app log");
+}
+
+#[test]
+fn the_old_copy_stays_for_good_if_the_new_ones_machine_is_lost_too() {
+    let mut w = World::of(&["m1", "m2", "m3"]);
+    w.start("app", "").settle().lose("m1").pass().boot("m1").lose("m2").expect("m1: app | m3:");
+}
+
+#[test]
+fn a_fenced_unit_keeps_no_old_copy() {
+    let mut w = World::of(&["m1", "m2"]);
+    w.start("db", "OnMachineLoss=fence").settle().lose("m1").pass().boot("m1");
+    assert_eq!(w.runs(&id("m1")), [""; 0]);
+}
+
+#[test]
+fn a_waiting_unit_and_its_group_stay_with_their_machine() {
+    let mut w = World::of(&["m1 disk=ssd", "m2 disk=ssd"]);
+    w.start("db", "OnMachineLoss=wait;MachineMetadata=disk=ssd")
+        .start("log", "MachineOf=db.service");
+    w.settle().lose("m1").expect("m2:");
+    w.expect_reason(
+        "db",
+        "on m2: OnMachineLoss=wait keeps it with machine m1 until it is unloaded",
+    );
+    w.boot("m1").expect("m1: | m2:");
+    w.boot("m1 disk=ssd").start("new", "MachineID=m1;Replaces=db*").expect("m1: db log new | m2:");
+}
+
+#[test]
+fn units_wait_for_an_awaited_machine_but_new_ones_are_placed() {
+    let mut w = World::of(&["m1", "m2"]);
+    w.start("a", "").settle().lose("m1").cluster.awaited.insert(id("m1"));
+    w.start("b", "").expect("m2: b").cluster.awaited.clear();
+    w.expect("m2: a b");
+}

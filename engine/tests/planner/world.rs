@@ -91,7 +91,23 @@ impl World {
 
     /// One pass of the engine, after which another must have nothing to do.
     #[track_caller]
+    pub fn pass(&mut self) -> &mut Self {
+        self.cluster.ready.clear();
+        self.plan_once()
+    }
+
+    /// A pass, and another once every unit that it placed is ready.
+    #[track_caller]
     pub fn settle(&mut self) -> &mut Self {
+        let placements = self.pass().cluster.placements.iter();
+        let ready = placements.filter_map(|(unit, p)| Some((unit.clone(), p.machine()?.clone())));
+        self.cluster.ready = ready.collect();
+        self.plan_once().cluster.ready.clear();
+        self
+    }
+
+    #[track_caller]
+    fn plan_once(&mut self) -> &mut Self {
         self.store(&plan(&self.cluster));
         assert_eq!(plan(&self.cluster), Plan::default(), "a second pass changed something");
         self

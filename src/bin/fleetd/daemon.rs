@@ -68,7 +68,7 @@ async fn serve(
     }
     let reports = agent.reports();
     let dump = || crate::dump::state(&member, &standing.borrow(), reports.borrow().as_ref());
-    let agent = agent.run(registry.clone(), standing.clone(), exit_receiver);
+    let agent = agent.run(registry.clone(), member.clone(), standing.clone(), exit_receiver);
     parts.spawn(async { Ok(agent.await) });
 
     let mut next = None;
@@ -97,6 +97,7 @@ fn prepare(config: &Config) -> Result<(Agent, Member)> {
         units_directory: config.units_directory.clone().unwrap_or(runtime.root.join("fleet/units")),
         state_directory: runtime.root.join("fleet/state"),
         links_directory: runtime.unit_links,
+        program: host::program()?,
         systemd_user: config.systemd_user,
         resync_interval: config.etcd.resync_interval,
     })?;
@@ -112,11 +113,16 @@ fn prepare(config: &Config) -> Result<(Agent, Member)> {
 
 /// Ready means that registering has been tried. An etcd outage must not hold up a host's boot.
 async fn tell_systemd(mut standing: watch::Receiver<Standing>) -> std::convert::Infallible {
+    let mut told = String::new();
     loop {
-        match &*standing.borrow_and_update() {
-            Standing::Joining => notify(&[NotifyState::Status("Registering")]),
-            Standing::Member(_) => notify(&[NotifyState::Ready, NotifyState::Status("Registered")]),
-            Standing::Outside(why) => notify(&[NotifyState::Ready, NotifyState::Status(why)]),
+        let (ready, status) = match &*standing.borrow_and_update() {
+            Standing::Joining => (None, "Registering".to_owned()),
+            Standing::Member { .. } => (Some(NotifyState::Ready), "Registered".to_owned()),
+            Standing::Outside(why) => (Some(NotifyState::Ready), why.clone()),
+        };
+        if status != told {
+            notify(&Vec::from_iter(ready.into_iter().chain([NotifyState::Status(&status)])));
+            told = status;
         }
         if standing.changed().await.is_err() {
             return std::future::pending().await;

@@ -12,6 +12,15 @@ pub fn machine_id() -> Result<MachineId> {
     fs::read_to_string("/etc/machine-id").context(fix)?.trim().parse().context(fix)
 }
 
+/// Where this program is installed, even if an upgrade has since replaced the file.
+pub fn program() -> Result<PathBuf> {
+    let path = std::env::current_exe().context("cannot find fleetd's own program")?;
+    Ok(path
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+        .map_or(path.clone(), Into::into))
+}
+
 pub fn hostname() -> Result<String> {
     let path = "/proc/sys/kernel/hostname";
     Ok(fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?.trim().to_owned())

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_mangen::Man;
+use fleet_agent::guard;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -38,6 +39,16 @@ enum Command {
     Version,
     /// Print the manual page, in roff
     Man,
+    /// What fleet-fence.service runs while fenced units may
+    #[command(hide = true)]
+    FenceWatch { folder: PathBuf },
+    /// What it runs once they may not
+    #[command(hide = true)]
+    FenceEnforce {
+        folder: PathBuf,
+        #[arg(long)]
+        user: bool,
+    },
 }
 
 fn main() -> ExitCode {
@@ -54,6 +65,10 @@ fn main() -> ExitCode {
             writeln!(stdout(), "fleetd version {VERSION}").map_err(Into::into)
         }
         Some(Command::Man) => Man::new(Args::command()).render(&mut stdout()).map_err(Into::into),
+        Some(Command::FenceWatch { folder }) => guard::watch(&folder).map_err(Into::into),
+        Some(Command::FenceEnforce { folder, user }) => {
+            guard::enforce(&folder, user).map_err(Into::into)
+        }
         None => daemon::run(args.config.as_deref()),
     };
     match outcome {

@@ -92,6 +92,11 @@ impl Node {
         })
     }
 
+    /// Its processes stand still, as in a paused virtual machine.
+    pub fn set_frozen(&self, frozen: bool) -> Result<()> {
+        Ok(fs::write(self.cgroup().join("cgroup.freeze"), if frozen { "1" } else { "0" })?)
+    }
+
     /// Its packets vanish, and nobody is told.
     pub fn cut_off(&self) -> Result<()> {
         ip(&format!("-n {} link set {} nomaster", self.site.hub(), self.name))

@@ -1,0 +1,143 @@
+//! Holds the locks, and renews the guard's permit with each heartbeat while it holds them all.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fleet_model::UnitName;
+use fleet_registry::{Error, Lease, Member, Registry, Standing};
+use tokio::sync::watch;
+
+use super::Fences;
+use super::permit::{Permit, trips};
+use crate::driver::log_failure;
+use crate::files::DiskError;
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+
+pub(crate) async fn keep(
+    registry: Registry,
+    member: Member,
+    standing: watch::Receiver<Standing>,
+    fences: watch::Sender<Fences>,
+    folder: PathBuf,
+) {
+    let keeper = Keeper { registry, member, fences, folder };
+    Standing::while_member(standing.clone(), |lease| keeper.under(lease, standing.clone())).await;
+}
+
+struct Keeper {
+    registry: Registry,
+    member: Member,
+    fences: watch::Sender<Fences>,
+    folder: PathBuf,
+}
+
+#[derive(Default)]
+struct Locks {
+    asked: BTreeSet<UnitName>,
+    /// No longer asked for, and not yet known to be released.
+    releasing: BTreeSet<UnitName>,
+    /// An earlier daemon may have left locks on the lease.
+    unswept: bool,
+}
+
+impl Keeper {
+    async fn under(&self, lease: Lease, standing: watch::Receiver<Standing>) -> Infallible {
+        self.fences.send_modify(|fences| (fences.held, fences.permitted_until) = ([].into(), None));
+        tokio::select! {
+            never = self.hold_locks(lease) => never,
+            never = self.renew_permit(lease, standing) => never,
+        }
+    }
+
+    async fn hold_locks(&self, lease: Lease) -> Infallible {
+        let mut locks = Locks { unswept: true, ..Locks::default() };
+        let mut failing = false;
+        loop {
+            let outcome = self.settle_locks(lease, &mut locks).await;
+            if let Err(error) = &outcome {
+                if !failing {
+                    tracing::warn!("cannot check the locks of fenced units: {error}");
+                }
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            }
+            failing = outcome.is_err();
+        }
+    }
+
+    /// Brings the locks in line with what is asked, and waits until that may need doing again.
+    async fn settle_locks(&self, lease: Lease, locks: &mut Locks) -> Result<(), Error> {
+        let mut changes = self.fences.subscribe();
+        let mut asked = BTreeSet::new();
+        // A lock stops counting as held before it is let go.
+        self.fences.send_modify(|fences| {
+            fences.held.retain(|name| fences.asked.contains(name));
+            asked = fences.asked.clone();
+        });
+        locks.releasing.extend(&locks.asked - &asked);
+        locks.asked.clone_from(&asked);
+        let claims =
+            self.registry.claim_fences(&self.member, lease, &asked, &locks.releasing).await?;
+        self.fences
+            .send_modify(|f| (f.held, f.denied) = (claims.held.clone(), claims.denied.clone()));
+        if locks.unswept || !locks.releasing.is_empty() {
+            self.registry.release_fences(lease, &asked).await?;
+            (locks.unswept, locks.releasing) = (false, [].into());
+        }
+        tokio::select! {
+            _ = changes.wait_for(|fences| fences.asked != asked) => Ok(()),
+            outcome = self.registry.await_fences(&claims) => outcome,
+        }
+    }
+
+    async fn renew_permit(
+        &self,
+        lease: Lease,
+        mut standing: watch::Receiver<Standing>,
+    ) -> Infallible {
+        let mut changes = self.fences.subscribe();
+        loop {
+            let now = standing.borrow_and_update().clone();
+            self.fences.send_if_modified(|fences| {
+                let before = (fences.permitted_until, fences.trips);
+                log_failure(self.update_permit(fences, lease, &now));
+                before != (fences.permitted_until, fences.trips)
+            });
+            tokio::select! {
+                Ok(()) = standing.changed() => {}
+                _ = changes.changed() => {}
+            }
+        }
+    }
+
+    fn update_permit(
+        &self,
+        fences: &mut Fences,
+        lease: Lease,
+        standing: &Standing,
+    ) -> Result<(), DiskError> {
+        let folder = &self.folder;
+        if fences.asked.is_empty() {
+            fences.permitted_until = None;
+            return Permit::withdraw(folder);
+        }
+        fences.trips = trips(folder)?;
+        if fences.in_use.iter().any(|name| fences.denied.contains_key(name)) {
+            fences.permitted_until = None;
+            return Permit::default().write(folder);
+        }
+        if let Standing::Member { lease: current, renewed: Some(sent) } = *standing
+            && current == lease
+            && fences.in_use.is_subset(&fences.held)
+        {
+            let (permit, until) = Permit::after(sent, self.member.ttl)?;
+            if fences.permitted_until != Some(until) {
+                permit.write(folder)?;
+                fences.permitted_until = Some(until);
+            }
+        }
+        Ok(())
+    }
+}
