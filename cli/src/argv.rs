@@ -32,20 +32,26 @@ pub(crate) fn normalize(
     let mut words = words.into_iter();
     let program = words.next();
     let mut command = None;
-    let mut rest = Vec::new();
+    let (mut flags, mut rest) = (Vec::new(), Vec::new());
     while let Some(word) = words.next() {
         match word.to_str() {
             Some("--") => rest.extend([word].into_iter().chain(words.by_ref())),
             Some(flag) if flag.len() > 1 && flag.starts_with('-') => {
                 let (respelt, needs_value) = respell(grammar, flag);
-                rest.extend(respelt.map(Into::into));
-                rest.extend(needs_value.then(|| words.next()).flatten());
+                flags.extend(respelt.map(Into::into));
+                flags.extend(needs_value.then(|| words.next()).flatten());
             }
             Some(name) if command.is_none() => command = Some(expand(name).into()),
             _ => rest.push(word),
         }
     }
-    program.into_iter().chain(command).chain(rest).collect()
+    if command == Some("help".into()) {
+        flags.clear();
+    }
+    let (operands, literal) =
+        rest.split_at(rest.iter().position(|word| word == "--").unwrap_or(rest.len()));
+    // Flags follow operands, which may name a subcommand that they belong to.
+    [&Vec::from_iter(program.into_iter().chain(command)), operands, &flags, literal].concat()
 }
 
 fn expand(name: &str) -> &str {
@@ -90,13 +96,15 @@ mod tests {
         for (given, expected) in [
             ("list-units -no-legend -fields=unit,sub", "list-units --no-legend --fields=unit,sub"),
             ("-fields unit --l list-m", "list-machines --fields unit --full"),
-            ("-endpoint start start -no-block=true a", "start --endpoint start --no-block a"),
+            ("-endpoint start start -no-block=true a", "start a --endpoint start --no-block"),
             ("start --no-block=false --block-attempts -1", "start --block-attempts -1"),
-            ("--strict-host-key-checking c web", "cat --strict-host-key-checking web"),
-            ("-etcd-cafile=x j -f web", "journal --ca-file=x --follow web"),
-            ("ssh --A web -- ls -l", "ssh --forward-agent web -- ls -l"),
+            ("--strict-host-key-checking c web", "cat web --strict-host-key-checking"),
+            ("-etcd-cafile=x j -f web", "journal web --ca-file=x --follow"),
+            ("ssh --A web -- ls -l", "ssh web --forward-agent -- ls -l"),
             ("st -nonsense", "st -nonsense"),
             ("-help", "--help"),
+            ("--endpoint x help start", "help start"),
+            ("--json metadata get 1", "metadata get 1 --json"),
         ] {
             let words = ["fleetctl"].into_iter().chain(given.split(' ')).map(OsString::from);
             assert_eq!(normalize(&grammar(), words)[1..].join(" ".as_ref()), expected);

@@ -29,8 +29,16 @@ impl Argument {
     /// A unit that is named twice counts once.
     pub fn parse_all(arguments: &[String]) -> Result<Vec<Self>> {
         let mut all = arguments.iter().map(|a| Self::parse(a)).collect::<Result<Vec<_>>>()?;
-        let mut seen = BTreeSet::new();
-        all.retain(|argument| seen.insert(argument.name.clone()));
+        let mut seen = BTreeMap::new();
+        all.retain(|Argument { name, path }| {
+            let Some(first) = seen.get(name) else {
+                return seen.insert(name.clone(), path.clone()).is_none();
+            };
+            if first != path {
+                complain!("WARNING: {} is ignored, as {name} is already given", path.display());
+            }
+            false
+        });
         Ok(all)
     }
 

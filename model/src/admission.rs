@@ -16,7 +16,7 @@ pub enum Obstacle {
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::OtherMachine(id) => write!(f, "MachineID={id} names another machine"),
+            Self::OtherMachine(id) => write!(f, "MachineID={id} does not name the machine"),
             Self::Metadata { key, wanted, actual } => {
                 let terms: Vec<_> = wanted.iter().map(|value| format!("{key}={value}")).collect();
                 write!(f, "MachineMetadata needs {}, but the machine has ", terms.join(" or "))?;

@@ -104,7 +104,7 @@ impl Reader<'_> {
             match key {
                 Key::MachineId => self.pin(&term, option)?,
                 Key::MachineOf => self.follow(&term)?,
-                Key::MachineMetadata => self.require_metadata(&term)?,
+                Key::MachineMetadata => self.require_metadata(&term, option)?,
                 Key::Conflicts => {
                     let globs = self.globs(&term, option)?;
                     self.found.conflicts.extend(globs);
@@ -124,6 +124,10 @@ impl Reader<'_> {
     fn pin(&mut self, term: &str, option: &UnitOption) -> Result<(), Problem> {
         let help = "copy the ID from `fleetctl list-machines --full`";
         let id: MachineId = term.parse().map_err(|e| Problem::error(format!("{e}"), help))?;
+        if ![MachineId::SHORT_CHARS, MachineId::WHOLE_CHARS].contains(&id.as_str().len()) {
+            let message = format!("{id} is neither a whole machine ID nor its first 8 characters");
+            self.warn(option, message, help.into());
+        }
         let first = self.found.machine_id.get_or_insert_with(|| id.clone());
         if *first != id {
             let message = format!("machine {id} is ignored, because {first} is named first");
@@ -144,7 +148,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn require_metadata(&mut self, term: &str) -> Result<(), Problem> {
+    fn require_metadata(&mut self, term: &str, option: &UnitOption) -> Result<(), Problem> {
         let pair = term.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
         let Some((key, value)) = pair.filter(|(key, value)| {
             let operator = key.contains(['<', '>']) || key.ends_with('!');
@@ -153,6 +157,15 @@ impl Reader<'_> {
             let help = "write key=value, with blanks between terms: MachineMetadata=az=a role=web";
             return Err(Problem::error(format!("`{term}` is not a metadata term"), help));
         };
+        if let Some(c) = term.chars().find(|&c| "“”‘’,%".contains(c)) {
+            let help =
+                "quote with \" or ', repeat the key for each value, and use only %n %N %p %i";
+            self.warn(
+                option,
+                format!("the `{c}` in `{term}` is matched as plain text"),
+                help.into(),
+            );
+        }
         self.found.metadata.entry(key.to_owned()).or_default().insert(value.to_owned());
         Ok(())
     }
@@ -168,9 +181,9 @@ impl Reader<'_> {
                 return Err(malformed(&format!("no unit name holds `{c}`")));
             }
             let glob: Glob = pattern.parse().map_err(malformed)?;
-            if glob.is_plain_non_name() {
-                let message = format!("`{pattern}` can match no unit");
-                let help = format!("a pattern must match a whole name, such as {pattern}.service");
+            if glob.can_match_nothing() {
+                let message = format!("`{pattern}` can match no unit that runs");
+                let help = "match whole names, as in db.service or web@*.service".into();
                 self.warn(option, message, help);
             }
             globs.push(glob);

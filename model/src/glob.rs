@@ -56,10 +56,10 @@ impl Glob {
         self.parts.iter().skip(part).all(|part| *part == Part::AnyRun)
     }
 
-    /// Whether the pattern is plain text that no unit has for a name, such as `web`.
-    pub(crate) fn is_plain_non_name(&self) -> bool {
+    /// Whether the pattern is plain text that names nothing which runs: `web` or `web@.service`.
+    pub(crate) fn can_match_nothing(&self) -> bool {
         self.parts.iter().all(|part| matches!(part, Part::Exactly(_)))
-            && self.pattern.parse::<UnitName>().is_err()
+            && self.pattern.parse().ok().is_none_or(|name: UnitName| name.is_template())
     }
 }
 

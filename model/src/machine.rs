@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use crate::InvalidName;
 
-const SHORT_ID_CHARS: usize = 8;
 const MAX_ID_CHARS: usize = 64;
 
 pub type Metadata = BTreeMap<String, String>;
@@ -17,6 +16,10 @@ pub type Metadata = BTreeMap<String, String>;
 pub struct MachineId(Arc<str>);
 
 impl MachineId {
+    pub const SHORT_CHARS: usize = 8;
+    /// As in /etc/machine-id.
+    pub const WHOLE_CHARS: usize = 32;
+
     /// Sorts before every real ID, to start a range from.
     pub fn lowest() -> Self {
         Self("".into())
@@ -27,7 +30,7 @@ impl MachineId {
     }
 
     pub fn short(&self) -> &str {
-        self.0.get(..SHORT_ID_CHARS).unwrap_or(&self.0)
+        self.0.get(..Self::SHORT_CHARS).unwrap_or(&self.0)
     }
 
     /// Whether `MachineID=wanted` means this machine: by its whole ID or its short one.

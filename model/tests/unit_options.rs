@@ -25,9 +25,9 @@ fn assert_refused(text: &str, expected: &str) {
 
 #[test]
 fn deprecated_spellings_mean_the_same() {
-    let old = "X-ConditionMachineBootID=abc\nX-ConditionMachineOf=db@%i.service\n\
+    let old = "X-ConditionMachineBootID=abcd1234\nX-ConditionMachineOf=db@%i.service\n\
                X-ConditionMachineMetadata=az=a\nX-Conflicts=%p@*";
-    let new = "MachineID=abc\nMachineOf=db@1.service\nMachineMetadata=az=a\nConflicts=web@*";
+    let new = "MachineID=abcd1234\nMachineOf=db@1.service\nMachineMetadata=az=a\nConflicts=web@*";
     assert_eq!(spec("web@1.service", old).constraints, spec("web@1.service", new).constraints);
 }
 
@@ -112,7 +112,16 @@ fn systemds_own_conflicts_option_is_left_alone() {
 
 #[test]
 fn doubtful_options_are_accepted_with_a_warning() {
-    for options in ["Conflicts=db", "MachineID=a\nMachineID=b", "MachineMetadata="] {
+    for options in [
+        "Conflicts=db",
+        "Conflicts=db@.service",
+        "MachineID=2222",
+        "MachineID=11111111\nMachineID=22222222",
+        "MachineMetadata=",
+        "MachineMetadata=“az=a”",
+        "MachineMetadata=az=a,b",
+        "MachineMetadata=host=%H",
+    ] {
         let checked = checked("a.service", &format!("[X-Fleet]\n{options}\n"));
         assert!(checked.spec.is_some() && checked.problems.len() == 1, "{options}");
     }

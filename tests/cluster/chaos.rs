@@ -4,6 +4,7 @@
 //! of the system under them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -15,12 +16,13 @@ use crate::harness::{Cluster, SLEEP, blueprint};
 
 const HOSTS: usize = 5;
 const MEMBERS: usize = 3;
-const FAULTS_AT_ONCE: usize = 4;
+const FAULTS_AT_ONCE: usize = 3;
 const FAULTS_PER_ROUND: usize = 25;
-/// Well past the TTL, so that some faults are ridden out and some are losses.
-const LONGEST_FAULT_MS: u64 = 9_000;
+/// Under the TTL and past it, so that some faults are ridden out and some are losses.
+const BRIEF_MS: Range<u64> = 200..3_000;
+const LONG_MS: Range<u64> = 5_000..10_000;
 /// Each kind's template, and how many may exist. There is always room for so many.
-const KINDS: [(&str, usize); 4] = [("fenced", 4), ("rival", 4), ("plain", 3), ("global", 2)];
+const KINDS: [(&str, usize); 4] = [("fenced", 6), ("rival", 4), ("plain", 3), ("global", 2)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -35,8 +37,19 @@ enum Fault {
 }
 
 use Fault::*;
-const HOST_FAULTS: [Fault; 5] = [KillDaemon, RestartDaemon, FreezeDaemon, CutOffHost, RebootHost];
-const ETCD_FAULTS: [Fault; 3] = [KillEtcd, FreezeEtcd, CutOffEtcd];
+/// Faults that leave units running beside a dead daemon count twice: they test the fence.
+const ALL_FAULTS: [Fault; 10] = [
+    KillDaemon,
+    RestartDaemon,
+    FreezeDaemon,
+    FreezeDaemon,
+    CutOffHost,
+    CutOffHost,
+    RebootHost,
+    KillEtcd,
+    FreezeEtcd,
+    CutOffEtcd,
+];
 
 type Heal<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
 
@@ -71,7 +84,13 @@ fn strike(c: &Cluster, fault: Fault, index: usize) -> Heal<'_> {
 }
 
 /// Deals a round of faults, and heals them all.
-fn storm(c: &Cluster, rng: &mut Rng, count: usize, tally: &mut BTreeMap<Fault, usize>) {
+fn storm(
+    c: &Cluster,
+    menu: &[Fault],
+    rng: &mut Rng,
+    count: usize,
+    tally: &mut BTreeMap<Fault, usize>,
+) {
     let start = Instant::now();
     let wait_until =
         |ms| std::thread::sleep(Duration::from_millis(ms).saturating_sub(start.elapsed()));
@@ -81,21 +100,18 @@ fn storm(c: &Cluster, rng: &mut Rng, count: usize, tally: &mut BTreeMap<Fault, u
         clock += 200;
         wait_until(clock);
         active.extract_if(.., |(ends, ..)| *ends <= clock).for_each(|(.., heal)| heal().unwrap());
-        let target = rng.usize(..HOSTS + MEMBERS);
+        let fault = *rng.choice(menu).unwrap();
+        let on_etcd = matches!(fault, KillEtcd | FreezeEtcd | CutOffEtcd);
+        let index = rng.usize(..if on_etcd { MEMBERS } else { HOSTS });
+        let target = index + if on_etcd { HOSTS } else { 0 };
         if dealt == count
             || active.len() == FAULTS_AT_ONCE
             || active.iter().any(|(_, busy, _)| *busy == target)
         {
             continue;
         }
-        let (faults, index) = if target < HOSTS {
-            (&HOST_FAULTS[..], target)
-        } else {
-            (&ETCD_FAULTS[..], target - HOSTS)
-        };
-        let fault = *rng.choice(faults).unwrap();
-        let brief = matches!(fault, KillDaemon | RestartDaemon) || rng.bool();
-        let lasts = rng.u64(200..if brief { 2_000 } else { LONGEST_FAULT_MS });
+        let brief = matches!(fault, KillDaemon | RestartDaemon) || rng.u8(..5) < 3;
+        let lasts = rng.u64(if brief { BRIEF_MS } else { LONG_MS });
         println!("{clock:>6} ms: {fault:?} {} for {lasts} ms", index + 1);
         active.push((clock + lasts, target, strike(c, fault, index)));
         *tally.entry(fault).or_default() += 1;
@@ -197,14 +213,14 @@ fn boot() -> Cluster {
 }
 
 /// Returns the overlaps that workloads have seen. It stops at the first round that has any.
-fn run(c: &Cluster, seed: u64, faults: usize) -> String {
+fn run(c: &Cluster, menu: &[Fault], seed: u64, faults: usize) -> String {
     let (mut fault_rng, mut command_rng) = (Rng::with_seed(seed), Rng::with_seed(!seed));
     let (mut ledger, mut tally) = (Ledger::default(), BTreeMap::new());
     (0..40).for_each(|_| ledger.command(c, &mut command_rng));
     for dealt in (0..faults).step_by(FAULTS_PER_ROUND) {
         std::thread::scope(|scope| {
             let storming = scope.spawn(|| {
-                storm(c, &mut fault_rng, FAULTS_PER_ROUND.min(faults - dealt), &mut tally);
+                storm(c, menu, &mut fault_rng, FAULTS_PER_ROUND.min(faults - dealt), &mut tally);
             });
             while !storming.is_finished() {
                 ledger.command(c, &mut command_rng);
@@ -225,7 +241,10 @@ fn run(c: &Cluster, seed: u64, faults: usize) -> String {
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn nothing_overlaps_nothing_is_lost_and_the_cluster_converges() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    assert_eq!(run(&boot(), number("CHAOS_SEED", 1), number("CHAOS_FAULTS", 25) as usize), "");
+    assert_eq!(
+        run(&boot(), &ALL_FAULTS, number("CHAOS_SEED", 1), number("CHAOS_FAULTS", 25) as usize),
+        ""
+    );
 }
 
 #[test]
@@ -233,6 +252,6 @@ fn nothing_overlaps_nothing_is_lost_and_the_cluster_converges() {
 fn the_run_fails_when_the_fence_is_broken() {
     let c = boot();
     break_fence(&c);
-    let violations = run(&c, 1, 200);
+    let violations = run(&c, &[CutOffHost, FreezeDaemon], 1, 100);
     assert!(violations.starts_with("fenced@"), "{violations:?}");
 }

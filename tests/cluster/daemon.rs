@@ -99,6 +99,9 @@ fn a_reload_takes_new_settings_keeps_good_ones_over_bad_and_touches_no_unit() {
     c.host(1).configure("metadata=az=c\nagent_ttl=soon").unwrap();
     c.on(1, "systemctl reload fleet");
     c.await_log(1, "keeping the configuration in use");
+    c.host(1).configure("agent_ttl=9\netcd_servers=http://10.77.0.201:2397").unwrap();
+    c.on(1, "systemctl reload fleet");
+    c.await_log(1, "the new etcd settings do not work");
     c.sync();
     assert_eq!(c.rows("list-machines --fields=metadata"), ["az=b"]);
 

@@ -54,6 +54,10 @@ fn fleets_client_drives_this_daemon_and_both_clients_print_the_same() {
     }
     assert_eq!(old(&c, "list-unit-files --no-legend").lines().count(), 122);
 
+    let before = c.workloads();
+    old(&c, "restart --block-attempts=3 web@7");
+    becomes(true, || c.workloads().len() == before.len() && c.workloads() != before);
+
     let commands = ["submit", "load", "start", "start", "stop", "unload", "start", "destroy"];
     for unit in ["pinned", "other"] {
         c.unit("other", "Global=true");

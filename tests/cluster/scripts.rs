@@ -21,12 +21,13 @@ fn deploy_scripts_written_for_fleet_work() {
         echo Nice=1 >>web.service
         fleetctl submit web 2>&1 | grep -o differs
         fleetctl destroy nothing 2>&1
+        fleetctl destroy README~ web 2>/dev/null
         fleetctl list-units | true";
     assert_eq!(
         c.on(1, script),
         format!(
             "Unit web.service inactive\nTriggered unit web.service load\nrunning\nweb.service\n{}\n\
-             differs\nUnits not found in registry\n",
+             differs\nUnits not found in registry\nDestroyed web.service\n",
             c.host(1).machine_id
         )
     );
@@ -91,6 +92,7 @@ fn metadata_overrides_the_configuration_and_outlasts_the_daemon() {
     assert_eq!(c.ctl("metadata get 2222"), "rack=7\nrole=web\n");
 
     assert_has(&c.ctl_fails("metadata set 1 az=b bad/key=1"), "not a valid metadata key");
+    assert_has(&c.ctl_fails("metadata set 1 role=web,az=b"), "put blanks between them");
     c.ctl("metadata unset 1 role");
     c.await_layout("1: | 2: web");
     assert_eq!(c.ctl("metadata get 1 az"), "a\n");

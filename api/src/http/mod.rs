@@ -1,6 +1,7 @@
 //! fleet's HTTP API, version 1.
 
 mod discovery;
+mod lag;
 mod machines;
 mod page;
 mod reply;
@@ -26,10 +27,11 @@ const SERVER: &str = concat!("fleetd/", env!("CARGO_PKG_VERSION"));
 struct Api {
     service: Service,
     page_size: NonZeroU16,
+    lag: lag::Lag,
 }
 
 pub(crate) fn routes(service: Service, page_size: NonZeroU16) -> Router {
-    let api = Api { service, page_size };
+    let api = Api { service, page_size, lag: Default::default() };
     let bare = |status| move || async move { Failure::new(status, "") };
     let wrong_method = bare(StatusCode::METHOD_NOT_ALLOWED);
     let mut router = Router::new().route("/", any(wrong_method));

@@ -74,7 +74,12 @@ pub(super) async fn list(State(api): State<Api>, uri: Uri) -> Reply {
 
 pub(super) async fn get(State(api): State<Api>, Path(name): Path<String>) -> Reply {
     name.parse::<UnitName>().map_err(|_| not_found())?;
-    ok(to_json(&fetch(&api, vec![name]).await?.pop().ok_or_else(not_found)?, None)?)
+    let mut unit = fetch(&api, vec![name]).await?.pop().ok_or_else(not_found)?;
+    let stopped = [unit.desired_state(), unit.current_state()] == [pb::State::Loaded; 2];
+    if stopped && api.lag.hides_stop_of(&unit.name) {
+        unit.set_current_state(pb::State::Launched);
+    }
+    ok(to_json(&unit, None)?)
 }
 
 pub(super) async fn delete(State(api): State<Api>, Path(name): Path<String>) -> Reply {
@@ -127,7 +132,11 @@ pub(super) async fn put(
         (None, Some(_), Some(desired)) => (StatusCode::NO_CONTENT, desired),
     };
     let command = Command { name, verb: Verb::towards(desired), spec, replace: Replace::Always };
-    api.service.execute(&[command]).await?;
+    for outcome in api.service.execute(&[command]).await? {
+        if (outcome.before(), outcome.after()) == (pb::State::Launched, pb::State::Loaded) {
+            api.lag.note_stop(&outcome.name);
+        }
+    }
     Ok(status.into_response())
 }
 

@@ -43,7 +43,12 @@ pub(crate) async fn restart(client: &mut Client, args: &Named) -> Result<bool> {
 }
 
 pub(crate) async fn withdraw(client: &mut Client, verb: Verb, args: &Named) -> Result<bool> {
-    let Some(arguments) = begin(client, &args.units, &args.wait)? else { return Ok(true) };
+    // `destroy *` also names files that are no units.
+    let mut units = args.units.clone();
+    units.retain(|unit| {
+        Argument::parse(unit).inspect_err(|error| complain!("WARNING: {error}")).is_ok()
+    });
+    let Some(arguments) = begin(client, &units, &args.wait)? else { return Ok(true) };
     let sources = arguments.into_iter().map(|argument| Source { argument, text: None });
     let outcomes = send(client, verb, &sources.collect::<Vec<_>>(), false).await?;
     let (unknown, outcomes): (Vec<_>, Vec<_>) =

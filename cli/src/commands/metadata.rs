@@ -1,15 +1,13 @@
 //! metadata get, set and unset.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use fleet_model::MachineId;
 use fleet_proto::v1::MetadataChange;
 use serde_json::json;
 
 use crate::args::Metadata;
 use crate::client::Client;
 use crate::output::{complain, json, say};
-
-/// The length of an ID in /etc/machine-id.
-const WHOLE_ID_CHARS: usize = 32;
 
 pub(crate) async fn run(client: &Client, args: &Metadata) -> Result<bool> {
     match args {
@@ -29,6 +27,8 @@ pub(crate) async fn run(client: &Client, args: &Metadata) -> Result<bool> {
             let pairs = pairs.iter().map(|pair| {
                 let (key, value) =
                     pair.split_once('=').with_context(|| format!("{pair:?} is not KEY=VALUE"))?;
+                let listed = value.split_once(',').is_some_and(|(_, rest)| rest.contains('='));
+                ensure!(!listed, "{pair:?} looks like several pairs; put blanks between them");
                 Ok((key, Some(value)))
             });
             change(client, machine, pairs.collect::<Result<_>>()?).await?;
@@ -41,13 +41,13 @@ pub(crate) async fn run(client: &Client, args: &Metadata) -> Result<bool> {
 }
 
 async fn change(client: &Client, wanted: &str, keys: Vec<(&str, Option<&str>)>) -> Result<()> {
-    let machine = if wanted.len() == WHOLE_ID_CHARS && client.find_machine(wanted).await?.is_none()
-    {
-        complain!("Machine {wanted} is not alive. This takes effect when it joins.");
-        wanted.to_owned()
-    } else {
-        client.machine(wanted).await?.id
-    };
+    let machine =
+        if wanted.len() == MachineId::WHOLE_CHARS && client.find_machine(wanted).await?.is_none() {
+            complain!("Machine {wanted} is not alive. This takes effect when it joins.");
+            wanted.to_owned()
+        } else {
+            client.machine(wanted).await?.id
+        };
     let changes = keys.into_iter().map(|(key, value)| MetadataChange {
         machine: machine.clone(),
         key: key.to_owned(),

@@ -9,6 +9,7 @@ use std::fmt::Arguments;
 use std::io::{ErrorKind, Write};
 
 use clap::builder::styling::AnsiColor;
+use fleet_model::MachineId;
 use fleet_proto::v1::{MachineRef, State};
 use terminal::{above_spinner, has_colour, painted};
 
@@ -48,7 +49,11 @@ pub(crate) fn print_failure(error: &anyhow::Error) {
 }
 
 pub(crate) fn machine_id(id: &str, full: bool) -> String {
-    if full { id.to_owned() } else { format!("{}...", id.get(..8).unwrap_or(id)) }
+    if full {
+        id.to_owned()
+    } else {
+        format!("{}...", id.get(..MachineId::SHORT_CHARS).unwrap_or(id))
+    }
 }
 
 pub(crate) fn machine(MachineRef { id, ip }: &MachineRef, full: bool) -> String {

@@ -32,7 +32,7 @@ fn only_a_lost_machines_units_move() {
 fn a_unit_with_nowhere_else_to_go_stays_assigned_to_its_lost_machine() {
     let mut w = World::of(&["m1", "m2"]);
     w.start("db", "MachineID=m2").expect("m1: | m2: db");
-    w.lose("m2").expect("m1:").expect_reason("db", "on m1: MachineID=m2 names another machine");
+    w.lose("m2").expect("m1:").expect_reason("db", "on m1: MachineID=m2 does not name the machine");
     assert_eq!(w.boot("m2").runs(&id("m2")), ["db"]);
 }
 

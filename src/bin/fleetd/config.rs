@@ -108,6 +108,7 @@ impl Config {
 struct Given {
     values: BTreeMap<String, (String, String)>,
     known: Vec<&'static str>,
+    repeats: Vec<String>,
 }
 
 impl Given {
@@ -118,12 +119,19 @@ impl Given {
     ) -> Result<Self> {
         let entries =
             conf_file::parse(text).map_err(|(line, why)| anyhow!("{file}:{line}: {why}"))?;
-        let from_file =
-            entries.into_iter().map(|e| (e.key, (e.value, format!("{file}:{}", e.line))));
+        let (mut values, mut repeats) = (BTreeMap::new(), Vec::new());
+        for conf_file::Entry { key, value, line } in entries {
+            if let Some((_, earlier)) =
+                values.insert(key.clone(), (value, format!("{file}:{line}")))
+            {
+                repeats.push(format!("{earlier}: {key} is ignored, as line {line} sets it again"));
+            }
+        }
         let from_variables = variables.filter_map(|(name, value)| {
             Some((name.strip_prefix("FLEET_")?.to_lowercase(), (value, name)))
         });
-        Ok(Self { values: from_file.chain(from_variables).collect(), known: Vec::new() })
+        values.extend(from_variables);
+        Ok(Self { values, known: Vec::new(), repeats })
     }
 
     /// An empty value means the default.
@@ -162,7 +170,7 @@ impl Given {
             (_, Some(near)) => format!("{place}: {key} is ignored; did you mean {near}?"),
             _ => format!("{place}: {key} is not a setting, and is ignored"),
         };
-        self.values.iter().map(remark).collect()
+        self.values.iter().map(remark).chain(self.repeats.clone()).collect()
     }
 }
 
@@ -296,9 +304,15 @@ mod tests {
 
     #[test]
     fn keys_without_effect_are_remarked_on() {
-        let config = config("enable_grpc=true\nmetdata=a=b", &[("FLEET_X", "1")]).unwrap();
-        let expected =
-            ["no longer matters", "did you mean metadata?", "FLEET_X: x is not a setting"];
+        let config =
+            config("enable_grpc=true\nmetdata=a=b\nverbosity=1\nverbosity=0", &[("FLEET_X", "1")])
+                .unwrap();
+        let expected = [
+            "no longer matters",
+            "did you mean metadata?",
+            "FLEET_X: x is not a setting",
+            "line 4 sets it again",
+        ];
         assert_eq!(config.remarks.len(), expected.len());
         assert!(config.remarks.iter().zip(expected).all(|(remark, part)| remark.contains(part)));
     }

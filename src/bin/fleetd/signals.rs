@@ -4,12 +4,14 @@ use std::convert::Infallible;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fleet_agent::Exit;
+use fleet_registry::{Registry, Scope};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::config::Config;
+use crate::host;
 
 pub struct Signals<'a> {
     config_file: Option<&'a Path>,
@@ -45,7 +47,7 @@ impl<'a> Signals<'a> {
                 _ = self.user1.recv() => if let Err(error) = writeln!(std::io::stdout(), "{}", dump()) {
                     tracing::warn!("cannot print the state: {error}");
                 },
-                _ = self.hangup.recv() => match self.reload(config) {
+                _ = self.hangup.recv() => match reload(self.config_file, config).await {
                     Ok(config) => {
                         tracing::info!("reloading the configuration");
                         *next = Some(config);
@@ -59,10 +61,22 @@ impl<'a> Signals<'a> {
         exit.send_replace(Some(Exit::Terminate));
         std::future::pending().await
     }
+}
 
-    fn reload(&self, current: &Config) -> Result<Config> {
-        let next = Config::load(self.config_file)?;
-        current.check_successor(&next)?;
-        Ok(next)
+async fn reload(file: Option<&Path>, current: &Config) -> Result<Config> {
+    let next = Config::load(file)?;
+    current.check_successor(&next)?;
+    // A mistyped address or prefix would cut the machine off, and its units would be run again.
+    let id = host::machine_id()?;
+    let finds_us = async |config: &Config| {
+        let records = Registry::new(config.etcd.clone()).read(&Scope::Machines).await?;
+        ensure!(records.is_alive(&id), "this machine is not registered there");
+        Ok(())
+    };
+    match finds_us(&next).await {
+        Err(error) if finds_us(current).await.is_ok() => {
+            Err(error.context("the new etcd settings do not work"))
+        }
+        _ => Ok(next),
     }
 }

@@ -1,6 +1,5 @@
 //! What `scripts/demo` runs: `demo BINARIES EXAMPLES [--keep]`.
 
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -63,10 +62,12 @@ fn main() -> Result<()> {
     victim.power_on()?;
     victim.await_registration()?;
     let endpoint = survivor.endpoint()?;
-    let fleetctl = Path::new(binaries).canonicalize()?.join("fleetctl");
+    let fleetctl = survivor.fleetctl()?;
+    let words = [fleetctl.get_program()].into_iter().chain(fleetctl.get_args());
+    let fleetctl = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let remove = lab.keep()?;
     println!("\nThe cluster is still up. To reach it:");
-    println!("  sudo {} --endpoint {endpoint} list-units", fleetctl.display());
+    println!("  sudo {fleetctl} --endpoint {endpoint} list-units");
     println!("To remove it:\n  sudo sh {}", remove.display());
     Ok(())
 }
