@@ -191,7 +191,9 @@ impl Agent {
             }
             let at_rest = self.reconcile(systemd, as_of).await?;
             if self.leaving && at_rest {
-                return Ok(Departure::UnitsStopped);
+                // Leaving would free the lock of a fenced unit that could not be stopped.
+                let locked = !self.local.fences.in_use.is_empty();
+                return Ok(if locked { Departure::UnitsKept } else { Departure::UnitsStopped });
             }
             let deadline = self.local.next_deadline(as_of).map_or(resync, |at| at.min(resync));
             let mut received = Vec::new();

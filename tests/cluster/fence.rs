@@ -139,3 +139,15 @@ fn between_live_machines_the_old_copy_stops_first() {
     await_failover(&c);
     assert_eq!((c.layout().as_str(), c.shared_text("violations").as_str()), ("1: | 2: db", ""));
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_leaving_machine_keeps_the_lock_of_a_unit_that_it_could_not_stop() {
+    let c = Cluster::boot(&[TTL, TTL]);
+    let options = "[Unit]\nRefuseManualStop=yes\n[X-Fleet]\nOnMachineLoss=fence";
+    c.file("db", &witness("/shared/db.lock", options));
+    c.ctl("start db");
+    c.on(1, "systemctl stop fleet");
+    await_failover(&c);
+    assert_eq!((c.layout().as_str(), c.shared_text("violations").as_str()), ("1: | 2: db", ""));
+}

@@ -23,6 +23,7 @@ pub(crate) async fn keep(
     fences: watch::Sender<Fences>,
     folder: PathBuf,
 ) {
+    log_failure(Permit::shorten_to(member.ttl, &folder));
     let keeper = Keeper { registry, member, fences, folder };
     Standing::while_member(standing.clone(), |lease| keeper.under(lease, standing.clone())).await;
 }

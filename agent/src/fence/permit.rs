@@ -53,6 +53,15 @@ impl Permit {
         write_whole(&folder.join(PERMIT), text.as_bytes())
     }
 
+    /// A permit from under a longer TTL must not outlast the lease that its locks move to.
+    pub fn shorten_to(ttl: Duration, folder: &Path) -> Result<(), DiskError> {
+        let (longest, _) = Self::after(Instant::now(), ttl)?;
+        match Self::read(folder)? {
+            Some(permit) if permit.stop_at > longest.stop_at => longest.write(folder),
+            _ => Ok(()),
+        }
+    }
+
     /// Says that there is nothing left to guard.
     pub fn withdraw(folder: &Path) -> Result<(), DiskError> {
         remove_if_present(&folder.join(PERMIT))
@@ -72,6 +81,19 @@ pub(super) fn count_trip(folder: &Path) -> Result<(), DiskError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shorter_ttl_shortens_the_permit_and_a_longer_one_never_extends_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let [minute, hour] = [60, 3600].map(Duration::from_secs);
+        Permit::after(Instant::now(), hour).unwrap().0.write(dir.path()).unwrap();
+        for ttl in [minute, hour] {
+            Permit::shorten_to(ttl, dir.path()).unwrap();
+            assert!(
+                Permit::read(dir.path()).unwrap().unwrap().kill_at < uptime().unwrap() + minute
+            );
+        }
+    }
 
     #[test]
     fn a_permit_keeps_its_format_and_a_damaged_one_has_ended() {
