@@ -36,6 +36,7 @@ pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
     let lingering: BTreeSet<_> = (local.installed.values())
         .filter_map(|unit| unit.stopped_at.filter(|at| unit.is_stopping() && now < *at + LINGER))
         .collect();
+    let tripped = stopped_by_the_fence(local);
     let mut agenda = Agenda::new();
     let mut leaving = Vec::new();
     for (name, unit) in &local.installed {
@@ -47,7 +48,7 @@ pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
         }
         let next = match wanted {
             _ if desired.leaves_alone(name) => None,
-            Some(wanted) => converge(wanted, unit, desired, local),
+            Some(wanted) => converge(wanted, unit, tripped.contains(name), desired, local),
             None => Some(retire(unit, &lingering)),
         };
         agenda.extend(next.map(|next| (name.clone(), next)));
@@ -87,7 +88,26 @@ fn retire(unit: &Installed, lingering: &BTreeSet<Instant>) -> Next {
     }
 }
 
-fn converge(wanted: &Unit, unit: &Installed, desired: &Desired, local: &Local) -> Option<Next> {
+/// Fenced units and their dependents, where the fence has tripped since they were started.
+fn stopped_by_the_fence(local: &Local) -> BTreeSet<UnitName> {
+    let behind = local.installed.iter().filter(|(_, unit)| unit.memory.trips < local.fences.trips);
+    if local.fences.in_use.is_empty() || behind.clone().next().is_none() {
+        return BTreeSet::new();
+    }
+    let edges = local.installed.iter().flat_map(|(name, unit)| {
+        unit.spec.stops_with().into_iter().map(|other| (other, name.clone()))
+    });
+    let bound = reach(local.fences.in_use.iter(), edges.collect());
+    behind.map(|(name, _)| name).filter(|name| bound.contains_key(name)).cloned().collect()
+}
+
+fn converge(
+    wanted: &Unit,
+    unit: &Installed,
+    tripped: bool,
+    desired: &Desired,
+    local: &Local,
+) -> Option<Next> {
     let Installed { memory, seen, spec, .. } = unit;
     if memory.run.is_some_and(|run| run != wanted.intent.run) {
         return Some(Next::Take(Step::Stop));
@@ -97,12 +117,12 @@ fn converge(wanted: &Unit, unit: &Installed, desired: &Desired, local: &Local) -
     if wanted.intent.state != DesiredState::Launched || served_by_fleet {
         return asked_anew.then_some(Next::Take(Step::Acknowledge));
     }
-    let due = match &memory.start {
-        Start::NotYet => true,
-        Start::StoppedWith(other, run) => asked_anew || is_back(other, *run, desired, local),
-        Start::Made | Start::Failed(_) => asked_anew,
-    };
-    let due = due || (spec.is_fenced() && memory.trips != local.fences.trips);
+    let due = tripped
+        || match &memory.start {
+            Start::NotYet => true,
+            Start::StoppedWith(other, run) => asked_anew || is_back(other, *run, desired, local),
+            Start::Made | Start::Failed(_) => asked_anew,
+        };
     let done = memory.start == Start::Made && spec.runs_to_completion() && !seen.is_failed();
     let step = if seen.is_active() || done { Step::Acknowledge } else { Step::Start };
     due.then_some(if unit.is_stopping() { Next::FinishStopping } else { Next::Take(step) })

@@ -258,7 +258,7 @@ impl Driver<'_> {
         };
         if memory.start == Start::Made
             && memory.request == unit.intent.request
-            && memory.trips == self.local.fences.trips
+            && memory.trips >= self.local.fences.trips
         {
             // An earlier start of this batch has pulled it in.
             return Ok(());
@@ -321,14 +321,10 @@ impl Driver<'_> {
         let start =
             if intent.state == DesiredState::Launched { Start::Made } else { Start::NotYet };
         let pending = self.local.installed.get(name).is_some_and(|u| u.has_job(JobKind::Start));
-        let served = Memory {
-            run: Some(intent.run),
-            request: intent.request,
-            start,
-            pending,
-            trips: self.local.fences.trips,
-        };
-        self.amend(name, |memory| *memory = served);
+        let (run, request, trips) = (Some(intent.run), intent.request, self.local.fences.trips);
+        self.amend(name, |memory| {
+            *memory = Memory { run, request, start, pending, trips: trips.max(memory.trips) }
+        });
     }
 
     /// A memory that cannot be saved still holds until the daemon restarts.

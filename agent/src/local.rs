@@ -130,7 +130,8 @@ impl Installed {
     pub fn learn(&self, before: &Seen) -> Memory {
         let Self { seen, memory, spec, .. } = self;
         let pending = memory.pending && self.awaited.is_some();
-        let may_not_have_run = || spec.has_conditions() || !spec.requires().is_empty();
+        let may_not_have_run =
+            || spec.has_conditions() || spec.is_fenced() || !spec.requires().is_empty();
         let start = match (&memory.start, &seen.trouble) {
             (Start::Made, Some(why)) if seen.is_failed() && !pending => Start::Failed(why.clone()),
             (Start::Made, _)

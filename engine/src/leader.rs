@@ -4,16 +4,20 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use fleet_model::{Attendance, MachineId};
-use fleet_registry::{Error, Leadership, Lease, Mirror, News, Registry, Scope, Stored};
+use fleet_registry::{Error, Leadership, Lease, Mirror, News, Registry, Scope, Standing, Stored};
+use tokio::sync::watch;
 
 use crate::plan;
 use crate::roll_call::{RollCall, Roster};
+
+const CALL_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// Runs the engine for as long as the caller holds the lease.
 pub async fn run(
     registry: &Registry,
     machine: &MachineId,
     lease: Lease,
+    standing: &watch::Receiver<Standing>,
     mass_loss_grace: Duration,
 ) -> Infallible {
     loop {
@@ -24,6 +28,8 @@ pub async fn run(
             roll_call: RollCall::new(mass_loss_grace),
             stored: Stored::default(),
             must_plan: false,
+            standing,
+            call_again_at: None,
         };
         tracing::info!("this machine now leads the cluster");
         leader.lead().await;
@@ -38,6 +44,8 @@ struct Leader<'a> {
     roll_call: RollCall,
     stored: Stored,
     must_plan: bool,
+    standing: &'a watch::Receiver<Standing>,
+    call_again_at: Option<Instant>,
 }
 
 impl Leader<'_> {
@@ -58,7 +66,7 @@ impl Leader<'_> {
     }
 
     async fn pass(&mut self) -> Result<(), Error> {
-        if let Some(deadline) = self.roll_call.next_deadline() {
+        if let Some(deadline) = self.call_again_at.or(self.roll_call.next_deadline()) {
             self.mirror.list_again_by(deadline);
         }
         let news = self.mirror.advance().await?;
@@ -85,6 +93,12 @@ impl Leader<'_> {
         let roster =
             records.roster().map(|(id, entry)| (id.clone(), (entry, records.is_alive(id))));
         let roster: Roster = roster.collect();
+        // A machine that lost etcd when this one did may be about to return.
+        let too_soon = RollCall::has_fresh_loss(&roster) && self.standing.borrow().is_shaken();
+        self.call_again_at = too_soon.then(|| Instant::now() + CALL_AGAIN_AFTER);
+        if too_soon {
+            return Ok(false);
+        }
         let silent = match RollCall::has_fresh_loss(&roster) {
             true => self.registry.silent_machines(records).await?,
             false => [].into(),

@@ -75,6 +75,11 @@ impl UnitSpec {
         self.names_in("Unit", &REQUIRING)
     }
 
+    /// The units whose stop makes systemd stop this one.
+    pub fn stops_with(&self) -> BTreeSet<UnitName> {
+        &self.requires() | &self.names_in("Unit", &["PartOf"])
+    }
+
     /// The units that starting this one makes systemd look for, or start.
     pub fn pulls_in(&self) -> BTreeSet<UnitName> {
         let mut names = self.requires();

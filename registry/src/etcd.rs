@@ -67,15 +67,26 @@ pub(crate) struct Connection {
     client: Option<Arc<Client>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Etcd {
-    settings: Settings,
+    settings: Arc<Settings>,
+    timeout: Duration,
     /// Notifies only when a connection is given up.
     connection: watch::Sender<Connection>,
 }
 
 impl Etcd {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, connection: watch::Sender::default() }
+        Self {
+            timeout: settings.request_timeout,
+            settings: Arc::new(settings),
+            connection: watch::Sender::default(),
+        }
+    }
+
+    /// The same connection, with no more patience for a member than this.
+    pub fn hurried(&self, timeout: Duration) -> Self {
+        Self { timeout: self.timeout.min(timeout), ..self.clone() }
     }
 
     /// Fires when the connection is given up, which a stream on it might never notice.
@@ -112,7 +123,7 @@ impl Etcd {
             let connection = self.connection.borrow().clone();
             let failures = connection.failures;
             let endpoint = &endpoints[failures % endpoints.len()];
-            let deadline = self.settings.request_timeout * PATIENCE[attempt / endpoints.len()];
+            let deadline = self.timeout * PATIENCE[attempt / endpoints.len()];
             // etcd-client's futures are large, and every caller's would grow by their size.
             let attempt = Box::pin(async {
                 let client = self.client(connection, endpoint).await?;
@@ -162,7 +173,7 @@ impl Etcd {
     }
 
     async fn connect(&self, endpoint: &str) -> Result<Client, etcd_client::Error> {
-        let Settings { tls, login, dialer, .. } = &self.settings;
+        let Settings { tls, login, dialer, .. } = &*self.settings;
         let mut options = ConnectOptions::new().with_require_leader(true);
         if let Some(Login { user, password }) = login {
             options = options.with_user(user, password);

@@ -61,14 +61,22 @@ impl Registry {
             if writes.is_empty() {
                 return Ok(claims);
             }
-            self.commit(&self.conditional(), writes).await?;
+            match self.commit(&self.conditional(), writes).await {
+                // Out of quota, the locks that are held still count.
+                Err(Error::Refused(why)) => {
+                    tracing::warn!("cannot lock a fenced unit: {why}");
+                    return Ok(claims);
+                }
+                outcome => drop(outcome?),
+            }
         }
     }
 
-    /// Waits until one of the locks that were denied changes.
+    /// Waits until one of the locks that were denied changes, or a resync is due.
     pub async fn await_fences(&self, claims: &Claims) -> Result<(), Error> {
         if claims.denied.is_empty() {
-            return std::future::pending().await;
+            tokio::time::sleep(self.resync_interval).await;
+            return Ok(());
         }
         let mut watch = self.watch(&selections(claims.denied.keys()), claims.revision).await?;
         watch.await_event(self.resync_interval).await

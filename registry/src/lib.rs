@@ -17,7 +17,6 @@ mod reports;
 mod scope;
 mod units;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use dial::{Dialer, Stream, Tls};
@@ -34,7 +33,7 @@ pub use units::Imported;
 
 #[derive(Clone)]
 pub struct Registry {
-    etcd: Arc<etcd::Etcd>,
+    etcd: etcd::Etcd,
     keys: key::Keyspace,
     resync_interval: Duration,
 }
@@ -45,7 +44,7 @@ impl Registry {
         Self {
             keys: key::Keyspace::new(&settings.key_prefix),
             resync_interval: settings.resync_interval,
-            etcd: Arc::new(etcd::Etcd::new(settings)),
+            etcd: etcd::Etcd::new(settings),
         }
     }
 }

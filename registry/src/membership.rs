@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use fleet_model::{Attendance, MachineId, Presence};
@@ -26,6 +27,8 @@ pub enum Standing {
         lease: Lease,
         /// When the last renewal that succeeded was sent. The lease lasts its TTL from then.
         renewed: Option<Instant>,
+        /// The time that is at least half a TTL clear of any break in heartbeats of that length.
+        steady: Option<Range<Instant>>,
     },
     /// Not registered, for this reason.
     Outside(String),
@@ -35,6 +38,11 @@ impl Standing {
     pub fn lease(&self) -> Option<Lease> {
         let Self::Member { lease, .. } = self else { return None };
         Some(*lease)
+    }
+
+    /// Whether this machine is out of touch with etcd, or has just been. Others may be too.
+    pub fn is_shaken(&self) -> bool {
+        matches!(self, Self::Member { steady: Some(steady), .. } if !steady.contains(&Instant::now()))
     }
 
     /// Runs `work` under each lease in turn, and drops it when that lease is lost.
@@ -79,7 +87,7 @@ impl Registry {
             match self.register(member).await {
                 Ok(lease) => {
                     tracing::info!("registered as machine {}", member.id);
-                    standing.send_replace(Standing::Member { lease, renewed: None });
+                    standing.send_replace(Standing::Member { lease, renewed: None, steady: None });
                     self.renew_until_lost(member, lease, standing).await;
                     tracing::warn!("the registration has lapsed; registering again");
                     standing.send_replace(Standing::Joining);
@@ -202,16 +210,30 @@ impl Registry {
         lease: Lease,
         standing: &watch::Sender<Standing>,
     ) {
+        // However long other requests may take, a dead member must not use up the lease.
+        let etcd = self.etcd.hurried((member.ttl / 12).max(Duration::from_secs(1)));
+        let hurried = Self { etcd, ..self.clone() };
+        let mut steady = Instant::now()..Instant::now() + member.ttl / 2;
         let mut failing = false;
         loop {
             let sent = Instant::now();
-            match self.renew(member, lease).await {
+            match hurried.renew(member, lease).await {
                 Ok(false) => return,
                 Ok(true) => {
                     if std::mem::take(&mut failing) {
                         tracing::info!("heartbeats are getting through again");
                     }
-                    standing.send_replace(Standing::Member { lease, renewed: Some(sent) });
+                    let from = if Instant::now() > steady.end {
+                        Instant::now() + member.ttl / 2
+                    } else {
+                        steady.start
+                    };
+                    steady = from..sent + member.ttl / 2;
+                    standing.send_replace(Standing::Member {
+                        lease,
+                        renewed: Some(sent),
+                        steady: Some(steady.clone()),
+                    });
                     tokio::time::sleep_until((sent + member.ttl / RENEWALS_PER_TTL).into()).await;
                 }
                 Err(error) => {
@@ -225,7 +247,7 @@ impl Registry {
     }
 
     /// Whether the machine is still registered. Its key is read too, because some etcd releases
-    /// renew a lease that they have revoked, and a deposed etcd leader renews any.
+    /// renew a lease that they have revoked.
     async fn renew(&self, member: &Member, lease: Lease) -> Result<bool, Error> {
         let renew = |mut client: etcd_client::Client| async move {
             // Opening the stream renews once, and waits for the answer.
@@ -235,9 +257,18 @@ impl Registry {
                 Err(error) => Err(error),
             }
         };
+        let sent = Instant::now();
         let renewed = self.etcd.call(renew).await?;
         let (_, own) = self.get(Key::Presence(member.id.clone())).await?;
-        Ok(renewed && own.is_some_and(|kv| kv.lease() == lease.0))
+        if !renewed || own.is_none_or(|kv| kv.lease() != lease.0) {
+            return Ok(false);
+        }
+        // After that read the member knows the true leader, which counts in whole seconds.
+        let left = Duration::from_secs(self.life_of(lease).await?.1 + 1);
+        if left + sent.elapsed() < member.ttl {
+            return Err(Error::Refused("a deposed etcd leader took the heartbeat".into()));
+        }
+        Ok(true)
     }
 }
 

@@ -288,3 +288,19 @@ fn dbus_goes_away_for_longer_than_the_ttl_and_systemd_executes_again() {
     c.on(1, "systemctl start dbus");
     busy.assert_unharmed();
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn all_machines_lose_etcd_until_the_first_lease_ends() {
+    let settings =
+        ["agent_ttl=30", "agent_ttl=30\ndisable_engine=true", "agent_ttl=17\ndisable_engine=true"];
+    let busy = Busy::boot(&settings, 1, &[]);
+    let c = &busy.c;
+    c.hosts.iter().for_each(|host| host.cut_off().unwrap());
+    c.await_machines(2);
+    c.outlast(3);
+    c.hosts[..2].iter().for_each(|host| host.reconnect().unwrap());
+    becomes(true, || c.try_ctl("explain web@3").stdout.contains("is awaited"));
+    c.host(3).reconnect().unwrap();
+    busy.assert_unharmed();
+}

@@ -114,12 +114,16 @@ fn an_etcd_outage_stops_fenced_units_alone_and_they_return_with_it() {
     c.unit("db", "OnMachineLoss=fence");
     let once = "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo ran >>/shared/log'\n";
     c.file("once", &format!("{once}[X-Fleet]\nOnMachineLoss=fence\n"));
-    c.ctl("start web db once");
+    c.file(
+        "side",
+        &format!("[Unit]\nBindsTo=db.service\n{SLEEP}[X-Fleet]\nMachineOf=db.service\n"),
+    );
+    c.ctl("start web db once side");
     let web = c.pid(1, "web");
     c.etcd[0].power_off().unwrap();
     c.await_layout("1: web");
     c.etcd[0].start().unwrap();
-    c.await_layout("1: db web");
+    c.await_layout("1: db side web");
     c.sync();
     assert_eq!((c.pid(1, "web"), c.shared_text("log").as_str()), (web, "ran\n"));
 }
@@ -150,4 +154,19 @@ fn a_leaving_machine_keeps_the_lock_of_a_unit_that_it_could_not_stop() {
     c.on(1, "systemctl stop fleet");
     await_failover(&c);
     assert_eq!((c.layout().as_str(), c.shared_text("violations").as_str()), ("1: | 2: db", ""));
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_stubborn_unit_comes_back_when_heartbeats_resume_while_it_is_being_stopped() {
+    let c = with_stubborn_unit();
+    let (first, daemon) = (c.pid(1, "db"), c.pid(1, "fleet").unwrap());
+    signal(daemon, "STOP");
+    becomes("deactivating\n", || c.on(1, "systemctl is-active db || true"));
+    signal(daemon, "CONT");
+    becomes(true, || {
+        c.workloads().iter().any(|(.., pid)| Some(*pid) != first)
+            && c.ctl("explain db").contains("\trunning")
+    });
+    assert_eq!(c.shared_text("violations"), "");
 }

@@ -58,7 +58,9 @@ pub fn enforce(folder: &Path, user: bool) -> Result<(), Error> {
         let text = String::from_utf8_lossy(&output.stdout);
         Ok(shlex::split(&text).unwrap_or_default())
     };
-    let round = || -> Result<bool, Error> {
+    // Heartbeats that resume must not put it off, as no fenced unit can start until this is done.
+    let mut kill_at = Duration::MAX;
+    let mut round = || -> Result<bool, Error> {
         let bound = show("BoundBy", &[GUARD.into()])?;
         let states = if bound.is_empty() { Vec::new() } else { show("ActiveState", &bound)? };
         let up = bound
@@ -66,7 +68,7 @@ pub fn enforce(folder: &Path, user: bool) -> Result<(), Error> {
             .zip(states)
             .filter(|(_, state)| state != "inactive" && state != "failed");
         let up: Vec<_> = up.map(|(unit, _)| unit).collect();
-        let kill_at = Permit::read(folder).ok().flatten().unwrap_or_default().kill_at;
+        kill_at = kill_at.min(Permit::read(folder).ok().flatten().unwrap_or_default().kill_at);
         if !up.is_empty() && uptime().ok().is_none_or(|now| now >= kill_at) {
             tracing::warn!("killing {}", up.join(" "));
             // It fails for a unit that has just ended. The next round looks again.

@@ -129,7 +129,7 @@ impl Keeper {
             fences.permitted_until = None;
             return Permit::default().write(folder);
         }
-        if let Standing::Member { lease: current, renewed: Some(sent) } = *standing
+        if let Standing::Member { lease: current, renewed: Some(sent), .. } = *standing
             && current == lease
             && fences.in_use.is_subset(&fences.held)
         {

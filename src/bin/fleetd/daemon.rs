@@ -59,8 +59,8 @@ async fn serve(
         let (registry, standing, id) = (registry.clone(), standing.clone(), member.id.clone());
         let grace = config.mass_loss_grace;
         parts.spawn(async move {
-            Standing::while_member(standing, |lease| {
-                fleet_engine::run(&registry, &id, lease, grace)
+            Standing::while_member(standing.clone(), |lease| {
+                fleet_engine::run(&registry, &id, lease, &standing, grace)
             })
             .await;
             std::future::pending().await
