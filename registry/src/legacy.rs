@@ -74,7 +74,7 @@ pub fn fetch(
     timeout: Duration,
 ) -> Result<Vec<u8>, Error> {
     let (server, prefix) = (server.trim_end_matches('/'), prefix.trim_matches('/'));
-    let url = format!("{server}/v2/keys/{prefix}?recursive=true&quorum=true");
+    let url = format!("{server}/v2/keys/{prefix}?recursive=true&sorted=true&quorum=true");
     let get = || {
         let config = ureq::Agent::config_builder().timeout_global(Some(timeout)).proxy(None);
         let config = config.http_status_as_error(false).tls_config(tls_config(tls)?);
