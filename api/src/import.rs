@@ -78,26 +78,15 @@ fn sort_units(records: &Records, offered: &[import_request::Unit]) -> (Vec<Impor
 /// A large import takes several transactions, and a follower must not land before its target.
 fn in_storing_order(mut units: BTreeMap<UnitName, Imported>) -> Vec<Imported> {
     let mut ordered = Vec::new();
-    let mut globals: Vec<_> = units
-        .keys()
-        .filter(|name| matches!(units[*name].write, Write::Put(_, Some(_))))
-        .cloned()
-        .collect();
-    globals.reverse();
-    let mut pending: Vec<_> =
-        units.keys().rev().cloned().chain(globals).map(|name| (name, None)).collect();
-    while let Some((name, visited)) = pending.pop() {
-        match (visited, units.remove(&name)) {
-            (Some(unit), _) => ordered.push(unit),
-            (None, Some(unit)) => {
-                let targets: Vec<_> = targets(&unit).map(|target| (target.clone(), None)).collect();
-                pending.push((name, Some(unit)));
-                pending.extend(targets);
-            }
-            (None, None) => {}
+    loop {
+        let is_free = |unit: &&Imported| targets(unit).all(|target| !units.contains_key(target));
+        let free: Vec<_> = units.values().filter(is_free).map(|unit| unit.name.clone()).collect();
+        if free.is_empty() {
+            // Only cycles and their followers remain.
+            return ordered.into_iter().chain(units.into_values()).collect();
         }
+        ordered.extend(free.iter().filter_map(|name| units.remove(name)));
     }
-    ordered
 }
 
 fn targets(imported: &Imported) -> impl Iterator<Item = &UnitName> {

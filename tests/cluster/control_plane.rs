@@ -304,3 +304,21 @@ fn all_machines_lose_etcd_until_the_first_lease_ends() {
     c.host(3).reconnect().unwrap();
     busy.assert_unharmed();
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_host_that_its_workload_keeps_busy_stays_registered() {
+    let busy = Busy::boot(&[""], 1, &[]);
+    let c = &busy.c;
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", c.pid(1, "fleet").unwrap()));
+    assert_eq!(stat.unwrap().split(' ').nth(18), Some("-5"), "the daemon's niceness");
+    let registration = || c.etcd(&format!("get --prefix {PREFIX}alive/ --write-out fields"));
+    let lease = || registration().lines().find(|line| line.contains("Lease")).map(String::from);
+    let before = lease();
+    c.file("hog@", "[Service]\nExecStart=/bin/sh -c 'while :; do :; done'\n");
+    c.ctl("start hog@1 hog@2 hog@3 hog@4");
+    c.outlast(TTL_SECONDS + 1);
+    c.ctl("destroy hog@1 hog@2 hog@3 hog@4");
+    assert_eq!(lease(), before);
+    busy.assert_unharmed();
+}
