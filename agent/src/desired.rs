@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{Machine, MachineId, Metadata, Obstacle, Token, Unit, UnitName, admit};
+use fleet_model::{
+    Machine, Obstacle, OperationId, Resources, Room, Token, Unit, UnitName, UnitSpec, admit,
+};
 use fleet_registry::Orders;
 
 #[derive(Debug, Default)]
@@ -13,17 +15,37 @@ pub(crate) struct Desired {
     pub unreadable: BTreeSet<UnitName>,
     /// Units that were found here and that the cluster has never heard of. So are these.
     pub strays: BTreeSet<UnitName>,
+    /// What the machine offers.
+    pub resources: Resources,
+    pub drained_by: Option<OperationId>,
 }
 
 impl Desired {
-    pub fn new(id: &MachineId, configured: &Metadata, orders: &Orders) -> Self {
-        let machine = Machine::new(id.clone(), configured, orders.settings.as_ref());
-        let mut desired = Self { unreadable: orders.unreadable.clone(), ..Self::default() };
-        for (name, (unit, verdict)) in admit(&machine, &orders.assigned, &orders.globals) {
+    /// `present` are the units that the machine has given room to.
+    pub fn new<'a>(
+        machine: &Machine,
+        orders: &Orders,
+        present: impl IntoIterator<Item = &'a UnitSpec>,
+    ) -> Self {
+        let present: BTreeSet<_> =
+            present.into_iter().map(|unit| (&unit.name, &unit.constraints.resources)).collect();
+        let room =
+            |unit: &UnitSpec| match present.contains(&(&unit.name, &unit.constraints.resources)) {
+                true => Room::Held,
+                false => Room::Asked,
+            };
+        let mut desired = Self {
+            unreadable: orders.unreadable.clone(),
+            resources: machine.resources.clone(),
+            drained_by: orders.settings.as_ref().and_then(|settings| settings.drained_by),
+            ..Self::default()
+        };
+        for (name, (unit, verdict)) in admit(machine, &orders.assigned, &orders.globals, room) {
             match verdict {
                 Ok(()) => drop(desired.wanted.insert(name.clone(), unit.clone())),
                 // A global that is meant for other machines is no news.
-                Err(Obstacle::Metadata { .. }) if unit.spec.constraints.global => {}
+                Err(Obstacle::Metadata { .. } | Obstacle::Drained)
+                    if unit.spec.constraints.global => {}
                 Err(why) => drop(
                     desired.refused.insert(name.clone(), (unit.intent.request, why.to_string())),
                 ),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use fleet_model::{DesiredState, MachineId, Token, Unit, UnitName, UnitSpec};
+use fleet_model::{DesiredState, MachineId, Resources, Token, Unit, UnitName, UnitSpec};
 
 use crate::desired::Desired;
 use crate::local::{Installed, JobKind, LINGER, Local, Start};
@@ -53,9 +53,20 @@ pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
         };
         agenda.extend(next.map(|next| (name.clone(), next)));
     }
+    let everyone = desired.wanted.values().map(|unit| &*unit.spec).chain(leaving.iter().copied());
+    let reserved: Resources = everyone.map(|unit| &unit.constraints.resources).sum();
+    // A unit's room is free only once it has stopped.
+    let holds_room_of = |other: &UnitSpec, unit: &UnitSpec| {
+        unit.constraints.resources.iter().any(|(resource, _)| {
+            reserved.get(resource) > desired.resources.get(resource)
+                && other.constraints.resources.get(resource) > 0
+        })
+    };
     for (name, wanted) in &desired.wanted {
         if !local.installed.contains_key(name) && !desired.leaves_alone(name) {
-            let rival = leaving.iter().find(|other| other.conflicts_with(&wanted.spec));
+            let rival = leaving.iter().find(|other| {
+                other.conflicts_with(&wanted.spec) || holds_room_of(other, &wanted.spec)
+            });
             let next =
                 rival.map_or(Next::Take(Step::Install), |r| Next::AwaitRival(r.name.clone()));
             agenda.insert(name.clone(), next);

@@ -7,6 +7,7 @@ mod diff;
 mod driver;
 mod fence;
 mod files;
+mod health;
 mod local;
 mod observe;
 mod report;

@@ -37,6 +37,15 @@ pub(crate) struct Installed {
     pub stopped_at: Option<Instant>,
     /// How often it has been stopped for its file to go, and been started again by something else.
     pub stops: u8,
+    pub health: Health,
+}
+
+/// What its health checks have shown since it became active.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    Unknown,
+    Passing,
+    Failing(String),
 }
 
 /// What systemd forgets and the agent must not, even when it restarts. This is a stored format.
@@ -115,7 +124,16 @@ impl Seen {
 
 impl Installed {
     pub fn new(spec: Arc<UnitSpec>, memory: Memory, seen: Seen) -> Self {
-        Self { spec, memory, seen, awaited: None, changed_at: None, stopped_at: None, stops: 0 }
+        Self {
+            spec,
+            memory,
+            seen,
+            awaited: None,
+            changed_at: None,
+            stopped_at: None,
+            stops: 0,
+            health: Health::Unknown,
+        }
     }
 
     pub fn has_job(&self, kind: JobKind) -> bool {

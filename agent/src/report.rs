@@ -10,7 +10,7 @@ use fleet_registry::Reports;
 
 use crate::desired::Desired;
 use crate::diff::{Agenda, Next, Step};
-use crate::local::{Installed, JobKind, Local, Start};
+use crate::local::{Health, Installed, JobKind, Local, Start};
 
 pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Instant) -> Reports {
     let names = local.installed.keys().chain(desired.wanted.keys()).chain(desired.refused.keys());
@@ -37,7 +37,11 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
         let installed = unit.map(|unit| (unit.spec.hash(), unit.seen.state.clone()));
         (name.clone(), UnitStatus { request, phase, detail, installed })
     };
-    names.collect::<BTreeSet<_>>().into_iter().map(status).collect()
+    let is_empty = local.installed.is_empty() && desired.wanted.is_empty();
+    Reports {
+        units: names.collect::<BTreeSet<_>>().into_iter().map(status).collect(),
+        vacated_for: desired.drained_by.filter(|_| is_empty),
+    }
 }
 
 fn under_way(next: &Next) -> (Phase, String) {
@@ -75,7 +79,14 @@ fn outcome(wanted: &Unit, unit: &Installed, desired: &Desired, now: Instant) -> 
         return plain(Phase::Starting);
     }
     if seen.is_active() {
-        return plain(if unit.is_settled(now) { Phase::Running } else { Phase::Starting });
+        return match &unit.health {
+            _ if !unit.is_settled(now) => plain(Phase::Starting),
+            Health::Unknown if !unit.spec.constraints.health_checks.is_empty() => {
+                plain(Phase::Starting)
+            }
+            Health::Failing(why) => (Phase::Unhealthy, why.clone()),
+            Health::Unknown | Health::Passing => plain(Phase::Running),
+        };
     }
     match (&memory.start, &seen.trouble) {
         (_, Some(why)) => (Phase::Failed, why.clone()),
@@ -109,5 +120,5 @@ pub(crate) fn without_systemd(desired: &Desired, local: &Local) -> Reports {
             UnitStatus { request: Token::NONE, phase: Phase::Waiting, detail: detail(), installed },
         )
     });
-    new.chain(installed).collect()
+    Reports { units: new.chain(installed).collect(), vacated_for: None }
 }

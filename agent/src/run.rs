@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{MachineId, Metadata, UnitName};
+use fleet_model::{Machine, MachineId, Presence, UnitName};
 use fleet_registry::{Member, Orders, Registry, Reports, Scope, Standing};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,6 +17,7 @@ use crate::diff::{Next, Step, diff};
 use crate::driver::{Driver, log_failure};
 use crate::fence::{self, Fences};
 use crate::files::{DiskError, Files};
+use crate::health::Probes;
 use crate::local::{Installed, Local, Seen};
 use crate::observe::unless_refused;
 use crate::report::{report, without_systemd};
@@ -30,7 +31,6 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub machine: MachineId,
-    pub metadata: Metadata,
     pub units_directory: PathBuf,
     pub state_directory: PathBuf,
     /// Where systemd looks for runtime units.
@@ -60,6 +60,8 @@ pub struct Agent {
     files: Files,
     store: Store,
     local: Local,
+    presence: Presence,
+    probes: Probes,
     /// `None` until orders have been read whole. Not knowing is no reason to touch a unit.
     desired: Option<Desired>,
     /// Every unit is being stopped, whatever the orders say.
@@ -92,7 +94,19 @@ impl Agent {
         let reports = watch::Sender::default();
         let fences = watch::Sender::default();
         fence::exchange(&fences, &Desired::default(), &mut local);
-        Ok(Self { settings, files, store, local, desired: None, leaving: false, reports, fences })
+        let (presence, probes) = Default::default();
+        Ok(Self {
+            settings,
+            files,
+            store,
+            local,
+            presence,
+            probes,
+            desired: None,
+            leaving: false,
+            reports,
+            fences,
+        })
     }
 
     /// What tells this host from another with the same machine ID.
@@ -114,6 +128,7 @@ impl Agent {
         let (orders_sender, orders) = watch::channel(None);
         let (machine, reports) = (self.settings.machine.clone(), self.reports());
         let found = self.local.found();
+        self.presence = member.presence.clone();
         // The fence has a task of its own: nothing that holds up the agent may trip it.
         let mut keeper = JoinSet::new();
         let folder = fence::folder(&self.settings);
@@ -205,6 +220,7 @@ impl Agent {
                 Ok(()) = inputs.orders.changed() => inputs.orders.mark_changed(),
                 Ok(()) = inputs.exit.changed() => {}
                 Ok(()) = inputs.fences.changed() => {}
+                () = self.probes.changed() => {}
                 () = sleep_until(deadline.into()) => {}
             }
             as_of = Instant::now();
@@ -260,7 +276,12 @@ impl Agent {
             Ok(_) => log_failure(self.store.set_cluster(&orders.cluster)),
             Err(error) => return tracing::error!("{error}; units are left as they are"),
         }
-        let mut desired = Desired::new(&self.settings.machine, &self.settings.metadata, orders);
+        let machine =
+            Machine::new(self.settings.machine.clone(), &self.presence, orders.settings.as_ref());
+        let wanted = self.desired.iter().flat_map(|desired| desired.wanted.values());
+        let installed = self.local.installed.values().map(|unit| &*unit.spec);
+        let mut desired =
+            Desired::new(&machine, orders, installed.chain(wanted.map(|unit| &*unit.spec)));
         desired.spare(self.local.found(), orders);
         let Local { setbacks, installed, .. } = &mut self.local;
         setbacks
@@ -270,7 +291,7 @@ impl Agent {
 
     /// Takes steps until none is due. Says whether nothing is pending either.
     async fn reconcile(&mut self, systemd: &Systemd, now: Instant) -> Result<bool, BusError> {
-        let Self { files, store, local, desired, reports, fences, .. } = self;
+        let Self { files, store, local, desired, reports, fences, probes, .. } = self;
         let Some(desired) = desired else { return Ok(true) };
         let mut driver = Driver { systemd, files, store, desired, local };
         let mut files_changed = false;
@@ -291,6 +312,7 @@ impl Agent {
                     driver.refresh_systemd().await?;
                     continue;
                 }
+                probes.exchange(driver.local);
                 // Also before starts, so that no unit runs without a status for `destroy` to follow.
                 let latest = Some(report(desired, driver.local, &agenda, now));
                 reports.send_if_modified(|last| std::mem::replace(last, latest) != *last);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fleet_model::{
-    Assignment, DesiredState, Global, Intent, Metadata, Phase, Rank, RefusalKind, SystemdState,
-    Token, Unit, UnitName, UnitSpec,
+    Assignment, DesiredState, Global, Intent, Machine, OperationId, Phase, Presence, Rank,
+    RefusalKind, SystemdState, Token, Unit, UnitName, UnitSpec,
 };
 use fleet_registry::{ClusterId, Orders};
 
@@ -76,7 +76,7 @@ impl Host {
 
     fn phase(&self, short: &str) -> Phase {
         let agenda = diff(&self.desired, &self.local, self.now);
-        report(&self.desired, &self.local, &agenda, self.now)[&name(short)].phase
+        report(&self.desired, &self.local, &agenda, self.now).units[&name(short)].phase
     }
 }
 
@@ -221,10 +221,34 @@ fn the_agent_itself_refuses_what_the_machine_does_not_admit() {
         known: [].into(),
         unreadable: [].into(),
     };
-    let metadata = Metadata::from([("az".into(), "a".into())]);
-    let host =
-        Host { desired: Desired::new(&"m".parse().unwrap(), &metadata, &orders), ..Host::new() };
+    let presence = Presence { metadata: [("az".into(), "a".into())].into(), ..Presence::default() };
+    let machine = Machine::new("m".parse().unwrap(), &presence, None);
+    let host = Host { desired: Desired::new(&machine, &orders, []), ..Host::new() };
     assert_eq!(Vec::from_iter(host.desired.wanted.keys()), [&name("z")]);
     assert_eq!(Vec::from_iter(host.desired.refused.keys()), [&name("a"), &name("b")]);
     assert_eq!(host.phase("a"), Phase::Refused(RefusalKind::NotAdmitted));
+}
+
+#[test]
+fn a_unit_waits_for_room_that_a_stopping_unit_still_holds() {
+    let text = format!("{V1}[X-Fleet]\nResources=gpu=1\n");
+    let mut host = Host::new();
+    host.is_stopping("old", &text);
+    host.want("new", &text);
+    host.desired.resources = "gpu=1".parse().unwrap();
+    assert_eq!(host.next("new"), Some(AwaitRival(name("old"))));
+    host.desired.resources = "gpu=2".parse().unwrap();
+    assert_eq!(host.next("new"), Some(Take(Step::Install)));
+}
+
+#[test]
+fn a_drained_machine_says_so_only_once_its_last_unit_is_gone() {
+    let mut host = Host::new();
+    host.desired.drained_by = Some(OperationId(7));
+    let vacated =
+        |host: &Host| report(&host.desired, &host.local, &[].into(), host.now).vacated_for;
+    host.is_stopping("a", V1);
+    assert_eq!(vacated(&host), None);
+    host.local.installed.clear();
+    assert_eq!(vacated(&host), Some(OperationId(7)));
 }

@@ -41,3 +41,15 @@ impl From<fleet_registry::Error> for ApiError {
         }
     }
 }
+
+impl From<fleet_engine::InvalidRequest> for ApiError {
+    fn from(error: fleet_engine::InvalidRequest) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<fleet_proto::Malformed> for ApiError {
+    fn from(error: fleet_proto::Malformed) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}

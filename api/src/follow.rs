@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleet_model::{
-    DesiredState, MachineId, Phase, RefusalKind, Site, Token, Unit, UnitName, UnitStatus, Wait,
+    DesiredState, MachineId, Phase, RefusalKind, Site, Unit, UnitName, UnitStatus, Wait,
 };
 use fleet_proto::v1::progress::Stage;
 use fleet_proto::v1::{self as pb, Progress};
@@ -58,7 +58,8 @@ impl Following {
         self.open.retain(|name, told| {
             let progress =
                 Progress { name: name.to_string(), ..assess(records, name, self.target) };
-            let open = matches!(progress.stage(), Stage::Pending | Stage::Unplaced);
+            let open =
+                matches!(progress.stage(), Stage::Pending | Stage::Unplaced | Stage::Unhealthy);
             if told.as_ref() != Some(&progress) {
                 news.push(told.insert(progress).clone());
             }
@@ -93,12 +94,10 @@ fn assess(records: &Records, name: &UnitName, target: DesiredState) -> Progress 
 }
 
 fn withdrawal(records: &Records, name: &UnitName) -> Progress {
-    let stuck =
-        |status: &UnitStatus| status.phase == Phase::Failed && status.request == Token::NONE;
     let holders = records.statuses_of(name).filter(|(_, status)| status.installed.is_some());
     // A machine that may yet stop it is worth waiting for before a failure ends the wait.
-    match holders.min_by_key(|(_, status)| stuck(status)) {
-        Some((machine, status)) if stuck(status) => {
+    match holders.min_by_key(|(_, status)| status.is_stuck()) {
+        Some((machine, status)) if status.is_stuck() => {
             on(records, machine, at(Stage::Failed, &status.detail))
         }
         Some((machine, status)) => on(records, machine, at(Stage::Pending, status.to_string())),
@@ -139,6 +138,7 @@ fn regular(records: &Records, unit: &Unit) -> Progress {
         Some(status) => match status.phase {
             _ if status.is_ready() => at(Stage::Reached, ""),
             Phase::Failed => at(Stage::Failed, &status.detail),
+            Phase::Unhealthy => at(Stage::Unhealthy, &status.detail),
             Phase::Refused(RefusalKind::NotAdmitted) => at(Stage::Unplaced, status.to_string()),
             _ => at(Stage::Pending, status.to_string()),
         },
@@ -151,7 +151,9 @@ fn global(records: &Records, unit: &Unit) -> Progress {
     let suitable: Vec<_> = records.machines().filter(|m| m.suits(&unit.spec).is_ok()).collect();
     let mut progress = at(Stage::Reached, "");
     if suitable.is_empty() {
-        progress.refusals.push("no live machine matches its MachineMetadata".into());
+        progress
+            .refusals
+            .push("no live machine that is not drained matches its MachineMetadata".into());
     }
     let mut failure = None;
     for id in suitable.iter().map(|machine| &machine.id) {

@@ -1,5 +1,6 @@
 //! The gRPC face.
 
+use fleet_model::OperationId;
 use fleet_proto::v1::fleet_server::Fleet;
 use fleet_proto::v1::{self as pb};
 use futures_util::stream::BoxStream;
@@ -9,7 +10,7 @@ use tonic::{Request, Response, Status};
 use crate::Service;
 use crate::error::ApiError;
 use crate::execute::parse_command;
-use crate::metadata::parse_change;
+use crate::settings::parse_change;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -30,12 +31,13 @@ pub(crate) struct Grpc(pub Service);
 #[tonic::async_trait]
 impl Fleet for Grpc {
     type FollowStream = BoxStream<'static, Result<pb::Progress, Status>>;
+    type FollowOperationStream = BoxStream<'static, Result<pb::OperationState, Status>>;
 
     async fn list_machines(
         &self,
-        _: Request<pb::ListMachinesRequest>,
+        request: Request<pb::ListMachinesRequest>,
     ) -> Reply<pb::ListMachinesResponse> {
-        Ok(Response::new(self.0.machines().await?))
+        Ok(Response::new(self.0.machines(request.into_inner()).await?))
     }
 
     async fn list_units(
@@ -78,5 +80,57 @@ impl Fleet for Grpc {
 
     async fn import(&self, request: Request<pb::ImportRequest>) -> Reply<pb::ImportResponse> {
         Ok(Response::new(self.0.import(request.into_inner()).await?))
+    }
+
+    async fn set_cordon(
+        &self,
+        request: Request<pb::SetCordonRequest>,
+    ) -> Reply<pb::SetCordonResponse> {
+        let pb::SetCordonRequest { machines, cordoned } = request.into_inner();
+        let machines = machines.iter().map(|id| id.parse()).collect::<Result<_, _>>();
+        self.0.set_cordon(&machines.map_err(ApiError::from)?, cordoned).await?;
+        Ok(Response::new(pb::SetCordonResponse {}))
+    }
+
+    async fn headroom(&self, request: Request<pb::HeadroomRequest>) -> Reply<pb::HeadroomResponse> {
+        if let Some(by) = request.into_inner().set {
+            let by = (!by.is_empty()).then(|| by.parse()).transpose().map_err(ApiError::from)?;
+            self.0.set_headroom(by.as_ref()).await?;
+        }
+        let by = self.0.headroom().await?.map(|by| by.to_string()).unwrap_or_default();
+        Ok(Response::new(pb::HeadroomResponse { by }))
+    }
+
+    async fn snapshot(&self, _: Request<pb::SnapshotRequest>) -> Reply<pb::SnapshotResponse> {
+        Ok(Response::new(self.0.snapshot().await?))
+    }
+
+    async fn operate(&self, request: Request<pb::OperateRequest>) -> Reply<pb::OperateResponse> {
+        let pb::OperateRequest { request, pace } = request.into_inner();
+        let request = request.unwrap_or_default().try_into().map_err(ApiError::from)?;
+        Ok(Response::new(self.0.operate(request, pace.unwrap_or_default().into()).await?))
+    }
+
+    async fn list_operations(
+        &self,
+        _: Request<pb::ListOperationsRequest>,
+    ) -> Reply<pb::ListOperationsResponse> {
+        Ok(Response::new(self.0.operations().await?))
+    }
+
+    async fn follow_operation(
+        &self,
+        request: Request<pb::OperationRef>,
+    ) -> Reply<Self::FollowOperationStream> {
+        let states = self.0.follow_operation(OperationId(request.into_inner().id)).await?;
+        Ok(Response::new(states.err_into().boxed()))
+    }
+
+    async fn cancel_operation(
+        &self,
+        request: Request<pb::OperationRef>,
+    ) -> Reply<pb::CancelOperationResponse> {
+        self.0.cancel(OperationId(request.into_inner().id)).await?;
+        Ok(Response::new(pb::CancelOperationResponse {}))
     }
 }

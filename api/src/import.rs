@@ -13,8 +13,8 @@ use fleet_registry::{Imported, Records, Scope};
 use crate::Service;
 use crate::error::ApiError;
 use crate::execute::{ROUNDS, checked_spec};
-use crate::metadata::parse_change;
 use crate::service::parse_state;
+use crate::settings::parse_change;
 
 fn item(name: impl ToString, fate: Fate, detail: impl ToString) -> Item {
     Item { name: name.to_string(), result: fate.into(), detail: detail.to_string() }

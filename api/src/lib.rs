@@ -8,9 +8,11 @@ mod grpc;
 mod http;
 mod import;
 mod listing;
-mod metadata;
+
+mod operations;
 mod serve;
 mod service;
+mod settings;
 
 pub use serve::{Listener, in_process, serve};
 pub use service::Service;

@@ -1,6 +1,8 @@
 //! Machines, units and their states, as clients see them.
 
-use fleet_model::{Attendance, Phase, RefusalKind, SystemdState, Unit, UnitStatus};
+use fleet_model::{
+    Attendance, Availability, Phase, RefusalKind, Resources, SystemdState, Unit, UnitStatus,
+};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
 
@@ -9,18 +11,35 @@ use crate::error::ApiError;
 use crate::service::{machine_ref, parse_names, state};
 
 impl Service {
-    pub(crate) async fn machines(&self) -> Result<pb::ListMachinesResponse, ApiError> {
-        let records = self.registry().await?.read(&Scope::Machines).await?;
+    pub(crate) async fn machines(
+        &self,
+        request: pb::ListMachinesRequest,
+    ) -> Result<pb::ListMachinesResponse, ApiError> {
+        let scope = if request.with_reserved { Scope::Everything } else { Scope::Machines };
+        let mut records = self.registry().await?.read(&scope).await?;
+        let reserved = if request.with_reserved {
+            fleet_engine::reserved(&records.cluster())
+        } else {
+            [].into()
+        };
         let machines = records.machines().map(|machine| {
             let pb::MachineRef { id, ip } = machine_ref(&records, &machine.id);
-            let hostname = records.presence(&machine.id).map(|p| p.hostname.clone());
+            let availability = match machine.availability {
+                Availability::Open => pb::machine::Availability::Open,
+                Availability::Cordoned => pb::machine::Availability::Cordoned,
+                Availability::Drained => pb::machine::Availability::Drained,
+            };
             pb::Machine {
                 id,
                 ip,
+                availability: availability.into(),
+                resources: machine.resources.to_pairs(),
+                reserved: reserved.get(&machine.id).map(Resources::to_pairs).unwrap_or_default(),
                 metadata: machine.metadata,
-                hostname: hostname.unwrap_or_default(),
+                hostname: machine.hostname,
             }
         });
+        let cordoned = records.cordoned().filter(|id| !records.is_alive(id));
         let held = records
             .roster()
             .filter(|&(id, entry)| entry == Attendance::Held && !records.is_alive(id));
@@ -28,6 +47,7 @@ impl Service {
         Ok(pb::ListMachinesResponse {
             machines: machines.collect(),
             awaited,
+            cordoned: cordoned.map(ToString::to_string).collect(),
             unreadable: records.damage(),
         })
     }
@@ -65,6 +85,7 @@ impl Service {
                 active,
                 sub,
                 detail: status.detail.clone(),
+                ready: status.is_ready(),
             })
         });
         Ok(pb::ListUnitStatesResponse { states: states.collect(), unreadable: records.damage() })
@@ -90,9 +111,9 @@ pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> p
     let current = match status.filter(|status| status.installed.is_some()).map(|s| s.phase) {
         _ if spec.constraints.global => pb::State::Unspecified,
         None => pb::State::Inactive,
-        Some(Phase::Starting | Phase::Running | Phase::Finished | Phase::Stopping) => {
-            pb::State::Launched
-        }
+        Some(
+            Phase::Starting | Phase::Running | Phase::Unhealthy | Phase::Finished | Phase::Stopping,
+        ) => pb::State::Launched,
         Some(Phase::Failed) => state(intent.state).max(pb::State::Loaded),
         Some(Phase::Waiting | Phase::Loading | Phase::Loaded | Phase::Refused(_)) => {
             pb::State::Loaded

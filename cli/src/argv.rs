@@ -29,7 +29,7 @@ pub(crate) fn normalize(
     grammar: &Command,
     words: impl IntoIterator<Item = OsString>,
 ) -> Vec<OsString> {
-    let mut words = words.into_iter();
+    let mut words = words.into_iter().peekable();
     let program = words.next();
     let mut command = None;
     let (mut flags, mut rest) = (Vec::new(), Vec::new());
@@ -40,6 +40,11 @@ pub(crate) fn normalize(
                 let (respelt, needs_value) = respell(grammar, flag);
                 flags.extend(respelt.map(Into::into));
                 flags.extend(needs_value.then(|| words.next()).flatten());
+                // Before the operands, a list's later words could not be told from them.
+                if needs_value && !rest.is_empty() && takes_a_list(grammar, flag) {
+                    let is_value = |word: &OsString| !word.as_encoded_bytes().starts_with(b"-");
+                    flags.extend(std::iter::from_fn(|| words.next_if(is_value)));
+                }
             }
             Some(name) if command.is_none() => command = Some(expand(name).into()),
             _ => rest.push(word),
@@ -78,6 +83,11 @@ fn respell(grammar: &Command, flag: &str) -> (Option<String>, bool) {
     }
 }
 
+fn takes_a_list(grammar: &Command, flag: &str) -> bool {
+    let values = find(grammar, flag.trim_start_matches('-')).and_then(Arg::get_num_args);
+    values.is_some_and(|values| values.max_values() > 1)
+}
+
 fn find<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
     let own = command.get_arguments().find(|arg| {
         arg.get_long() == Some(name)
@@ -102,6 +112,8 @@ mod tests {
             ("-etcd-cafile=x j -f web", "journal web --ca-file=x --follow"),
             ("ssh --A web -- ls -l", "ssh web --forward-agent -- ls -l"),
             ("st -nonsense", "st -nonsense"),
+            ("move a --exclude m1 m2 -json", "move a --exclude m1 m2 --json"),
+            ("move --exclude m1 a b", "move a b --exclude m1"),
             ("-help", "--help"),
             ("--endpoint x help start", "help start"),
             ("--json metadata get 1", "metadata get 1 --json"),

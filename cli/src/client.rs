@@ -2,9 +2,10 @@
 
 use std::error::Error as _;
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use fleet_model::UnitName;
+use fleet_model::{MachineId, OperationId, Pace, Request, UnitName};
 use fleet_proto::MAX_REQUEST_BYTES;
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{self as pb};
@@ -36,6 +37,11 @@ impl Client {
         let route = route(connection)?;
         let api = FleetClient::new(route.channel.clone()).max_decoding_message_size(usize::MAX);
         Ok(Self { api, route, debug: connection.debug, deadline: None })
+    }
+
+    /// Starts the clock of `--timeout`.
+    pub fn limit_to(&mut self, timeout: Option<Duration>) {
+        self.deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     }
 
     async fn call<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
@@ -74,7 +80,14 @@ impl Client {
     }
 
     pub async fn machines(&self) -> Result<pb::ListMachinesResponse> {
-        self.call(self.api.clone().list_machines(pb::ListMachinesRequest {})).await
+        self.machines_with(pb::ListMachinesRequest::default()).await
+    }
+
+    pub async fn machines_with(
+        &self,
+        request: pb::ListMachinesRequest,
+    ) -> Result<pb::ListMachinesResponse> {
+        self.call(self.api.clone().list_machines(request)).await
     }
 
     /// The live machine whose ID starts so.
@@ -155,5 +168,44 @@ impl Client {
 
     pub async fn explanation(&self, name: &UnitName) -> Result<pb::ExplainResponse> {
         self.call(self.api.clone().explain(pb::ExplainRequest { name: name.to_string() })).await
+    }
+
+    pub async fn set_cordon(
+        &self,
+        machines: impl IntoIterator<Item = &MachineId>,
+        cordoned: bool,
+    ) -> Result<()> {
+        let machines = machines.into_iter().map(ToString::to_string).collect();
+        self.call(self.api.clone().set_cordon(pb::SetCordonRequest { machines, cordoned }))
+            .await
+            .map(drop)
+    }
+
+    pub async fn headroom(&self, set: Option<String>) -> Result<String> {
+        Ok(self.call(self.api.clone().headroom(pb::HeadroomRequest { set })).await?.by)
+    }
+
+    pub async fn snapshot(&self) -> Result<pb::SnapshotResponse> {
+        self.call(self.api.clone().snapshot(pb::SnapshotRequest {})).await
+    }
+
+    pub async fn operate(&self, request: &Request, pace: Pace) -> Result<pb::OperateResponse> {
+        let request = pb::OperateRequest { request: Some(request.into()), pace: Some(pace.into()) };
+        self.call(self.api.clone().operate(request)).await
+    }
+
+    pub async fn operations(&self) -> Result<pb::ListOperationsResponse> {
+        self.call(self.api.clone().list_operations(pb::ListOperationsRequest {})).await
+    }
+
+    pub async fn follow_operation(
+        &self,
+        OperationId(id): OperationId,
+    ) -> Result<Streaming<pb::OperationState>> {
+        self.call(self.api.clone().follow_operation(pb::OperationRef { id })).await
+    }
+
+    pub async fn cancel(&self, OperationId(id): OperationId) -> Result<()> {
+        self.call(self.api.clone().cancel_operation(pb::OperationRef { id })).await.map(drop)
     }
 }

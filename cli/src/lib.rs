@@ -9,6 +9,7 @@ mod openssh;
 mod output;
 mod sources;
 mod wait;
+mod what_if;
 
 use std::process::ExitCode;
 

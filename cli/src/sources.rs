@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use fleet_model::{
-    Checked, MAX_FILE_BYTES, Problem, UnitFile, UnitName, UnitSpec, check, untied_requirements,
+    Checked, MAX_FILE_BYTES, Problem, Snapshot, UnitFile, UnitName, UnitSpec, check,
+    untied_requirements,
 };
 use fleet_proto::v1::Unit;
 
@@ -88,13 +89,20 @@ fn read(path: &Path) -> Result<Option<Text>> {
     Ok(Some(Text { origin, contents }))
 }
 
+/// Where stored units are looked up.
+#[derive(Clone, Copy)]
+pub(crate) enum Store<'a> {
+    Cluster(&'a Client),
+    Snapshot(&'a Snapshot),
+}
+
 /// Finds each unit's text and checks it. Any error fails all, before anything is stored.
 pub(crate) async fn resolve(
-    client: &Client,
+    store: Store<'_>,
     arguments: &[Argument],
     replace: bool,
 ) -> Result<Vec<Source>> {
-    let mut stored = fetch(client, arguments.iter().map(|a| a.name.clone()).collect()).await?;
+    let mut stored = fetch(store, arguments.iter().map(|a| a.name.clone()).collect()).await?;
     let mut sources = Vec::new();
     for argument in arguments {
         let name = argument.name.clone();
@@ -129,7 +137,7 @@ pub(crate) async fn resolve(
     let specs = sources.iter().filter_map(|s| spec(&s.argument.name, &s.text.as_ref()?.contents));
     let named =
         specs.flat_map(|spec| spec.requires().into_iter().chain(spec.constraints.machine_of));
-    stored.extend(fetch(client, named.collect()).await?);
+    stored.extend(fetch(store, named.collect()).await?);
 
     let findings = review(&sources, &stored);
     findings.iter().for_each(|(text, problem)| problems::show(problem, text));
@@ -142,12 +150,25 @@ pub(crate) async fn resolve(
 }
 
 /// Those of the units, and of their templates, that are stored.
-async fn fetch(client: &Client, mut names: BTreeSet<UnitName>) -> Result<Stored> {
+async fn fetch(store: Store<'_>, mut names: BTreeSet<UnitName>) -> Result<Stored> {
     names.extend(names.iter().filter_map(UnitName::template).collect::<Vec<_>>());
-    Ok(client.units(&names).await?.into_iter().map(|unit| (unit.name.clone(), unit)).collect())
+    let units = match store {
+        Store::Cluster(client) => client.units(&names).await?,
+        Store::Snapshot(snapshot) => {
+            let specs = names.iter().filter_map(|name| Some(&snapshot.unit(name)?.spec));
+            let units = specs.map(|spec| Unit {
+                name: spec.name.to_string(),
+                hash: spec.hash().to_string(),
+                contents: spec.file.text().to_owned(),
+                ..Unit::default()
+            });
+            units.collect()
+        }
+    };
+    Ok(units.into_iter().map(|unit| (unit.name.clone(), unit)).collect())
 }
 
-fn spec(name: &UnitName, text: &str) -> Option<UnitSpec> {
+pub(crate) fn spec(name: &UnitName, text: &str) -> Option<UnitSpec> {
     check(name, text).spec
 }
 

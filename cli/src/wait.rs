@@ -15,11 +15,13 @@ use crate::output::{complain, machine};
 
 /// How long a unit may go without a place, unless `--timeout` says otherwise.
 const UNPLACED_PATIENCE: Duration = Duration::from_secs(30);
+/// How long an active unit may fail its health check, unless `--timeout` says otherwise.
+const UNHEALTHY_PATIENCE: Duration = Duration::from_secs(90);
 /// A global is not waited for, beyond a moment to hear whether a machine refuses it.
 const GLOBAL_PATIENCE: Duration = Duration::from_secs(2);
 /// How long fleetd may be out of reach, as when it restarts, before the wait fails.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+pub(crate) const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Unplaced {
@@ -119,7 +121,12 @@ impl<'a> Waiter<'a> {
         let patience = if self.only_listens_to(outcome) {
             Some(GLOBAL_PATIENCE)
         } else {
-            (!at_work && self.client.deadline.is_none()).then_some(UNPLACED_PATIENCE)
+            let usual = if progress.stage() == Stage::Unhealthy {
+                UNHEALTHY_PATIENCE
+            } else {
+                UNPLACED_PATIENCE
+            };
+            (!at_work && self.client.deadline.is_none()).then_some(usual)
         };
         patience.map(|patience| Instant::now() + patience)
     }
@@ -146,6 +153,8 @@ impl<'a> Waiter<'a> {
             }
             _ => {}
         }
+        let give_up = give_up
+            .filter(|_| progress.stage() != Stage::Unhealthy || last.stage == progress.stage);
         let give_up = self.patience(outcome, &progress).map(|fresh| give_up.unwrap_or(fresh));
         self.open.insert(&outcome.name, Open { outcome, last: progress, give_up });
     }

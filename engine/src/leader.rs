@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::plan;
 use crate::roll_call::{RollCall, Roster};
+use crate::stopwatch::Stopwatch;
 
 const CALL_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
@@ -26,6 +27,7 @@ pub async fn run(
             registry,
             mirror: registry.mirror(Scope::Everything),
             roll_call: RollCall::new(mass_loss_grace),
+            stopwatch: Stopwatch::default(),
             stored: Stored::default(),
             must_plan: false,
             standing,
@@ -42,6 +44,7 @@ struct Leader<'a> {
     registry: &'a Registry,
     mirror: Mirror,
     roll_call: RollCall,
+    stopwatch: Stopwatch,
     stored: Stored,
     must_plan: bool,
     standing: &'a watch::Receiver<Standing>,
@@ -66,7 +69,9 @@ impl Leader<'_> {
     }
 
     async fn pass(&mut self) -> Result<(), Error> {
-        if let Some(deadline) = self.call_again_at.or(self.roll_call.next_deadline()) {
+        let judging = self.call_again_at.or(self.roll_call.next_deadline());
+        let timing = self.stopwatch.next_deadline().filter(|_| self.call_again_at.is_none());
+        if let Some(deadline) = judging.into_iter().chain(timing).min() {
             self.mirror.list_again_by(deadline);
         }
         let news = self.mirror.advance().await?;
@@ -77,12 +82,16 @@ impl Leader<'_> {
         if self.must_plan && is_current && !self.call_the_roll().await? {
             let records = self.mirror.records();
             // Heartbeats move to another thread while this one is busy.
-            let plan = tokio::task::block_in_place(|| plan(&records.cluster()));
-            self.stored = self.leadership.store(records, &plan.groups).await?;
+            let plan = tokio::task::block_in_place(|| {
+                let mut cluster = records.cluster();
+                cluster.overdue = self.stopwatch.overdue(&cluster, Instant::now());
+                plan(&cluster)
+            });
+            self.stored = self.leadership.store(records, &plan.groups, &plan.advances).await?;
             self.must_plan = false;
         }
         if news == News::Listing {
-            self.leadership.collect_texts(self.mirror.records()).await?;
+            self.leadership.collect_garbage(self.mirror.records()).await?;
         }
         Ok(())
     }

@@ -3,6 +3,10 @@
 mod leader;
 mod planner;
 mod roll_call;
+mod stopwatch;
 
 pub use leader::run;
-pub use planner::{Plan, explain, plan};
+pub use planner::{
+    Capacity, InvalidRequest, Limit, Loss, Plan, Proposal, capacity, check, explain, plan, propose,
+    reserved, settle,
+};

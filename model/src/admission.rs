@@ -1,16 +1,54 @@
 //! Who may run on a machine. The engine and the agent both ask here, so they cannot disagree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{Assignment, Global, Machine, MachineId, Unit, UnitName, UnitSpec};
+use crate::{
+    Assignment, Availability, Global, Machine, MachineId, Resource, Resources, Unit, UnitName,
+    UnitSpec,
+};
 
 /// What keeps a unit off a machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     OtherMachine(MachineId),
-    Metadata { key: String, wanted: BTreeSet<String>, actual: Option<String> },
+    /// `wanted` is the terms as they would be written.
+    Metadata {
+        wanted: String,
+        key: String,
+        actual: Option<String>,
+    },
     Conflict(UnitName),
+    NoRoom(Shortage),
+    Drained,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortage {
+    pub resource: Resource,
+    pub needed: u64,
+    pub free: u64,
+    pub offered: u64,
+}
+
+impl Shortage {
+    /// Whether the machine would do if it were empty.
+    pub fn is_for_now(&self) -> bool {
+        self.needed <= self.offered
+    }
+}
+
+/// It leaves out what is free, so that a stored reason does not change with every unit.
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { resource, needed, offered, .. } = self;
+        write!(f, "Resources needs {resource}={}, but ", resource.format(*needed))?;
+        match *offered {
+            0 => write!(f, "the machine has no {resource}"),
+            _ if self.is_for_now() => f.write_str("too little is free"),
+            offered => write!(f, "the machine has {} in all", resource.format(offered)),
+        }
+    }
 }
 
 impl fmt::Display for Obstacle {
@@ -18,14 +56,15 @@ impl fmt::Display for Obstacle {
         match self {
             Self::OtherMachine(id) => write!(f, "MachineID={id} does not name the machine"),
             Self::Metadata { key, wanted, actual } => {
-                let terms: Vec<_> = wanted.iter().map(|value| format!("{key}={value}")).collect();
-                write!(f, "MachineMetadata needs {}, but the machine has ", terms.join(" or "))?;
+                write!(f, "MachineMetadata needs {wanted}, but the machine has ")?;
                 match actual {
                     Some(value) => write!(f, "{key}={value}"),
                     None => write!(f, "no {key}"),
                 }
             }
             Self::Conflict(other) => write!(f, "Conflicts with {other}"),
+            Self::NoRoom(shortage) => shortage.fmt(f),
+            Self::Drained => f.write_str("the machine is drained"),
         }
     }
 }
@@ -37,11 +76,39 @@ impl Machine {
         if let Some(wanted) = constraints.machine_id.as_ref().filter(|id| !self.id.answers_to(id)) {
             return Err(Obstacle::OtherMachine(wanted.clone()));
         }
-        for (key, wanted) in &constraints.metadata {
-            let actual = self.metadata.get(key);
-            if !actual.is_some_and(|value| wanted.contains(value)) {
-                let (key, wanted, actual) = (key.clone(), wanted.clone(), actual.cloned());
-                return Err(Obstacle::Metadata { key, wanted, actual });
+        let mismatch = |wanted, key: &String| {
+            Err(Obstacle::Metadata {
+                wanted,
+                key: key.clone(),
+                actual: self.metadata.get(key).cloned(),
+            })
+        };
+        for (key, values) in &constraints.metadata {
+            if !self.metadata.get(key).is_some_and(|value| values.contains(value)) {
+                let terms: Vec<_> = values.iter().map(|value| format!("{key}={value}")).collect();
+                return mismatch(terms.join(" or "), key);
+            }
+        }
+        if let Some(term) = constraints.comparisons.iter().find(|t| !t.holds_for(&self.metadata)) {
+            return mismatch(term.to_string(), &term.key);
+        }
+        match self.availability {
+            Availability::Drained if constraints.global => Err(Obstacle::Drained),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn free(&self, reserved: &[&Resources], resource: &Resource) -> u64 {
+        let offered = self.resources.get(resource);
+        reserved.iter().fold(offered, |free, taken| free.saturating_sub(taken.get(resource)))
+    }
+
+    /// Whether `needed` fits beside all that is `reserved`. An exact fit does.
+    pub fn has_room(&self, reserved: &[&Resources], needed: &Resources) -> Result<(), Shortage> {
+        for (resource, needed) in needed.iter() {
+            let (free, offered) = (self.free(reserved, resource), self.resources.get(resource));
+            if needed > free {
+                return Err(Shortage { resource: resource.clone(), needed, free, offered });
             }
         }
         Ok(())
@@ -54,11 +121,16 @@ pub struct Occupancy<'a> {
     units: Vec<&'a UnitSpec>,
     /// The few that a unit without patterns of its own can conflict with.
     with_conflicts: Vec<&'a UnitSpec>,
+    reserved: Resources,
 }
 
 impl<'a> Occupancy<'a> {
     pub fn units(&self) -> &[&'a UnitSpec] {
         &self.units
+    }
+
+    pub fn reserved(&self) -> &Resources {
+        &self.reserved
     }
 
     /// The first by name, so that reasons do not depend on the order of arrival.
@@ -68,7 +140,7 @@ impl<'a> Occupancy<'a> {
         rivals.min_by_key(|rival| &rival.name)
     }
 
-    /// The rule for one more unit.
+    /// The rule for one more unit, room apart.
     pub fn check(&self, machine: &Machine, spec: &UnitSpec) -> Result<(), Obstacle> {
         machine.suits(spec)?;
         self.rival_of(spec).map_or(Ok(()), |rival| Err(Obstacle::Conflict(rival.name.clone())))
@@ -76,13 +148,16 @@ impl<'a> Occupancy<'a> {
 
     pub fn add(&mut self, spec: &'a UnitSpec) {
         self.units.push(spec);
+        self.reserved.add(&spec.constraints.resources);
         if spec.has_conflicts() {
             self.with_conflicts.push(spec);
         }
     }
 
     pub fn remove(&mut self, name: &UnitName) {
-        self.units.retain(|spec| spec.name != *name);
+        for spec in self.units.extract_if(.., |spec| spec.name == *name) {
+            self.reserved.subtract(&spec.constraints.resources);
+        }
         self.with_conflicts.retain(|spec| spec.name != *name);
     }
 
@@ -91,20 +166,50 @@ impl<'a> Occupancy<'a> {
         &self,
         machine: &Machine,
         globals: impl IntoIterator<Item = &'a Global>,
+        room: impl Fn(&UnitSpec) -> Room,
     ) -> Vec<(&'a Unit, Result<(), Obstacle>)> {
         let mut line: Vec<_> = globals.into_iter().collect();
-        line.sort_by_key(|global| global.rank);
+        line.sort_by_key(|global| (room(&global.unit.spec) == Room::Denied, global.rank));
         let mut admitted = Occupancy::default();
-        let judge = |Global { unit, .. }: &'a Global| {
-            let verdict = self.check(machine, &unit.spec);
-            let verdict = verdict.and_then(|()| admitted.check(machine, &unit.spec));
-            if verdict.is_ok() {
-                admitted.add(&unit.spec);
+        let mut judge = |spec: &'a UnitSpec, behind: &[&Global]| {
+            self.check(machine, spec)?;
+            admitted.check(machine, spec)?;
+            if spec.reserves() && room(spec) != Room::Held {
+                let stays = |other: &UnitSpec| {
+                    self.check(machine, other).is_ok() && !other.conflicts_with(spec)
+                };
+                let held = held_by(behind.iter().map(|global| &global.unit), &room, stays);
+                let reserved = [&self.reserved, &admitted.reserved, &held];
+                machine
+                    .has_room(&reserved, &spec.constraints.resources)
+                    .map_err(Obstacle::NoRoom)?;
             }
-            (unit, verdict)
+            admitted.add(spec);
+            Ok(())
         };
-        line.into_iter().map(judge).collect()
+        let fates = line.iter().enumerate();
+        fates.map(|(at, Global { unit, .. })| (unit, judge(&unit.spec, &line[at + 1..]))).collect()
     }
+}
+
+/// A unit's claim to what it reserves. Lack of room turns away newcomers, and stops nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// It is there already, and keeps its room even if the machine has shrunk.
+    Held,
+    Asked,
+    /// The machine has turned the global away, so others may have gone ahead of it.
+    Denied,
+}
+
+fn held_by<'a>(
+    units: impl Iterator<Item = &'a Unit>,
+    room: impl Fn(&UnitSpec) -> Room,
+    stays: impl Fn(&UnitSpec) -> bool,
+) -> Resources {
+    let holders =
+        units.map(|unit| &*unit.spec).filter(|u| u.reserves() && room(u) == Room::Held && stays(u));
+    holders.map(|unit| &unit.constraints.resources).sum()
 }
 
 pub type Admission<'a> = BTreeMap<&'a UnitName, (&'a Unit, Result<(), Obstacle>)>;
@@ -114,21 +219,39 @@ pub fn admit<'a>(
     machine: &Machine,
     assigned: impl IntoIterator<Item = &'a Assignment>,
     globals: impl IntoIterator<Item = &'a Global>,
+    room: impl Fn(&UnitSpec) -> Room,
 ) -> Admission<'a> {
     let mut assigned: Vec<_> = assigned.into_iter().collect();
     assigned.sort_by_key(|assignment| (assignment.since, &assignment.unit.spec.name));
+    let assigned: Vec<_> = assigned.into_iter().map(|assignment| &assignment.unit).collect();
+    // A unit that is being turned into a global stays regular here until its assignment goes.
+    let is_new =
+        |global: &&Global| assigned.iter().all(|unit| unit.spec.name != global.unit.spec.name);
+    let globals: Vec<_> = globals.into_iter().filter(is_new).collect();
+
+    let suits = |spec: &UnitSpec| machine.suits(spec).is_ok();
+    let stays = |global: &UnitSpec| {
+        suits(global) && assigned.iter().all(|u| !u.spec.conflicts_with(global))
+    };
+    let mut reserved = held_by(assigned.iter().copied(), &room, suits);
+    reserved.add(&held_by(globals.iter().map(|global| &global.unit), &room, stays));
     let mut admission = Admission::new();
     let mut regular = Occupancy::default();
-    for Assignment { unit, .. } in assigned {
-        let verdict = regular.check(machine, &unit.spec);
+    for unit in assigned {
+        let mut verdict = regular.check(machine, &unit.spec);
+        if verdict.is_ok() && room(&unit.spec) != Room::Held {
+            let needed = &unit.spec.constraints.resources;
+            verdict = machine
+                .has_room(&[&reserved], needed)
+                .map(|()| reserved.add(needed))
+                .map_err(Obstacle::NoRoom);
+        }
         if verdict.is_ok() {
             regular.add(&unit.spec);
         }
         admission.insert(&unit.spec.name, (unit, verdict));
     }
-    // A unit that is being turned into a global stays regular here until its assignment goes.
-    let globals = globals.into_iter().filter(|g| !admission.contains_key(&g.unit.spec.name));
-    let globals = regular.admit_globals(machine, globals);
+    let globals = regular.admit_globals(machine, globals, room);
     admission.extend(globals.into_iter().map(|fate| (&fate.0.spec.name, fate)));
     admission
 }

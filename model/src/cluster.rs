@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Intent, Machine, MachineId, Rank, Refusal, Token, UnitName, UnitSpec};
+use crate::{
+    Admission, Advance, Availability, FailureDomain, Intent, Machine, MachineId, Operation,
+    OperationId, Rank, Refusal, Room, Steps, Token, UnitName, UnitSpec, UnitStatus, admit,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cluster {
@@ -18,8 +21,17 @@ pub struct Cluster {
     pub assignments: BTreeMap<UnitName, BTreeMap<MachineId, Assignment>>,
     /// Units that a machine refuses now, each for the request that it was assigned under.
     pub refusals: BTreeMap<(UnitName, MachineId), (Token, Refusal)>,
-    /// Of the units that have several assignments, those that are ready, and where.
-    pub ready: BTreeSet<(UnitName, MachineId)>,
+    /// What machines say: of units that have several assignments, and of all their units if an
+    /// operation concerns them.
+    pub reports: BTreeMap<MachineId, BTreeMap<UnitName, UnitStatus>>,
+    /// Drained machines that have confirmed that they are empty.
+    pub vacant: BTreeSet<MachineId>,
+    /// Those that have not ended.
+    pub operations: BTreeMap<OperationId, (Operation, Steps)>,
+    /// Steps that have been at one stage for longer than their operation's `ready_timeout`.
+    pub overdue: BTreeSet<(OperationId, u32)>,
+    /// New units must leave room for the loss of any one of these.
+    pub headroom: Option<FailureDomain>,
     /// Units with a record that cannot be read. They are left exactly as they are.
     pub unreadable: BTreeSet<UnitName>,
 }
@@ -89,11 +101,63 @@ pub struct Update {
     pub name: UnitName,
     /// `None` once the unit no longer needs a place.
     pub placement: Option<Placement>,
-    pub assign: Option<(MachineId, Unit)>,
+    pub assign: Vec<(MachineId, Unit)>,
     pub withdraw: Vec<MachineId>,
 }
 
 impl Cluster {
+    pub fn report(&self, name: &UnitName, machine: &MachineId) -> Option<&UnitStatus> {
+        self.reports.get(machine)?.get(name)
+    }
+
+    /// The report, if it is on what the machine has been assigned.
+    pub fn answer(&self, name: &UnitName, machine: &MachineId) -> Option<&UnitStatus> {
+        let request = self.assignments.get(name)?.get(machine)?.unit.intent.request;
+        self.report(name, machine).filter(|status| status.request == request)
+    }
+
+    pub fn is_ready(&self, name: &UnitName, machine: &MachineId) -> bool {
+        self.answer(name, machine).is_some_and(UnitStatus::is_ready)
+    }
+
+    /// A unit's claim, as far as the engine knows. It assigned each where there was room.
+    pub fn room(&self, machine: &MachineId, spec: &UnitSpec) -> Room {
+        let is_refused = || self.refusals.contains_key(&(spec.name.clone(), machine.clone()));
+        match spec.constraints.global {
+            false => Room::Held,
+            true if spec.reserves() && is_refused() => Room::Denied,
+            true => Room::Asked,
+        }
+    }
+
+    /// What the engine expects of a machine's agent.
+    pub fn admission<'a>(
+        &'a self,
+        machine: &Machine,
+        assigned: impl IntoIterator<Item = &'a Assignment>,
+    ) -> Admission<'a> {
+        admit(machine, assigned, self.globals.values(), |spec| self.room(&machine.id, spec))
+    }
+
+    /// The cluster as it is once the operation's write is stored.
+    pub fn advanced(mut self, id: OperationId, advance: &Advance) -> Self {
+        match advance {
+            Advance::Step(index, step) => {
+                self.overdue.remove(&(id, *index));
+                self.operations
+                    .entry(id)
+                    .and_modify(|(_, steps)| _ = steps.insert(*index, step.clone()));
+            }
+            Advance::Drained(machine) => {
+                self.machines
+                    .entry(machine.clone())
+                    .and_modify(|m| m.availability = Availability::Drained);
+            }
+            Advance::End(_) => drop(self.operations.remove(&id)),
+        }
+        self
+    }
+
     /// The cluster as it is once the updates are stored.
     pub fn updated<'a>(mut self, updates: impl IntoIterator<Item = &'a Update>) -> Self {
         let stored = self.assignments.values().flat_map(BTreeMap::values);
@@ -105,7 +169,7 @@ impl Cluster {
             };
             let mut assignments = self.assignments.remove(name).unwrap_or_default();
             assignments.retain(|machine, _| !withdraw.contains(machine));
-            if let Some((machine, unit)) = assign {
+            for (machine, unit) in assign {
                 let since = assignments.get(machine).map_or(now, |earlier| earlier.since);
                 assignments.insert(machine.clone(), Assignment { unit: unit.clone(), since });
             }

@@ -3,9 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use crate::comparison::{Comparison, Operator};
 use crate::glob::Glob;
+use crate::machine::check_key;
+use crate::resources::parse_number;
 use crate::words::{parse_boolean, unfold, words};
-use crate::{MachineId, Problem, UnitFile, UnitName, UnitOption, closest};
+use crate::{
+    HealthCheck, MachineId, Problem, Resource, Resources, UnitFile, UnitName, UnitOption, closest,
+};
 
 pub(crate) const SECTION: &str = "X-Fleet";
 
@@ -19,10 +24,13 @@ enum Key {
     Global,
     Yield,
     OnMachineLoss,
+    Resources,
+    Spread,
+    HealthCheck,
 }
 
 /// Every spelling. Where a unit names several machines, the earliest spelling here counts.
-const KEYS: [(&str, Key); 13] = [
+const KEYS: [(&str, Key); 16] = [
     ("MachineID", Key::MachineId),
     ("MachineOf", Key::MachineOf),
     ("MachineMetadata", Key::MachineMetadata),
@@ -31,6 +39,9 @@ const KEYS: [(&str, Key); 13] = [
     ("Global", Key::Global),
     ("Yield", Key::Yield),
     ("OnMachineLoss", Key::OnMachineLoss),
+    ("Resources", Key::Resources),
+    ("Spread", Key::Spread),
+    ("HealthCheck", Key::HealthCheck),
     ("X-ConditionMachineID", Key::MachineId),
     ("X-ConditionMachineBootID", Key::MachineId),
     ("X-ConditionMachineOf", Key::MachineOf),
@@ -49,11 +60,17 @@ pub struct Constraints {
     pub machine_of: BTreeSet<UnitName>,
     /// Every key must have one of its values.
     pub metadata: BTreeMap<String, BTreeSet<String>>,
+    /// Each must hold.
+    pub comparisons: BTreeSet<Comparison>,
     pub(crate) conflicts: Vec<Glob>,
     pub(crate) replaces: Vec<Glob>,
     pub global: bool,
     pub yields: bool,
     pub on_loss: OnMachineLoss,
+    pub resources: Resources,
+    /// Metadata keys.
+    pub spread: BTreeSet<String>,
+    pub health_checks: Vec<HealthCheck>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,6 +133,9 @@ impl Reader<'_> {
                 Key::Global => self.found.global = switch(&term)?,
                 Key::Yield => self.found.yields = switch(&term)?,
                 Key::OnMachineLoss => self.found.on_loss = on_loss(&term)?,
+                Key::Resources => self.reserve(&term, option)?,
+                Key::Spread => self.spread(term, option)?,
+                Key::HealthCheck => self.found.health_checks.push(health_check(&term)?),
             }
         }
         Ok(())
@@ -149,14 +169,23 @@ impl Reader<'_> {
     }
 
     fn require_metadata(&mut self, term: &str, option: &UnitOption) -> Result<(), Problem> {
-        let pair = term.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
-        let Some((key, value)) = pair.filter(|(key, value)| {
-            let operator = key.contains(['<', '>']) || key.ends_with('!');
-            !key.is_empty() && !value.is_empty() && !value.contains('=') && !operator
-        }) else {
-            let help = "write key=value, with blanks between terms: MachineMetadata=az=a role=web";
-            return Err(Problem::error(format!("`{term}` is not a metadata term"), help));
-        };
+        let comparison = Comparison::parse(term).ok_or_else(|| {
+            let help = "write key=value, with blanks between terms: MachineMetadata=az=a cores>=8";
+            Problem::error(format!("`{term}` is not a metadata term"), help)
+        })?;
+        let value = &comparison.value;
+        if comparison.needs_a_number() && parse_number(value).is_none() {
+            let help = "<, <=, > and >= compare numbers, such as 8, 0.5 or 16G";
+            return Err(Problem::error(format!("`{value}` in `{term}` is not a number"), help));
+        }
+        if comparison.needs_a_number() && value.contains('.') && value.ends_with('0') {
+            let message = format!("`{value}` is compared as a decimal, and not as a version");
+            self.warn(option, message, "drop the last 0, or give each part its own key".into());
+        }
+        if comparison.operator == Operator::Is && value.starts_with(['<', '>']) {
+            let message = format!("`{term}` asks for the value `{value}`");
+            self.warn(option, message, "to compare, write <= or >=".into());
+        }
         if let Some(c) = term.chars().find(|&c| "“”‘’,%".contains(c)) {
             let help =
                 "quote with \" or ', repeat the key for each value, and use only %n %N %p %i";
@@ -166,7 +195,52 @@ impl Reader<'_> {
                 help.into(),
             );
         }
-        self.found.metadata.entry(key.to_owned()).or_default().insert(value.to_owned());
+        match comparison {
+            Comparison { key, operator: Operator::Is, value } => {
+                self.found.metadata.entry(key).or_default().insert(value)
+            }
+            comparison => self.found.comparisons.insert(comparison),
+        };
+        Ok(())
+    }
+
+    fn reserve(&mut self, list: &str, option: &UnitOption) -> Result<(), Problem> {
+        const LEAST_LIKELY_MEMORY: u64 = 1 << 20;
+        let before = self.found.resources.clone();
+        let help = "write amounts such as Resources=memory=512M cpu=0.5 gpu=1";
+        self.found.resources.insert_list(list).map_err(|e| Problem::error(e.to_string(), help))?;
+        let resources = self.found.resources.clone();
+        for (resource, amount) in resources.iter().filter(|(name, _)| before.get(name) == 0) {
+            let (message, help) = match resource {
+                Resource::Memory if amount < LEAST_LIKELY_MEMORY => {
+                    (format!("this reserves {amount} bytes of memory"), "add M or G".into())
+                }
+                Resource::Counter(name) => {
+                    let meant = match name.to_ascii_lowercase().as_str() {
+                        "mem" | "ram" => "memory",
+                        "cpus" | "cores" => "cpu",
+                        name if closest(name, ["memory"]).is_some() => "memory",
+                        _ => continue,
+                    };
+                    let message = format!("{name} is a counter, which machines must declare");
+                    (message, format!("did you mean {meant}?"))
+                }
+                _ => continue,
+            };
+            self.warn(option, message, help);
+        }
+        Ok(())
+    }
+
+    fn spread(&mut self, key: String, option: &UnitOption) -> Result<(), Problem> {
+        let help = "name a metadata key, as in Spread=az";
+        check_key(&key).map_err(|error| Problem::error(error.to_string(), help))?;
+        if self.name.family().is_none() {
+            let message =
+                format!("{} is no template's instance, so Spread= has no effect", self.name);
+            self.warn(option, message, "make it a template, such as web@.service".into());
+        }
+        self.found.spread.insert(key);
         Ok(())
     }
 
@@ -206,6 +280,7 @@ impl Reader<'_> {
             (Key::MachineOf, "MachineOf", !found.machine_of.is_empty()),
             (Key::Replaces, "Replaces", !found.replaces.is_empty()),
             (Key::OnMachineLoss, "OnMachineLoss", found.on_loss != OnMachineLoss::Reschedule),
+            (Key::Spread, "Spread", !found.spread.is_empty()),
         ] {
             if found.global && used {
                 let help = "remove one of the two; MachineMetadata= chooses a global's machines";
@@ -228,16 +303,27 @@ impl Reader<'_> {
 }
 
 fn terms(key: Key, value: &str) -> Result<Vec<String>, Problem> {
-    // An unquoted `rack=row 1` is one term, as it was to fleet.
-    let lone_pair = value.matches('=').count() == 1 && !value.contains(['"', '\'', '#', ';']);
-    if key == Key::MachineMetadata && lone_pair {
+    let plain = !value.contains(['"', '\'', '#', ';']);
+    let operators = value.matches('=').count() + value.matches(['<', '>']).count()
+        - value.matches("<=").count()
+        - value.matches(">=").count();
+    // An unquoted `rack=row 1` is one term, as it was to fleet. So is `cores >= 8`.
+    let lone_term = key == Key::MachineMetadata && plain && operators == 1;
+    let is_whole = key == Key::HealthCheck && value.starts_with("exec:");
+    if lone_term || is_whole {
         return Ok(vec![unfold(value)]);
     }
     let terms = words(value).ok_or_else(|| Problem::error("a quote is left open", "close it"))?;
     if terms.iter().any(|term| term.starts_with(['#', ';'])) {
         return Err(Problem::error("a comment cannot follow a value", "give it a line of its own"));
     }
-    Ok(terms)
+    // Blanks may stand around the `=` of an amount.
+    Ok(if key == Key::Resources && !terms.is_empty() { vec![terms.join(" ")] } else { terms })
+}
+
+fn health_check(term: &str) -> Result<HealthCheck, Problem> {
+    let help = "write http://localhost:8080/health, tcp://localhost:5432 or exec:COMMAND";
+    term.parse().map_err(|why| Problem::error(format!("`{term}` is no health check: {why}"), help))
 }
 
 fn switch(term: &str) -> Result<bool, Problem> {

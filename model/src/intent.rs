@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::TextId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DesiredState {
     /// Stored, and on no machine.
     Inactive,

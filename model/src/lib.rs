@@ -3,33 +3,46 @@
 mod admission;
 mod cluster;
 mod command;
+mod comparison;
 mod constraints;
 mod duration;
 mod glob;
+mod health;
 mod install;
 mod intent;
 mod lint;
 mod machine;
 mod name;
+mod operation;
 mod problem;
+mod resources;
+mod snapshot;
 mod spec;
 mod status;
 mod unit_file;
 mod words;
 
-pub use admission::{Admission, Obstacle, Occupancy, admit};
+pub use admission::{Admission, Obstacle, Occupancy, Room, Shortage, admit};
 pub use cluster::{Assignment, Cluster, Global, Placement, Site, Unit, Update, Wait};
 pub use command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};
 pub use constraints::{Constraints, OnMachineLoss};
 pub use duration::parse_duration;
+pub use health::HealthCheck;
 pub use install::Install;
 pub use intent::{DesiredState, Intent, Rank, Token};
 pub use lint::{Checked, MAX_FILE_BYTES, check, untied_requirements};
 pub use machine::{
-    Attendance, Machine, MachineId, MachineSettings, Metadata, MetadataChange, Presence,
+    Attendance, Availability, FailureDomain, Machine, MachineId, MachineSettings, Metadata,
+    MetadataChange, Presence, UnknownMachine, find_machine,
 };
 pub use name::{InvalidName, UnitName};
+pub use operation::{
+    Advance, Destination, Operation, OperationId, Outcome, Pace, Request, Stage, Step, Steps,
+    Verdict,
+};
 pub use problem::{Problem, Severity, closest};
+pub use resources::{InvalidResource, Resource, Resources};
+pub use snapshot::{InvalidSnapshot, Snapshot};
 pub use spec::UnitSpec;
 pub use status::{Phase, Refusal, RefusalKind, SystemdState, UnitStatus};
 pub use unit_file::{TextId, UnitFile, UnitHash, UnitOption};

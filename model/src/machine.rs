@@ -1,18 +1,22 @@
-//! Machines: their identity and their metadata.
+//! Machines: their identity, what they offer, and what operators have set for them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::InvalidName;
+use serde::{Deserialize, Serialize};
+
+use crate::{InvalidName, OperationId, Resources};
 
 const MAX_ID_CHARS: usize = 64;
+const MAX_METADATA_BYTES: usize = 1024;
 
 pub type Metadata = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct MachineId(Arc<str>);
 
 impl MachineId {
@@ -52,6 +56,43 @@ impl FromStr for MachineId {
     }
 }
 
+impl TryFrom<String> for MachineId {
+    type Error = InvalidName;
+
+    fn try_from(id: String) -> Result<Self, InvalidName> {
+        id.parse()
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum UnknownMachine {
+    #[error("no machine is named {0:?} or has an ID that starts so; see `fleetctl list-machines`")]
+    None(String),
+    #[error("{0:?} could mean {1} machines; give more of the ID")]
+    Several(String, usize),
+}
+
+/// The machine that an operator means by its ID, the start of that, or its hostname.
+pub fn find_machine<'a>(
+    wanted: &str,
+    machines: impl IntoIterator<Item = (&'a MachineId, &'a str)>,
+) -> Result<&'a MachineId, UnknownMachine> {
+    // Listings print `2c250b5a.../10.0.0.1`.
+    let start = wanted.split('/').next().unwrap_or_default().trim_end_matches('.');
+    let mut found = BTreeSet::new();
+    for (id, hostname) in machines.into_iter().filter(|_| !start.is_empty()) {
+        if id.as_str() == start {
+            return Ok(id);
+        }
+        found.extend((id.as_str().starts_with(start) || hostname == wanted).then_some(id));
+    }
+    match (found.first(), found.len()) {
+        (Some(id), 1) => Ok(id),
+        (None, _) => Err(UnknownMachine::None(wanted.to_owned())),
+        (_, count) => Err(UnknownMachine::Several(wanted.to_owned(), count)),
+    }
+}
+
 impl fmt::Display for MachineId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -64,6 +105,7 @@ pub struct Presence {
     pub hostname: String,
     pub public_ip: Option<IpAddr>,
     pub metadata: Metadata,
+    pub resources: Resources,
     pub version: String,
     /// Tells a restarted daemon from a second host that has the same ID.
     pub instance: String,
@@ -74,6 +116,89 @@ pub struct Presence {
 pub struct MachineSettings {
     /// `None` hides a key that the machine's configuration sets.
     pub metadata: BTreeMap<String, Option<String>>,
+    pub cordoned: bool,
+    /// The drain that has stopped its globals. The machine repeats it once it is empty.
+    pub drained_by: Option<OperationId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Availability {
+    #[default]
+    Open,
+    /// It keeps its units, and gets no new regular ones.
+    Cordoned,
+    /// Nor does it run globals.
+    Drained,
+}
+
+impl MachineSettings {
+    pub fn availability(&self) -> Availability {
+        match (self.cordoned, self.drained_by) {
+            (false, _) => Availability::Open,
+            (true, None) => Availability::Cordoned,
+            (true, Some(_)) => Availability::Drained,
+        }
+    }
+
+    pub fn set_cordoned(&mut self, cordoned: bool) {
+        self.cordoned = cordoned;
+        self.drained_by = self.drained_by.filter(|_| cordoned);
+    }
+}
+
+/// What may fail at once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FailureDomain {
+    Machine,
+    /// All the machines that have one value of this metadata key.
+    Metadata(String),
+}
+
+impl FailureDomain {
+    /// A key that no machine has is surely a slip.
+    pub fn check_against<'a>(
+        &self,
+        machines: impl IntoIterator<Item = &'a Machine>,
+    ) -> Result<(), InvalidName> {
+        match self {
+            Self::Metadata(key) if machines.into_iter().all(|m| !m.metadata.contains_key(key)) => {
+                Err(InvalidName::new(
+                    "metadata key",
+                    key,
+                    "no machine has it; see `fleetctl list-machines`",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl FromStr for FailureDomain {
+    type Err = InvalidName;
+
+    fn from_str(by: &str) -> Result<Self, InvalidName> {
+        check_key(by)?;
+        Ok(if by == "machine" { Self::Machine } else { Self::Metadata(by.to_owned()) })
+    }
+}
+
+impl fmt::Display for FailureDomain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Machine => "machine",
+            Self::Metadata(key) => key,
+        })
+    }
+}
+
+pub(crate) fn check_key(key: &str) -> Result<(), InvalidName> {
+    let plain = key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    if key.is_empty() || key.len() > MAX_METADATA_BYTES || !plain {
+        let reason = format!("use 1 to {MAX_METADATA_BYTES} letters, digits and _ . -");
+        return Err(InvalidName::new("metadata key", key, reason));
+    }
+    Ok(())
 }
 
 /// A machine's entry on the roster, which lasts until it leaves or the leader gives it up.
@@ -96,16 +221,12 @@ pub struct MetadataChange {
 
 impl MetadataChange {
     pub fn new(machine: &str, key: &str, value: Option<String>) -> Result<Self, InvalidName> {
-        const MAX_BYTES: usize = 1024;
-        let plain = key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-        if key.is_empty() || key.len() > MAX_BYTES || !plain {
-            let reason = format!("use 1 to {MAX_BYTES} letters, digits and _ . -");
-            return Err(InvalidName::new("metadata key", key, reason));
-        }
-        let unfit =
-            |v: &&String| v.is_empty() || v.len() > MAX_BYTES || v.contains(char::is_control);
+        check_key(key)?;
+        let unfit = |v: &&String| {
+            v.is_empty() || v.len() > MAX_METADATA_BYTES || v.contains(char::is_control)
+        };
         if let Some(value) = value.as_ref().filter(unfit) {
-            let reason = format!("use 1 to {MAX_BYTES} bytes of text on one line");
+            let reason = format!("use 1 to {MAX_METADATA_BYTES} bytes of text on one line");
             return Err(InvalidName::new("metadata value", value, reason));
         }
         Ok(Self { machine: machine.parse()?, key: key.to_owned(), value })
@@ -116,19 +237,23 @@ impl MetadataChange {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     pub id: MachineId,
+    pub hostname: String,
     pub metadata: Metadata,
+    pub resources: Resources,
+    pub availability: Availability,
 }
 
 impl Machine {
-    pub fn new(id: MachineId, configured: &Metadata, settings: Option<&MachineSettings>) -> Self {
-        let mut metadata = configured.clone();
+    pub fn new(id: MachineId, presence: &Presence, settings: Option<&MachineSettings>) -> Self {
+        let Presence { hostname, mut metadata, resources, .. } = presence.clone();
         for (key, value) in settings.iter().flat_map(|settings| &settings.metadata) {
             match value {
                 Some(value) => metadata.insert(key.clone(), value.clone()),
                 None => metadata.remove(key),
             };
         }
-        Self { id, metadata }
+        let availability = settings.map(MachineSettings::availability).unwrap_or_default();
+        Self { id, hostname, metadata, resources, availability }
     }
 }
 
@@ -141,10 +266,26 @@ mod tests {
         let configured = [("az", "a"), ("disk", "ssd"), ("role", "web")];
         let configured = configured.map(|(k, v)| (k.to_owned(), v.to_owned())).into();
         let metadata = [("az".into(), Some("b".into())), ("disk".into(), None)].into();
-        let settings = MachineSettings { metadata };
-        let machine = Machine::new("m".parse().unwrap(), &configured, Some(&settings));
+        let settings = MachineSettings { metadata, ..MachineSettings::default() };
+        let presence = Presence { metadata: configured, ..Presence::default() };
+        let machine = Machine::new("m".parse().unwrap(), &presence, Some(&settings));
         let expected = [("az".into(), "b".into()), ("role".into(), "web".into())];
         assert_eq!(machine.metadata, Metadata::from(expected));
+    }
+
+    #[test]
+    fn operators_name_a_machine_by_id_or_hostname_and_never_by_a_guess() {
+        let ids = ["m1", "m10", "db7"].map(|id| id.parse::<MachineId>().unwrap());
+        let find = |wanted| find_machine(wanted, ids.iter().zip(["web", "db", ""]));
+        for (wanted, found) in [("m1", 0), ("web", 0), ("m10.../10.0.0.1", 1), ("d", 2)] {
+            assert_eq!(find(wanted), Ok(&ids[found]), "{wanted}");
+        }
+        for wanted in ["m", "db"] {
+            assert_eq!(find(wanted), Err(UnknownMachine::Several(wanted.into(), 2)));
+        }
+        for wanted in ["", "...", "we"] {
+            assert_eq!(find(wanted), Err(UnknownMachine::None(wanted.into())));
+        }
     }
 
     #[test]

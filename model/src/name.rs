@@ -58,6 +58,16 @@ impl UnitName {
         Some(Self(format!("{}@.{}", self.prefix(), self.unit_type()).into()))
     }
 
+    /// What the instances of one template have in common: `("web", "service")`.
+    pub fn family(&self) -> Option<(&str, &str)> {
+        self.instance().map(|_| (self.prefix(), self.unit_type()))
+    }
+
+    /// `web@2.service` from `web.service`, its template or any instance of that.
+    pub fn with_instance(&self, instance: impl fmt::Display) -> Result<UnitName, InvalidName> {
+        format!("{}@{instance}.{}", self.prefix(), self.unit_type()).parse()
+    }
+
     pub fn unit_type(&self) -> &str {
         self.0.rsplit_once('.').map_or("", |(_, suffix)| suffix)
     }

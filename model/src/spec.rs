@@ -57,6 +57,14 @@ impl UnitSpec {
         names(self, other) && !names(other, self)
     }
 
+    pub fn reserves(&self) -> bool {
+        !self.constraints.resources.is_empty()
+    }
+
+    pub fn waits_for_its_machine(&self) -> bool {
+        self.constraints.on_loss == OnMachineLoss::Wait
+    }
+
     pub fn is_fenced(&self) -> bool {
         self.constraints.on_loss == OnMachineLoss::Fence
     }

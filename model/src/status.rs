@@ -24,6 +24,8 @@ pub enum Phase {
     Loaded,
     Starting,
     Running,
+    /// Active, but its `HealthCheck=` does not pass.
+    Unhealthy,
     /// Was started, and has ended without failing.
     Finished,
     Failed,
@@ -51,6 +53,11 @@ impl UnitStatus {
         matches!(self.phase, Phase::Loaded | Phase::Running | Phase::Finished)
     }
 
+    /// Whether the machine holds a unit that it has not been asked to, and cannot be rid of it.
+    pub fn is_stuck(&self) -> bool {
+        self.installed.is_some() && self.phase == Phase::Failed && self.request == Token::NONE
+    }
+
     pub fn refusal(&self) -> Option<Refusal> {
         let Phase::Refused(kind) = self.phase else { return None };
         Some(Refusal { kind, detail: self.detail.clone() })
@@ -65,6 +72,7 @@ impl fmt::Display for UnitStatus {
             Phase::Loaded => "loaded",
             Phase::Starting => "starting",
             Phase::Running => "running",
+            Phase::Unhealthy => "unhealthy",
             Phase::Finished => "finished",
             Phase::Failed => "failed",
             Phase::Stopping => "stopping",

@@ -77,6 +77,15 @@ fn options_that_cannot_be_honoured_are_refused() {
         ("MachineMetadata=\"az=a", "a quote is left open"),
         ("Conflicts=web@[1", "a `[` is not closed"),
         ("Conflicts=a.service,b.service", "no unit name holds `,`"),
+        ("MachineMetadata=az>a", "`a` in `az>a` is not a number"),
+        ("MachineMetadata=kernel>=5.10.1", "is not a number"),
+        ("MachineMetadata=cores>=", "not a metadata term"),
+        ("Resources=memory=lots", "write a size"),
+        ("Resources=cpu=1\nResources=cpu=2", "line 5: `cpu=2` cannot be used: cpu is given twice"),
+        ("Resources=cpu=1 # one", "a comment cannot follow a value"),
+        ("Spread=az=a", "not a valid metadata key"),
+        ("Global=true\nSpread=az", "Global cannot be used with Spread"),
+        ("HealthCheck=localhost:80", "none of http://, tcp:// and exec:"),
         ("Global=ture", "`ture` is not a boolean"),
         ("Conflict=web@*", "did you mean Conflicts=?"),
         ("machineid=abc", "did you mean MachineID=?"),
@@ -145,4 +154,30 @@ fn a_unit_pulls_in_what_it_needs_and_what_it_triggers() {
     assert_eq!(pulled("web@1.service", needs), ["a.mount", "db@1.service"]);
     assert_eq!(pulled("tick.timer", "[Timer]\nOnActiveSec=1\n"), ["tick.service"]);
     assert_eq!(pulled("tick.timer", "[Timer]\nUnit=tock.service\n"), ["tock.service"]);
+}
+
+#[test]
+fn allocation_options_mean_the_same_however_they_are_spaced() {
+    let plain =
+        "Resources=memory=512M cpu=0.5\nMachineMetadata=cores>=8\nHealthCheck=exec:test -e '/a b'";
+    let loose = "Resources = 'cpu = 0.5'\nResources=memory=0.5G,\nMachineMetadata=cores >= 8\nHealthCheck=\"exec:test -e '/a b'\"";
+    assert_eq!(spec("web@1.service", plain).constraints, spec("web@1.service", loose).constraints);
+}
+
+#[test]
+fn a_likely_slip_in_an_allocation_option_draws_a_warning() {
+    for (options, expected) in [
+        ("Resources=mem=1G", "did you mean memory?"),
+        ("Resources=memory=512", "512 bytes"),
+        ("Spread=az", "no template's instance"),
+        ("MachineMetadata=kernel>=5.10", "not as a version"),
+        ("MachineMetadata=cores=>8", "write <= or >="),
+    ] {
+        let Checked { spec, problems } =
+            checked("web.service", &format!("{SERVICE}[X-Fleet]\n{options}\n"));
+        assert!(
+            spec.is_some() && problems.iter().any(|p| p.to_string().contains(expected)),
+            "{problems:?}"
+        );
+    }
 }

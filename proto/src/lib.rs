@@ -1,5 +1,7 @@
 //! Code generated from the `.proto` files beside this crate's manifest.
 
+mod moves;
+
 /// The gRPC API.
 pub mod v1 {
     tonic::include_proto!("fleet.v1");
@@ -12,3 +14,21 @@ pub mod records {
 
 /// The most that the API takes in one request.
 pub const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
+
+/// Why a message has no meaning.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(String);
+
+/// A value's number, by a table that pairs a model's enum with a message's.
+pub fn number<T: PartialEq, P: Copy + Into<i32>>(table: &[(T, P)], value: T) -> i32 {
+    table.iter().find(|(known, _)| *known == value).map_or(0, |&(_, stored)| stored.into())
+}
+
+pub fn meaning<T: Copy, P: Copy + Into<i32>>(
+    table: &[(T, P)],
+    number: i32,
+) -> Result<T, Malformed> {
+    let known = table.iter().find(|&&(_, stored)| stored.into() == number);
+    Ok(known.ok_or_else(|| Malformed(format!("{number} is not a known value of its enum")))?.0)
+}

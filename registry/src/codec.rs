@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use fleet_model::{
-    Attendance, DesiredState, Intent, MachineId, MachineSettings, Phase, Placement, Presence, Rank,
-    Refusal, RefusalKind, Site, SystemdState, TextId, Token, UnitFile, UnitHash, UnitStatus, Wait,
+    Attendance, DesiredState, FailureDomain, Intent, MachineId, MachineSettings, Operation,
+    OperationId, Phase, Placement, Presence, Rank, Refusal, RefusalKind, Resources, Site, Step,
+    SystemdState, TextId, Token, UnitFile, UnitHash, UnitStatus, Wait,
 };
-use fleet_proto::records as pb;
+use fleet_proto::{meaning, number, records as pb, v1};
 use prost::Message;
 
 use crate::ClusterId;
@@ -30,27 +31,19 @@ const ATTENDANCES: [(Attendance, pb::roster_entry::Attendance); 3] = [
     (Attendance::Returned, pb::roster_entry::Attendance::Returned),
     (Attendance::Held, pb::roster_entry::Attendance::Held),
 ];
-const PHASES: [(Phase, pb::Phase); 10] = [
+const PHASES: [(Phase, pb::Phase); 11] = [
     (Phase::Waiting, pb::Phase::Waiting),
     (Phase::Loading, pb::Phase::Loading),
     (Phase::Loaded, pb::Phase::Loaded),
     (Phase::Starting, pb::Phase::Starting),
     (Phase::Running, pb::Phase::Running),
+    (Phase::Unhealthy, pb::Phase::Unhealthy),
     (Phase::Finished, pb::Phase::Finished),
     (Phase::Failed, pb::Phase::Failed),
     (Phase::Stopping, pb::Phase::Stopping),
     (Phase::Refused(RefusalKind::NotAdmitted), pb::Phase::NotAdmitted),
     (Phase::Refused(RefusalKind::NameTaken), pb::Phase::NameTaken),
 ];
-
-fn number<T: PartialEq, P: Copy + Into<i32>>(table: &[(T, P)], value: T) -> i32 {
-    table.iter().find(|(known, _)| *known == value).map_or(0, |&(_, stored)| stored.into())
-}
-
-fn meaning<T: Copy, P: Copy + Into<i32>>(table: &[(T, P)], number: i32) -> Result<T, Damage> {
-    let known = table.iter().find(|&&(_, stored)| stored.into() == number);
-    Ok(known.ok_or_else(|| format!("{number} is not a known value of its enum"))?.0)
-}
 
 /// Why a record cannot be read.
 #[derive(Debug, PartialEq)]
@@ -186,15 +179,18 @@ pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
 }
 
 pub(crate) fn encode_presence(presence: &Presence) -> Vec<u8> {
-    let Presence { hostname, public_ip, metadata, version, instance } = presence.clone();
+    let Presence { hostname, public_ip, metadata, resources, version, instance } = presence.clone();
+    let resources = resources.to_pairs();
     let public_ip = public_ip.map(|ip| ip.to_string()).unwrap_or_default();
-    pb::Presence { hostname, public_ip, metadata, version, instance }.encode_to_vec()
+    pb::Presence { hostname, public_ip, metadata, resources, version, instance }.encode_to_vec()
 }
 
 pub(crate) fn decode_presence(bytes: &[u8]) -> Result<Presence, Damage> {
-    let pb::Presence { hostname, public_ip, metadata, version, instance } = Message::decode(bytes)?;
+    let pb::Presence { hostname, public_ip, metadata, resources, version, instance } =
+        Message::decode(bytes)?;
     let public_ip = (!public_ip.is_empty()).then(|| public_ip.parse()).transpose()?;
-    Ok(Presence { hostname, public_ip, metadata, version, instance })
+    let resources = Resources::from_pairs(resources.iter().map(|(name, n)| (&**name, &**n)))?;
+    Ok(Presence { hostname, public_ip, metadata, resources, version, instance })
 }
 
 pub(crate) fn encode_attendance(attendance: Attendance) -> Vec<u8> {
@@ -202,19 +198,55 @@ pub(crate) fn encode_attendance(attendance: Attendance) -> Vec<u8> {
 }
 
 pub(crate) fn decode_attendance(bytes: &[u8]) -> Result<Attendance, Damage> {
-    meaning(&ATTENDANCES, pb::RosterEntry::decode(bytes)?.attendance)
+    Ok(meaning(&ATTENDANCES, pb::RosterEntry::decode(bytes)?.attendance)?)
 }
 
 pub(crate) fn encode_settings(settings: &MachineSettings) -> Vec<u8> {
     let metadata = settings.metadata.clone().into_iter();
     let metadata = metadata.map(|(key, value)| (key, value.unwrap_or_default())).collect();
-    pb::MachineSettings { metadata }.encode_to_vec()
+    let drained_by = settings.drained_by.map_or(0, |id| id.0);
+    pb::MachineSettings { metadata, cordoned: settings.cordoned, drained_by }.encode_to_vec()
 }
 
 pub(crate) fn decode_settings(bytes: &[u8]) -> Result<MachineSettings, Damage> {
-    let metadata = pb::MachineSettings::decode(bytes)?.metadata.into_iter();
-    let metadata = metadata.map(|(key, value)| (key, Some(value).filter(|v| !v.is_empty())));
-    Ok(MachineSettings { metadata: metadata.collect() })
+    let pb::MachineSettings { metadata, cordoned, drained_by } = Message::decode(bytes)?;
+    let metadata =
+        metadata.into_iter().map(|(key, value)| (key, Some(value).filter(|v| !v.is_empty())));
+    let drained_by = (drained_by > 0).then_some(OperationId(drained_by));
+    Ok(MachineSettings { metadata: metadata.collect(), cordoned, drained_by })
+}
+
+pub(crate) fn encode_vacancy(drained_by: OperationId) -> Vec<u8> {
+    pb::Vacancy { drained_by: drained_by.0 }.encode_to_vec()
+}
+
+pub(crate) fn decode_vacancy(bytes: &[u8]) -> Result<OperationId, Damage> {
+    Ok(OperationId(pb::Vacancy::decode(bytes)?.drained_by))
+}
+
+pub(crate) fn encode_policy(headroom: Option<&FailureDomain>) -> Vec<u8> {
+    pb::Policy { headroom: headroom.map(ToString::to_string).unwrap_or_default() }.encode_to_vec()
+}
+
+pub(crate) fn decode_policy(bytes: &[u8]) -> Result<Option<FailureDomain>, Damage> {
+    let pb::Policy { headroom } = Message::decode(bytes)?;
+    Ok((!headroom.is_empty()).then(|| headroom.parse()).transpose()?)
+}
+
+pub(crate) fn encode_operation(operation: &Operation) -> Vec<u8> {
+    v1::Operation::from(operation).encode_to_vec()
+}
+
+pub(crate) fn decode_operation(bytes: &[u8]) -> Result<Operation, Damage> {
+    Ok(v1::Operation::decode(bytes)?.try_into()?)
+}
+
+pub(crate) fn encode_step(step: &Step) -> Vec<u8> {
+    v1::Step::from(step).encode_to_vec()
+}
+
+pub(crate) fn decode_step(bytes: &[u8]) -> Result<Step, Damage> {
+    Ok(v1::Step::decode(bytes)?.try_into()?)
 }
 
 #[cfg(test)]

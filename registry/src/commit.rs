@@ -4,7 +4,9 @@
 //! are packed as a tree: 32 bundles of 32 writes, each of up to 32 parts of 32 operations. All
 //! that one transaction carries lands in one revision, and watchers see it together.
 
-use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse};
+use etcd_client::{
+    Compare, CompareOp, DeleteOptions, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse,
+};
 
 use crate::key::{GLOBALS, Key, Keyspace, Range, Selection};
 use crate::read::revision;
@@ -79,6 +81,13 @@ impl Conditional<'_> {
     pub fn delete(&mut self, key: &Key) -> &mut Self {
         let key = self.key(key);
         self.operations.push(TxnOp::delete(key, None));
+        self
+    }
+
+    pub fn delete_all(&mut self, selection: &Selection) -> &mut Self {
+        let Range { start, end } = self.keys.range(selection);
+        self.bytes += start.len() + end.len() + OVERHEAD_BYTES;
+        self.operations.push(TxnOp::delete(start, Some(DeleteOptions::new().with_range(end))));
         self
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fleet_model::{MachineId, TextId, UnitName};
+use fleet_model::{MachineId, OperationId, TextId, UnitName};
 
 pub(crate) const TEXTS: &str = "text/";
 pub(crate) const UNITS: &str = "unit/";
@@ -15,6 +15,11 @@ pub(crate) const PRESENCES: &str = "alive/";
 pub(crate) const SETTINGS: &str = "machine/";
 pub(crate) const ROSTER: &str = "roster/";
 pub(crate) const FENCES: &str = "fence/";
+pub(crate) const OPERATIONS: &str = "operation/";
+/// An operation's own record, beside its numbered steps.
+const HEAD: &str = "head";
+const VACANCIES: &str = "vacant/";
+const POLICY: &str = "policy";
 const IMPORTED: &str = "imported/";
 const CLUSTER: &str = "cluster";
 const LEADER: &str = "leader";
@@ -38,6 +43,10 @@ pub(crate) enum Key {
     /// Keeps a second import from bringing back a unit that has since been destroyed.
     Imported(UnitName),
     Fence(UnitName),
+    Policy,
+    Vacancy(MachineId),
+    Operation(OperationId),
+    Step(OperationId, u32),
 }
 
 impl Key {
@@ -63,6 +72,17 @@ impl Key {
             ROSTER => rest.parse().ok().map(Self::Roster),
             FENCES => rest.parse().ok().map(Self::Fence),
             IMPORTED => rest.parse().ok().map(Self::Imported),
+            POLICY => Some(Self::Policy),
+            VACANCIES => rest.parse().ok().map(Self::Vacancy),
+            OPERATIONS => {
+                let (id, part) = rest.split_once('/')?;
+                let id = OperationId(id.parse().ok()?);
+                Some(if part == HEAD {
+                    Self::Operation(id)
+                } else {
+                    Self::Step(id, part.parse().ok()?)
+                })
+            }
             _ => None,
         }
     }
@@ -92,6 +112,10 @@ impl fmt::Display for Key {
             Self::Settings(machine) => write!(f, "{SETTINGS}{machine}"),
             Self::Roster(machine) => write!(f, "{ROSTER}{machine}"),
             Self::Fence(name) => write!(f, "{FENCES}{name}"),
+            Self::Policy => f.write_str(POLICY),
+            Self::Vacancy(machine) => write!(f, "{VACANCIES}{machine}"),
+            Self::Operation(id) => write!(f, "{OPERATIONS}{id}/{HEAD}"),
+            Self::Step(id, index) => write!(f, "{OPERATIONS}{id}/{index}"),
             Self::Imported(name) => write!(f, "{IMPORTED}{name}"),
         }
     }
@@ -102,6 +126,12 @@ impl fmt::Display for Key {
 pub(crate) enum Selection {
     One(Key),
     Under(String),
+}
+
+impl Selection {
+    pub fn operation(id: OperationId) -> Self {
+        Self::Under(format!("{OPERATIONS}{id}/"))
+    }
 }
 
 /// The keys from `start` up to `end`. With an empty `end`, `start` alone.
@@ -165,6 +195,10 @@ mod tests {
             "roster/m1",
             "fence/db.service",
             "imported/web@1.service",
+            "policy",
+            "vacant/m1",
+            "operation/7/head",
+            "operation/7/0",
         ] {
             let stored = format!("/fleet/{path}").into_bytes();
             assert_eq!(keys.of(&keys.parse(&stored).unwrap()), stored);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{Attendance, MachineId, TextId, Update};
+use fleet_model::{Advance, Attendance, MachineId, OperationId, TextId, Update};
 
 use crate::commit::{Conditional, FAN_OUT};
 use crate::key::{Key, Selection};
 use crate::mirror::pause_before_retry;
-use crate::{Error, Lease, Records, Registry, codec};
+use crate::{Error, Lease, Records, Registry, codec, operations};
 
 /// The most updates that one write can carry. A larger group is stored in parts.
 const MAX_GROUP: usize = 256;
@@ -73,12 +73,34 @@ impl Leadership {
 
     /// Stores each group whole, unless what it was planned from has changed since `seen`.
     /// Such a change reaches the mirror, and brings another plan.
-    pub async fn store(&self, seen: &Records, groups: &[Vec<Update>]) -> Result<Stored, Error> {
-        let parts = groups.iter().flat_map(|group| group.chunks(MAX_GROUP));
-        let writes = parts.clone().map(|updates| self.group_write(seen, updates)).collect();
-        let committed = self.registry.commit(&self.while_leading(), writes).await?;
-        let stored = parts.zip(committed.applied).filter(|(_, applied)| *applied);
-        for Update { name, placement, .. } in stored.flat_map(|(updates, _)| updates) {
+    pub async fn store(
+        &self,
+        seen: &Records,
+        groups: &[Vec<Update>],
+        advances: &[(OperationId, Advance, Vec<Update>)],
+    ) -> Result<Stored, Error> {
+        let mut parts: Vec<_> =
+            groups.iter().flat_map(|g| g.chunks(MAX_GROUP)).map(|part| (part, None)).collect();
+        for (id, advance, updates) in advances {
+            let (first, rest) = updates.split_at(updates.len().min(MAX_GROUP));
+            parts.push((first, Some((*id, advance))));
+            parts.extend(rest.chunks(MAX_GROUP).map(|part| (part, None)));
+        }
+        let writes = parts.iter().map(|(updates, advance)| {
+            let mut txn = self.group_write(seen, updates);
+            advance.inspect(|(id, advance)| operations::advance(&mut txn, seen, *id, advance));
+            txn
+        });
+        let committed = self.registry.commit(&self.while_leading(), writes.collect()).await?;
+        let stored = parts
+            .iter()
+            .zip(committed.applied)
+            .filter_map(|(part, applied)| applied.then_some(part));
+        let stored: Vec<_> = stored.collect();
+        for (id, advance) in stored.iter().filter_map(|(_, advance)| *advance) {
+            tracing::info!("operation {id}: {advance}");
+        }
+        for Update { name, placement, .. } in stored.iter().flat_map(|(updates, _)| *updates) {
             match placement.as_ref().map(|placement| (placement.machine(), &placement.reason)) {
                 Some((Some(machine), reason)) => tracing::info!("{name} is on {machine}: {reason}"),
                 Some((None, reason)) => tracing::info!("{name} is waiting: {reason}"),
@@ -90,14 +112,18 @@ impl Leadership {
 
     fn group_write(&self, seen: &Records, updates: &[Update]) -> Conditional<'_> {
         let mut txn = self.registry.conditional();
-        if let Some((machine, _)) = updates.iter().find_map(|update| update.assign.as_ref()) {
+        let assigned = updates.iter().flat_map(|update| &update.assign);
+        let machines: BTreeSet<_> = assigned.map(|(machine, _)| machine).collect();
+        for &machine in &machines {
             let registered = seen.presences.get(machine).map_or(0, |entry| entry.modified);
             txn.if_written_at(&Key::Presence(machine.clone()), registered);
             txn.if_not_written_after(&Key::Settings(machine.clone()), seen.revision);
+        }
+        if !machines.is_empty() {
             txn.if_globals_not_written_after(seen.revision);
         }
         // Two comparisons for each unit, or past the limit on those, one for all units.
-        let compare_each = 2 * updates.len() + 3 <= FAN_OUT;
+        let compare_each = 2 * (updates.len() + machines.len()) + 3 <= FAN_OUT;
         if !compare_each {
             txn.if_not_written_after(&Key::UnitWrites, seen.revision);
         }
@@ -111,7 +137,7 @@ impl Leadership {
                 Some(placement) => txn.put(&placement_key, codec::encode_placement(placement)),
                 None => txn.delete(&placement_key),
             };
-            if let Some((machine, unit)) = assign {
+            for (machine, unit) in assign {
                 let key = Key::Assignment(machine.clone(), name.clone());
                 txn.put(&key, codec::encode_assignment(&unit.intent));
             }
@@ -140,13 +166,16 @@ impl Leadership {
         Ok(Stored(self.registry.commit(&self.while_leading(), writes.collect()).await?.revision))
     }
 
-    /// Deletes text that was unused last time too; a command stores its text before its units.
-    /// It also confirms that this daemon still leads.
-    pub async fn collect_texts(&mut self, seen: &Records) -> Result<(), Error> {
+    /// Deletes old operations, and text that was unused last time too; a command stores its text
+    /// before its units. It also confirms that this daemon still leads.
+    pub async fn collect_garbage(&mut self, seen: &Records) -> Result<(), Error> {
         let (_, leader) = self.registry.get(Key::Leader).await?;
         if leader.is_none_or(|leader| leader.mod_revision() != self.term) {
             return Err(Error::Superseded);
         }
+        self.registry
+            .commit(&self.while_leading(), self.registry.deletions_of_old_operations(seen))
+            .await?;
         // A record that cannot be read may refer to any text.
         if seen.damaged.keys().any(|key| key.unit().is_some()) {
             return Ok(());

@@ -11,6 +11,7 @@ mod leadership;
 pub mod legacy;
 mod membership;
 mod mirror;
+mod operations;
 mod read;
 mod records;
 mod reports;

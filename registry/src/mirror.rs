@@ -122,6 +122,7 @@ impl Mirror {
         let is_mere_report = |records: &Records| match &key {
             Key::Status(machine, name) => {
                 !records.is_moving(name)
+                    && records.running_operations().next().is_none()
                     && records.status(name, machine).is_none_or(|status| status.refusal().is_none())
             }
             _ => matches!(key, Key::Text(_) | Key::Fence(_)),

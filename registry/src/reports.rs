@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use fleet_model::{MachineId, UnitName, UnitStatus};
+use fleet_model::{MachineId, OperationId, UnitName, UnitStatus};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
@@ -11,7 +11,23 @@ use crate::key::{self, Key, Selection};
 use crate::mirror::pause_before_retry;
 use crate::{Error, Lease, Registry, codec};
 
-pub type Reports = BTreeMap<UnitName, UnitStatus>;
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reports {
+    pub units: BTreeMap<UnitName, UnitStatus>,
+    /// The drain that has closed the machine, once no unit is left on it.
+    pub vacated_for: Option<OperationId>,
+}
+
+impl Reports {
+    fn records(&self, machine: &MachineId) -> BTreeMap<Key, Vec<u8>> {
+        let statuses = self.units.iter().map(|(name, status)| {
+            (Key::Status(machine.clone(), name.clone()), codec::encode_status(status))
+        });
+        let vacancy =
+            self.vacated_for.map(|id| (Key::Vacancy(machine.clone()), codec::encode_vacancy(id)));
+        statuses.chain(vacancy).collect()
+    }
+}
 
 impl Registry {
     /// `None` means that the agent has nothing to say yet, so what is stored stands.
@@ -43,26 +59,26 @@ impl Registry {
         let resync = Instant::now() + self.resync_interval;
         // `None` is a record that must be written again whatever it says.
         let mut stored = BTreeMap::new();
-        let own = vec![Selection::Under(format!("{}{machine}/", key::STATUSES))];
+        let statuses = Selection::Under(format!("{}{machine}/", key::STATUSES));
+        let own = vec![statuses, Selection::One(Key::Vacancy(machine.clone()))];
         let mut revision = self
             .list(own, |key, kv| {
-                let status =
-                    codec::decode_status(kv.value()).ok().filter(|_| kv.lease() == lease.0);
-                stored.extend(key.unit().map(|name| (name.clone(), status)));
+                drop(stored.insert(key, (kv.lease() == lease.0).then(|| kv.value().to_vec())))
             })
             .await?;
         let mut registered = self.conditional();
         registered.if_leased_to(&Key::Presence(machine.clone()), lease);
         loop {
-            let changes = differences(&stored, reports.borrow_and_update().as_ref());
-            let writes = changes.iter().map(|(name, status)| {
-                let key = Key::Status(machine.clone(), name.clone());
+            let wanted =
+                reports.borrow_and_update().as_ref().map(|reports| reports.records(machine));
+            let changes = wanted.map(|wanted| differences(&stored, wanted)).unwrap_or_default();
+            let writes = changes.iter().map(|(key, value)| {
                 let mut txn = self.conditional();
                 // A write that timed out must not land on top of a later one.
-                txn.if_not_written_after(&key, revision);
-                match status {
-                    Some(status) => txn.put_leased(&key, codec::encode_status(status), lease),
-                    None => txn.delete(&key),
+                txn.if_not_written_after(key, revision);
+                match value {
+                    Some(value) => txn.put_leased(key, value.clone(), lease),
+                    None => txn.delete(key),
                 };
                 txn
             });
@@ -71,10 +87,10 @@ impl Registry {
                 return Ok(());
             }
             revision = committed.revision.unwrap_or(revision);
-            for (name, status) in changes {
-                match status {
-                    Some(status) => stored.insert(name, Some(status)),
-                    None => stored.remove(&name),
+            for (key, value) in changes {
+                match value {
+                    Some(value) => stored.insert(key, Some(value)),
+                    None => stored.remove(&key),
                 };
             }
             match timeout_at(resync, reports.changed()).await {
@@ -86,16 +102,13 @@ impl Registry {
     }
 }
 
-/// The statuses to write, and as `None`, those to delete.
+/// The records to write, and as `None`, those to delete.
 fn differences(
-    stored: &BTreeMap<UnitName, Option<UnitStatus>>,
-    wanted: Option<&Reports>,
-) -> Vec<(UnitName, Option<UnitStatus>)> {
-    let Some(wanted) = wanted else { return Vec::new() };
-    let changed = wanted
-        .iter()
-        .filter(|&(name, status)| stored.get(name).and_then(Option::as_ref) != Some(status));
-    let gone = stored.keys().filter(|name| !wanted.contains_key(name));
-    let changed = changed.map(|(name, status)| (name.clone(), Some(status.clone())));
-    changed.chain(gone.map(|name| (name.clone(), None))).collect()
+    stored: &BTreeMap<Key, Option<Vec<u8>>>,
+    wanted: BTreeMap<Key, Vec<u8>>,
+) -> Vec<(Key, Option<Vec<u8>>)> {
+    let gone = stored.keys().filter(|key| !wanted.contains_key(key));
+    let gone: Vec<_> = gone.map(|key| (key.clone(), None)).collect();
+    let wanted = wanted.into_iter().map(|(key, value)| (key, Some(value)));
+    wanted.filter(|(key, value)| stored.get(key) != Some(value)).chain(gone).collect()
 }

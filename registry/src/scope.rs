@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{MachineId, UnitName};
+use fleet_model::{MachineId, OperationId, UnitName};
 
 use crate::Records;
 use crate::key::{self, Key, Selection};
@@ -15,6 +15,9 @@ pub enum Scope {
     UnitNames,
     Machines,
     Statuses,
+    Policy,
+    Operations,
+    Operation(OperationId),
     /// Units with their text, their placement and the status on their machine.
     Units(BTreeSet<UnitName>),
     /// The same with every machine, and what any of them reports.
@@ -46,6 +49,9 @@ impl Scope {
             Self::UnitNames => vec![under(key::UNITS)],
             Self::Machines => [key::PRESENCES, key::SETTINGS, key::ROSTER].map(under).into(),
             Self::Statuses => vec![under(key::PRESENCES), under(key::STATUSES)],
+            Self::Policy => vec![Selection::One(Key::Policy)],
+            Self::Operations => vec![under(key::OPERATIONS)],
+            Self::Operation(id) => vec![Selection::operation(*id)],
             Self::Units(names) => each_unit(names),
             Self::UnitsAnywhere(names) => {
                 let everywhere = [key::PRESENCES, key::SETTINGS, key::STATUSES].map(under);
@@ -69,7 +75,7 @@ impl Scope {
         let (Self::Units(names) | Self::UnitsAnywhere(names)) = self else { return true };
         match key {
             Key::Global(_) => true,
-            Key::Assignment(..) => false,
+            Key::Assignment(..) | Key::Operation(_) | Key::Step(..) => false,
             _ => key.unit().is_none_or(|name| names.contains(name)),
         }
     }

@@ -1,10 +1,11 @@
-//! Seeded faults and commands on five hosts and three etcd members.
+//! Seeded faults, commands and moves on five hosts and three etcd members.
 //!
 //! The seed fixes which faults come, in what order and for how long. It cannot fix the timing
 //! of the system under them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -22,7 +23,8 @@ const FAULTS_PER_ROUND: usize = 25;
 const BRIEF_MS: Range<u64> = 200..3_000;
 const LONG_MS: Range<u64> = 5_000..10_000;
 /// Each kind's template, and how many may exist. There is always room for so many.
-const KINDS: [(&str, usize); 4] = [("fenced", 6), ("rival", 4), ("plain", 3), ("global", 2)];
+const KINDS: [(&str, usize); 5] =
+    [("fenced", 6), ("rival", 4), ("slot", 3), ("plain", 3), ("global", 2)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -128,11 +130,16 @@ struct Ledger {
     doubtful: Vec<String>,
     names_used: usize,
     acknowledged: usize,
+    /// The ID of the latest.
+    operations: u64,
 }
 
 impl Ledger {
     fn command(&mut self, c: &Cluster, rng: &mut Rng) {
         let Ok(mut fleetctl) = c.hosts[rng.usize(..HOSTS)].fleetctl() else { return };
+        if rng.u8(..8) == 0 {
+            return self.operate(fleetctl, rng);
+        }
         let (kind, most) = *rng.choice(&KINDS).unwrap();
         let of_kind = |names: &[String]| names.iter().filter(|name| name.starts_with(kind)).count();
         let (verb, name, outcome) = if of_kind(&self.started) < most && of_kind(&self.doubtful) < 20
@@ -151,12 +158,31 @@ impl Ledger {
         self.acknowledged += usize::from(finished.code == Some(0));
         if finished.code == Some(0) { outcome } else { &mut self.doubtful }.push(name);
     }
+
+    /// Asks for a move of some kind. A refusal is as good as any answer.
+    fn operate(&mut self, mut fleetctl: Command, rng: &mut Rng) {
+        let (machine, pace) = (rng.usize(1..=HOSTS), "--no-block --ready-timeout=8");
+        let unit = rng.choice(&self.started).map_or("none", String::as_str);
+        let words = match rng.u8(..8) {
+            0 => format!("drain {machine} {pace}"),
+            1 => format!("drain {machine} --force {pace}"),
+            2 => format!("rebalance --fenced {pace}"),
+            3 => format!("cancel --no-block {}", self.operations),
+            4 | 5 => format!("move {unit} {pace}"),
+            _ => "uncordon 1 2 3 4 5".into(),
+        };
+        let finished = finish(fleetctl.args(words.split(' ')).arg("--request-timeout=2")).unwrap();
+        self.operations = finished.stdout.trim().parse().unwrap_or(self.operations);
+    }
 }
 
 /// Every stored unit runs where it should, nothing else does, and the cluster says so.
 fn converged(c: &Cluster, ledger: &Ledger) -> Result<()> {
     let ask = |arguments: &str| finish(c.host(1).fleetctl()?.args(arguments.split(' ')))?.ok();
     ensure!(ask("list-machines --no-legend")?.lines().count() == HOSTS, "a machine is missing");
+    ask("uncordon 1 2 3 4 5")?;
+    let operations = ask("list-operations --no-legend")?;
+    ensure!(!operations.contains("running") && !operations.contains("cancelling"), "{operations}");
     let stored = ask("list-unit-files --no-legend --fields=unit")?;
     let is_stored = |name: &&String| stored.lines().any(|line| line == *name);
     assert_eq!(ledger.started.iter().find(|name| !is_stored(name)), None, "a start was lost");
@@ -193,7 +219,7 @@ fn converged(c: &Cluster, ledger: &Ledger) -> Result<()> {
 }
 
 fn boot() -> Cluster {
-    let mut plan = blueprint(&["mass_loss_grace=6"; HOSTS]);
+    let mut plan = blueprint(&["mass_loss_grace=6\nresources=slot=1"; HOSTS]);
     plan.etcd_members = 3;
     let c = Cluster(Lab::boot(&plan).unwrap());
     c.file("plain@", SLEEP);
@@ -202,6 +228,7 @@ fn boot() -> Cluster {
         &witness("/shared/%n.lock", "TimeoutStopSec=8\n[X-Fleet]\nOnMachineLoss=fence"),
     );
     c.file("rival@", &witness("/run/rival.lock", "TimeoutStopSec=1\n[X-Fleet]\nConflicts=rival@*"));
+    c.file("slot@", &witness("/run/slot.lock", "TimeoutStopSec=1\n[X-Fleet]\nResources=slot=1"));
     c.file(
         "global@",
         &witness(
@@ -233,7 +260,10 @@ fn run(c: &Cluster, menu: &[Fault], seed: u64, faults: usize) -> String {
             break;
         }
     }
-    println!("seed {seed}: {tally:?}; {} commands acknowledged", ledger.acknowledged);
+    let Ledger { acknowledged, operations, .. } = ledger;
+    println!(
+        "seed {seed}: {tally:?}; {acknowledged} commands acknowledged; {operations} operations"
+    );
     c.shared_text("violations")
 }
 

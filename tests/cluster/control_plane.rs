@@ -113,13 +113,14 @@ fn a_deposed_leaders_writes_fail() {
         let deposed = registry.campaign(&member.id, lease).await;
         let records = registry.read(&Scope::Everything).await.unwrap();
         let name = "web.service".parse().unwrap();
-        let plan = [vec![Update { name, placement: None, assign: None, withdraw: Vec::new() }]];
-        assert!(deposed.store(&records, &plan).await.is_ok());
+        let plan =
+            [vec![Update { name, placement: None, assign: Vec::new(), withdraw: Vec::new() }]];
+        assert!(deposed.store(&records, &plan, &[]).await.is_ok());
 
         c.etcd(&format!("del {PREFIX}leader"));
         let successor = registry.campaign(&member.id, lease).await;
-        assert!(matches!(deposed.store(&records, &plan).await, Err(Error::Superseded)));
-        assert!(successor.store(&records, &plan).await.is_ok());
+        assert!(matches!(deposed.store(&records, &plan, &[]).await, Err(Error::Superseded)));
+        assert!(successor.store(&records, &plan, &[]).await.is_ok());
     };
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         tokio::select! {

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod agent;
+mod allocation;
 mod bad_input;
 mod chaos;
 mod commands;
@@ -11,10 +12,12 @@ mod etcd_access;
 mod failover;
 mod fence;
 mod harness;
+mod health;
 mod http;
 mod import;
 mod lab;
 mod loss;
+mod moves;
 mod outcomes;
 mod peer;
 mod scheduling;

@@ -23,7 +23,7 @@ struct Operation {
 
 pub(super) async fn list(State(api): State<Api>, uri: Uri) -> Reply {
     let page = Page::requested(&uri, api.page_size)?;
-    let response = api.service.machines().await?;
+    let response = api.service.machines(Default::default()).await?;
     whole(&response.unreadable)?;
     let (machines, token) = page.of(response.machines)?;
     let machines =

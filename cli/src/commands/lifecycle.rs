@@ -4,12 +4,11 @@ use anyhow::Result;
 use fleet_proto::v1::command::Verb;
 use fleet_proto::v1::outcome::File;
 use fleet_proto::v1::{Command, Outcome, Progress, State};
-use tokio::time::Instant;
 
 use crate::args::{Named, Submit, Wait};
 use crate::client::Client;
 use crate::output::{self, complain, say};
-use crate::sources::{Argument, Source, resolve, warn_differs};
+use crate::sources::{Argument, Source, Store, resolve, warn_differs};
 use crate::wait::{Unplaced, Waiter};
 
 pub(crate) async fn activate(
@@ -19,7 +18,7 @@ pub(crate) async fn activate(
     wait: &Wait,
 ) -> Result<bool> {
     let Some(arguments) = begin(client, &args.units, wait)? else { return Ok(true) };
-    let sources = resolve(client, &arguments, args.replace).await?;
+    let sources = resolve(Store::Cluster(client), &arguments, args.replace).await?;
     let outcomes = send(client, verb, &sources, args.replace).await?;
     if verb == Verb::Submit {
         return Ok(true);
@@ -30,7 +29,7 @@ pub(crate) async fn activate(
 /// One at a time, stopping at the first failure, so that a bad unit takes down no more.
 pub(crate) async fn restart(client: &mut Client, args: &Named) -> Result<bool> {
     let Some(arguments) = begin(client, &args.units, &args.wait)? else { return Ok(true) };
-    for source in resolve(client, &arguments, false).await?.chunks(1) {
+    for source in resolve(Store::Cluster(client), &arguments, false).await?.chunks(1) {
         let mut outcomes = send(client, Verb::Restart, source, false).await?;
         for Outcome { name, .. } in outcomes.extract_if(.., |o| o.after() == State::Inactive) {
             complain!("WARNING: unit {name} is inactive, so it was not restarted; use start");
@@ -71,7 +70,7 @@ pub(crate) async fn withdraw(client: &mut Client, verb: Verb, args: &Named) -> R
 
 /// Starts the clock. `None` if there is nothing to do, which scripts rely on being no error.
 fn begin(client: &mut Client, units: &[String], wait: &Wait) -> Result<Option<Vec<Argument>>> {
-    client.deadline = wait.limit().map(|timeout| Instant::now() + timeout);
+    client.limit_to(wait.limit());
     if units.is_empty() {
         complain!("No units given");
         return Ok(None);

@@ -1,7 +1,10 @@
 //! list-machines, list-units and list-unit-files.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use fleet_proto::v1::{Machine, MachineRef, Unit, UnitState};
+use fleet_proto::v1::machine::Availability;
+use fleet_proto::v1::{ListMachinesRequest, Machine, MachineRef, Unit, UnitState};
 use serde_json::Value;
 
 use crate::args::Listing;
@@ -12,11 +15,11 @@ use crate::output::{self, complain, json};
 const MACHINE_FIELDS: &[Field<Machine>] = &[
     ("machine", |machine, full| output::machine_id(&machine.id, full)),
     ("ip", |machine, _| machine.ip.clone()),
-    ("metadata", |machine, _| {
-        let pairs: Vec<_> = machine.metadata.iter().map(|(k, v)| format!("{k}={v}")).collect();
-        pairs.join(",")
-    }),
+    ("metadata", |machine, _| pairs(&machine.metadata)),
     ("hostname", |machine, _| machine.hostname.clone()),
+    ("state", |machine, _| output::availability(machine.availability()).into()),
+    ("resources", |machine, _| pairs(&machine.resources)),
+    ("reserved", |machine, _| pairs(&machine.reserved)),
 ];
 
 const STATE_FIELDS: &[Field<UnitState>] = &[
@@ -27,6 +30,7 @@ const STATE_FIELDS: &[Field<UnitState>] = &[
     ("sub", |state, _| state.sub.clone()),
     ("hash", |state, full| output::hash(&state.hash, full)),
     ("detail", |state, _| state.detail.clone()),
+    ("ready", |state, _| state.ready.to_string()),
 ];
 
 const UNIT_FIELDS: &[Field<Unit>] = &[
@@ -40,6 +44,10 @@ const UNIT_FIELDS: &[Field<Unit>] = &[
     ("global", |unit, _| unit.global.to_string()),
 ];
 
+fn pairs(map: &BTreeMap<String, String>) -> String {
+    map.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
 fn place(machine: Option<&MachineRef>, full: bool) -> String {
     machine.map(|machine| output::machine(machine, full)).unwrap_or_default()
 }
@@ -50,7 +58,15 @@ fn target(unit: &Unit, full: bool) -> String {
 
 pub(crate) async fn machines(client: &Client, args: &Listing) -> Result<bool> {
     let table = Table::new(MACHINE_FIELDS, "machine,ip,metadata", args)?;
-    let response = client.machines().await?;
+    let with_reserved = table.shows("reserved");
+    let response = client.machines_with(ListMachinesRequest { with_reserved }).await?;
+    // The usual columns are fleet's, which had no cordons.
+    let closed =
+        response.machines.iter().filter(|machine| machine.availability() != Availability::Open);
+    for machine in closed.filter(|_| !table.shows("state")) {
+        complain!("Machine {} is {}.", machine.id, output::availability(machine.availability()));
+    }
+    response.cordoned.iter().for_each(|id| complain!("Machine {id} is cordoned, and not alive."));
     for id in &response.awaited {
         complain!("Machine {id} is gone. Its units are held for it until mass_loss_grace ends.");
     }
@@ -73,7 +89,12 @@ pub(crate) async fn units(client: &Client, args: &Listing) -> Result<bool> {
 }
 
 /// Says whether the listing is whole.
-fn show<T>(table: &Table<T>, rows: &[T], to_json: fn(&T) -> Value, unreadable: &[String]) -> bool {
+pub(super) fn show<T>(
+    table: &Table<T>,
+    rows: &[T],
+    to_json: fn(&T) -> Value,
+    unreadable: &[String],
+) -> bool {
     match table.options.format.json {
         true => json::print(&rows.iter().map(to_json).collect()),
         false => output::print(format_args!("{}", table.render(rows))),

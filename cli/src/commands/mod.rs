@@ -1,5 +1,6 @@
 //! One file for each family of commands.
 
+mod foresight;
 mod import;
 mod inspect;
 mod lifecycle;
@@ -7,6 +8,8 @@ mod lint;
 mod list;
 mod manual;
 mod metadata;
+mod moves;
+mod operations;
 mod remote;
 
 use std::process::ExitCode;
@@ -14,7 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use fleet_proto::v1::command::Verb;
 
-use crate::args::{Activate, Cli, Command, Submit, Wait};
+use crate::args::{Activate, Allocator, Cli, Command, Connection, Submit, Wait};
 use crate::client::Client;
 use crate::output::complain;
 
@@ -34,10 +37,16 @@ pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode
         Command::Submit(args) => {
             lifecycle::activate(&mut client()?, Verb::Submit, args, &Wait::default()).await
         }
-        Command::Load(Activate { submit, wait }) => {
+        Command::Load(args) if args.what_if.is_asked()? => {
+            foresight::activate(&connection, fleet_model::Verb::Load, args).await
+        }
+        Command::Start(args) if args.what_if.is_asked()? => {
+            foresight::activate(&connection, fleet_model::Verb::Start, args).await
+        }
+        Command::Load(Activate { submit, wait, .. }) => {
             lifecycle::activate(&mut client()?, Verb::Load, submit, wait).await
         }
-        Command::Start(Activate { submit, wait }) => {
+        Command::Start(Activate { submit, wait, .. }) => {
             lifecycle::activate(&mut client()?, Verb::Start, submit, wait).await
         }
         Command::Restart(args) => lifecycle::restart(&mut client()?, args).await,
@@ -50,6 +59,7 @@ pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode
         Command::ListUnits(args) => list::states(&client()?, args).await,
         Command::ListUnitFiles(args) => list::units(&client()?, args).await,
         Command::Metadata(args) => metadata::run(&client()?, args).await,
+        Command::Allocator(command) => allocate(&connection, command).await,
         Command::Import(args) => import::run(&client()?, &connection, args).await,
         Command::Status(args) => return remote::status(&client()?, &connection, args).await,
         Command::Journal(args) => return remote::journal(&client()?, &connection, args).await,
@@ -61,6 +71,24 @@ pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode
         Command::Version(format) => manual::version(format),
     };
     succeeded.map(exit_code)
+}
+
+async fn allocate(connection: &Connection, command: &Allocator) -> Result<bool> {
+    let client = || Client::new(connection);
+    match command {
+        Allocator::Cordon(args) => moves::cordon(connection, args, true).await,
+        Allocator::Uncordon(args) => moves::cordon(connection, args, false).await,
+        Allocator::Drain(args) => moves::drain(connection, args).await,
+        Allocator::Move(args) => moves::relocate(connection, args).await,
+        Allocator::Rebalance(args) => moves::rebalance(connection, args).await,
+        Allocator::ListOperations(args) => operations::list(&client()?, args).await,
+        Allocator::Operation(args) => operations::show(&mut client()?, args).await,
+        Allocator::Cancel(args) => operations::cancel(&mut client()?, args).await,
+        Allocator::Capacity(args) => foresight::capacity(connection, args).await,
+        Allocator::Check(args) => foresight::check(connection, args).await,
+        Allocator::Headroom(args) => foresight::headroom(connection, args).await,
+        Allocator::Snapshot(what_if) => foresight::snapshot(connection, what_if).await,
+    }
 }
 
 fn exit_code(succeeded: bool) -> ExitCode {

@@ -3,13 +3,13 @@
 use fleet_proto::v1::{ExplainResponse, Machine, MachineRef, Unit, UnitState};
 use serde_json::{Value, json};
 
-use crate::output::{say, state};
+use crate::output::{availability, say, state};
 
 pub(crate) fn print(value: &Value) {
     say!("{value:#}");
 }
 
-fn text(text: &str) -> Option<&str> {
+pub(super) fn text(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -17,8 +17,16 @@ fn place(machine: Option<&MachineRef>) -> Option<Value> {
     machine.map(|MachineRef { id, ip }| json!({"id": id, "ip": text(ip)}))
 }
 
-pub(crate) fn machine(Machine { id, ip, metadata, hostname }: &Machine) -> Value {
-    json!({"id": id, "ip": text(ip), "metadata": metadata, "hostname": hostname})
+pub(crate) fn machine(machine: &Machine) -> Value {
+    json!({
+        "id": machine.id,
+        "ip": text(&machine.ip),
+        "metadata": machine.metadata,
+        "hostname": machine.hostname,
+        "state": availability(machine.availability()),
+        "resources": machine.resources,
+        "reserved": machine.reserved,
+    })
 }
 
 pub(crate) fn unit(unit: &Unit) -> Value {
@@ -41,6 +49,7 @@ pub(crate) fn unit_state(state: &UnitState) -> Value {
         "load": state.load,
         "active": state.active,
         "sub": state.sub,
+        "ready": state.ready,
         "detail": text(&state.detail),
     })
 }

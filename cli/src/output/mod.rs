@@ -1,6 +1,7 @@
 //! How things are printed. Nothing here decides anything.
 
 pub(crate) mod json;
+pub(crate) mod moves;
 pub(crate) mod problems;
 pub(crate) mod table;
 pub(crate) mod terminal;
@@ -10,6 +11,7 @@ use std::io::{ErrorKind, Write};
 
 use clap::builder::styling::AnsiColor;
 use fleet_model::MachineId;
+use fleet_proto::v1::machine::Availability;
 use fleet_proto::v1::{MachineRef, State};
 use terminal::{above_spinner, has_colour, painted};
 
@@ -71,5 +73,13 @@ pub(crate) fn state(state: State) -> &'static str {
         State::Inactive => "inactive",
         State::Loaded => "loaded",
         State::Launched => "launched",
+    }
+}
+
+pub(crate) fn availability(availability: Availability) -> &'static str {
+    match availability {
+        Availability::Open => "open",
+        Availability::Cordoned => "cordoned",
+        Availability::Drained => "drained",
     }
 }

@@ -28,6 +28,10 @@ impl<'a, T> Table<'a, T> {
         Ok(Self { columns: wanted.map(column).collect::<Result<_>>()?, options })
     }
 
+    pub fn shows(&self, field: &str) -> bool {
+        self.options.format.json || self.columns.iter().any(|(name, _)| *name == field)
+    }
+
     pub fn render(&self, rows: &[T]) -> String {
         let header = self.columns.iter().map(|(name, _)| name.to_uppercase()).collect();
         let cells = |row| {

@@ -3,17 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fleet_model::{
-    Assignment, Cluster, Machine, MachineId, Occupancy, OnMachineLoss, Refusal, RefusalKind,
-    UnitName, UnitSpec,
+    Assignment, Cluster, Machine, MachineId, Obstacle, Occupancy, Refusal, RefusalKind, Resources,
+    Unit, UnitName, UnitSpec,
 };
 
+use super::cost::Census;
 use super::group;
 
+#[derive(Clone)]
 pub(super) struct Host<'a> {
     pub machine: &'a Machine,
+    /// The units whose home it is, and visitors.
     pub regular: Occupancy<'a>,
     /// The globals that the machine admits beside those.
     pub globals: Vec<&'a UnitSpec>,
+    /// By all of them.
+    pub reserved: Resources,
 }
 
 impl Host<'_> {
@@ -22,6 +27,7 @@ impl Host<'_> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Board<'a> {
     pub cluster: &'a Cluster,
     pub hosts: BTreeMap<&'a MachineId, Host<'a>>,
@@ -29,8 +35,14 @@ pub(super) struct Board<'a> {
     pub frozen: BTreeSet<&'a UnitName>,
     /// Why each unit that this plan has seated went where it did.
     pub reasons: HashMap<&'a UnitName, String>,
-    homes: HashMap<&'a UnitName, &'a MachineId>,
-    by_load: BTreeSet<(usize, &'a MachineId)>,
+    /// Units that may not stay on the machine that they are assigned to.
+    pub evicted: BTreeSet<&'a UnitName>,
+    /// Ties that this plan has made, which come before the stored ones.
+    pub ties: HashMap<&'a UnitName, &'a MachineId>,
+    pub census: Census<'a>,
+    homes: HashMap<&'a UnitName, (&'a MachineId, &'a UnitSpec)>,
+    /// Copies on live machines other than their unit's home: on the way in, or out.
+    visitors: BTreeSet<(&'a UnitName, &'a MachineId)>,
 }
 
 impl<'a> Board<'a> {
@@ -42,19 +54,40 @@ impl<'a> Board<'a> {
             hosts: BTreeMap::new(),
             frozen: group::with_followers(&cluster.unreadable, units),
             reasons: HashMap::new(),
+            evicted: BTreeSet::new(),
+            ties: HashMap::new(),
+            census: Census::default(),
             homes: HashMap::new(),
-            by_load: BTreeSet::new(),
+            visitors: BTreeSet::new(),
         };
         for (id, machine) in &cluster.machines {
-            let host = Host { machine, regular: Occupancy::default(), globals: Vec::new() };
-            board.hosts.insert(id, host);
+            let (regular, globals, reserved) = Default::default();
+            board.hosts.insert(id, Host { machine, regular, globals, reserved });
             board.rearrange(id, |_| {});
         }
+        board.census.survey(&board.hosts);
         board
     }
 
     pub fn home(&self, name: &UnitName) -> Option<&'a MachineId> {
-        self.homes.get(name).copied()
+        self.homes.get(name).map(|(machine, _)| *machine)
+    }
+
+    pub fn spec(&self, name: &UnitName) -> Option<&'a UnitSpec> {
+        self.cluster.units.get(name).map(|unit| &*unit.spec)
+    }
+
+    /// The units whose home the machine is, by name.
+    pub fn residents(&self, machine: &MachineId) -> Vec<&'a UnitSpec> {
+        let present = self.hosts.get(machine).into_iter().flat_map(|host| host.regular.units());
+        let mut residents: Vec<_> =
+            present.copied().filter(|unit| self.home(&unit.name) == Some(machine)).collect();
+        residents.sort_by_key(|unit| &unit.name);
+        residents
+    }
+
+    pub fn visitors(&self) -> &BTreeSet<(&'a UnitName, &'a MachineId)> {
+        &self.visitors
     }
 
     /// The units that need a place and have none, by name.
@@ -70,8 +103,13 @@ impl<'a> Board<'a> {
 
     /// The machine that `OnMachineLoss=wait` keeps the unit with, unless it never got to run there.
     pub fn tie(&self, unit: &UnitSpec) -> Option<&'a MachineId> {
-        let waits = unit.constraints.on_loss == OnMachineLoss::Wait;
-        let placement = self.cluster.placements.get(&unit.name).filter(|_| waits)?;
+        if !unit.waits_for_its_machine() {
+            return None;
+        }
+        if let Some(machine) = self.ties.get(&unit.name) {
+            return Some(machine);
+        }
+        let placement = self.cluster.placements.get(&unit.name)?;
         let machine = placement.machine().or(placement.tied_to.as_ref())?;
         let refusal = self.refusals(&unit.name).remove(machine);
         refusal.is_none_or(|refusal| refusal.kind != RefusalKind::NameTaken).then_some(machine)
@@ -94,28 +132,66 @@ impl<'a> Board<'a> {
         ))
     }
 
-    /// Least loaded first; the lowest ID breaks a tie.
-    pub fn hosts_by_load(&self) -> impl Iterator<Item = &Host<'a>> {
-        self.by_load.iter().filter_map(|(_, id)| self.hosts.get(id))
-    }
-
     pub fn seat(&mut self, machine: &'a MachineId, units: &[&'a UnitSpec]) {
-        self.homes.extend(units.iter().map(|unit| (&unit.name, machine)));
+        let Some(host) = self.hosts.get(machine) else { return };
+        for unit in units {
+            self.homes.insert(&unit.name, (machine, unit));
+            self.census.count(host.machine, unit, 1);
+        }
+        units.iter().for_each(|unit| self.dismiss(&unit.name, machine));
         self.rearrange(machine, |regular| units.iter().for_each(|unit| regular.add(unit)));
     }
 
-    pub fn unseat(&mut self, name: &UnitName) {
-        if let Some(machine) = self.homes.remove(name) {
-            self.rearrange(machine, |regular| regular.remove(name));
+    pub fn unseat(&mut self, units: &[&UnitSpec]) {
+        for UnitSpec { name, .. } in units {
+            if let Some((machine, unit)) = self.homes.remove(name) {
+                self.hosts.get(machine).inspect(|host| self.census.count(host.machine, unit, -1));
+                self.rearrange(machine, |regular| regular.remove(name));
+            }
+        }
+    }
+
+    /// Seats the units, from wherever they were, and notes why.
+    pub fn settle(&mut self, machine: &'a MachineId, units: &[&'a UnitSpec], reason: &str) {
+        self.reasons.extend(units.iter().map(|unit| (&unit.name, reason.to_owned())));
+        self.unseat(units);
+        self.seat(machine, units);
+    }
+
+    /// Looks at the board as it would be without the units, which share a home if they have one.
+    pub fn without<T>(&mut self, units: &[&'a UnitSpec], look: impl FnOnce(&Self) -> T) -> T {
+        let home = units.first().and_then(|unit| self.home(&unit.name));
+        self.unseat(units);
+        let seen = look(self);
+        home.inspect(|home| self.seat(home, units));
+        seen
+    }
+
+    pub fn receive(&mut self, machine: &'a MachineId, visitor: &'a UnitSpec) {
+        if self.visitors.insert((&visitor.name, machine)) {
+            self.rearrange(machine, |regular| regular.add(visitor));
+        }
+    }
+
+    pub fn dismiss(&mut self, visitor: &'a UnitName, machine: &'a MachineId) {
+        if self.visitors.remove(&(visitor, machine)) {
+            self.rearrange(machine, |regular| regular.remove(visitor));
         }
     }
 
     fn rearrange(&mut self, id: &'a MachineId, change: impl FnOnce(&mut Occupancy<'a>)) {
         let Some(host) = self.hosts.get_mut(id) else { return };
-        self.by_load.remove(&(host.load(), id));
         change(&mut host.regular);
         host.globals = admitted_globals(self.cluster, host.machine, &host.regular);
-        self.by_load.insert((host.load(), id));
+        let before = std::mem::replace(&mut host.reserved, host.regular.reserved().clone());
+        host.globals.iter().for_each(|global| host.reserved.add(&global.constraints.resources));
+        self.census.restock(&before, &host.reserved);
+    }
+
+    /// Whether the unit is on the machine already, so that a cordon does not concern it.
+    pub fn is_assigned_to(&self, name: &UnitName, machine: &MachineId) -> bool {
+        !self.evicted.contains(name)
+            && self.cluster.assignments.get(name).is_some_and(|on| on.contains_key(machine))
     }
 
     /// The stored assignment on a live machine that is the unit's current one.
@@ -150,6 +226,14 @@ pub(super) fn admitted_globals<'a>(
     machine: &Machine,
     regular: &Occupancy<'a>,
 ) -> Vec<&'a UnitSpec> {
-    let fates = regular.admit_globals(machine, cluster.globals.values()).into_iter();
+    let fates = fates_of_globals(cluster, machine, regular).into_iter();
     fates.filter(|(_, verdict)| verdict.is_ok()).map(|(unit, _)| &*unit.spec).collect()
+}
+
+pub(super) fn fates_of_globals<'a>(
+    cluster: &'a Cluster,
+    machine: &Machine,
+    regular: &Occupancy<'a>,
+) -> Vec<(&'a Unit, Result<(), Obstacle>)> {
+    regular.admit_globals(machine, cluster.globals.values(), |unit| cluster.room(&machine.id, unit))
 }

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{Cluster, MachineId, UnitName, UnitSpec, Wait, admit};
+use fleet_model::{Cluster, MachineId, Obstacle, UnitName, UnitSpec, Wait};
 
 use super::board::Board;
+use super::headroom;
 use super::keep::standing_assignments;
 use super::place::{anchor, complete_groups, had_a_place};
 use super::veto::{Cause, Veto, holds};
@@ -16,32 +17,69 @@ pub fn explain(cluster: &Cluster, unit: &UnitSpec) -> BTreeMap<MachineId, Option
     let board = standing_assignments(cluster);
     let groups = complete_groups(&board, board.seeking());
     let group = groups.into_iter().find(|group| holds(group, name)).unwrap_or_else(|| vec![unit]);
+    let is_waiting = cluster.placements.get(name).is_some_and(|p| p.machine().is_none());
     let verdicts = board.hosts.iter().map(|(&id, host)| {
         let obstacle = if cluster.globals.contains_key(name) {
             let assigned = cluster.assignments.values().filter_map(|machines| machines.get(id));
-            let fate = admit(host.machine, assigned, cluster.globals.values()).remove(name);
-            fate.and_then(|(_, verdict)| verdict.err()).map(|obstacle| obstacle.to_string())
+            let fate = cluster.admission(host.machine, assigned).remove(name);
+            fate.and_then(|(_, verdict)| verdict.err()).map(in_full)
         } else if board.home(name) == Some(id) {
             None
         } else if unit.constraints.global {
             let mut present = host.regular.clone();
             host.globals.iter().for_each(|global| present.add(global));
-            present.check(host.machine, unit).err().map(|obstacle| obstacle.to_string())
+            let room = || {
+                host.machine
+                    .has_room(&[&host.reserved], &unit.constraints.resources)
+                    .map_err(Obstacle::NoRoom)
+            };
+            present.check(host.machine, unit).and_then(|()| room()).err().map(in_full)
         } else {
-            board.check(host, &group).err().map(|veto| veto.describe(name))
+            let veto = board
+                .check(host, &group)
+                .err()
+                .or_else(|| for_headroom(&board, &group).filter(|_| is_waiting));
+            veto.map(|veto| match veto.cause {
+                Cause::NoRoom(shortage) => in_full(Obstacle::NoRoom(shortage)),
+                _ => veto.describe(name),
+            })
         };
         (id.clone(), obstacle)
     });
     verdicts.collect()
 }
 
+fn in_full(obstacle: Obstacle) -> String {
+    match &obstacle {
+        Obstacle::NoRoom(shortage) if shortage.is_for_now() => {
+            let [free, offered] =
+                [shortage.free, shortage.offered].map(|n| shortage.resource.format(n));
+            format!("{obstacle} ({free} of {offered})")
+        }
+        _ => obstacle.to_string(),
+    }
+}
+
+/// What is left to keep a waiting group off a machine that it fits.
+fn for_headroom<'a>(board: &Board<'a>, group: &[&'a UnitSpec]) -> Option<Veto<'a>> {
+    let by = board.cluster.headroom.as_ref().filter(|_| headroom::binds(board, group))?;
+    Some(Veto { unit: &group.first()?.name, cause: Cause::Headroom(by) })
+}
+
+/// What keeps a group that has found no place off each machine.
+pub(super) fn vetoes<'a>(
+    board: &Board<'a>,
+    group: &[&'a UnitSpec],
+) -> Vec<(&'a MachineId, Veto<'a>)> {
+    let veto = |host| board.check(host, group).err().or_else(|| for_headroom(board, group));
+    board.hosts.iter().filter_map(|(id, host)| Some((*id, veto(host)?))).collect()
+}
+
 /// How and why each unit that has no place is waiting.
 pub(super) fn waits<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, (Wait, String)> {
     let mut waits = BTreeMap::new();
     for group in complete_groups(board, board.seeking()) {
-        let vetoes: Vec<_> = (board.hosts.iter())
-            .filter_map(|(id, host)| Some((*id, board.check(host, &group).err()?)))
-            .collect();
+        let vetoes = vetoes(board, &group);
         for unit in &group {
             let wait = if only_its_name_is_in_the_way(&unit.name, &vetoes) {
                 Wait::NameTaken
@@ -83,14 +121,16 @@ fn missing_target(board: &Board, unit: &UnitSpec, grouped: &BTreeSet<&UnitName>)
 fn only_its_name_is_in_the_way(name: &UnitName, vetoes: &[(&MachineId, Veto)]) -> bool {
     let mut serious = vetoes
         .iter()
-        .filter(|(_, veto)| !matches!(veto.cause, Cause::Unsuited(_) | Cause::TargetElsewhere(_)))
+        .filter(|(_, veto)| {
+            !matches!(veto.cause, Cause::Unsuited(_) | Cause::TargetElsewhere(_) | Cause::Cordoned)
+        })
         .map(|(_, veto)| veto.unit == name && matches!(veto.cause, Cause::NameTaken(_)))
         .peekable();
     serious.peek().is_some() && serious.all(|taken| taken)
 }
 
 /// The commonest vetoes on one line, short however many machines there are.
-fn summary(name: &UnitName, vetoes: &[(&MachineId, Veto)]) -> String {
+pub(super) fn summary(name: &UnitName, vetoes: &[(&MachineId, Veto)]) -> String {
     const CAUSES_SHOWN: usize = 3;
     if vetoes.is_empty() {
         return "no machine is alive".into();

@@ -1,41 +1,79 @@
-//! Old copies: a unit that has been placed anew keeps its assignment on the machine that was
-//! lost until the new copy is ready, in case that machine was only cut off and comes back.
+//! A unit's copies beside the one at its home.
+//!
+//! An old copy is on a machine that was lost. It keeps its assignment until the new copy is ready,
+//! in case the machine was only cut off. An incoming copy is one that an operation is starting.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use fleet_model::{MachineId, OnMachineLoss, UnitName};
+use fleet_model::{MachineId, OnMachineLoss, Stage, UnitName, UnitSpec};
 
 use super::board::Board;
 use super::group::joined;
 
-/// The assignments to keep beside units' current ones. A group's go together.
-pub(super) fn old_copies<'a>(board: &Board<'a>) -> BTreeSet<(&'a UnitName, &'a MachineId)> {
+type Copies<'a> = Vec<(&'a UnitSpec, &'a MachineId)>;
+
+/// Gives the copies on live machines their places there. Says whether there are any.
+pub(super) fn receive_visitors(board: &mut Board) -> bool {
+    for (unit, machine) in [old_copies(board), incoming_copies(board)].concat() {
+        let host = board.hosts.get(machine);
+        if host.is_some_and(|host| host.regular.check(host.machine, unit).is_ok()) {
+            board.receive(machine, unit);
+        }
+    }
+    !board.visitors().is_empty()
+}
+
+/// The assignments to keep beside units' current ones.
+pub(super) fn other_copies<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, Vec<&'a MachineId>> {
+    let old = old_copies(board).into_iter().map(|(unit, machine)| (&unit.name, machine));
+    let on_lost_machines = old.filter(|(_, machine)| !board.hosts.contains_key(machine));
+    let mut copies = BTreeMap::<_, Vec<_>>::new();
+    for (name, machine) in on_lost_machines.chain(board.visitors().iter().copied()) {
+        copies.entry(name).or_default().push(machine);
+    }
+    copies
+}
+
+/// The unit, if the machine's copy is of its present run and text, and so may take over.
+fn is_current<'a>(board: &Board<'a>, name: &UnitName, machine: &MachineId) -> Option<&'a UnitSpec> {
+    let unit = board.cluster.units.get(name)?;
+    let copy = &board.cluster.assignments.get(name)?.get(machine)?.unit;
+    let same = copy.intent.run == unit.intent.run && copy.spec.hash() == unit.spec.hash();
+    (same && board.home(name)? != machine).then_some(&unit.spec)
+}
+
+fn incoming_copies<'a>(board: &Board<'a>) -> Copies<'a> {
+    let steps = board.cluster.operations.values().flat_map(|(_, steps)| steps.values());
+    let starting = steps.filter(|step| step.stage == Stage::Starting);
+    let copies = starting.flat_map(|step| step.units.iter().zip(std::iter::repeat(&step.to)));
+    copies
+        .filter_map(|(name, to)| Some((is_current(board, name, to.as_ref()?)?, to.as_ref()?)))
+        .collect()
+}
+
+/// A group's go together.
+fn old_copies<'a>(board: &Board<'a>) -> Copies<'a> {
     let cluster = board.cluster;
     let mut by_machine = BTreeMap::<_, Vec<_>>::new();
     for (name, assignments) in &cluster.assignments {
-        let Some(home) = board.home(name) else { continue };
-        for (machine, old) in assignments.iter().filter(|(machine, _)| *machine != home) {
-            let Some(unit) = cluster.units.get(name) else { continue };
+        for machine in assignments.keys().filter(|machine| board.home(name) != Some(machine)) {
+            let Some(unit) = is_current(board, name, machine) else { continue };
             // A unit that is leaving a live machine just now is one that may not stay there.
             let placed = cluster.placements.get(name).and_then(|placement| placement.machine());
             let was_lost =
                 !board.hosts.contains_key(machine) || placed.is_some_and(|p| p != machine);
-            let same_run =
-                old.unit.intent.run == unit.intent.run && old.unit.spec.hash() == unit.spec.hash();
-            if was_lost && same_run && unit.spec.constraints.on_loss == OnMachineLoss::Reschedule {
-                by_machine.entry(machine).or_default().push(&*unit.spec);
+            if was_lost && unit.constraints.on_loss == OnMachineLoss::Reschedule {
+                by_machine.entry(machine).or_default().push(unit);
             }
         }
     }
-    let is_ready = |name: &UnitName| {
-        board.home(name).is_some_and(|home| cluster.ready.contains(&(name.clone(), home.clone())))
+    let is_ready = |unit: &&UnitSpec| {
+        board.home(&unit.name).is_some_and(|at| cluster.is_ready(&unit.name, at))
     };
-    let mut kept = BTreeSet::new();
+    let mut kept = Vec::new();
     for (machine, units) in by_machine {
-        for group in joined(&units) {
-            if !group.iter().all(|unit| is_ready(&unit.name)) {
-                kept.extend(group.iter().map(|unit| (&unit.name, machine)));
-            }
+        for group in joined(&units).into_iter().filter(|group| !group.iter().all(is_ready)) {
+            kept.extend(group.into_iter().map(|unit| (unit, machine)));
         }
     }
     kept

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use fleet_model::{Assignment, Cluster, MachineId, RefusalKind, UnitName, UnitSpec, admit};
+use fleet_model::{Assignment, Cluster, MachineId, RefusalKind, UnitSpec};
 
 use super::board::Board;
+use super::handover::receive_visitors;
 use super::veto::holds;
 
 /// A board with every unit that can stay where it is.
@@ -19,10 +20,9 @@ pub(super) fn standing_assignments(cluster: &Cluster) -> Board<'_> {
     for (machine, assignments) in by_machine {
         keep_on(&mut board, machine, assignments);
     }
-    while let stranded = stranded_followers(&board)
-        && !stranded.is_empty()
-    {
-        stranded.into_iter().for_each(|name| board.unseat(name));
+    unseat_stranded_followers(&mut board);
+    if receive_visitors(&mut board) {
+        unseat_stranded_followers(&mut board);
     }
     board
 }
@@ -30,7 +30,7 @@ pub(super) fn standing_assignments(cluster: &Cluster) -> Board<'_> {
 fn keep_on<'a>(board: &mut Board<'a>, id: &'a MachineId, assignments: Vec<&'a Assignment>) {
     let cluster = board.cluster;
     let Some(machine) = cluster.machines.get(id) else { return };
-    let admission = admit(machine, assignments.iter().copied(), cluster.globals.values());
+    let admission = cluster.admission(machine, assignments.iter().copied());
     let (mut unchanged, mut changed) = (Vec::new(), Vec::new());
     for Assignment { unit: assigned, .. } in assignments {
         let name = &assigned.spec.name;
@@ -63,13 +63,31 @@ fn keep_on<'a>(board: &mut Board<'a>, id: &'a MachineId, assignments: Vec<&'a As
     }
 }
 
-fn stranded_followers<'a>(board: &Board<'a>) -> Vec<&'a UnitName> {
+fn unseat_stranded_followers(board: &mut Board) {
+    while let stranded = stranded_followers(board)
+        && !stranded.is_empty()
+    {
+        board.unseat(&stranded);
+        let visits = board.visitors().iter().filter(|(name, _)| holds(&stranded, name));
+        visits
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|(name, at)| board.dismiss(name, at));
+    }
+}
+
+fn stranded_followers<'a>(board: &Board<'a>) -> Vec<&'a UnitSpec> {
     let mut stranded = Vec::new();
     for (id, host) in &board.hosts {
         let here = |target| board.home(target) == Some(id) || holds(&host.globals, target);
         for unit in host.regular.units() {
-            if !unit.constraints.machine_of.iter().all(here) && !board.frozen.contains(&unit.name) {
-                stranded.push(&unit.name);
+            let is_stranded = !unit.constraints.machine_of.iter().all(here);
+            if is_stranded
+                && board.home(&unit.name) == Some(id)
+                && !board.frozen.contains(&unit.name)
+            {
+                stranded.push(*unit);
             }
         }
     }

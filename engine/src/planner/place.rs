@@ -1,36 +1,52 @@
 //! Choosing machines: for units that have none, and for units that should leave theirs.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use fleet_model::{MachineId, OnMachineLoss, RefusalKind, Site, UnitName, UnitSpec, Wait};
+use fleet_model::{MachineId, RefusalKind, Site, Stage, UnitName, UnitSpec, Wait};
 
 use super::board::{Board, Host};
+use super::cost::needs;
 use super::group::{joined, with_followers};
+use super::headroom;
 use super::veto::holds;
 
 /// Seats every waiting group that fits somewhere. Says whether any did.
 pub(super) fn place_waiting(board: &mut Board) -> bool {
     let mut groups = complete_groups(board, board.seeking());
-    // What was running goes first, then what has the least choice.
-    groups.sort_by_cached_key(|group| {
-        let displaced = group.iter().any(|unit| had_a_place(board, unit));
-        let pinned = group.iter().any(|unit| unit.constraints.machine_id.is_some());
-        let choosy = group.iter().any(|unit| !unit.constraints.metadata.is_empty());
-        (!displaced, !(pinned || anchor(board, group).is_some()), !choosy)
-    });
+    sort_hardest_first(board, &mut groups);
+    groups.sort_by_cached_key(|group| !group.iter().any(|unit| had_a_place(board, unit)));
+    let (bound, free): (Vec<_>, Vec<_>) =
+        groups.into_iter().partition(|g| headroom::binds(board, g));
     let mut placed_any = false;
-    for group in groups {
-        if place(board, &group) {
+    for group in free {
+        if place(board, &group, &[]).is_some() {
             placed_any = true;
             continue;
         }
         // A follower that was waiting before must not keep down the members that were running.
         let displaced = group.iter().copied().filter(|unit| had_a_place(board, unit)).collect();
         for part in complete_groups(board, displaced) {
-            placed_any |= part.len() < group.len() && place(board, &part);
+            placed_any |= part.len() < group.len() && place(board, &part, &[]).is_some();
         }
     }
-    placed_any
+    placed_any | headroom::place_within(board, &bound)
+}
+
+/// What has the least choice goes first, and then what is largest.
+pub(super) fn sort_hardest_first(board: &Board, groups: &mut [Vec<&UnitSpec>]) {
+    groups.sort_by_cached_key(|group| {
+        let mut constraints = group.iter().map(|unit| &unit.constraints);
+        let pinned = constraints.clone().any(|c| c.machine_id.is_some());
+        let choosy = constraints.any(|c| !c.metadata.is_empty() || !c.comparisons.is_empty());
+        let first = group.first().map(|unit| &unit.name);
+        (
+            !(pinned || anchor(board, group).is_some()),
+            !choosy,
+            Reverse(board.census.bulk(group)),
+            first,
+        )
+    });
 }
 
 /// Groups the units, less those that follow a unit which is neither among them nor in place.
@@ -54,45 +70,85 @@ pub(super) fn had_a_place(board: &Board, unit: &UnitSpec) -> bool {
         && board.refusals(&unit.name).values().all(|r| r.kind != RefusalKind::NameTaken)
 }
 
-/// A seated unit that the group follows, which leaves it one machine to go to.
-pub(super) fn anchor<'a>(board: &Board<'a>, group: &[&'a UnitSpec]) -> Option<&'a UnitName> {
+/// A seated unit outside the group that it follows, which leaves it one machine to go to.
+pub(super) fn anchor<'a>(board: &Board, group: &[&'a UnitSpec]) -> Option<&'a UnitName> {
     let mut targets = group.iter().flat_map(|unit| &unit.constraints.machine_of);
-    targets.find(|target| board.home(target).is_some())
+    targets.find(|target| board.home(target).is_some() && !holds(group, target))
 }
 
-fn place<'a>(board: &mut Board<'a>, group: &[&'a UnitSpec]) -> bool {
-    let Some((machine, reason)) = choose(board, group) else { return false };
-    settle(board, machine, group, &reason);
-    true
+/// Seats the group on the best machine that is not `shunned`.
+pub(super) fn place<'a>(
+    board: &mut Board<'a>,
+    group: &[&'a UnitSpec],
+    shunned: &[&MachineId],
+) -> Option<&'a MachineId> {
+    let fits =
+        |host: &Host<'a>| !shunned.contains(&&host.machine.id) && board.check(host, group).is_ok();
+    let (machine, reason) = match anchor(board, group) {
+        Some(target) => {
+            let host = board.hosts.get(board.home(target)?).filter(|host| fits(host))?;
+            (&host.machine.id, format!("MachineOf follows {target}"))
+        }
+        None => {
+            let host = choose(board, group, fits)?;
+            (&host.machine.id, reason_for(board, host, group))
+        }
+    };
+    board.settle(machine, group, &reason);
+    Some(machine)
 }
 
-fn choose<'a>(board: &Board<'a>, group: &[&'a UnitSpec]) -> Option<(&'a MachineId, String)> {
-    let fits = |host: &&Host<'a>| board.check(host, group).is_ok();
-    if let Some(target) = anchor(board, group) {
-        let host = board.hosts.get(board.home(target)?).filter(fits)?;
-        return Some((&host.machine.id, format!("MachineOf follows {target}")));
+/// The best machine that `fits` a group which is off the board.
+pub(super) fn choose<'a, 'b>(
+    board: &'b Board<'a>,
+    group: &[&'a UnitSpec],
+    fits: impl Fn(&Host<'a>) -> bool,
+) -> Option<&'b Host<'a>> {
+    let best = |accepts: &dyn Fn(&Host<'a>) -> bool| {
+        // Staying restarts nothing, so a machine that a member is still assigned to comes first.
+        let assigned = group.iter().filter_map(|unit| board.cluster.assignments.get(&unit.name));
+        let mut assigned = assigned.flat_map(|on| on.keys()).filter_map(|id| board.hosts.get(id));
+        assigned
+            .find(|host| accepts(host))
+            .or_else(|| Some(board.cheapest(group, None, accepts)?.0))
+    };
+    let is_welcome = |host: &Host| group.iter().all(|unit| objection(board, host, unit).is_none());
+    let first = best(&fits)?;
+    if is_welcome(first) {
+        Some(first)
+    } else {
+        best(&|host| fits(host) && is_welcome(host)).or(Some(first))
     }
-    // Staying restarts nothing, so a machine that a member is still assigned to comes first.
-    let assigned = group.iter().filter_map(|unit| board.hosts.get(board.assignment(&unit.name)?.0));
-    let mut fitting = assigned.chain(board.hosts_by_load()).filter(fits).peekable();
-    let first = *fitting.peek()?;
-    let welcome = |host: &&Host| group.iter().all(|unit| objection(board, host, unit).is_none());
-    let host = fitting.find(welcome).unwrap_or(first);
+}
 
+fn reason_for(board: &Board, host: &Host, group: &[&UnitSpec]) -> String {
+    let reserved: Vec<_> = needs(group).iter().map(|(resource, _)| resource.to_string()).collect();
     let pin = group.iter().find_map(|unit| unit.constraints.machine_id.as_ref());
     let mut reason = match pin {
         Some(id) => format!("MachineID={id} names it"),
-        None => format!("it was the least loaded machine that fit (units: {})", host.load()),
+        None if reserved.is_empty() => {
+            format!("it was the least loaded machine that fit (units: {})", host.load())
+        }
+        None => format!("it best evened out the use of {}", reserved.join(" and ")),
     };
+    if let Some(unit) = group.iter().find(|unit| pin.is_none() && board.census.has_siblings(unit)) {
+        reason += ", among those with the fewest instances of its template";
+        unit.constraints.spread.iter().for_each(|key| reason += &format!(" in their {key}"));
+    }
     if group.len() > 1 {
         reason += &format!(", for a MachineOf group of {}", group.len());
     }
-    Some((&host.machine.id, reason))
+    reason
 }
 
-fn settle<'a>(board: &mut Board<'a>, machine: &'a MachineId, group: &[&'a UnitSpec], reason: &str) {
-    board.reasons.extend(group.iter().map(|unit| (&unit.name, reason.to_owned())));
-    board.seat(machine, group);
+/// Whether the group's arrival would set off no other move. Moves that did could go round for ever.
+pub(super) fn is_peaceful(board: &Board, host: &Host, group: &[&UnitSpec]) -> bool {
+    group.iter().all(|unit| {
+        let present = host.regular.units();
+        objection(board, host, unit).is_none()
+            && !holds(present, &unit.name)
+            && !(unit.has_replaces() && present.iter().any(|other| unit.replaces(other)))
+    })
 }
 
 /// Why the unit had better be elsewhere, though it may run here.
@@ -110,8 +166,9 @@ fn objection(board: &Board, host: &Host, unit: &UnitSpec) -> Option<String> {
 pub(super) fn move_unwelcome(board: &mut Board) -> bool {
     let mut unwelcome = BTreeSet::new();
     for (id, host) in &board.hosts {
-        let residents = host.regular.units();
-        let replacers: Vec<_> = residents.iter().filter(|unit| unit.has_replaces()).collect();
+        let residents =
+            host.regular.units().iter().filter(|unit| board.home(&unit.name) == Some(id));
+        let replacers: Vec<_> = residents.clone().filter(|unit| unit.has_replaces()).collect();
         for unit in residents {
             let replaced = replacers.iter().any(|replacer| replacer.replaces(unit));
             if replaced || board.refusing(&unit.name, id).is_some() {
@@ -122,8 +179,7 @@ pub(super) fn move_unwelcome(board: &mut Board) -> bool {
     let mut moved_any = false;
     for name in unwelcome {
         if let Some((group, machine, reason)) = way_out(board, name) {
-            group.iter().for_each(|unit| board.unseat(&unit.name));
-            settle(board, machine, &group, &reason);
+            board.settle(machine, &group, &reason);
             moved_any = true;
         }
     }
@@ -131,31 +187,34 @@ pub(super) fn move_unwelcome(board: &mut Board) -> bool {
 }
 
 fn way_out<'a>(
-    board: &Board<'a>,
+    board: &mut Board<'a>,
     name: &'a UnitName,
 ) -> Option<(Vec<&'a UnitSpec>, &'a MachineId, String)> {
     let from = board.hosts.get(board.home(name)?)?;
-    let residents = from.regular.units().iter().copied();
+    let residents = board.residents(&from.machine.id).into_iter();
     let names = with_followers([name], residents.clone());
     let (group, staying): (Vec<_>, Vec<_>) = residents.partition(|u| names.contains(&u.name));
     let unit = group.iter().find(|unit| unit.name == *name)?;
-    let may_move = group.iter().all(|unit| unit.constraints.on_loss != OnMachineLoss::Wait);
+    // An operation would only move it back.
+    let steps = board.cluster.operations.values().flat_map(|(_, steps)| steps.values());
+    let mut moving =
+        steps.filter(|step| step.stage == Stage::Starting).flat_map(|step| &step.units);
+    let may_move = !moving.any(|name| names.contains(name))
+        && group.iter().all(|unit| !unit.waits_for_its_machine());
     let helps = board.refusing(name, &from.machine.id).is_some()
         || staying.iter().any(|other| other.replaces(unit));
     if !helps || !may_move || !board.frozen.is_disjoint(&names) || !board.can_leave(from, &group) {
         return None;
     }
-    // A move that set off another could go round for ever.
-    let peaceful = |host: &Host, unit: &UnitSpec| {
-        objection(board, host, unit).is_none()
-            && !host.regular.units().iter().any(|other| unit.replaces(other))
-    };
-    let to = board.hosts_by_load().find(|host| {
-        !holds(host.regular.units(), name)
-            && group.iter().all(|unit| peaceful(host, unit))
-            && board.check(host, &group).is_ok()
-    })?;
-    let reason = objection(board, from, unit)?;
+    let (reason, from) = (objection(board, from, unit)?, &from.machine.id);
     let reason = if group.len() > 1 { format!("it moved with {name}: {reason}") } else { reason };
-    Some((group, &to.machine.id, reason))
+    let to = board.without(&group, |board| {
+        let accepts = |host: &Host<'a>| {
+            host.machine.id != *from
+                && is_peaceful(board, host, &group)
+                && board.check(host, &group).is_ok()
+        };
+        board.cheapest(&group, None, accepts).map(|(host, _)| &host.machine.id)
+    })?;
+    Some((group, to, reason))
 }

@@ -1,8 +1,12 @@
 //! Whether a group can go to a machine, and if not, why.
 
-use fleet_model::{MachineId, Obstacle, Occupancy, RefusalKind, UnitName, UnitSpec};
+use fleet_model::{
+    Availability, FailureDomain, MachineId, Obstacle, Occupancy, RefusalKind, Shortage, UnitName,
+    UnitSpec,
+};
 
-use super::board::{Board, Host, admitted_globals};
+use super::board::{Board, Host, admitted_globals, fates_of_globals};
+use super::cost::needs;
 
 /// A name that this many hosts own is surely the distribution's; asking 1,000 would only churn.
 const HOSTS_ASKED_FOR_A_NAME: usize = 16;
@@ -16,11 +20,18 @@ pub(super) struct Veto<'a> {
 pub(super) enum Cause<'a> {
     Unsuited(Obstacle),
     Crowded(Obstacle),
+    Cordoned,
+    /// What the members need together.
+    NoRoom(Shortage),
+    Headroom(&'a FailureDomain),
     NameTaken(&'a str),
     TiedTo(&'a MachineId),
     TargetElsewhere(&'a UnitName),
     WouldStopGlobal(&'a UnitName),
-    WouldStrand { global: &'a UnitName, follower: &'a UnitName },
+    WouldStrand {
+        global: &'a UnitName,
+        follower: &'a UnitName,
+    },
 }
 
 impl Veto<'_> {
@@ -28,10 +39,15 @@ impl Veto<'_> {
     pub fn describe(&self, subject: &UnitName) -> String {
         let cause = match &self.cause {
             Cause::Unsuited(obstacle) | Cause::Crowded(obstacle) => obstacle.to_string(),
+            Cause::Cordoned => return "the machine is cordoned".into(),
+            Cause::NoRoom(shortage) => return shortage.to_string(),
+            Cause::Headroom(by) => {
+                return format!("it would use the headroom kept for the loss of one {by}");
+            }
             Cause::NameTaken(detail) => (*detail).to_owned(),
             Cause::TiedTo(machine) => {
                 format!(
-                    "OnMachineLoss=wait keeps it with machine {} until it is unloaded",
+                    "OnMachineLoss=wait keeps it with machine {} until it is moved or unloaded",
                     machine.short()
                 )
             }
@@ -53,12 +69,31 @@ impl Veto<'_> {
 
 impl<'a> Board<'a> {
     pub fn check(&self, host: &Host<'a>, group: &[&'a UnitSpec]) -> Result<(), Veto<'a>> {
+        for unit in group {
+            if let Some(machine) = self.tie(unit).filter(|tie| **tie != host.machine.id) {
+                return Err(Veto { unit: &unit.name, cause: Cause::TiedTo(machine) });
+            }
+        }
+        self.check_move(host, group)
+    }
+
+    /// For a group that an operator sends away, which no tie holds.
+    pub fn check_move(&self, host: &Host<'a>, group: &[&'a UnitSpec]) -> Result<(), Veto<'a>> {
+        let stays = || {
+            group.iter().all(|unit| self.is_assigned_to(&unit.name, &host.machine.id))
+                && self.check_fit(host, group).is_ok()
+        };
+        match group.first().filter(|_| host.machine.availability != Availability::Open) {
+            Some(unit) if !stays() => Err(Veto { unit: &unit.name, cause: Cause::Cordoned }),
+            _ => self.check_fit(host, group),
+        }
+    }
+
+    /// For a group that goes back where it was, which no cordon keeps out.
+    pub fn check_fit(&self, host: &Host<'a>, group: &[&'a UnitSpec]) -> Result<(), Veto<'a>> {
         let mut members = Occupancy::default();
         for unit in group {
             let veto = |cause| Veto { unit: &unit.name, cause };
-            if let Some(machine) = self.tie(unit).filter(|tie| **tie != host.machine.id) {
-                return Err(veto(Cause::TiedTo(machine)));
-            }
             host.machine.suits(unit).map_err(|obstacle| veto(Cause::Unsuited(obstacle)))?;
             self.check_targets(host, unit, group).map_err(veto)?;
             self.check_name(host, unit).map_err(veto)?;
@@ -113,12 +148,27 @@ impl<'a> Board<'a> {
         group: &[&'a UnitSpec],
     ) -> Result<Vec<&'a UnitSpec>, Veto<'a>> {
         let intrudes = |unit: &&&UnitSpec| host.globals.iter().any(|g| g.conflicts_with(unit));
-        let Some(intruder) = group.iter().find(intrudes) else { return Ok(host.globals.clone()) };
+        let intruder = group.iter().find(intrudes);
+        // A global that has yet to start makes way, whether for a rival or for room.
+        let Some(first) = intruder.or(group.first().filter(|_| running.len() < host.globals.len()))
+        else {
+            return check_room(host, &host.globals, group).map(|()| host.globals.clone());
+        };
         let mut regular = host.regular.clone();
         group.iter().for_each(|unit| regular.add(unit));
+        let fates = fates_of_globals(self.cluster, host.machine, &regular);
+        let has_a_rival = |global: &&UnitSpec| {
+            fates.iter().any(|(unit, fate)| {
+                unit.spec.name == global.name && matches!(fate, Err(Obstacle::Conflict(_)))
+            })
+        };
+        let (ousted, staying): (Vec<_>, Vec<_>) = running.iter().copied().partition(has_a_rival);
         let after = admitted_globals(self.cluster, host.machine, &regular);
-        match loss(running, &after, &host.regular) {
-            Some(cause) => Err(Veto { unit: &intruder.name, cause }),
+        let veto = |cause| Veto { unit: &first.name, cause };
+        loss(&ousted, &after, &host.regular).map_or(Ok(()), |cause| Err(veto(cause)))?;
+        check_room(host, &staying, group)?;
+        match staying.iter().find(|global| !holds(&after, &global.name)) {
+            Some(crowded_out) => Err(veto(Cause::WouldStopGlobal(&crowded_out.name))),
             None => Ok(after),
         }
     }
@@ -130,6 +180,20 @@ impl<'a> Board<'a> {
         let after = admitted_globals(self.cluster, host.machine, &regular);
         loss(&host.globals, &after, &regular).is_none()
     }
+}
+
+fn check_room<'a>(
+    host: &Host,
+    globals: &[&UnitSpec],
+    group: &[&'a UnitSpec],
+) -> Result<(), Veto<'a>> {
+    let Some(unit) = group.iter().find(|unit| unit.reserves()) else { return Ok(()) };
+    let (machine, needed) = (host.machine, needs(group));
+    // What the machine could never hold is the better explanation.
+    let room = machine
+        .has_room(&[], &needed)
+        .and_then(|()| machine.has_room(&[host.regular.reserved(), &needs(globals)], &needed));
+    room.map_err(|shortage| Veto { unit: &unit.name, cause: Cause::NoRoom(shortage) })
 }
 
 /// The harm, if any, in a machine's globals changing from `before` to `after`.

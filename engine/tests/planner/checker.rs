@@ -9,12 +9,21 @@ pub struct Wish {
     pub global: bool,
     pub yields: bool,
     pub waits: bool,
+    pub fenced: bool,
+    pub spreads: bool,
+    pub cpu: u32,
+    pub not_zone: Option<String>,
     pub pin: Option<String>,
     pub zones: BTreeSet<String>,
     /// Prefixes of names.
     pub conflicts: BTreeSet<String>,
     pub replaces: Option<String>,
     pub follows: BTreeSet<String>,
+}
+
+/// m1 has 3, m2 has 4, and so on.
+pub fn cores(machine: &str) -> u32 {
+    machine[1..].parse::<u32>().unwrap() + 2
 }
 
 /// Each placed regular unit's machine.
@@ -24,6 +33,8 @@ pub type Homes = BTreeMap<String, String>;
 pub struct Facts {
     /// Each live machine's zone.
     pub machines: BTreeMap<String, String>,
+    pub cordoned: BTreeSet<String>,
+    pub drained: BTreeSet<String>,
     /// In the order in which they were started.
     pub units: Vec<(String, Wish)>,
 }
@@ -41,15 +52,25 @@ impl Facts {
     fn suits(&self, machine: &str, unit: &str) -> bool {
         let wish = self.wish(unit).unwrap();
         wish.pin.as_ref().is_none_or(|pin| pin == machine)
+            && wish.not_zone.as_ref() != Some(&self.machines[machine])
+            && !(wish.global && self.drained.contains(machine))
             && (wish.zones.is_empty() || wish.zones.contains(&self.machines[machine]))
+    }
+
+    fn cpu(&self, units: &BTreeSet<String>) -> u32 {
+        units.iter().map(|unit| self.wish(unit).unwrap().cpu).sum()
     }
 
     /// What must run on the machine, globals included.
     pub fn running(&self, machine: &str, homes: &Homes) -> BTreeSet<String> {
         let here = homes.iter().filter(|(_, home)| *home == machine);
         let mut running: BTreeSet<_> = here.map(|(unit, _)| unit.clone()).collect();
-        for (unit, _) in self.units.iter().filter(|(_, wish)| wish.global) {
-            if self.suits(machine, unit) && !running.iter().any(|other| self.clash(unit, other)) {
+        for (unit, wish) in self.units.iter().filter(|(_, wish)| wish.global) {
+            let fits = wish.cpu == 0 || self.cpu(&running) + wish.cpu <= cores(machine);
+            if fits
+                && self.suits(machine, unit)
+                && !running.iter().any(|other| self.clash(unit, other))
+            {
                 running.insert(unit.clone());
             }
         }
@@ -65,6 +86,9 @@ impl Facts {
                 return Some(format!("{unit} does not belong on {machine}"));
             }
             let running = self.running(machine, homes);
+            if self.cpu(&running) > cores(machine) {
+                return Some(format!("{machine} is overcommitted by {running:?}"));
+            }
             if let Some(rival) = running.iter().find(|other| self.clash(unit, other)) {
                 return Some(format!("{unit} is beside its rival {rival}"));
             }
@@ -73,13 +97,19 @@ impl Facts {
         })
     }
 
-    /// A global that does not yield, and that `unit` keeps off the machine.
+    /// A global that has not offered to yield to a rival, and that `unit` keeps off the machine.
     pub fn ousted_global(&self, unit: &str, machine: &str, homes: &Homes) -> Option<String> {
         let mut without = homes.clone();
         without.remove(unit);
         let after = self.running(machine, homes);
-        let ousted = |other: &String| !after.contains(other) && !self.wish(other).unwrap().yields;
-        self.running(machine, &without).into_iter().find(ousted)
+        let turn = |name: &str| self.units.iter().position(|(other, _)| other == name);
+        let yields = |global: &str| {
+            let is_ahead = |rival: &&String| *rival == unit || turn(rival) < turn(global);
+            self.wish(global).unwrap().yields
+                && after.iter().filter(is_ahead).any(|rival| self.clash(rival, global))
+        };
+        let before = self.running(machine, &without);
+        before.iter().find(|other| !after.contains(*other) && !yields(other)).cloned()
     }
 
     /// A waiting unit with no waiting group mate, and a machine that it could simply go to.
@@ -90,7 +120,8 @@ impl Facts {
             let machine = self.machines.keys().find(|machine| {
                 let mut trial = homes.clone();
                 trial.insert(unit.clone(), (*machine).clone());
-                self.broken_rule(&trial).is_none()
+                !self.cordoned.contains(*machine)
+                    && self.broken_rule(&trial).is_none()
                     && self.ousted_global(unit, machine, &trial).is_none()
             })?;
             Some((unit.clone(), machine.clone()))
@@ -109,10 +140,18 @@ fn the_checker_catches_each_kind_of_fault() {
             ("b".into(), Wish { zones: set("x"), ..Wish::default() }),
             ("c".into(), Wish { follows: set("a"), ..Wish::default() }),
             ("g".into(), Wish { global: true, conflicts: set("c"), ..Wish::default() }),
+            ("big".into(), Wish { cpu: 4, ..Wish::default() }),
         ],
+        ..Facts::default()
     };
     assert_eq!(facts.broken_rule(&homes(&[("a", "m2"), ("b", "m1")])), None);
-    for bad in [&[("a", "m1"), ("b", "m1")][..], &[("b", "m2")], &[("c", "m1")], &[("a", "m9")]] {
+    for bad in [
+        &[("a", "m1"), ("b", "m1")][..],
+        &[("b", "m2")],
+        &[("c", "m1")],
+        &[("a", "m9")],
+        &[("big", "m1")],
+    ] {
         assert!(facts.broken_rule(&homes(bad)).is_some(), "{bad:?}");
     }
     assert_eq!(facts.ousted_global("c", "m1", &homes(&[("c", "m1")])), Some("g".into()));

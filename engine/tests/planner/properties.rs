@@ -1,128 +1,18 @@
 //! Random histories, judged by the checker after every pass. A failure names its seed.
 
-use std::collections::BTreeSet;
-
-use fastrand::Rng;
 use fleet_engine::plan;
-use fleet_model::{Cluster, RefusalKind, admit};
+use fleet_model::{Cluster, RefusalKind, Room, admit};
 
-use crate::checker::{Facts, Homes, Wish};
+use crate::checker::Wish;
+use crate::history::{UNITS, describe, for_random_histories, options};
 use crate::world::{World, id, name};
-
-const UNITS: [&str; 9] = ["a1", "a2", "a3", "b1", "b2", "b3", "c1", "c2", "c3"];
-const PATTERNS: [&str; 7] = ["a", "b", "c", "a1", "b2", "c3", "c1"];
-const MACHINES: [&str; 4] = ["m1", "m2", "m3", "m4"];
-const ZONES: [&str; 3] = ["x", "y", "z"];
-const PASSES: usize = 12;
-
-struct History {
-    rng: Rng,
-    world: World,
-    facts: Facts,
-}
-
-/// Calls `test` with each history, again after every few random events.
-fn for_random_histories(test: impl Fn(&mut History)) {
-    let count = std::env::var("PLANNER_SEEDS").map_or(300, |count| count.parse().unwrap());
-    for seed in 0..count {
-        let rng = Rng::with_seed(seed);
-        let mut history = History { rng, world: World::default(), facts: Facts::default() };
-        let _named = NameOnPanic(seed);
-        for _ in 0..PASSES {
-            for _ in 0..history.rng.usize(1..6) {
-                history.happen();
-            }
-            test(&mut history);
-        }
-    }
-}
-
-struct NameOnPanic(u64);
-
-impl Drop for NameOnPanic {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("the failing seed is {}", self.0);
-        }
-    }
-}
-
-impl History {
-    fn pick(&mut self, from: &[&str]) -> String {
-        self.rng.choice(from).unwrap().to_string()
-    }
-
-    /// Each further item has this chance, in percent.
-    fn some(&mut self, from: &[&str], chance: u8) -> BTreeSet<String> {
-        std::iter::from_fn(|| (self.rng.u8(..100) < chance).then(|| self.pick(from))).collect()
-    }
-
-    fn happen(&mut self) {
-        let (unit, machine, zone) = (self.pick(&UNITS), self.pick(&MACHINES), self.pick(&ZONES));
-        match self.rng.u8(..10) {
-            0..2 => {
-                self.world.boot(&format!("{machine} zone={zone}"));
-                self.facts.machines.insert(machine, zone);
-            }
-            2 => {
-                self.world.lose(&machine);
-                self.facts.machines.remove(&machine);
-            }
-            3 => {
-                self.world.destroy(&unit);
-                self.facts.units.retain(|(name, _)| *name != unit);
-            }
-            _ => {
-                let wish = self.wish(&unit);
-                self.world.start(&unit, &options(&wish));
-                self.facts.units.retain(|(name, _)| *name != unit);
-                self.facts.units.push((unit, wish));
-            }
-        }
-    }
-
-    fn wish(&mut self, unit: &str) -> Wish {
-        let (zones, conflicts) = (self.some(&ZONES, 25), self.some(&PATTERNS, 35));
-        let common = Wish { zones, conflicts, ..Wish::default() };
-        if self.rng.u8(..4) == 0 {
-            return Wish { global: true, yields: self.rng.bool(), ..common };
-        }
-        let replaces = self.some(&PATTERNS, 20).pop_first();
-        let mut follows = self.some(&UNITS, 30);
-        let mut shunned = common.conflicts.iter().chain(&replaces).collect::<Vec<_>>();
-        let own = unit.to_owned();
-        shunned.push(&own);
-        follows.retain(|target| !shunned.iter().any(|prefix| target.starts_with(*prefix)));
-        let waits = self.rng.u8(..8) == 0;
-        Wish { waits, pin: self.some(&MACHINES, 10).pop_first(), replaces, follows, ..common }
-    }
-
-    fn homes(&self) -> Homes {
-        let placed = |unit: &str| self.world.cluster.placements.get(&name(unit))?.machine();
-        UNITS
-            .iter()
-            .filter_map(|unit| Some((unit.to_string(), placed(unit)?.to_string())))
-            .collect()
-    }
-}
-
-fn options(wish: &Wish) -> String {
-    let mut lines = vec![format!("Global={}", wish.global), format!("Yield={}", wish.yields)];
-    lines.extend(wish.waits.then(|| "OnMachineLoss=wait".into()));
-    lines.extend(wish.pin.iter().map(|pin| format!("MachineID={pin}")));
-    lines.extend(wish.zones.iter().map(|zone| format!("MachineMetadata=zone={zone}")));
-    lines.extend(wish.conflicts.iter().map(|prefix| format!("Conflicts={prefix}*")));
-    lines.extend(wish.replaces.iter().map(|prefix| format!("Replaces={prefix}*")));
-    lines.extend(wish.follows.iter().map(|target| format!("MachineOf={target}.service")));
-    lines.join(";")
-}
 
 #[test]
 fn no_constraint_is_broken_and_no_unit_waits_without_need() {
     for_random_histories(|history| {
         history.world.settle();
         assert_eq!(history.facts.broken_rule(&history.homes()), None);
-        assert_eq!(history.facts.missed_chance(&history.homes()), None);
+        assert_eq!(history.facts.missed_chance(&history.homes()), None, "{history}");
     });
 }
 
@@ -221,7 +111,7 @@ fn the_order_of_input_is_irrelevant() {
             for (unit, wish) in regular.iter().chain(&globals) {
                 world.start(unit, &options(wish));
             }
-            machines.iter().for_each(|(m, zone)| _ = world.boot(&format!("{m} zone={zone}")));
+            machines.iter().for_each(|(m, zone)| _ = world.boot(&describe(m, zone)));
             let placements = world.settle().cluster.placements.clone().into_iter();
             placements.map(|(unit, p)| (unit, p.site, p.reason)).collect::<Vec<_>>()
         };
@@ -231,8 +121,9 @@ fn the_order_of_input_is_irrelevant() {
         let Cluster { machines, assignments, globals, .. } = &history.world.cluster;
         for machine in machines.values() {
             let assigned = || assignments.values().filter_map(|on| on.get(&machine.id));
-            let reversed = admit(machine, assigned().rev(), globals.values().rev());
-            assert_eq!(admit(machine, assigned(), globals.values()), reversed);
+            let reversed =
+                admit(machine, assigned().rev(), globals.values().rev(), |_| Room::Asked);
+            assert_eq!(admit(machine, assigned(), globals.values(), |_| Room::Asked), reversed);
         }
         let mut partial = plan(&history.world.cluster);
         partial.groups.retain(|_| history.rng.bool());

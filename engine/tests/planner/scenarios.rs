@@ -1,9 +1,9 @@
 //! Each scheduling rule, as a short story.
 
 use fleet_engine::{explain, plan};
-use fleet_model::{RefusalKind, Site, Wait};
+use fleet_model::{Phase, RefusalKind, Site, Wait};
 
-use crate::world::{World, id, name};
+use crate::world::{World, id, name, status};
 
 #[test]
 fn the_least_loaded_machine_is_chosen_and_globals_count() {
@@ -237,7 +237,8 @@ fn a_returning_machine_keeps_its_copies_until_the_whole_new_group_is_ready() {
     let mut w = World::of(&["m1", "m2"]);
     w.start("app", "").start("log", "MachineOf=app.service").settle();
     w.lose("m1").pass().boot("m1").pass();
-    w.cluster.ready.insert((name("app"), id("m2")));
+    let ready = status(&w.cluster.units[&name("app")], Phase::Running);
+    w.cluster.reports.insert(id("m2"), [(name("app"), ready)].into());
     w.store(&plan(&w.cluster));
     assert_eq!([w.runs(&id("m1")), w.runs(&id("m2"))], [["app", "log"]; 2]);
     w.expect("m1: | m2: app log");
@@ -264,7 +265,7 @@ fn a_waiting_unit_and_its_group_stay_with_their_machine() {
     w.settle().lose("m1").expect("m2:");
     w.expect_reason(
         "db",
-        "on m2: OnMachineLoss=wait keeps it with machine m1 until it is unloaded",
+        "on m2: OnMachineLoss=wait keeps it with machine m1 until it is moved or unloaded",
     );
     w.boot("m1").expect("m1: | m2:");
     w.boot("m1 disk=ssd").start("new", "MachineID=m1;Replaces=db*").expect("m1: db log new | m2:");

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use fleet_engine::{Plan, plan};
 use fleet_model::{
-    Cluster, DesiredState, Global, Intent, Machine, MachineId, Rank, Refusal, RefusalKind, Token,
-    Unit, UnitFile, UnitName, UnitSpec, admit,
+    Availability, Cluster, DesiredState, Global, Intent, Machine, MachineId, Phase, Rank, Refusal,
+    RefusalKind, Resources, Token, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
 };
 
 #[derive(Clone, Default)]
@@ -22,12 +22,22 @@ pub fn id(machine: &str) -> MachineId {
     machine.parse().unwrap()
 }
 
-fn short(name: &UnitName) -> &str {
+pub fn short(name: &UnitName) -> &str {
     name.as_str().trim_end_matches(".service")
 }
 
+pub fn spec(unit: &str, options: &str) -> UnitSpec {
+    let file = UnitFile::parse(format!("[X-Fleet]\n{}\n", options.replace(';', "\n"))).unwrap();
+    UnitSpec::new(name(unit), Arc::new(file)).unwrap()
+}
+
+pub fn status(unit: &Unit, phase: Phase) -> UnitStatus {
+    let installed = Some((unit.spec.hash(), Default::default()));
+    UnitStatus { request: unit.intent.request, phase, detail: "the agent's word".into(), installed }
+}
+
 impl World {
-    /// Each machine is its ID and then its metadata: `"m1 az=a"`.
+    /// Each machine is its ID and then its metadata and resources: `"m1 az=a cpu=2"`.
     pub fn of(machines: &[&str]) -> Self {
         let mut world = Self::default();
         machines.iter().for_each(|machine| _ = world.boot(machine));
@@ -38,23 +48,41 @@ impl World {
         let mut words = machine.split_whitespace();
         let id = id(words.next().unwrap());
         let pairs = words.map(|pair| pair.split_once('=').unwrap());
-        let metadata = pairs.map(|(key, value)| (key.into(), value.into())).collect();
-        self.cluster.machines.insert(id.clone(), Machine { id, metadata });
+        let (offered, metadata): (Vec<_>, Vec<_>) =
+            pairs.partition(|(key, _)| ["cpu", "memory", "gpu"].contains(key));
+        let machine = Machine {
+            id: id.clone(),
+            hostname: String::new(),
+            metadata: metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+            resources: Resources::from_pairs(offered).unwrap(),
+            availability: Availability::Open,
+        };
+        self.cluster.machines.insert(id, machine);
         self
     }
 
     pub fn lose(&mut self, machine: &str) -> &mut Self {
         self.cluster.machines.remove(&id(machine));
+        self.cluster.reports.remove(&id(machine));
+        self
+    }
+
+    pub fn set(&mut self, machine: &str, availability: Availability) -> &mut Self {
+        self.cluster.machines.get_mut(&id(machine)).unwrap().availability = availability;
+        self
+    }
+
+    pub fn start_all(&mut self, units: &str, options: &str) -> &mut Self {
+        units.split(' ').for_each(|unit| _ = self.start(unit, options));
         self
     }
 
     /// `options` are those of `[X-Fleet]`, with `;` between them.
     pub fn start(&mut self, unit: &str, options: &str) -> &mut Self {
         self.destroy(unit).commands += 1;
-        let file = UnitFile::parse(format!("[X-Fleet]\n{}\n", options.replace(';', "\n"))).unwrap();
+        let spec = Arc::new(spec(unit, options));
         let (state, request) = (DesiredState::Launched, Token(self.commands));
-        let intent = Intent { text: file.id(), state, run: Token(0), request };
-        let spec = Arc::new(UnitSpec::new(name(unit), Arc::new(file)).unwrap());
+        let intent = Intent { text: spec.file.id(), state, run: Token(0), request };
         if spec.constraints.global {
             let rank = Rank { never_started: false, turn: self.commands };
             self.cluster.globals.insert(name(unit), Global { unit: Unit { spec, intent }, rank });
@@ -81,7 +109,7 @@ impl World {
     }
 
     pub fn store(&mut self, plan: &Plan) {
-        self.cluster = std::mem::take(&mut self.cluster).updated(plan.groups.iter().flatten());
+        self.cluster = plan.applied_to(std::mem::take(&mut self.cluster));
         let Cluster { refusals, assignments, machines, .. } = &mut self.cluster;
         refusals.retain(|(unit, machine), _| {
             machines.contains_key(machine)
@@ -92,17 +120,21 @@ impl World {
     /// One pass of the engine, after which another must have nothing to do.
     #[track_caller]
     pub fn pass(&mut self) -> &mut Self {
-        self.cluster.ready.clear();
+        self.cluster.reports.clear();
         self.plan_once()
     }
 
     /// A pass, and another once every unit that it placed is ready.
     #[track_caller]
     pub fn settle(&mut self) -> &mut Self {
-        let placements = self.pass().cluster.placements.iter();
-        let ready = placements.filter_map(|(unit, p)| Some((unit.clone(), p.machine()?.clone())));
-        self.cluster.ready = ready.collect();
-        self.plan_once().cluster.ready.clear();
+        let Cluster { placements, units, reports, .. } = &mut self.pass().cluster;
+        for (unit, machine) in placements.iter().filter_map(|(unit, p)| Some((unit, p.machine()?)))
+        {
+            let ready =
+                units.get(unit).map(|unit| (unit.spec.name.clone(), status(unit, Phase::Running)));
+            reports.entry(machine.clone()).or_default().extend(ready);
+        }
+        self.plan_once().cluster.reports.clear();
         self
     }
 
@@ -115,16 +147,20 @@ impl World {
 
     /// What the machine's agent would run.
     pub fn runs(&self, machine: &MachineId) -> Vec<&str> {
-        let Cluster { machines, assignments, globals, .. } = &self.cluster;
+        let Cluster { machines, assignments, .. } = &self.cluster;
         let assigned = assignments.values().filter_map(|on| on.get(machine));
-        let fates = admit(&machines[machine], assigned, globals.values()).into_iter();
+        let fates = self.cluster.admission(&machines[machine], assigned).into_iter();
         fates.filter(|(_, (_, verdict))| verdict.is_ok()).map(|(name, _)| short(name)).collect()
     }
 
     /// Settles, then checks what runs where: `"m1: a b | m2: c"`.
     #[track_caller]
     pub fn expect(&mut self, layout: &str) -> &mut Self {
-        self.settle();
+        self.settle().expect_now(layout)
+    }
+
+    #[track_caller]
+    pub fn expect_now(&mut self, layout: &str) -> &mut Self {
         let line = |machine| format!("{machine}: {}", self.runs(machine).join(" "));
         let lines: Vec<_> = self.cluster.machines.keys().map(line).collect();
         assert_eq!(lines.iter().map(|line| line.trim()).collect::<Vec<_>>().join(" | "), layout);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fleet_model::{Metadata, closest, parse_boolean, parse_duration};
+use fleet_model::{Metadata, Resources, closest, parse_boolean, parse_duration};
 use fleet_registry::{Login, Tls};
 
 use crate::conf_file;
@@ -34,6 +34,7 @@ pub struct Config {
     pub token_limit: NonZeroU16,
     pub public_ip: Option<IpAddr>,
     pub metadata: Metadata,
+    pub resources: Resources,
     pub units_directory: Option<PathBuf>,
     pub api_socket: Option<PathBuf>,
     pub systemd_user: bool,
@@ -94,6 +95,7 @@ impl Config {
             public_ip: given
                 .take("public_ip", |ip| ip.parse().context("it is not an IP address"))?,
             metadata: given.take("metadata", metadata)?.unwrap_or_default(),
+            resources: given.take("resources", |list| Ok(list.parse()?))?.unwrap_or_default(),
             units_directory: given.take("units_directory", absolute)?,
             api_socket: given.take("api_socket", absolute)?,
             systemd_user: given.take("systemd_user", switch)?.unwrap_or(false),
@@ -292,6 +294,7 @@ mod tests {
             ("metadata=web", "az=a,role=web"),
             ("metadata=az=a role=web", "commas"),
             ("etcd_servers=10.0.0.1", "http://10.0.0.1:2379"),
+            ("resources=memory=lots", "512M"),
             ("public_ip=me", "not an IP address"),
             ("units_directory=units", "absolute"),
             ("etcd_cafile=/nonexistent", "No such file"),

@@ -93,7 +93,6 @@ fn prepare(config: &Config) -> Result<(Agent, Member)> {
     let runtime = host::runtime(config.systemd_user)?;
     let agent = Agent::open(fleet_agent::Settings {
         machine: id.clone(),
-        metadata: config.metadata.clone(),
         units_directory: config.units_directory.clone().unwrap_or(runtime.root.join("fleet/units")),
         state_directory: runtime.root.join("fleet/state"),
         links_directory: runtime.unit_links,
@@ -105,6 +104,7 @@ fn prepare(config: &Config) -> Result<(Agent, Member)> {
         hostname: host::hostname()?,
         public_ip: config.public_ip.or_else(host::default_route_ip),
         metadata: config.metadata.clone(),
+        resources: host::resources(config.resources.clone())?,
         version: VERSION.to_owned(),
         instance: agent.instance()?,
     };

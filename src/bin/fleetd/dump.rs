@@ -4,7 +4,7 @@ use fleet_registry::{Member, Reports, Standing};
 use serde_json::{Map, Value, json};
 
 pub fn state(member: &Member, standing: &Standing, reports: Option<&Reports>) -> Value {
-    let units = reports.into_iter().flatten().map(|(name, status)| {
+    let units = reports.into_iter().flat_map(|reports| &reports.units).map(|(name, status)| {
         let (hash, systemd) = status.installed.clone().unzip();
         let unit = json!({
             "report": status.to_string(),
@@ -16,6 +16,7 @@ pub fn state(member: &Member, standing: &Standing, reports: Option<&Reports>) ->
     json!({
         "machine": member.id.as_str(),
         "metadata": member.presence.metadata,
+        "resources": member.presence.resources.to_pairs(),
         "registered": standing.lease().is_some(),
         "units": units.collect::<Map<_, _>>(),
     })

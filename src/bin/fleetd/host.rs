@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use fleet_model::MachineId;
+use fleet_model::{MachineId, Resource, Resources};
 
 pub fn machine_id() -> Result<MachineId> {
     let fix = "cannot use /etc/machine-id; run systemd-machine-id-setup";
@@ -24,6 +24,20 @@ pub fn program() -> Result<PathBuf> {
 pub fn hostname() -> Result<String> {
     let path = "/proc/sys/kernel/hostname";
     Ok(fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?.trim().to_owned())
+}
+
+/// The configured resources, with the machine's memory and cores where they are not named.
+pub fn resources(mut configured: Resources) -> Result<Resources> {
+    let cores = std::thread::available_parallelism().context("cannot count the cores")?;
+    let meminfo = fs::read_to_string("/proc/meminfo").context("cannot read /proc/meminfo")?;
+    let total = meminfo.lines().find_map(|line| line.strip_prefix("MemTotal:")?.strip_suffix("kB"));
+    let kibibytes: u64 =
+        total.and_then(|n| n.trim().parse().ok()).context("/proc/meminfo has no MemTotal")?;
+    let detected: Resources = format!("cpu={cores},memory={}M", kibibytes / 1024).parse()?;
+    for resource in [Resource::Cpu, Resource::Memory] {
+        configured.default_to(&resource, detected.get(&resource));
+    }
+    Ok(configured)
 }
 
 /// The address that the default route sends from, if there is such a route.

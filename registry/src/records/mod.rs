@@ -1,14 +1,18 @@
-//! The decoded records of one scope at one revision, and the model values that they add up to.
+//! The decoded records of one scope at one revision.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+mod assemble;
+mod operations;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use etcd_client::KeyValue;
 use fleet_model::{
-    Assignment, Attendance, Cluster, DesiredState, Global, Intent, Machine, MachineId,
-    MachineSettings, Placement, Presence, Rank, TextId, Token, Unit, UnitFile, UnitName, UnitSpec,
-    UnitStatus,
+    Attendance, FailureDomain, Intent, Machine, MachineId, MachineSettings, Operation, OperationId,
+    Placement, Presence, Rank, Step, TextId, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
 };
+
+pub use assemble::Orders;
 
 use crate::codec::{self, Damage, FORMAT};
 use crate::key::Key;
@@ -40,22 +44,14 @@ pub struct Records {
     settings: Table<MachineId, MachineSettings>,
     pub(crate) roster: Table<MachineId, Attendance>,
     imported: Table<UnitName, ()>,
+    policy: Table<(), Option<FailureDomain>>,
+    vacancies: Table<MachineId, OperationId>,
+    operations: Table<OperationId, Operation>,
+    steps: Table<(OperationId, u32), Step>,
     /// A record that cannot be read is not one that has been deleted.
     pub(crate) damaged: Table<Key, String>,
     /// Saves reading every unit's options again on every pass.
     specs: Specs,
-}
-
-/// What one machine has been told to run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Orders {
-    pub cluster: ClusterId,
-    pub settings: Option<MachineSettings>,
-    pub assigned: Vec<Assignment>,
-    pub globals: Vec<Global>,
-    /// Those of the units asked about that the cluster has, here or not.
-    pub known: BTreeSet<UnitName>,
-    pub unreadable: BTreeSet<UnitName>,
 }
 
 fn set<K: Ord, T>(
@@ -105,6 +101,10 @@ impl Records {
             Key::Settings(id) => set(&mut self.settings, id, kv, codec::decode_settings),
             Key::Roster(id) => set(&mut self.roster, id, kv, codec::decode_attendance),
             Key::Imported(name) => set(&mut self.imported, name, kv, |_| Ok(())),
+            Key::Policy => set(&mut self.policy, (), kv, codec::decode_policy),
+            Key::Vacancy(machine) => set(&mut self.vacancies, machine, kv, codec::decode_vacancy),
+            Key::Operation(id) => set(&mut self.operations, id, kv, codec::decode_operation),
+            Key::Step(id, index) => set(&mut self.steps, (id, index), kv, codec::decode_step),
         };
         self.damaged.remove(&key);
         if let (Err(Damage(cause)), Some(kv)) = (outcome, kv) {
@@ -210,6 +210,15 @@ impl Records {
         self.settings.get(machine).map(|entry| &entry.value)
     }
 
+    pub fn cordoned(&self) -> impl Iterator<Item = &MachineId> {
+        self.settings.iter().filter(|(_, entry)| entry.value.cordoned).map(|(machine, _)| machine)
+    }
+
+    pub fn headroom(&self) -> Result<Option<&FailureDomain>, Error> {
+        self.intact(&Key::Policy)?;
+        Ok(self.policy.get(&()).and_then(|entry| entry.value.as_ref()))
+    }
+
     pub fn roster(&self) -> impl Iterator<Item = (&MachineId, Attendance)> {
         self.roster.iter().map(|(machine, entry)| (machine, entry.value))
     }
@@ -232,7 +241,7 @@ impl Records {
     pub fn machines(&self) -> impl Iterator<Item = Machine> {
         self.presences.iter().filter_map(|(id, presence)| {
             self.intact(&Key::Settings(id.clone())).ok()?;
-            Some(Machine::new(id.clone(), &presence.value.0.metadata, self.settings(id)))
+            Some(Machine::new(id.clone(), &presence.value.0, self.settings(id)))
         })
     }
 
@@ -247,117 +256,5 @@ impl Records {
         let file = self.texts.get(&intent.text).ok_or_else(|| unreadable(&"it is missing"))?;
         let spec = UnitSpec::new(name.clone(), file.value.clone()).map_err(|e| unreadable(&e))?;
         Ok(Unit { spec: Arc::new(spec), intent: *intent })
-    }
-
-    /// The planner's input, from the records of [`Scope::Everything`](crate::Scope::Everything).
-    pub fn cluster(&mut self) -> Cluster {
-        let mut cluster = self.assemble();
-        // What remains of a destroyed unit need not be readable to be withdrawn.
-        let destroyed = |name: &UnitName| self.unit_revision(name) == 0;
-        let damaged = self.damaged.keys().filter_map(|key| match key {
-            Key::Assignment(machine, name) => Some((name, machine)),
-            _ => None,
-        });
-        for (name, machine) in self.assignments.keys().map(|(n, m)| (n, m)).chain(damaged) {
-            if cluster.unreadable.contains(name) && destroyed(name) {
-                let spec = Arc::new(UnitSpec::best_effort(name.clone(), ""));
-                let (state, token) = (DesiredState::Inactive, Token::NONE);
-                let intent = Intent { text: spec.file.id(), state, run: token, request: token };
-                let remains =
-                    Assignment { unit: Unit { spec, intent }, since: i64::from(u32::MAX) };
-                let on = cluster.assignments.entry(name.clone()).or_default();
-                on.entry(machine.clone()).or_insert(remains);
-            }
-        }
-        cluster.unreadable.retain(|name| !destroyed(name));
-        cluster
-    }
-
-    fn assemble(&mut self) -> Cluster {
-        let mut cluster = Cluster::default();
-        let mut specs = Specs::new();
-        let mut unreadable = self.units_with_damaged_records();
-        let mut resolve = |name: &UnitName, intent: &Intent| {
-            let key = (name.clone(), intent.text);
-            if let Some(spec) = specs.get(&key) {
-                return Some(Unit { spec: spec.clone(), intent: *intent });
-            }
-            match self.resolve(name, intent) {
-                Ok(unit) => {
-                    specs.insert(key, unit.spec.clone());
-                    Some(unit)
-                }
-                Err(error) => {
-                    tracing::warn!("{error}");
-                    unreadable.insert(name.clone());
-                    None
-                }
-            }
-        };
-        let active = self.units.iter().filter(|(_, e)| e.value.state != DesiredState::Inactive);
-        for (name, entry) in active {
-            let regular = resolve(name, &entry.value).filter(|unit| !unit.spec.constraints.global);
-            cluster.units.extend(regular.map(|unit| (name.clone(), unit)));
-        }
-        for (name, Entry { value: (intent, rank), .. }) in &self.globals {
-            let global = resolve(name, intent).map(|unit| Global { unit, rank: *rank });
-            cluster.globals.extend(global.map(|global| (name.clone(), global)));
-        }
-        for ((name, machine), entry) in &self.assignments {
-            let Some(unit) = resolve(name, &entry.value) else { continue };
-            let on = cluster.assignments.entry(name.clone()).or_default();
-            on.insert(machine.clone(), Assignment { unit, since: entry.created });
-        }
-        cluster.machines = self.machines().map(|machine| (machine.id.clone(), machine)).collect();
-        cluster.placements =
-            self.placements.iter().map(|(name, e)| (name.clone(), e.value.clone())).collect();
-        cluster.refusals = (self.statuses.iter())
-            .filter_map(|(key, e)| Some((key.clone(), (e.value.request, e.value.refusal()?))))
-            .collect();
-        for (name, on) in cluster.assignments.iter().filter(|(_, on)| on.len() > 1) {
-            let ready = on.iter().filter(|(machine, Assignment { unit, .. })| {
-                self.status(name, machine)
-                    .is_some_and(|s| s.request == unit.intent.request && s.is_ready())
-            });
-            cluster.ready.extend(ready.map(|(machine, _)| (name.clone(), machine.clone())));
-        }
-        cluster.awaited = self.awaited().cloned().collect();
-        cluster.unreadable = unreadable;
-        self.specs = specs;
-        cluster
-    }
-
-    /// A damaged status or placement is simply written again, so it holds no unit back.
-    fn units_with_damaged_records(&self) -> BTreeSet<UnitName> {
-        let mut names = BTreeSet::new();
-        for key in self.damaged.keys() {
-            match key {
-                Key::Unit(name) | Key::Global(name) | Key::Assignment(_, name) => {
-                    names.insert(name.clone());
-                }
-                Key::Presence(id) | Key::Settings(id) => {
-                    let there = self.assignments.keys().filter(|(_, machine)| machine == id);
-                    names.extend(there.map(|(name, _)| name.clone()));
-                }
-                _ => {}
-            }
-        }
-        names
-    }
-
-    /// From the records of [`Scope::Agent`](crate::Scope::Agent).
-    pub fn orders(&mut self, machine: &MachineId) -> Result<Orders, Error> {
-        self.intact(&Key::Settings(machine.clone()))?;
-        let emptied = || Error::Unreadable("the registry has lost its cluster record".into());
-        let id = self.cluster.get(&()).ok_or_else(emptied)?.value.1.clone();
-        let Cluster { assignments, globals, unreadable, .. } = self.assemble();
-        Ok(Orders {
-            cluster: id,
-            settings: self.settings(machine).cloned(),
-            known: self.units.keys().cloned().collect(),
-            assigned: assignments.into_values().filter_map(|mut on| on.remove(machine)).collect(),
-            globals: globals.into_values().collect(),
-            unreadable,
-        })
     }
 }

@@ -1,10 +1,14 @@
 //! The command line.
 
+mod allocator;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use fleet_model::{parse_boolean, parse_duration};
+
+pub(crate) use allocator::*;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const DEFAULT_ENDPOINT: &str = "unix:///var/run/fleet.sock";
@@ -17,6 +21,8 @@ const EXIT_CODES: &str = "Exit codes:
 macro_rules! examples {
     ($($line:literal),+) => { concat!("Examples:" $(, "\n  fleetctl ", $line)+) };
 }
+
+use examples;
 
 #[derive(Parser)]
 #[command(name = "fleetctl", version = format!("version {VERSION}"), disable_version_flag = true)]
@@ -96,7 +102,7 @@ pub(crate) enum Command {
     #[command(after_help = examples!("load backup.service"))]
     Load(Activate),
     /// Place and start units, and wait until they run
-    #[command(after_help = examples!("start web@1 web@2", "start --replace --timeout 5m db.service"))]
+    #[command(after_help = examples!("start web@1 web@2", "start --replace --timeout 5m db.service", "start --dry-run web@3"))]
     Start(Activate),
     /// Stop units and leave them on their machines
     #[command(after_help = examples!("stop web@1"))]
@@ -117,10 +123,10 @@ pub(crate) enum Command {
     #[command(after_help = examples!("explain web@1"))]
     Explain(One),
     /// List the machines that are alive
-    #[command(after_help = examples!("list-machines --full --fields=machine,ip,metadata,hostname"))]
+    #[command(after_help = examples!("list-machines --full --fields=machine,ip,metadata,hostname", "list-machines --fields=machine,state,resources,reserved"))]
     ListMachines(Listing),
     /// List what systemd says of each unit on each machine
-    #[command(after_help = examples!("list-units --fields=unit,machine,load,active,sub,hash,detail"))]
+    #[command(after_help = examples!("list-units --fields=unit,machine,load,active,sub,hash,ready,detail"))]
     ListUnits(Listing),
     /// List the stored units and where they are placed
     #[command(after_help = examples!("list-unit-files --fields=unit,hash,dstate,state,target,desc,global"))]
@@ -137,6 +143,8 @@ pub(crate) enum Command {
     /// Read and override machines' metadata
     #[command(subcommand, after_help = examples!("metadata set 2c250b5a disk=ssd", "metadata get 2c250b5a"))]
     Metadata(Metadata),
+    #[command(flatten)]
+    Allocator(Allocator),
     /// Check unit files, with no cluster
     #[command(after_help = examples!("lint units/*"))]
     Lint(Lint),
@@ -183,6 +191,8 @@ pub(crate) struct Activate {
     pub submit: Submit,
     #[command(flatten)]
     pub wait: Wait,
+    #[command(flatten)]
+    pub what_if: WhatIf,
 }
 
 #[derive(Args)]

@@ -1,0 +1,107 @@
+//! Beginning a queued step, on the cluster as it is by now.
+
+use fleet_model::{MachineId, Phase, Request, Stage, Step, UnitName, UnitSpec};
+
+use super::route::{allows, destination, group_of, names};
+use super::{Run, stops_first};
+
+impl<'a> Run<'a, '_> {
+    /// The step at its next stage, or `None` if it must wait for others.
+    pub(super) fn begin(&mut self, queued: &Step) -> Option<Step> {
+        if queued.units.iter().any(|name| self.is_in_flight(name)) {
+            return None;
+        }
+        let (step, group) = match self.locate(queued) {
+            Ok(found) => found,
+            Err((stage, why)) => return Some(queued.clone().at(stage, why)),
+        };
+        if group.iter().any(|unit| self.is_in_flight(&unit.name)) || self.has_sibling_down(&group) {
+            return None;
+        }
+        let request = &self.operation.request;
+        let mut to = destination(self.board, request, &step.from, &group, step.to.as_ref());
+        if to.is_err() && self.own_flights().any(|flight| flight.to.is_some()) {
+            return None;
+        }
+        match (request, &to) {
+            (Request::Rebalance { .. }, Err(why)) => return Some(step.at(Stage::Skipped, why)),
+            (_, Err(_)) => to = destination(self.board, request, &step.from, &group, None),
+            (_, Ok(_)) => {}
+        }
+        match to {
+            Ok(to) if self.is_a_way_back(to) => None,
+            Ok(to) => Some(self.start(step, &group, to)),
+            Err(why) => Some(self.give_up(Step { to: None, ..step }, &group, why)),
+        }
+    }
+
+    /// The step with the machine and the group that its units have now, or how it ends.
+    fn locate(&self, queued: &Step) -> Result<(Step, Vec<&'a UnitSpec>), (Stage, String)> {
+        let (board, request) = (&*self.board, &self.operation.request);
+        let skip = |why: String| Err((Stage::Skipped, why));
+        let homes = || queued.units.iter().filter_map(|name| board.home(name));
+        let home = homes().find(|home| **home == queued.from).or_else(|| homes().next());
+        let suits = |home| board.hosts.get(home).is_some_and(|host| allows(request, host.machine));
+        match (request, home) {
+            (_, Some(home)) if *home == queued.from => {}
+            (_, None) if self.members(queued).is_empty() => {
+                return skip("it is no longer loaded".into());
+            }
+            (Request::Move { .. }, Some(home)) if !suits(home) => {}
+            (Request::Move { .. }, None) => {}
+            (_, Some(home)) => return skip(format!("it has gone to {} by itself", home.short())),
+            (_, None) => return skip("it has lost its machine".into()),
+        }
+        let group = group_of(board, home, &queued.units);
+        if group.is_empty() {
+            return Err((Stage::Failed, "it waits for a unit that it follows".into()));
+        }
+        let from = home.unwrap_or(&queued.from).clone();
+        Ok((Step::queued(names(&group), from, queued.to.clone()), group))
+    }
+
+    fn start(&mut self, step: Step, group: &[&'a UnitSpec], to: &'a MachineId) -> Step {
+        let cluster = self.board.cluster;
+        let has_failed =
+            |name: &&_| cluster.answer(name, &step.from).is_some_and(|s| s.phase == Phase::Failed);
+        let broken = step.units.iter().filter(has_failed).cloned().collect();
+        if stops_first(group) || group.iter().any(|unit| self.board.home(&unit.name).is_none()) {
+            self.hand_over(&step, group, to);
+        } else {
+            group.iter().for_each(|unit| self.board.receive(to, unit));
+        }
+        Step { to: Some(to.clone()), stage: Stage::Starting, broken, ..step }
+    }
+
+    /// Makes `to` the group's home, which withdraws its old copy.
+    pub(super) fn hand_over(&mut self, step: &Step, group: &[&'a UnitSpec], to: &'a MachineId) {
+        let reason = format!("operation {} moved it from {}", self.id, step.from.short());
+        self.board.settle(to, group, &reason);
+    }
+
+    fn is_in_flight(&self, name: &UnitName) -> bool {
+        self.flights.values().any(|flight| flight.units.contains(name))
+    }
+
+    /// The groups that are down while they move, each with its step.
+    fn down_flights(&self) -> impl Iterator<Item = (&Step, Vec<&'a UnitSpec>)> {
+        let flights = self.flights.values().filter(|flight| flight.stage != Stage::Stopping);
+        flights.map(|flight| (flight, self.members(flight))).filter(|(_, group)| stops_first(group))
+    }
+
+    /// Two instances of a template that stopped together could cost their service its quorum.
+    fn has_sibling_down(&self, group: &[&UnitSpec]) -> bool {
+        let is_sibling = |other: &UnitSpec| {
+            other
+                .name
+                .family()
+                .is_some_and(|family| group.iter().any(|unit| unit.name.family() == Some(family)))
+        };
+        stops_first(group) && self.down_flights().any(|(_, down)| down.into_iter().any(is_sibling))
+    }
+
+    /// Whether a group that stopped first may yet need its room on the machine again.
+    fn is_a_way_back(&self, machine: &MachineId) -> bool {
+        self.down_flights().any(|(flight, _)| flight.from == *machine)
+    }
+}

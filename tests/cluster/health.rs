@@ -1,0 +1,55 @@
+//! `HealthCheck=`, against real listeners on a host.
+
+use crate::harness::{Cluster, assert_has, becomes};
+
+/// Answers each HTTP request with the status in /run/status.
+const SERVER: &str = "#!/bin/sh\nwhile read -r line && [ ${#line} -gt 1 ]; do :; done\nprintf 'HTTP/1.1 %s\\r\\n\\r\\n' \"$(cat /run/status)\"\n";
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_unit_is_ready_only_while_its_checks_pass_and_a_failing_one_stops_nothing() {
+    let c = Cluster::boot(&[""]);
+    c.share("server", SERVER).unwrap();
+    let serve = "[Service]\nExecStart=/usr/bin/socat TCP-LISTEN:80%i,fork,reuseaddr 'EXEC:/bin/sh /shared/server'";
+    let checks = "HealthCheck=tcp://127.0.0.1:80%i http://127.0.0.1:80%i/ok\nHealthCheck=exec:test -e '/run/go %i'";
+    c.file("web@", &format!("{serve}\n[X-Fleet]\n{checks}\n"));
+    let state = || c.rows("list-units --fields=active,ready,detail").concat();
+    c.on(1, "echo 503 Busy >/run/status");
+    assert_has(&c.ctl_fails("start --timeout 2 web@80"), "Gave up waiting for web@80.service");
+    becomes(
+        "active false HealthCheck=http://127.0.0.1:8080/ok fails: it answers 503 Service Unavailable",
+        state,
+    );
+    let pid = c.pid(1, "web@80");
+
+    c.on(1, "echo 200 OK >/run/status");
+    becomes("active false HealthCheck=exec:test -e '/run/go 80' fails: exit status: 1", state);
+    let mut start = c.spawn_ctl("start web@80");
+    c.on(1, "touch '/run/go 80'");
+    assert!(start.wait().unwrap().success());
+    assert_eq!(state(), "active true -");
+
+    let revision = c.revision();
+    c.outlast(6);
+    assert_eq!(c.revision(), revision, "a passing check writes nothing");
+    c.on(1, "rm '/run/go 80'");
+    becomes(true, || state().starts_with("active false"));
+    assert_eq!(c.pid(1, "web@80"), pid);
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_check_that_hangs_or_finds_no_listener_fails_and_delays_no_other_unit() {
+    let c = Cluster::boot(&[""]);
+    c.unit("hangs", "HealthCheck=exec:sleep 1000 & sleep 1000");
+    c.unit("deaf", "HealthCheck=tcp://127.0.0.1:9");
+    c.unit("fine", "HealthCheck=exec:true");
+    c.ctl("start --no-block hangs deaf");
+    c.ctl("start fine");
+    let details = || c.rows("list-units --fields=detail").join("\n");
+    becomes(true, || {
+        details().contains("Connection refused") && details().contains("no answer within 5s")
+    });
+    c.ctl("destroy hangs");
+    becomes(1, || c.host(1).processes()["fleet.service"].len());
+}
