@@ -106,7 +106,8 @@ fn a_reload_takes_new_settings_keeps_good_ones_over_bad_and_touches_no_unit() {
     assert_eq!(c.rows("list-machines --fields=metadata"), ["az=b"]);
 
     c.on(1, "systemctl kill --signal USR1 fleet");
-    c.await_log(1, r#""registered":true,"units":{"web.service":{"active":"active""#);
+    c.await_log(1, r#""units":{"web.service":{"active":"active""#);
+    c.await_log(1, r#""registered":true"#);
     assert_eq!((c.workloads(), c.pid(1, "fleet")), before);
     c.ctl("destroy web");
     assert_eq!(c.layout(), "1:");

@@ -13,7 +13,7 @@ fn units_go_to_the_least_loaded_machine_that_their_options_allow() {
     for command in ["start pinned", "start zone@b", "start db", "start any@1", "start any@2"] {
         c.ctl(command);
     }
-    assert_eq!(c.layout(), "1: any@1 any@2 | 2: pinned | 3: db zone@b");
+    assert_eq!(c.layout(), "1: any@1 | 2: any@2 pinned | 3: db zone@b");
     assert_eq!(
         c.ctl("explain db"),
         "db.service is on 33333333.../10.77.0.3: it was the least loaded machine that fit (units: 1)\n\n\

@@ -36,7 +36,7 @@ fn deploy_scripts_written_for_fleet_work() {
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn every_reading_command_prints_json() {
-    let c = Cluster::boot(&["metadata=az=a"]);
+    let c = Cluster::boot(&["metadata=az=a\nresources=memory=1G,cpu=2"]);
     c.file("web", "[Service]\nExecStart=/bin/sleep 100\n");
     c.ctl("start web");
     let read =
@@ -49,10 +49,12 @@ fn every_reading_command_prints_json() {
     });
     let states = json!([{
         "name": "web.service", "machine": machine, "hash": hash,
-        "load": "loaded", "active": "active", "sub": "running", "detail": null,
+        "load": "loaded", "active": "active", "sub": "running", "detail": null, "ready": true,
     }]);
-    let machines =
-        json!([{"id": id, "ip": "10.77.0.1", "hostname": "host1", "metadata": {"az": "a"}}]);
+    let machines = json!([{
+        "id": id, "ip": "10.77.0.1", "hostname": "host1", "metadata": {"az": "a"},
+        "state": "open", "resources": {"cpu": "2", "memory": "1G"}, "reserved": {},
+    }]);
     assert_eq!(read("list-machines"), machines);
     assert_eq!(read("list-unit-files"), json!([unit]));
     assert_eq!([&read("list-units"), &read("status web")], [&states; 2]);
