@@ -279,9 +279,12 @@ impl Agent {
         let machine =
             Machine::new(self.settings.machine.clone(), &self.presence, orders.settings.as_ref());
         let wanted = self.desired.iter().flat_map(|desired| desired.wanted.values());
-        let installed = self.local.installed.values().map(|unit| &*unit.spec);
-        let mut desired =
-            Desired::new(&machine, orders, installed.chain(wanted.map(|unit| &*unit.spec)));
+        // A unit that is on its way out has given up its room.
+        let is_staying =
+            |name| self.desired.as_ref().is_none_or(|desired| desired.leaves_alone(name));
+        let staying = self.local.installed.iter().filter(|(name, _)| is_staying(name));
+        let present = staying.map(|(_, unit)| &*unit.spec).chain(wanted.map(|unit| &*unit.spec));
+        let mut desired = Desired::new(&machine, orders, present);
         desired.spare(self.local.found(), orders);
         let Local { setbacks, installed, .. } = &mut self.local;
         setbacks

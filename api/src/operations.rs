@@ -67,7 +67,7 @@ impl Service {
                         expected: Vec::new(),
                     });
                 }
-                stored = registry.add_operation(&records, &operation).await?;
+                stored = registry.add_operation(&records, &operation, &proposal.queue()).await?;
             }
             if let Some(id) = stored {
                 registry.add_steps(id, &proposal.queue()).await?;

@@ -169,7 +169,7 @@ impl<'a> Occupancy<'a> {
         room: impl Fn(&UnitSpec) -> Room,
     ) -> Vec<(&'a Unit, Result<(), Obstacle>)> {
         let mut line: Vec<_> = globals.into_iter().collect();
-        line.sort_by_key(|global| (room(&global.unit.spec) == Room::Denied, global.rank));
+        line.sort_by_key(|global| global.rank);
         let mut admitted = Occupancy::default();
         let mut judge = |spec: &'a UnitSpec, behind: &[&Global]| {
             self.check(machine, spec)?;
@@ -198,8 +198,6 @@ pub enum Room {
     /// It is there already, and keeps its room even if the machine has shrunk.
     Held,
     Asked,
-    /// The machine has turned the global away, so others may have gone ahead of it.
-    Denied,
 }
 
 fn held_by<'a>(

@@ -24,6 +24,8 @@ pub struct Cluster {
     /// What machines say: of units that have several assignments, and of all their units if an
     /// operation concerns them.
     pub reports: BTreeMap<MachineId, BTreeMap<UnitName, UnitStatus>>,
+    /// The globals that reserve, each with the machines that say that they have it.
+    pub reserving_globals: BTreeMap<UnitName, BTreeSet<MachineId>>,
     /// Drained machines that have confirmed that they are empty.
     pub vacant: BTreeSet<MachineId>,
     /// Those that have not ended.
@@ -122,12 +124,9 @@ impl Cluster {
 
     /// A unit's claim, as far as the engine knows. It assigned each where there was room.
     pub fn room(&self, machine: &MachineId, spec: &UnitSpec) -> Room {
-        let is_refused = || self.refusals.contains_key(&(spec.name.clone(), machine.clone()));
-        match spec.constraints.global {
-            false => Room::Held,
-            true if spec.reserves() && is_refused() => Room::Denied,
-            true => Room::Asked,
-        }
+        let is_installed =
+            || self.reserving_globals.get(&spec.name).is_some_and(|on| on.contains(machine));
+        if !spec.constraints.global || is_installed() { Room::Held } else { Room::Asked }
     }
 
     /// What the engine expects of a machine's agent.

@@ -8,23 +8,28 @@ use crate::{Error, Records, Registry, codec};
 
 /// How many operations are kept after they have ended.
 const HISTORY: usize = 20;
+const STEPS_AT_ONCE: usize = 1_000;
 
 impl Registry {
-    /// Stores it under the next ID, unless another has taken that since `seen`.
+    /// Stores it with its first steps under the next ID, unless another has taken that since `seen`.
     pub async fn add_operation(
         &self,
         seen: &Records,
         operation: &Operation,
+        steps: &[Step],
     ) -> Result<Option<OperationId>, Error> {
         let (id, mut txn) = (seen.next_operation(), self.conditional());
         txn.if_written_at(&Key::Operation(id), 0)
             .put(&Key::Operation(id), codec::encode_operation(operation));
+        for (index, step) in (0..).zip(steps).take(STEPS_AT_ONCE) {
+            txn.put(&Key::Step(id, index), codec::encode_step(step));
+        }
         Ok(self.commit_one(txn).await?.map(|_| id))
     }
 
-    /// Stores those of an operation's first steps that are missing.
+    /// Stores the steps that did not fit there.
     pub async fn add_steps(&self, id: OperationId, steps: &[Step]) -> Result<(), Error> {
-        let writes = (0..).zip(steps).map(|(index, step)| {
+        let writes = (0..).zip(steps).skip(STEPS_AT_ONCE).map(|(index, step)| {
             let (key, mut txn) = (Key::Step(id, index), self.conditional());
             txn.if_exists(&Key::Operation(id))
                 .if_written_at(&key, 0)

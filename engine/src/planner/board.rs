@@ -39,6 +39,8 @@ pub(super) struct Board<'a> {
     pub evicted: BTreeSet<&'a UnitName>,
     /// Ties that this plan has made, which come before the stored ones.
     pub ties: HashMap<&'a UnitName, &'a MachineId>,
+    /// Units that have stopped in order to move, each with the machine that it may go back to.
+    pub away: Vec<(MachineId, &'a UnitSpec)>,
     pub census: Census<'a>,
     homes: HashMap<&'a UnitName, (&'a MachineId, &'a UnitSpec)>,
     /// Copies on live machines other than their unit's home: on the way in, or out.
@@ -56,6 +58,7 @@ impl<'a> Board<'a> {
             reasons: HashMap::new(),
             evicted: BTreeSet::new(),
             ties: HashMap::new(),
+            away: Vec::new(),
             census: Census::default(),
             homes: HashMap::new(),
             visitors: BTreeSet::new(),
@@ -216,8 +219,9 @@ impl<'a> Board<'a> {
         let request = self.cluster.units.get(name).map(|unit| unit.intent.request);
         let placement = self.cluster.placements.get(name).filter(|p| Some(p.request) == request);
         let earlier = placement.into_iter().flat_map(|placement| &placement.refused_by);
-        let now = self.assignment(name).and_then(|(id, _)| Some((id, self.refusing(name, id)?)));
-        earlier.filter(|(machine, _)| self.hosts.contains_key(machine)).chain(now).collect()
+        let assigned = self.cluster.assignments.get(name).into_iter().flat_map(BTreeMap::keys);
+        let now = assigned.filter_map(|id| Some((id, self.refusing(name, id)?)));
+        earlier.chain(now).filter(|(machine, _)| self.hosts.contains_key(machine)).collect()
     }
 }
 

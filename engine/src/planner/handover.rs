@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use fleet_model::{MachineId, OnMachineLoss, Stage, UnitName, UnitSpec};
+use fleet_model::{MachineId, OnMachineLoss, Stage, Step, UnitName, UnitSpec};
 
 use super::board::Board;
 use super::group::joined;
@@ -19,6 +19,12 @@ pub(super) fn receive_visitors(board: &mut Board) -> bool {
         if host.is_some_and(|host| host.regular.check(host.machine, unit).is_ok()) {
             board.receive(machine, unit);
         }
+    }
+    for step in starting_steps(board) {
+        let units = step.units.iter().filter(|name| board.home(name) != Some(&step.from));
+        let away: Vec<_> =
+            units.filter_map(|name| Some((step.from.clone(), board.spec(name)?))).collect();
+        board.away.extend(away);
     }
     !board.visitors().is_empty()
 }
@@ -42,10 +48,14 @@ fn is_current<'a>(board: &Board<'a>, name: &UnitName, machine: &MachineId) -> Op
     (same && board.home(name)? != machine).then_some(&unit.spec)
 }
 
-fn incoming_copies<'a>(board: &Board<'a>) -> Copies<'a> {
+pub(super) fn starting_steps<'a>(board: &Board<'a>) -> impl Iterator<Item = &'a Step> + use<'a> {
     let steps = board.cluster.operations.values().flat_map(|(_, steps)| steps.values());
-    let starting = steps.filter(|step| step.stage == Stage::Starting);
-    let copies = starting.flat_map(|step| step.units.iter().zip(std::iter::repeat(&step.to)));
+    steps.filter(|step| step.stage == Stage::Starting)
+}
+
+fn incoming_copies<'a>(board: &Board<'a>) -> Copies<'a> {
+    let copies =
+        starting_steps(board).flat_map(|step| step.units.iter().zip(std::iter::repeat(&step.to)));
     copies
         .filter_map(|(name, to)| Some((is_current(board, name, to.as_ref()?)?, to.as_ref()?)))
         .collect()

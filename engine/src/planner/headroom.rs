@@ -1,14 +1,11 @@
 //! Keeping room for the loss of a machine or a zone, where the cluster is set to.
 
-use std::collections::BTreeSet;
-
-use fleet_model::{Resources, TextId, UnitSpec};
+use fleet_model::{Constraints, UnitSpec};
 
 use super::board::{Board, Host};
-use super::cost::needs;
 use super::loss::{domains, simulate};
 use super::place::{had_a_place, place};
-use super::veto::{Cause, Veto};
+use super::veto::{Cause, Veto, holds};
 
 /// Each try simulates every loss, so a group is offered to its best machines only.
 const MACHINES_TRIED: usize = 8;
@@ -40,7 +37,7 @@ fn lacks_only_room<'a>(board: &Board<'a>, group: &[&'a UnitSpec]) -> bool {
 
 /// Seats the groups that do not add to the shortfall. Says whether there were any.
 pub(super) fn place_within<'a>(board: &mut Board<'a>, groups: &[Vec<&'a UnitSpec>]) -> bool {
-    let mut attempt = Attempt { allowed: None, refused: BTreeSet::new() };
+    let mut attempt = Attempt { allowed: None, refused: Vec::new() };
     attempt.place_all(board, groups.iter().map(Vec::as_slice).collect())
 }
 
@@ -48,17 +45,24 @@ struct Attempt {
     /// The shortfall that there was already, once that has been needed.
     allowed: Option<usize>,
     /// Kinds of group that there is no headroom for, so that the next of a kind is not tried.
-    refused: BTreeSet<(Option<TextId>, Resources)>,
+    refused: Vec<Vec<Constraints>>,
 }
 
-fn kind(group: &[&UnitSpec]) -> (Option<TextId>, Resources) {
-    (group.first().map(|unit| unit.file.id()), needs(group))
+/// Its members' constraints, less those that only tie them together or do not bear on placement.
+fn kind(group: &[&UnitSpec]) -> Vec<Constraints> {
+    let placing = |unit: &&UnitSpec| {
+        let mut constraints = unit.constraints.clone();
+        constraints.machine_of.retain(|target| !holds(group, target));
+        constraints.health_checks.clear();
+        constraints
+    };
+    group.iter().map(placing).collect()
 }
 
 impl Attempt {
     /// Tries them all at once, and halves the list only if that fails.
     fn place_all<'a>(&mut self, board: &mut Board<'a>, mut groups: Vec<&[&'a UnitSpec]>) -> bool {
-        groups.retain(|group| !self.refused.contains(&kind(group)));
+        groups.retain(|group| self.refused.is_empty() || !self.refused.contains(&kind(group)));
         if let [only] = groups[..] {
             return self.place_one(board, only);
         }

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use fleet_model::{MachineId, RefusalKind, Site, Stage, UnitName, UnitSpec, Wait};
+use fleet_model::{MachineId, RefusalKind, Site, UnitName, UnitSpec, Wait};
 
 use super::board::{Board, Host};
 use super::cost::needs;
 use super::group::{joined, with_followers};
+use super::handover::starting_steps;
 use super::headroom;
 use super::veto::holds;
 
@@ -196,9 +197,7 @@ fn way_out<'a>(
     let (group, staying): (Vec<_>, Vec<_>) = residents.partition(|u| names.contains(&u.name));
     let unit = group.iter().find(|unit| unit.name == *name)?;
     // An operation would only move it back.
-    let steps = board.cluster.operations.values().flat_map(|(_, steps)| steps.values());
-    let mut moving =
-        steps.filter(|step| step.stage == Stage::Starting).flat_map(|step| &step.units);
+    let mut moving = starting_steps(board).flat_map(|step| &step.units);
     let may_move = !moving.any(|name| names.contains(name))
         && group.iter().all(|unit| !unit.waits_for_its_machine());
     let helps = board.refusing(name, &from.machine.id).is_some()

@@ -21,6 +21,7 @@ pub(super) enum Cause<'a> {
     Unsuited(Obstacle),
     Crowded(Obstacle),
     Cordoned,
+    KeptFor(&'a UnitName),
     /// What the members need together.
     NoRoom(Shortage),
     Headroom(&'a FailureDomain),
@@ -40,6 +41,9 @@ impl Veto<'_> {
         let cause = match &self.cause {
             Cause::Unsuited(obstacle) | Cause::Crowded(obstacle) => obstacle.to_string(),
             Cause::Cordoned => return "the machine is cordoned".into(),
+            Cause::KeptFor(absent) => {
+                format!("its place is kept for {absent}, in case that cannot move")
+            }
             Cause::NoRoom(shortage) => return shortage.to_string(),
             Cause::Headroom(by) => {
                 return format!("it would use the headroom kept for the loss of one {by}");
@@ -74,6 +78,18 @@ impl<'a> Board<'a> {
                 return Err(Veto { unit: &unit.name, cause: Cause::TiedTo(machine) });
             }
         }
+        for (_, absent) in self
+            .away
+            .iter()
+            .filter(|(machine, absent)| *machine == host.machine.id && !holds(group, &absent.name))
+        {
+            let competes = |unit: &&&UnitSpec| {
+                unit.conflicts_with(absent) || (unit.reserves() && absent.reserves())
+            };
+            if let Some(unit) = group.iter().find(competes) {
+                return Err(Veto { unit: &unit.name, cause: Cause::KeptFor(&absent.name) });
+            }
+        }
         self.check_move(host, group)
     }
 
@@ -81,16 +97,21 @@ impl<'a> Board<'a> {
     pub fn check_move(&self, host: &Host<'a>, group: &[&'a UnitSpec]) -> Result<(), Veto<'a>> {
         let stays = || {
             group.iter().all(|unit| self.is_assigned_to(&unit.name, &host.machine.id))
-                && self.check_fit(host, group).is_ok()
+                && self.check_fit(host, &host.globals, group).is_ok()
         };
         match group.first().filter(|_| host.machine.availability != Availability::Open) {
             Some(unit) if !stays() => Err(Veto { unit: &unit.name, cause: Cause::Cordoned }),
-            _ => self.check_fit(host, group),
+            _ => self.check_fit(host, &host.globals, group),
         }
     }
 
-    /// For a group that goes back where it was, which no cordon keeps out.
-    pub fn check_fit(&self, host: &Host<'a>, group: &[&'a UnitSpec]) -> Result<(), Veto<'a>> {
+    /// For a group that no cordon keeps out. Of the globals, those in `running` have a claim.
+    pub fn check_fit(
+        &self,
+        host: &Host<'a>,
+        running: &[&'a UnitSpec],
+        group: &[&'a UnitSpec],
+    ) -> Result<(), Veto<'a>> {
         let mut members = Occupancy::default();
         for unit in group {
             let veto = |cause| Veto { unit: &unit.name, cause };
@@ -102,7 +123,7 @@ impl<'a> Board<'a> {
             }
             members.add(unit);
         }
-        let globals = self.globals_after_arrival(host, &host.globals, group)?;
+        let globals = self.globals_after_arrival(host, running, group)?;
         for unit in group {
             let mut targets = unit.constraints.machine_of.iter();
             let missing =

@@ -154,3 +154,20 @@ fn headroom_holds_back_new_units_and_is_there_for_a_failover() {
     w.cluster.headroom = None;
     w.boot("m1 cpu=2").expect("m1: e | m2: a b | m3: c d pin");
 }
+
+#[test]
+fn a_global_that_is_installed_keeps_its_room_and_its_followers_when_the_machine_shrinks() {
+    let mut w = World::of(&["m1 cpu=4"]);
+    w.start("log", "Global=true;Resources=cpu=2").start("a", "MachineOf=log.service").settle();
+    w.cluster.reserving_globals.insert(name("log"), [id("m1")].into());
+    w.boot("m1 cpu=1").expect("m1: a log");
+}
+
+#[test]
+fn an_instance_is_not_refused_headroom_for_its_siblings_sake() {
+    let mut w = World::of(&["m1 az=a cpu=1", "m2 az=a cpu=1", "m3 az=b cpu=1", "m4 az=b cpu=1"]);
+    w.cluster.headroom = Some(FailureDomain::Machine);
+    w.boot("m5 az=a cpu=1").start_all("x y", "MachineMetadata=az=a;Resources=cpu=0.75").settle();
+    w.start_all("web@a web@b", "MachineMetadata=az=%i;Resources=cpu=0.5").settle();
+    assert_eq!(w.runs(&id("m3")), ["web@b"]);
+}

@@ -1,7 +1,7 @@
 //! Drains, moves and rebalances, each as a short story.
 
 use fleet_engine::propose;
-use fleet_model::{Availability, Destination, Phase, Request, Stage};
+use fleet_model::{Availability, Destination, Phase, RefusalKind, Request, Stage};
 
 use crate::operations::{REBALANCE, drain, relocate};
 use crate::world::{World, id, name};
@@ -234,4 +234,55 @@ fn a_rebalance_keeps_to_its_budget_and_spares_what_a_move_would_harm() {
     w.ask(Request::Rebalance { max_moves: None, fenced: true }, 3)
         .run()
         .expect("m1: disk job | m2: one");
+}
+
+#[test]
+fn a_service_that_exits_on_its_new_machine_has_not_moved() {
+    let mut w = all_on_m1(&[("a", ""), ("job", "[Service];Type=oneshot")], &["m2"]);
+    let mut op = w.ask(relocate("a job", ""), 2);
+    op.trouble("a", "m2", Phase::Finished)
+        .trouble("job", "m2", Phase::Finished)
+        .run()
+        .expect("m1: a | m2: job");
+}
+
+#[test]
+fn a_fenced_unit_goes_back_if_its_new_machine_is_lost_and_its_place_is_kept() {
+    let mut w = all_on_m1(&[("db", "OnMachineLoss=fence;Resources=cpu=8")], &["m2 cpu=8"]);
+    let mut op = w.ask(drain("m1", false), 1);
+    op.pass().world.lose("m2");
+    assert_eq!(op.run().expect("m1: db").steps[&0].stage, Stage::Failed);
+
+    w.set("m1", Availability::Open).boot("m2 cpu=8");
+    w.start("next", "MachineID=m1;Resources=cpu=1").settle();
+    w.ask(relocate("db", ""), 1).trouble("db", "m2", Phase::Failed).run().expect("m1: db | m2:");
+}
+
+#[test]
+fn after_one_fenced_instance_fails_to_move_its_siblings_are_not_stopped() {
+    let mut w = all_on_m1(&[("db@1 db@2", FENCE)], &["m2"]);
+    let mut op = w.ask(drain("m1", false), 3);
+    op.trouble("db@1", "m2", Phase::Failed).run().expect("m1: db@1 db@2 | m2:");
+    assert!(op.steps[&1].detail.contains("its sibling db@1.service"), "{}", op.steps[&1]);
+}
+
+#[test]
+fn a_move_tries_another_machine_if_one_owns_the_name() {
+    let mut w = all_on_m1(&[("a", "")], &["m2", "m3"]);
+    let mut op = w.ask(drain("m1", false), 1);
+    op.pass()
+        .world
+        .refuse("a", RefusalKind::NameTaken)
+        .cluster
+        .refusals
+        .remove(&(name("a"), id("m1")));
+    op.ends(&["Moved a.service from m1 to m3", "done"]);
+}
+
+#[test]
+fn cancelling_does_not_wait_for_an_old_copy_that_never_stops() {
+    let mut w = all_on_m1(&[("a", "")], &["m2"]);
+    let mut op = w.ask(relocate("a", ""), 1);
+    op.tick().pass().cancel().pass().pass();
+    assert!(op.outcome.is_some() && op.steps[&0].detail.contains("before m1 had confirmed"));
 }

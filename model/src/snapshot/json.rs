@@ -84,6 +84,9 @@ struct UnitEntry {
     /// Of a global. Globals otherwise take their turns in the order of the list.
     #[serde(default, skip_serializing_if = "is_default")]
     never_started: bool,
+    /// Of a global that reserves: the machines where it has its room already.
+    #[serde(default, skip_serializing_if = "is_default")]
+    held_on: BTreeSet<MachineId>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -172,11 +175,9 @@ impl Snapshot {
             return Err(invalid("a global or an inactive unit has no machineID"));
         }
         let placement = entry.placement(machine.clone());
-        if is_global {
-            for (machine, refusal) in placement.refused_by {
-                cluster.refusals.insert((name.clone(), machine), (placement.request, refusal));
-            }
-        } else if is_active {
+        if is_global && !entry.held_on.is_empty() {
+            cluster.reserving_globals.insert(name.clone(), entry.held_on.clone());
+        } else if is_active && !is_global {
             cluster.placements.insert(name.clone(), placement);
         }
         if let Some(machine) = machine {
@@ -193,10 +194,9 @@ impl Document {
         let mut globals: Vec<_> = cluster.globals.values().collect();
         globals.sort_by_key(|global| global.rank);
         let globals = globals.into_iter().map(|Global { unit, rank }| {
-            let refusals = cluster.refusals.iter().filter(|((name, _), _)| *name == unit.spec.name);
-            let refused_by =
-                RefusalEntry::all(refusals.map(|((_, machine), (_, why))| (machine, why)));
-            UnitEntry { never_started: rank.never_started, refused_by, ..UnitEntry::of(unit) }
+            let held_on =
+                cluster.reserving_globals.get(&unit.spec.name).cloned().unwrap_or_default();
+            UnitEntry { never_started: rank.never_started, held_on, ..UnitEntry::of(unit) }
         });
         let regular = cluster.units.values().map(|unit| UnitEntry::placed(cluster, unit));
         let units: Vec<_> =
@@ -258,6 +258,7 @@ impl UnitEntry {
             tied_to: None,
             refused_by: BTreeMap::new(),
             never_started: false,
+            held_on: BTreeSet::new(),
         }
     }
 

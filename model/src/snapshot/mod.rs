@@ -35,6 +35,9 @@ impl Snapshot {
         let rank = globals.get(name).map(|global| global.rank);
         let decision = decide(command, self.unit(name), rank, WHAT_IF, turn)?;
         if decision.write != Write::Nothing {
+            if decision.file == FileOutcome::Replaced {
+                self.cluster.reserving_globals.remove(name);
+            }
             self.inactive.remove(name);
             self.cluster.units.remove(name);
             self.cluster.globals.remove(name);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fleet_model::{
     Assignment, Cluster, DesiredState, Global, Intent, MachineId, MachineSettings, Request,
-    Snapshot, Token, Unit, UnitName, UnitSpec,
+    Snapshot, Token, Unit, UnitName, UnitSpec, UnitStatus,
 };
 
 use super::{ClusterId, Entry, Records, Specs};
@@ -47,6 +47,17 @@ impl Records {
         }
         cluster.unreadable.retain(|name| !destroyed(name));
         cluster.headroom = self.policy.get(&()).and_then(|entry| entry.value.clone());
+        for (name, Global { unit, .. }) in
+            cluster.globals.iter().filter(|(_, global)| global.unit.spec.reserves())
+        {
+            let has_it = |status: &UnitStatus| {
+                status.installed.as_ref().is_some_and(|(hash, _)| *hash == unit.spec.hash())
+            };
+            let holders = self.statuses_of(name).filter(|(_, status)| has_it(status));
+            cluster
+                .reserving_globals
+                .insert(name.clone(), holders.map(|(id, _)| id.clone()).collect());
+        }
         self.add_operations(&mut cluster);
         cluster
     }

@@ -1,6 +1,6 @@
 //! Beginning a queued step, on the cluster as it is by now.
 
-use fleet_model::{MachineId, Phase, Request, Stage, Step, UnitName, UnitSpec};
+use fleet_model::{Advance, MachineId, Phase, Request, Stage, Step, UnitName, UnitSpec};
 
 use super::route::{allows, destination, group_of, names};
 use super::{Run, stops_first};
@@ -17,6 +17,11 @@ impl<'a> Run<'a, '_> {
         };
         if group.iter().any(|unit| self.is_in_flight(&unit.name)) || self.has_sibling_down(&group) {
             return None;
+        }
+        if let Some(sibling) = self.failed_sibling(&group) {
+            let why =
+                format!("it is not stopped, as its sibling {sibling} has just failed to move");
+            return Some(self.give_up(Step { to: None, ..step }, &group, why));
         }
         let request = &self.operation.request;
         let mut to = destination(self.board, request, &step.from, &group, step.to.as_ref());
@@ -62,11 +67,15 @@ impl<'a> Run<'a, '_> {
 
     fn start(&mut self, step: Step, group: &[&'a UnitSpec], to: &'a MachineId) -> Step {
         let cluster = self.board.cluster;
-        let has_failed =
-            |name: &&_| cluster.answer(name, &step.from).is_some_and(|s| s.phase == Phase::Failed);
+        let has_failed = |name: &&_| {
+            cluster
+                .answer(name, &step.from)
+                .is_some_and(|s| matches!(s.phase, Phase::Failed | Phase::Finished))
+        };
         let broken = step.units.iter().filter(has_failed).cloned().collect();
         if stops_first(group) || group.iter().any(|unit| self.board.home(&unit.name).is_none()) {
             self.hand_over(&step, group, to);
+            self.board.away.extend(group.iter().map(|unit| (step.from.clone(), *unit)));
         } else {
             group.iter().for_each(|unit| self.board.receive(to, unit));
         }
@@ -91,17 +100,39 @@ impl<'a> Run<'a, '_> {
 
     /// Two instances of a template that stopped together could cost their service its quorum.
     fn has_sibling_down(&self, group: &[&UnitSpec]) -> bool {
-        let is_sibling = |other: &UnitSpec| {
-            other
-                .name
-                .family()
-                .is_some_and(|family| group.iter().any(|unit| unit.name.family() == Some(family)))
-        };
-        stops_first(group) && self.down_flights().any(|(_, down)| down.into_iter().any(is_sibling))
+        stops_first(group)
+            && self
+                .down_flights()
+                .any(|(flight, _)| flight.units.iter().any(|name| has_sibling(group, name)))
+    }
+
+    /// What kept one from starting again may well keep the next.
+    fn failed_sibling(&self, group: &[&UnitSpec]) -> Option<UnitName> {
+        let stored = self
+            .board
+            .cluster
+            .operations
+            .get(&self.id)
+            .into_iter()
+            .flat_map(|(_, steps)| steps.values());
+        let fresh = self.advances.iter().filter_map(|advance| match advance {
+            Advance::Step(_, step) => Some(step),
+            _ => None,
+        });
+        let failed =
+            stored.chain(fresh).filter(|step| step.stage == Stage::Failed && step.to.is_some());
+        failed
+            .flat_map(|step| &step.units)
+            .find(|name| stops_first(group) && has_sibling(group, name))
+            .cloned()
     }
 
     /// Whether a group that stopped first may yet need its room on the machine again.
     fn is_a_way_back(&self, machine: &MachineId) -> bool {
         self.down_flights().any(|(flight, _)| flight.from == *machine)
     }
+}
+
+fn has_sibling(group: &[&UnitSpec], name: &UnitName) -> bool {
+    name.family().is_some_and(|family| group.iter().any(|unit| unit.name.family() == Some(family)))
 }

@@ -1,6 +1,6 @@
 //! Following a step that is in flight. Each function gives the step's next stage, if that is due.
 
-use fleet_model::{Availability, MachineId, Phase, Stage, Step, UnitSpec, UnitStatus};
+use fleet_model::{Availability, MachineId, Phase, RefusalKind, Stage, Step, UnitSpec, UnitStatus};
 
 use super::route::{group_of, names};
 use super::{Run, evict, stops_first};
@@ -23,6 +23,12 @@ impl<'a> Run<'a, '_> {
             (Stage::Starting, Some(to)) if self.is_at(&group, to) => {
                 self.await_only_copy(step, &group, to, overdue)
             }
+            (Stage::Starting, Some(to))
+                if stops_first(&group)
+                    && group.iter().all(|unit| self.board.home(&unit.name).is_none()) =>
+            {
+                Some(self.go_back(step, &group, format!("it has lost its place on {}", to.short())))
+            }
             (Stage::Starting, Some(to)) => self.await_second_copy(step, &group, to, overdue),
             (Stage::Undoing, Some(to)) => self.await_undoing(step, &group, to, overdue),
             _ => self.await_departure(step),
@@ -44,6 +50,9 @@ impl<'a> Run<'a, '_> {
         let board = &*self.board;
         let is_intact = self.is_at(group, &step.from)
             && group.iter().all(|unit| board.visitors().contains(&(&unit.name, to)))
+            && !group.iter().any(|unit| {
+                board.refusing(&unit.name, to).is_some_and(|no| no.kind == RefusalKind::NameTaken)
+            })
             && names(&group_of(board, Some(&step.from), &step.units)) == names(group)
             && board
                 .hosts
@@ -76,10 +85,13 @@ impl<'a> Run<'a, '_> {
             Arrival::Ready => return Some(step.clone().at(Stage::Stopping, "")),
             Arrival::Failed(why) => why,
         };
-        let group = &group_of(self.board, Some(to), &step.units);
+        Some(self.go_back(step, &group_of(self.board, Some(to), &step.units), why))
+    }
+
+    fn go_back(&mut self, step: &'a Step, group: &[&'a UnitSpec], why: String) -> Step {
+        // A global that has started in its place since must give that up again.
         let fits_back = self.board.without(group, |board| {
-            let host = board.hosts.get(&step.from);
-            host.map(|host| board.check_fit(host, group).is_ok())
+            board.hosts.get(&step.from).map(|host| board.check_fit(host, &[], group).is_ok())
         });
         match fits_back {
             Some(true) => {
@@ -91,20 +103,24 @@ impl<'a> Run<'a, '_> {
                 self.board.ties.extend(group.iter().map(|unit| (&unit.name, &step.from)));
             }
             _ => {
-                let why =
-                    format!("{why}; it stays there, as {} cannot take it back", step.from.short());
-                return Some(step.clone().at(Stage::Failed, why));
+                let why = format!("{why}; {} cannot take it back", step.from.short());
+                return step.clone().at(Stage::Failed, why);
             }
         }
-        Some(Step { units: names(group), ..step.clone() }.at(Stage::Undoing, why))
+        Step { units: names(group), ..step.clone() }.at(Stage::Undoing, why)
     }
 
     fn arrival(&self, step: &Step, group: &[&UnitSpec], to: &MachineId, overdue: bool) -> Arrival {
         let mut arrival = Arrival::Ready;
-        for UnitSpec { name, .. } in group {
+        for unit @ UnitSpec { name, .. } in group {
             let failed =
                 |what: String| Arrival::Failed(format!("on {}, {name} {what}", to.short()));
             match self.board.cluster.answer(name, to) {
+                Some(UnitStatus { phase: Phase::Finished, .. })
+                    if !unit.runs_to_completion() && !step.broken.contains(name) =>
+                {
+                    return failed("has exited".into());
+                }
                 Some(status) if status.is_ready() => {}
                 Some(UnitStatus { phase: Phase::Failed, .. }) if step.broken.contains(name) => {}
                 Some(UnitStatus { phase: Phase::Failed, detail, .. }) => {
@@ -143,7 +159,10 @@ impl<'a> Run<'a, '_> {
             return fail(format!("the old copy on {from} will not stop: {}", stuck.detail));
         }
         match step.to {
-            _ if !remains.is_empty() => None,
+            _ if !remains.is_empty() && !self.operation.cancelled => None,
+            _ if !remains.is_empty() => {
+                fail(format!("it was cancelled before {from} had confirmed the stop"))
+            }
             Some(_) => Some(step.clone().at(Stage::Moved, "")),
             None if self.board.hosts.contains_key(&step.from) => {
                 Some(Step { stage: Stage::Stopped, ..step.clone() })
