@@ -3,5 +3,5 @@ fn main() -> std::io::Result<()> {
         .btree_map(".")
         // Older releases of protoc take `optional` only with this flag.
         .protoc_arg("--experimental_allow_proto3_optional")
-        .compile_protos(&["api.proto", "moves.proto", "records.proto"], &["."])
+        .compile_protos(&["api.proto", "moves.proto", "records.proto", "stacks.proto"], &["."])
 }

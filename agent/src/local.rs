@@ -33,6 +33,8 @@ pub(crate) struct Installed {
     /// Our job, until its result is in. systemd shows a job gone before it tells how it went.
     pub awaited: Option<Job>,
     pub changed_at: Option<Instant>,
+    /// When it became active, by systemd's clock. Asked again after every change.
+    pub started: Option<u64>,
     /// The same for all units stopped in one batch.
     pub stopped_at: Option<Instant>,
     /// How often it has been stopped for its file to go, and been started again by something else.
@@ -130,6 +132,7 @@ impl Installed {
             seen,
             awaited: None,
             changed_at: None,
+            started: None,
             stopped_at: None,
             stops: 0,
             health: Health::Unknown,
@@ -164,6 +167,10 @@ impl Installed {
             (start, _) => start.clone(),
         };
         Memory { start, pending, ..*memory }
+    }
+
+    pub fn note_change(&mut self) {
+        (self.changed_at, self.started) = (Some(Instant::now()), None);
     }
 
     pub fn is_settled(&self, now: Instant) -> bool {

@@ -1,7 +1,6 @@
 //! Keeping `Local` true to systemd, and putting its failures into words.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use fleet_model::UnitName;
 
@@ -27,7 +26,12 @@ impl Driver<'_> {
             }
             // The first look at a unit that was found running is no change.
             if seen.state.active != unit.seen.state.active && unit.seen != Seen::default() {
-                unit.changed_at = Some(Instant::now());
+                unit.note_change();
+            }
+            if seen.is_active() && unit.started.is_none() {
+                unit.started = unless_refused(
+                    self.systemd.property(name, "Unit", "ActiveEnterTimestampMonotonic").await,
+                )?;
             }
             if let Some(setback) = self.local.setbacks.get_mut(name) {
                 setback.retry |= seen.state != unit.seen.state;
@@ -53,7 +57,7 @@ impl Driver<'_> {
                     let Some(unit) = self.local.installed.get_mut(&name) else { continue };
                     // Looking at an inactive unit loads it, which itself can send this signal.
                     if (&active, &sub) != (&unit.seen.state.active, &unit.seen.state.sub) {
-                        unit.changed_at = Some(Instant::now());
+                        unit.note_change();
                         stale.insert(name);
                     }
                 }

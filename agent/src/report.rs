@@ -35,7 +35,8 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
         };
         let request = asked.unwrap_or(Token::NONE);
         let installed = unit.map(|unit| (unit.spec.hash(), unit.seen.state.clone()));
-        (name.clone(), UnitStatus { request, phase, detail, installed })
+        let started = unit.and_then(|unit| unit.started).filter(|_| phase == Phase::Running);
+        (name.clone(), UnitStatus { request, phase, detail, installed, started })
     };
     let is_empty = local.installed.is_empty() && desired.wanted.is_empty();
     Reports {
@@ -109,7 +110,13 @@ pub(crate) fn without_systemd(desired: &Desired, local: &Local) -> Reports {
     let new = desired.wanted.iter().map(|(name, unit)| {
         (
             name.clone(),
-            UnitStatus { request: unit.intent.request, phase, detail: detail(), installed: None },
+            UnitStatus {
+                request: unit.intent.request,
+                phase,
+                detail: detail(),
+                installed: None,
+                started: None,
+            },
         )
     });
     let installed = local.installed.iter().map(|(name, unit)| {
@@ -117,7 +124,13 @@ pub(crate) fn without_systemd(desired: &Desired, local: &Local) -> Reports {
         let installed = Some((unit.spec.hash(), SystemdState { load, active, sub }));
         (
             name.clone(),
-            UnitStatus { request: Token::NONE, phase: Phase::Waiting, detail: detail(), installed },
+            UnitStatus {
+                request: Token::NONE,
+                phase: Phase::Waiting,
+                detail: detail(),
+                installed,
+                started: None,
+            },
         )
     });
     Reports { units: new.chain(installed).collect(), vacated_for: None }

@@ -186,8 +186,11 @@ impl Agent {
         mut signals: Signals,
         inputs: &mut Inputs,
     ) -> Result<Departure, BusError> {
-        // The results of jobs from an earlier connection will never come.
-        self.local.installed.values_mut().for_each(|unit| unit.awaited = None);
+        // The results of jobs from an earlier connection will never come, nor word of restarts.
+        self.local
+            .installed
+            .values_mut()
+            .for_each(|unit| (unit.awaited, unit.started) = (None, None));
         self.with_driver(systemd, async |driver| driver.refresh_systemd().await).await?;
         self.with_driver(systemd, async |driver| driver.observe_all().await).await?;
         let mut resync = Instant::now() + self.settings.resync_interval;

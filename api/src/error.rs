@@ -27,7 +27,9 @@ impl From<Rejection> for ApiError {
         match rejection {
             Rejection::Unknown(_) => Self::NotFound(message),
             Rejection::Template(_) => Self::Invalid(message),
-            Rejection::NotLoaded(_) => Self::Conflict(message),
+            Rejection::NotLoaded(_) | Rejection::Owned(..) | Rejection::Rolling(..) => {
+                Self::Conflict(message)
+            }
         }
     }
 }
@@ -50,6 +52,12 @@ impl From<fleet_engine::InvalidRequest> for ApiError {
 
 impl From<fleet_proto::Malformed> for ApiError {
     fn from(error: fleet_proto::Malformed) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<fleet_model::stack::InvalidStack> for ApiError {
+    fn from(error: fleet_model::stack::InvalidStack) -> Self {
         Self::Invalid(error.to_string())
     }
 }

@@ -93,8 +93,9 @@ fn decide_one(
         }
         stored => stored?,
     };
-    let Decision { file, write } =
-        decide(command, stored.as_ref(), records.rank(name), token, turn)?;
+    let decision = decide(command, stored.as_ref(), records.rank(name), token, turn)?;
+    records.tags(name).permit(name, &decision)?;
+    let Decision { file, write } = decision;
     let after = match &write {
         Write::Nothing => stored.as_ref(),
         Write::Put(unit, _) => Some(unit),

@@ -10,6 +10,7 @@ use tonic::{Request, Response, Status};
 use crate::Service;
 use crate::error::ApiError;
 use crate::execute::parse_command;
+use crate::service::parse_names;
 use crate::settings::parse_change;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -31,6 +32,7 @@ pub(crate) struct Grpc(pub Service);
 #[tonic::async_trait]
 impl Fleet for Grpc {
     type FollowStream = BoxStream<'static, Result<pb::Progress, Status>>;
+    type FollowStacksStream = BoxStream<'static, Result<pb::ListStacksResponse, Status>>;
     type FollowOperationStream = BoxStream<'static, Result<pb::OperationState, Status>>;
 
     async fn list_machines(
@@ -132,5 +134,39 @@ impl Fleet for Grpc {
     ) -> Reply<pb::CancelOperationResponse> {
         self.0.cancel(OperationId(request.into_inner().id)).await?;
         Ok(Response::new(pb::CancelOperationResponse {}))
+    }
+
+    async fn roll(&self, request: Request<pb::RollRequest>) -> Reply<pb::RollResponse> {
+        Ok(Response::new(self.0.roll(request.into_inner()).await?))
+    }
+
+    async fn control_rollout(
+        &self,
+        request: Request<pb::ControlRolloutRequest>,
+    ) -> Reply<pb::Stack> {
+        Ok(Response::new(self.0.control_rollout(request.into_inner()).await?))
+    }
+
+    async fn list_stacks(
+        &self,
+        request: Request<pb::ListStacksRequest>,
+    ) -> Reply<pb::ListStacksResponse> {
+        Ok(Response::new(self.0.stacks(request.into_inner()).await?))
+    }
+
+    async fn follow_stacks(
+        &self,
+        request: Request<pb::ListStacksRequest>,
+    ) -> Reply<Self::FollowStacksStream> {
+        Ok(Response::new(self.0.follow_stacks(request.into_inner()).await?.err_into().boxed()))
+    }
+
+    async fn set_ignored(
+        &self,
+        request: Request<pb::SetIgnoredRequest>,
+    ) -> Reply<pb::SetIgnoredResponse> {
+        let pb::SetIgnoredRequest { units, ignored } = request.into_inner();
+        self.0.set_ignored(parse_names(&units)?, ignored).await?;
+        Ok(Response::new(pb::SetIgnoredResponse {}))
     }
 }

@@ -13,6 +13,7 @@ mod operations;
 mod serve;
 mod service;
 mod settings;
+mod stacks;
 
 pub use serve::{Listener, in_process, serve};
 pub use service::Service;

@@ -119,7 +119,10 @@ pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> p
             pb::State::Loaded
         }
     };
+    let tags = records.tags(&spec.name);
     pb::Unit {
+        stack: tags.owner.map(|owner| owner.to_string()).unwrap_or_default(),
+        ignored: tags.ignored,
         name: spec.name.to_string(),
         hash: spec.hash().to_string(),
         desired_state: state(intent.state).into(),

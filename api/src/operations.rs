@@ -122,7 +122,7 @@ impl Service {
 }
 
 /// Planning a large cluster must not hold up the daemon's other work.
-async fn aside<T: Send + 'static>(
+pub(crate) async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
     tokio::task::spawn_blocking(work)

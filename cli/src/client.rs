@@ -5,18 +5,21 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use fleet_model::stack::{Stack, StackName};
 use fleet_model::{MachineId, OperationId, Pace, Request, UnitName};
 use fleet_proto::MAX_REQUEST_BYTES;
+use fleet_proto::v1::control_rollout_request::Control;
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{self as pb};
 use prost::Message;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::args::Connection;
 use crate::connect::{Route, route};
 use crate::output::complain;
+use crate::wait::OUTAGE_PATIENCE;
 
 pub(crate) struct Client {
     api: FleetClient<Channel>,
@@ -203,6 +206,55 @@ impl Client {
         OperationId(id): OperationId,
     ) -> Result<Streaming<pb::OperationState>> {
         self.call(self.api.clone().follow_operation(pb::OperationRef { id })).await
+    }
+
+    pub async fn roll(&self, request: pb::RollRequest) -> Result<pb::RollResponse> {
+        self.call(self.api.clone().roll(request)).await
+    }
+
+    pub async fn control_rollout(&self, name: &StackName, control: Control) -> Result<Stack> {
+        let request = pb::ControlRolloutRequest { name: name.to_string(), control: control.into() };
+        Ok(self.call(self.api.clone().control_rollout(request)).await?.try_into()?)
+    }
+
+    /// All, or one with its parent and its descendants.
+    pub async fn stacks(&self, name: Option<&StackName>) -> Result<pb::ListStacksResponse> {
+        let name = name.map(ToString::to_string).unwrap_or_default();
+        self.call(self.api.clone().list_stacks(pb::ListStacksRequest { name })).await
+    }
+
+    pub async fn follow_stacks(
+        &self,
+        name: &StackName,
+    ) -> Result<Streaming<pb::ListStacksResponse>> {
+        self.call(self.api.clone().follow_stacks(pb::ListStacksRequest { name: name.to_string() }))
+            .await
+    }
+
+    pub async fn set_ignored(&self, units: Vec<String>, ignored: bool) -> Result<()> {
+        self.call(self.api.clone().set_ignored(pb::SetIgnoredRequest { units, ignored }))
+            .await
+            .map(drop)
+    }
+
+    /// A stream's next message, within the command's deadline.
+    pub async fn next<T>(&self, stream: &mut Streaming<T>) -> Result<T> {
+        let message = match self.deadline {
+            Some(deadline) => timeout_at(deadline, stream.message())
+                .await
+                .map_err(|_| anyhow!("gave up waiting"))?,
+            None => stream.message().await,
+        };
+        message
+            .map_err(|status| self.explain(&status))?
+            .ok_or_else(|| anyhow!("fleetd stopped reporting"))
+    }
+
+    /// Whether a follower should connect again. `outage` is when its errors began.
+    pub fn may_recover(&self, error: &anyhow::Error, outage: &mut Option<Instant>) -> bool {
+        error.is::<Unavailable>()
+            && self.deadline.is_none_or(|at| Instant::now() < at)
+            && outage.get_or_insert_with(Instant::now).elapsed() < OUTAGE_PATIENCE
     }
 
     pub async fn cancel(&self, OperationId(id): OperationId) -> Result<()> {

@@ -8,6 +8,7 @@ mod connect;
 mod openssh;
 mod output;
 mod sources;
+mod stack_file;
 mod wait;
 mod what_if;
 

@@ -66,7 +66,7 @@ pub(crate) struct Source {
     pub text: Option<Text>,
 }
 
-fn read(path: &Path) -> Result<Option<Text>> {
+pub(crate) fn read(path: &Path) -> Result<Option<Text>> {
     let origin = path.display().to_string();
     let mut bytes = Vec::new();
     let limit = MAX_FILE_BYTES as u64 + 1;

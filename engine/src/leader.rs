@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::plan;
 use crate::roll_call::{RollCall, Roster};
+use crate::rollout::{Clock, Rolled, Scene, Stamp, roll};
 use crate::stopwatch::Stopwatch;
 
 const CALL_AGAIN_AFTER: Duration = Duration::from_secs(2);
@@ -28,6 +29,7 @@ pub async fn run(
             mirror: registry.mirror(Scope::Everything),
             roll_call: RollCall::new(mass_loss_grace),
             stopwatch: Stopwatch::default(),
+            clock: Clock::new(Instant::now()),
             stored: Stored::default(),
             must_plan: false,
             standing,
@@ -45,6 +47,7 @@ struct Leader<'a> {
     mirror: Mirror,
     roll_call: RollCall,
     stopwatch: Stopwatch,
+    clock: Clock,
     stored: Stored,
     must_plan: bool,
     standing: &'a watch::Receiver<Standing>,
@@ -69,9 +72,7 @@ impl Leader<'_> {
     }
 
     async fn pass(&mut self) -> Result<(), Error> {
-        let judging = self.call_again_at.or(self.roll_call.next_deadline());
-        let timing = self.stopwatch.next_deadline().filter(|_| self.call_again_at.is_none());
-        if let Some(deadline) = judging.into_iter().chain(timing).min() {
+        if let Some(deadline) = self.call_again_at.or(self.roll_call.next_deadline()) {
             self.mirror.list_again_by(deadline);
         }
         let news = self.mirror.advance().await?;
@@ -80,19 +81,34 @@ impl Leader<'_> {
         let is_current =
             news == News::Listing || self.stored.is_reflected_in(self.mirror.records());
         if self.must_plan && is_current && !self.call_the_roll().await? {
-            let records = self.mirror.records();
-            // Heartbeats move to another thread while this one is busy.
-            let plan = tokio::task::block_in_place(|| {
-                let mut cluster = records.cluster();
-                cluster.overdue = self.stopwatch.overdue(&cluster, Instant::now());
-                plan(&cluster)
-            });
-            self.stored = self.leadership.store(records, &plan.groups, &plan.advances).await?;
+            self.plan_and_store().await?;
             self.must_plan = false;
         }
         if news == News::Listing {
             self.leadership.collect_garbage(self.mirror.records()).await?;
         }
+        Ok(())
+    }
+
+    async fn plan_and_store(&mut self) -> Result<(), Error> {
+        let records = self.mirror.records();
+        // Heartbeats move to another thread while this one is busy.
+        let (plan, writes, stale) = tokio::task::block_in_place(|| {
+            let (mut cluster, now) = (records.cluster(), Instant::now());
+            let has_rollouts = records.stacks().next().is_some() || !cluster.staged.is_empty();
+            let catalog = if has_rollouts { records.catalog() } else { Default::default() };
+            self.clock.set(now);
+            let Rolled { writes, holds, stale } =
+                roll(Scene { cluster: &cluster, catalog: &catalog }, &mut self.clock, Stamp::now());
+            (cluster.overdue, cluster.holds) = (self.stopwatch.overdue(&cluster, now), holds);
+            (plan(&cluster), writes, stale)
+        });
+        self.stored = self.leadership.store(records, &plan.groups, &plan.advances).await?;
+        self.stored =
+            self.stored.max(self.leadership.store_rollouts(records, &writes, &stale).await?);
+        self.mirror.set_alarm(
+            self.stopwatch.next_deadline().into_iter().chain(self.clock.next_deadline()).min(),
+        );
         Ok(())
     }
 

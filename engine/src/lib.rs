@@ -1,8 +1,9 @@
-//! Decides where regular units run: a pure planner, and the leader's loop around it.
+//! Decides what runs where: a pure planner, pure rollouts, and the leader's loop around them.
 
 mod leader;
 mod planner;
 mod roll_call;
+pub mod rollout;
 mod stopwatch;
 
 pub use leader::run;

@@ -17,12 +17,14 @@ pub struct Cluster {
     /// Every unit that is loaded or launched, globals apart.
     pub units: BTreeMap<UnitName, Unit>,
     pub globals: BTreeMap<UnitName, Global>,
+    /// What a rollout has given single machines in place of a global.
+    pub staged: BTreeMap<MachineId, BTreeMap<UnitName, Global>>,
     pub placements: BTreeMap<UnitName, Placement>,
     pub assignments: BTreeMap<UnitName, BTreeMap<MachineId, Assignment>>,
     /// Units that a machine refuses now, each for the request that it was assigned under.
     pub refusals: BTreeMap<(UnitName, MachineId), (Token, Refusal)>,
-    /// What machines say: of units that have several assignments, and of all their units if an
-    /// operation concerns them.
+    /// What machines say: of units that have several assignments or are in a rollout, and of all
+    /// their units if an operation concerns them.
     pub reports: BTreeMap<MachineId, BTreeMap<UnitName, UnitStatus>>,
     /// The globals that reserve, each with the machines that say that they have it.
     pub reserving_globals: BTreeMap<UnitName, BTreeSet<MachineId>>,
@@ -32,10 +34,20 @@ pub struct Cluster {
     pub operations: BTreeMap<OperationId, (Operation, Steps)>,
     /// Steps that have been at one stage for longer than their operation's `ready_timeout`.
     pub overdue: BTreeSet<(OperationId, u32)>,
+    pub holds: Holds,
     /// New units must leave room for the loss of any one of these.
     pub headroom: Option<FailureDomain>,
     /// Units with a record that cannot be read. They are left exactly as they are.
     pub unreadable: BTreeSet<UnitName>,
+}
+
+/// What rollouts ask of operations.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Holds {
+    /// These must not begin to move.
+    pub updating: BTreeSet<UnitName>,
+    /// These must not stop in order to move, as their group has no instance to spare.
+    pub needed: BTreeSet<UnitName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,6 +120,16 @@ pub struct Update {
 }
 
 impl Cluster {
+    /// The version of a global that the machine is to have.
+    pub fn global_on(&self, name: &UnitName, machine: &MachineId) -> Option<&Global> {
+        let shared = self.globals.get(name)?;
+        self.staged.get(machine).and_then(|staged| staged.get(name)).or(Some(shared))
+    }
+
+    pub fn globals_on(&self, machine: &MachineId) -> impl Iterator<Item = &Global> {
+        self.globals.keys().filter_map(move |name| self.global_on(name, machine))
+    }
+
     pub fn report(&self, name: &UnitName, machine: &MachineId) -> Option<&UnitStatus> {
         self.reports.get(machine)?.get(name)
     }
@@ -135,7 +157,7 @@ impl Cluster {
         machine: &Machine,
         assigned: impl IntoIterator<Item = &'a Assignment>,
     ) -> Admission<'a> {
-        admit(machine, assigned, self.globals.values(), |spec| self.room(&machine.id, spec))
+        admit(machine, assigned, self.globals_on(&machine.id), |spec| self.room(&machine.id, spec))
     }
 
     /// The cluster as it is once the operation's write is stored.

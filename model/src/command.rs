@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::stack::{StackName, Tags};
 use crate::{DesiredState, Intent, Rank, Token, Unit, UnitName, UnitSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +78,31 @@ pub enum Rejection {
     Template(UnitName),
     #[error("unit {0} is inactive, so there is nothing to stop")]
     NotLoaded(UnitName),
+    #[error(
+        "unit {0} belongs to the stack {1}; change the stack's file and apply it, or use `fleetctl stack delete {1}`"
+    )]
+    Owned(UnitName, StackName),
+    #[error(
+        "the global {0} is partly rolled out; finish or undo that first: see `fleetctl rollout status {1}`"
+    )]
+    Rolling(UnitName, StackName),
+}
+
+impl Tags {
+    /// Whether an operator's command may do what it has decided to.
+    pub fn permit(&self, name: &UnitName, decision: &Decision) -> Result<(), Rejection> {
+        let is_deletion = decision.write == Write::Delete;
+        match (&self.owner, &self.rolling) {
+            _ if decision.write == Write::Nothing || (self.ignored && is_deletion) => Ok(()),
+            (Some(owner), _)
+                if !self.ignored && (is_deletion || decision.file == FileOutcome::Replaced) =>
+            {
+                Err(Rejection::Owned(name.clone(), owner.clone()))
+            }
+            (_, Some(rollout)) => Err(Rejection::Rolling(name.clone(), rollout.clone())),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// `stored` and `rank` are the unit's records now. `turn` is later than any rank's.

@@ -27,7 +27,7 @@ impl fmt::Display for DesiredState {
 }
 
 /// A random mark of one command. Tokens are compared for equality and have no order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Token(pub u64);
 
 impl Token {

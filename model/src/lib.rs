@@ -18,12 +18,13 @@ mod problem;
 mod resources;
 mod snapshot;
 mod spec;
+pub mod stack;
 mod status;
 mod unit_file;
 mod words;
 
 pub use admission::{Admission, Obstacle, Occupancy, Room, Shortage, admit};
-pub use cluster::{Assignment, Cluster, Global, Placement, Site, Unit, Update, Wait};
+pub use cluster::{Assignment, Cluster, Global, Holds, Placement, Site, Unit, Update, Wait};
 pub use command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};
 pub use constraints::{Constraints, OnMachineLoss};
 pub use duration::parse_duration;

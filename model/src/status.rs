@@ -13,6 +13,8 @@ pub struct UnitStatus {
     pub detail: String,
     /// The file that systemd has, and what systemd says of it. Absent until the file is there.
     pub installed: Option<(UnitHash, SystemdState)>,
+    /// When a running unit became active, by its machine's clock. A change means a restart.
+    pub started: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

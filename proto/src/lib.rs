@@ -1,6 +1,11 @@
 //! Code generated from the `.proto` files beside this crate's manifest.
 
 mod moves;
+mod revisions;
+mod stacks;
+
+use std::fmt::Display;
+use std::str::FromStr;
 
 /// The gRPC API.
 pub mod v1 {
@@ -31,4 +36,17 @@ pub fn meaning<T: Copy, P: Copy + Into<i32>>(
 ) -> Result<T, Malformed> {
     let known = table.iter().find(|&&(_, stored)| stored.into() == number);
     Ok(known.ok_or_else(|| Malformed(format!("{number} is not a known value of its enum")))?.0)
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, Malformed> {
+    text.parse().map_err(|error: T::Err| Malformed(error.to_string()))
+}
+
+/// An empty field is an absent one.
+fn parse_any<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>, Malformed> {
+    (!text.is_empty()).then(|| parse(text)).transpose()
+}
+
+fn or_empty(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
 }

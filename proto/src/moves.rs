@@ -9,7 +9,7 @@ use std::time::Duration;
 use fleet_model::{Destination, Operation, Outcome, Pace, Request, Stage, Step, Token, Verdict};
 
 use crate::v1::request::{Drain, Kind, Move, Rebalance, r#move};
-use crate::{Malformed, meaning, number, v1 as pb};
+use crate::{Malformed, meaning, number, parse, v1 as pb};
 
 const STAGES: [(Stage, pb::step::Stage); 8] = [
     (Stage::Queued, pb::step::Stage::Queued),
@@ -30,10 +30,6 @@ const VERDICTS: [(Option<Verdict>, pb::operation::Verdict); 4] = [
 
 fn texts(values: &BTreeSet<impl Display>) -> Vec<String> {
     values.iter().map(ToString::to_string).collect()
-}
-
-fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, Malformed> {
-    text.parse().map_err(|error: T::Err| Malformed(error.to_string()))
 }
 
 fn parse_all<T: Ord + FromStr<Err: Display>>(texts: &[String]) -> Result<BTreeSet<T>, Malformed> {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use fleet_model::stack::{Revision, Stack, StackName, Tags};
 use fleet_model::{
     Attendance, DesiredState, FailureDomain, Intent, MachineId, MachineSettings, Operation,
     OperationId, Phase, Placement, Presence, Rank, Refusal, RefusalKind, Resources, Site, Step,
@@ -104,12 +105,18 @@ fn intent(stored: Option<pb::Intent>) -> Result<Intent, Damage> {
     Ok(Intent { text, state, run: Token(run), request: Token(request) })
 }
 
-pub(crate) fn encode_unit(intent: &Intent) -> Vec<u8> {
-    pb::Unit { intent: stored_intent(intent) }.encode_to_vec()
+pub(crate) fn encode_unit(intent: &Intent, tags: &Tags) -> Vec<u8> {
+    let [owner, rolling] = [&tags.owner, &tags.rolling]
+        .map(|name| name.as_ref().map(StackName::to_string).unwrap_or_default());
+    pb::Unit { intent: stored_intent(intent), owner, ignored: tags.ignored, rolling }
+        .encode_to_vec()
 }
 
-pub(crate) fn decode_unit(bytes: &[u8]) -> Result<Intent, Damage> {
-    intent(pb::Unit::decode(bytes)?.intent)
+pub(crate) fn decode_unit(bytes: &[u8]) -> Result<(Intent, Tags), Damage> {
+    let pb::Unit { intent: stored, owner, ignored, rolling } = Message::decode(bytes)?;
+    let [owner, rolling] =
+        [owner, rolling].map(|name| (!name.is_empty()).then(|| name.parse()).transpose());
+    Ok((intent(stored)?, Tags { owner: owner?, ignored, rolling: rolling? }))
 }
 
 pub(crate) fn encode_assignment(intent: &Intent) -> Vec<u8> {
@@ -161,21 +168,21 @@ pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
 }
 
 pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
-    let UnitStatus { request, phase, detail, installed } = status.clone();
+    let UnitStatus { request, phase, detail, installed, started } = status.clone();
     let installed = installed.map(|(hash, SystemdState { load, active, sub })| {
         pb::status::Installed { hash: hash.0.to_vec(), load, active, sub }
     });
     let phase = number(&PHASES, phase);
-    pb::Status { request: request.0, phase, detail, installed }.encode_to_vec()
+    pb::Status { request: request.0, phase, detail, installed, started }.encode_to_vec()
 }
 
 pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
-    let pb::Status { request, phase, detail, installed } = Message::decode(bytes)?;
+    let pb::Status { request, phase, detail, installed, started } = Message::decode(bytes)?;
     let installed = installed.map(|pb::status::Installed { hash, load, active, sub }| {
         UnitHash::try_from(&*hash).map(|hash| (hash, SystemdState { load, active, sub }))
     });
     let (phase, installed) = (meaning(&PHASES, phase)?, installed.transpose()?);
-    Ok(UnitStatus { request: Token(request), phase, detail, installed })
+    Ok(UnitStatus { request: Token(request), phase, detail, installed, started })
 }
 
 pub(crate) fn encode_presence(presence: &Presence) -> Vec<u8> {
@@ -249,6 +256,22 @@ pub(crate) fn decode_step(bytes: &[u8]) -> Result<Step, Damage> {
     Ok(v1::Step::decode(bytes)?.try_into()?)
 }
 
+pub(crate) fn encode_stack(stack: &Stack) -> Vec<u8> {
+    v1::Stack::from(stack).encode_to_vec()
+}
+
+pub(crate) fn decode_stack(bytes: &[u8]) -> Result<Stack, Damage> {
+    Ok(v1::Stack::decode(bytes)?.try_into()?)
+}
+
+pub(crate) fn encode_revision(revision: &Revision) -> Vec<u8> {
+    v1::Revision::from(revision).encode_to_vec()
+}
+
+pub(crate) fn decode_revision(bytes: &[u8]) -> Result<Arc<Revision>, Damage> {
+    Ok(Arc::new(v1::Revision::decode(bytes)?.try_into()?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -259,13 +282,24 @@ mod tests {
         for (state, _) in STATES {
             let intent = Intent { text, state, run: Token(1), request: Token(u64::MAX) };
             let rank = Rank { never_started: true, turn: 3 };
-            assert_eq!(decode_unit(&encode_unit(&intent)), Ok(intent));
+            let tags = Tags {
+                owner: "db".parse().ok(),
+                ignored: true,
+                rolling: "a@.service".parse().ok(),
+            };
+            assert_eq!(decode_unit(&encode_unit(&intent, &tags)), Ok((intent, tags)));
             assert_eq!(decode_assignment(&encode_assignment(&intent)), Ok(intent));
             assert_eq!(decode_global(&encode_global(&intent, rank)), Ok((intent, rank)));
         }
         for (phase, _) in PHASES {
             let installed = Some((UnitHash::try_from(&[9; 20][..]).unwrap(), Default::default()));
-            let status = UnitStatus { request: Token(2), phase, detail: "why".into(), installed };
+            let status = UnitStatus {
+                request: Token(2),
+                phase,
+                detail: "why".into(),
+                installed,
+                started: Some(5),
+            };
             assert_eq!(decode_status(&encode_status(&status)), Ok(status));
         }
         let machine: MachineId = "m1".parse().unwrap();

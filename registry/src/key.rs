@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use fleet_model::stack::{RevisionId, StackName};
 use fleet_model::{MachineId, OperationId, TextId, UnitName};
 
 pub(crate) const TEXTS: &str = "text/";
@@ -18,12 +19,16 @@ pub(crate) const FENCES: &str = "fence/";
 pub(crate) const OPERATIONS: &str = "operation/";
 /// An operation's own record, beside its numbered steps.
 const HEAD: &str = "head";
+pub(crate) const STACKS: &str = "stack/";
+pub(crate) const REVISIONS: &str = "revision/";
+pub(crate) const STAGED: &str = "staged/";
 const VACANCIES: &str = "vacant/";
 const POLICY: &str = "policy";
 const IMPORTED: &str = "imported/";
 const CLUSTER: &str = "cluster";
 const LEADER: &str = "leader";
 const UNIT_WRITES: &str = "unit-writes";
+const STACK_WRITES: &str = "stack-writes";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
@@ -47,6 +52,11 @@ pub(crate) enum Key {
     Vacancy(MachineId),
     Operation(OperationId),
     Step(OperationId, u32),
+    /// Touched whenever a rollout begins or a stack goes, so that no two claim one unit.
+    StackWrites,
+    Stack(StackName),
+    Revision(StackName, RevisionId),
+    Staged(MachineId, UnitName),
 }
 
 impl Key {
@@ -74,6 +84,13 @@ impl Key {
             IMPORTED => rest.parse().ok().map(Self::Imported),
             POLICY => Some(Self::Policy),
             VACANCIES => rest.parse().ok().map(Self::Vacancy),
+            STACK_WRITES => Some(Self::StackWrites),
+            STACKS => rest.parse().ok().map(Self::Stack),
+            REVISIONS => {
+                let (name, id) = rest.split_once('/')?;
+                Some(Self::Revision(name.parse().ok()?, RevisionId(id.parse().ok()?)))
+            }
+            STAGED => on_machine(Self::Staged),
             OPERATIONS => {
                 let (id, part) = rest.split_once('/')?;
                 let id = OperationId(id.parse().ok()?);
@@ -90,7 +107,7 @@ impl Key {
     pub fn unit(&self) -> Option<&UnitName> {
         match self {
             Self::Unit(name) | Self::Global(name) | Self::Placement(name) => Some(name),
-            Self::Assignment(_, name) | Self::Status(_, name) => Some(name),
+            Self::Assignment(_, name) | Self::Status(_, name) | Self::Staged(_, name) => Some(name),
             _ => None,
         }
     }
@@ -116,6 +133,10 @@ impl fmt::Display for Key {
             Self::Vacancy(machine) => write!(f, "{VACANCIES}{machine}"),
             Self::Operation(id) => write!(f, "{OPERATIONS}{id}/{HEAD}"),
             Self::Step(id, index) => write!(f, "{OPERATIONS}{id}/{index}"),
+            Self::StackWrites => f.write_str(STACK_WRITES),
+            Self::Stack(name) => write!(f, "{STACKS}{name}"),
+            Self::Revision(name, id) => write!(f, "{REVISIONS}{name}/{id}"),
+            Self::Staged(machine, name) => write!(f, "{STAGED}{machine}/{name}"),
             Self::Imported(name) => write!(f, "{IMPORTED}{name}"),
         }
     }
@@ -199,6 +220,11 @@ mod tests {
             "vacant/m1",
             "operation/7/head",
             "operation/7/0",
+            "stack-writes",
+            "stack/db",
+            "stack/web@.service",
+            "revision/db/3",
+            "staged/m1/log.service",
         ] {
             let stored = format!("/fleet/{path}").into_bytes();
             assert_eq!(keys.of(&keys.parse(&stored).unwrap()), stored);

@@ -13,7 +13,7 @@ use crate::{Error, Lease, Records, Registry, codec, operations};
 const MAX_GROUP: usize = 256;
 
 pub struct Leadership {
-    registry: Registry,
+    pub(crate) registry: Registry,
     /// When the leader key was created. Every write compares it, so a deposed leader's fail.
     term: i64,
     /// Texts that nothing used at the last collection, each with when it was written.
@@ -21,8 +21,8 @@ pub struct Leadership {
 }
 
 /// A plan's writes that a mirror has yet to show.
-#[derive(Clone, Copy, Default)]
-pub struct Stored(Option<i64>);
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stored(pub(crate) Option<i64>);
 
 impl Stored {
     pub fn is_reflected_in(self, records: &Records) -> bool {
@@ -65,7 +65,7 @@ impl Registry {
 }
 
 impl Leadership {
-    fn while_leading(&self) -> Conditional<'_> {
+    pub(crate) fn while_leading(&self) -> Conditional<'_> {
         let mut guard = self.registry.conditional();
         guard.if_written_at(&Key::Leader, self.term);
         guard
@@ -166,16 +166,16 @@ impl Leadership {
         Ok(Stored(self.registry.commit(&self.while_leading(), writes.collect()).await?.revision))
     }
 
-    /// Deletes old operations, and text that was unused last time too; a command stores its text
+    /// Deletes old operations and rollouts, and text that was unused last time too; a command stores its text
     /// before its units. It also confirms that this daemon still leads.
     pub async fn collect_garbage(&mut self, seen: &Records) -> Result<(), Error> {
         let (_, leader) = self.registry.get(Key::Leader).await?;
         if leader.is_none_or(|leader| leader.mod_revision() != self.term) {
             return Err(Error::Superseded);
         }
-        self.registry
-            .commit(&self.while_leading(), self.registry.deletions_of_old_operations(seen))
-            .await?;
+        let mut old = self.registry.deletions_of_old_operations(seen);
+        old.extend(self.registry.deletions_of_old_rollouts(seen));
+        self.registry.commit(&self.while_leading(), old).await?;
         // A record that cannot be read may refer to any text.
         if seen.damaged.keys().any(|key| key.unit().is_some()) {
             return Ok(());

@@ -16,6 +16,7 @@ mod read;
 mod records;
 mod reports;
 mod scope;
+mod stacks;
 mod units;
 
 use std::time::Duration;

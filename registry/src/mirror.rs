@@ -27,6 +27,7 @@ pub struct Mirror {
     scope: Scope,
     records: Records,
     state: State,
+    alarm: Option<Instant>,
 }
 
 enum State {
@@ -38,7 +39,7 @@ enum State {
 impl Registry {
     pub fn mirror(&self, scope: Scope) -> Mirror {
         let records = Records::default();
-        Mirror { registry: self.clone(), scope, records, state: State::Unlisted }
+        Mirror { registry: self.clone(), scope, records, state: State::Unlisted, alarm: None }
     }
 }
 
@@ -58,6 +59,11 @@ impl Mirror {
         if let State::Watching { resync, .. } = &mut self.state {
             *resync = Instant::from_std(deadline).min(*resync);
         }
+    }
+
+    /// Makes an advance end at that time, as if there were changes.
+    pub fn set_alarm(&mut self, at: Option<std::time::Instant>) {
+        self.alarm = at.map(Instant::from_std);
     }
 
     /// Waits for news and takes in all that has arrived. After an error, call it again.
@@ -93,6 +99,10 @@ impl Mirror {
             let responses = tokio::select! {
                 responses = watch.next() => responses?,
                 () = sleep_until(resync) => return self.list().await,
+                () = sleep_until(self.alarm.unwrap_or(resync)), if self.alarm.is_some() => {
+                    (self.state, self.alarm) = (State::Watching { watch, resync }, None);
+                    return Ok(News::Changes);
+                }
             };
             for event in responses.iter().flat_map(WatchResponse::events) {
                 // An agent's watches are not in step with each other, and a deletion stops a
@@ -123,6 +133,7 @@ impl Mirror {
             Key::Status(machine, name) => {
                 !records.is_moving(name)
                     && records.running_operations().next().is_none()
+                    && !records.has_live_rollout()
                     && records.status(name, machine).is_none_or(|status| status.refusal().is_none())
             }
             _ => matches!(key, Key::Text(_) | Key::Fence(_)),

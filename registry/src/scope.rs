@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use fleet_model::stack::StackName;
 use fleet_model::{MachineId, OperationId, UnitName};
 
 use crate::Records;
@@ -18,6 +19,10 @@ pub enum Scope {
     Policy,
     Operations,
     Operation(OperationId),
+    /// Without their revisions.
+    Stacks,
+    /// With the revisions of this one.
+    Stack(StackName),
     /// Units with their text, their placement and the status on their machine.
     Units(BTreeSet<UnitName>),
     /// The same with every machine, and what any of them reports.
@@ -28,9 +33,10 @@ fn under(folder: &str) -> Selection {
     Selection::Under(folder.to_owned())
 }
 
-fn orders(machine: &MachineId) -> [Selection; 3] {
-    let assignments = under(&format!("{}{machine}/", key::ASSIGNMENTS));
-    [assignments, under(key::GLOBALS), Selection::One(Key::Settings(machine.clone()))]
+fn orders(machine: &MachineId) -> [Selection; 4] {
+    let [assignments, staged] =
+        [key::ASSIGNMENTS, key::STAGED].map(|folder| under(&format!("{folder}{machine}/")));
+    [assignments, staged, under(key::GLOBALS), Selection::One(Key::Settings(machine.clone()))]
 }
 
 impl Scope {
@@ -52,6 +58,10 @@ impl Scope {
             Self::Policy => vec![Selection::One(Key::Policy)],
             Self::Operations => vec![under(key::OPERATIONS)],
             Self::Operation(id) => vec![Selection::operation(*id)],
+            Self::Stacks => vec![under(key::STACKS)],
+            Self::Stack(name) => {
+                vec![under(key::STACKS), under(&format!("{}{name}/", key::REVISIONS))]
+            }
             Self::Units(names) => each_unit(names),
             Self::UnitsAnywhere(names) => {
                 let everywhere = [key::PRESENCES, key::SETTINGS, key::STATUSES].map(under);
@@ -76,6 +86,7 @@ impl Scope {
         match key {
             Key::Global(_) => true,
             Key::Assignment(..) | Key::Operation(_) | Key::Step(..) => false,
+            Key::Stack(_) | Key::Revision(..) | Key::Staged(..) => false,
             _ => key.unit().is_none_or(|name| names.contains(name)),
         }
     }

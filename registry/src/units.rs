@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fleet_model::stack::Tags;
 use fleet_model::{Attendance, MachineId, MachineSettings, Placement, Site, Unit, UnitName, Write};
 
 use crate::commit::Conditional;
@@ -86,24 +87,33 @@ impl Registry {
         Ok(!self.commit(&self.conditional(), writes).await?.applied.contains(&false))
     }
 
+    /// Stores each unit's tags unless it has changed since `seen`. Says whether all were.
+    pub async fn store_tags(
+        &self,
+        seen: &Records,
+        tags: &BTreeMap<UnitName, Tags>,
+    ) -> Result<bool, Error> {
+        let writes = tags.iter().filter(|&(name, tags)| seen.tags(name) != *tags).filter_map(
+            |(name, tags)| {
+                let (key, mut txn) = (Key::Unit(name.clone()), self.conditional());
+                txn.if_written_at(&key, seen.unit_revision(name))
+                    .put(&key, codec::encode_unit(seen.intent(name)?, tags));
+                Some(txn)
+            },
+        );
+        Ok(!self.commit_units(writes.collect()).await?.contains(&false))
+    }
+
     fn unit_write(&self, seen: &Records, name: &UnitName, write: &Write) -> Conditional<'_> {
-        let (unit_key, global_key) = (Key::Unit(name.clone()), Key::Global(name.clone()));
         let mut txn = self.conditional();
-        txn.if_written_at(&unit_key, seen.unit_revision(name));
-        let Write::Put(Unit { intent, .. }, rank) = write else {
-            if *write == Write::Delete {
-                txn.delete(&unit_key).delete(&global_key);
+        if let Write::Put(Unit { intent, .. }, rank) = write {
+            txn.if_exists(&Key::Text(intent.text));
+            // A turn is the latest only while no other global has taken one.
+            if rank.is_some() {
+                txn.if_globals_not_written_after(seen.revision);
             }
-            return txn;
-        };
-        txn.if_exists(&Key::Text(intent.text)).put(&unit_key, codec::encode_unit(intent));
-        let Some(rank) = *rank else {
-            txn.delete(&global_key);
-            return txn;
-        };
-        // A turn is the latest only while no other global has taken one.
-        txn.if_globals_not_written_after(seen.revision);
-        txn.put(&global_key, codec::encode_global(intent, rank));
+        }
+        write_unit(&mut txn, seen, name, write, &seen.tags(name));
         txn
     }
 
@@ -115,7 +125,7 @@ impl Registry {
 
     /// Text goes first and apart, so that a command's units fit one transaction however long
     /// their files are. So does the format, if a client gets to etcd before any daemon.
-    async fn prepare(&self, seen: &Records, writes: Vec<&Write>) -> Result<(), Error> {
+    pub(crate) async fn prepare(&self, seen: &Records, writes: Vec<&Write>) -> Result<(), Error> {
         if !seen.has_cluster() {
             self.found_or_check_cluster().await?;
         }
@@ -132,5 +142,28 @@ impl Registry {
             }
         }
         self.commit(&self.conditional(), puts.into_values().collect()).await.map(drop)
+    }
+}
+
+/// Adds the write, on the condition that the unit is as `seen`.
+pub(crate) fn write_unit(
+    txn: &mut Conditional,
+    seen: &Records,
+    name: &UnitName,
+    write: &Write,
+    tags: &Tags,
+) {
+    let (unit_key, global_key) = (Key::Unit(name.clone()), Key::Global(name.clone()));
+    txn.if_written_at(&unit_key, seen.unit_revision(name));
+    match write {
+        Write::Nothing => {}
+        Write::Delete => _ = txn.delete(&unit_key).delete(&global_key),
+        Write::Put(Unit { intent, .. }, rank) => {
+            txn.put(&unit_key, codec::encode_unit(intent, tags));
+            match rank {
+                Some(rank) => txn.put(&global_key, codec::encode_global(intent, *rank)),
+                None => txn.delete(&global_key),
+            };
+        }
     }
 }

@@ -20,6 +20,8 @@ mod loss;
 mod moves;
 mod outcomes;
 mod peer;
+mod rollouts;
 mod scheduling;
 mod scripts;
 mod ssh;
+mod stacks;

@@ -45,7 +45,7 @@ fn every_reading_command_prints_json() {
     let machine = json!({"id": id, "ip": "10.77.0.1"});
     let unit = json!({
         "name": "web.service", "hash": hash, "desiredState": "launched", "currentState": "launched",
-        "machine": machine, "global": false, "description": null,
+        "machine": machine, "global": false, "description": null, "stack": null, "ignored": false,
     });
     let states = json!([{
         "name": "web.service", "machine": machine, "hash": hash,

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod allocator;
+mod stacks;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use fleet_model::{parse_boolean, parse_duration};
 
 pub(crate) use allocator::*;
+pub(crate) use stacks::*;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const DEFAULT_ENDPOINT: &str = "unix:///var/run/fleet.sock";
@@ -108,8 +110,8 @@ pub(crate) enum Command {
     #[command(after_help = examples!("stop web@1"))]
     Stop(Named),
     /// Stop and start units, one after another
-    #[command(after_help = examples!("restart web@1 web@2"))]
-    Restart(Named),
+    #[command(after_help = examples!("restart web@1 web@2", "restart --rolling --max-in-flight 2 web@"))]
+    Restart(Restart),
     /// Stop units and take them off their machines
     #[command(after_help = examples!("unload web@1"))]
     Unload(Named),
@@ -129,7 +131,7 @@ pub(crate) enum Command {
     #[command(after_help = examples!("list-units --fields=unit,machine,load,active,sub,hash,ready,detail"))]
     ListUnits(Listing),
     /// List the stored units and where they are placed
-    #[command(after_help = examples!("list-unit-files --fields=unit,hash,dstate,state,target,desc,global"))]
+    #[command(after_help = examples!("list-unit-files --fields=unit,hash,dstate,state,target,desc,global,stack,ignored"))]
     ListUnitFiles(Listing),
     /// Run `systemctl status` for units, on their machines
     #[command(after_help = examples!("status web@1 web@2"))]
@@ -145,7 +147,9 @@ pub(crate) enum Command {
     Metadata(Metadata),
     #[command(flatten)]
     Allocator(Allocator),
-    /// Check unit files, with no cluster
+    #[command(flatten)]
+    Stacks(Stacks),
+    /// Check unit files and stack files, with no cluster
     #[command(after_help = examples!("lint units/*"))]
     Lint(Lint),
     /// Take over a fleet v1 cluster's units, placements and metadata

@@ -1,11 +1,13 @@
 //! lint: the checks of `submit`, with no cluster.
 
 use anyhow::{Context, Result};
+use fleet_model::stack::{Vars, render};
 use serde_json::{Value, json};
 
 use crate::args::Lint;
-use crate::output::{self, json, problems};
+use crate::output::{self, complain, json, problems};
 use crate::sources::{Argument, Source, Stored, review};
+use crate::stack_file::{self, is_stack_file};
 
 pub(crate) fn run(args: &Lint) -> Result<bool> {
     let load = |file: &String| -> Result<Source> {
@@ -16,7 +18,9 @@ pub(crate) fn run(args: &Lint) -> Result<bool> {
     };
     let mut sources = Vec::new();
     let mut unreadable = Vec::new();
-    for file in &args.files {
+    let (stacks, units): (Vec<_>, Vec<_>) = args.files.iter().partition(|file| is_stack_file(file));
+    unreadable.extend(stacks.into_iter().filter_map(|file| Some((file, check_stack(file).err()?))));
+    for file in units {
         match load(file) {
             Ok(source) => sources.push(source),
             Err(error) => unreadable.push((file, error)),
@@ -43,4 +47,16 @@ pub(crate) fn run(args: &Lint) -> Result<bool> {
         findings.iter().for_each(|(text, problem)| problems::show(problem, text));
     }
     Ok(unreadable.is_empty() && !findings.iter().any(|(_, problem)| problem.is_error()))
+}
+
+fn check_stack(file: &str) -> Result<()> {
+    let source = stack_file::load(file, &[])?;
+    let warnings = match source.outline()?.parent {
+        Some(parent) => vec![format!(
+            "{file} is not rendered, as that needs the variables of {parent}; use `fleetctl diff`"
+        )],
+        None => render(&source, &Vars::new())?.warnings,
+    };
+    warnings.iter().for_each(|warning| complain!("WARNING: {warning}"));
+    Ok(())
 }

@@ -42,6 +42,8 @@ const UNIT_FIELDS: &[Field<Unit>] = &[
     ("tmachine", target),
     ("desc", |unit, _| unit.description.clone()),
     ("global", |unit, _| unit.global.to_string()),
+    ("stack", |unit, _| unit.stack.clone()),
+    ("ignored", |unit, _| unit.ignored.to_string()),
 ];
 
 fn pairs(map: &BTreeMap<String, String>) -> String {

@@ -1,5 +1,6 @@
 //! One file for each family of commands.
 
+mod apply;
 mod foresight;
 mod import;
 mod inspect;
@@ -11,13 +12,19 @@ mod metadata;
 mod moves;
 mod operations;
 mod remote;
+mod rollout;
+mod watch;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use fleet_model::stack::StackName;
 use fleet_proto::v1::command::Verb;
+use fleet_proto::v1::control_rollout_request::Control;
 
-use crate::args::{Activate, Allocator, Cli, Command, Connection, Submit, Wait};
+use crate::args::{
+    Activate, Allocator, Cli, Command, Connection, Rollout, Stack, Stacks, Submit, Wait,
+};
 use crate::client::Client;
 use crate::output::complain;
 
@@ -49,7 +56,8 @@ pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode
         Command::Start(Activate { submit, wait, .. }) => {
             lifecycle::activate(&mut client()?, Verb::Start, submit, wait).await
         }
-        Command::Restart(args) => lifecycle::restart(&mut client()?, args).await,
+        Command::Restart(args) if args.rolling => apply::restart(&mut client()?, args).await,
+        Command::Restart(args) => lifecycle::restart(&mut client()?, &args.named).await,
         Command::Stop(args) => lifecycle::withdraw(&mut client()?, Verb::Stop, args).await,
         Command::Unload(args) => lifecycle::withdraw(&mut client()?, Verb::Unload, args).await,
         Command::Destroy(args) => lifecycle::withdraw(&mut client()?, Verb::Destroy, args).await,
@@ -60,6 +68,7 @@ pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode
         Command::ListUnitFiles(args) => list::units(&client()?, args).await,
         Command::Metadata(args) => metadata::run(&client()?, args).await,
         Command::Allocator(command) => allocate(&connection, command).await,
+        Command::Stacks(command) => roll(&mut client()?, command).await,
         Command::Import(args) => import::run(&client()?, &connection, args).await,
         Command::Status(args) => return remote::status(&client()?, &connection, args).await,
         Command::Journal(args) => return remote::journal(&client()?, &connection, args).await,
@@ -88,6 +97,31 @@ async fn allocate(connection: &Connection, command: &Allocator) -> Result<bool> 
         Allocator::Check(args) => foresight::check(connection, args).await,
         Allocator::Headroom(args) => foresight::headroom(connection, args).await,
         Allocator::Snapshot(what_if) => foresight::snapshot(connection, what_if).await,
+    }
+}
+
+async fn roll(client: &mut Client, command: &Stacks) -> Result<bool> {
+    match command {
+        Stacks::Apply(args) => apply::apply(client, args).await,
+        Stacks::Diff(args) => apply::diff(client, args).await,
+        Stacks::Scale(args) => apply::scale(client, args).await,
+        Stacks::Ignore(args) => rollout::ignore(client, args, true).await,
+        Stacks::Unignore(args) => rollout::ignore(client, args, false).await,
+        Stacks::Rollout(Rollout::Status(args)) => rollout::status(client, args).await,
+        Stacks::Rollout(Rollout::Pause(args)) => rollout::pause(client, args).await,
+        Stacks::Rollout(Rollout::Resume(args)) => {
+            rollout::steer(client, args, Control::Resume).await
+        }
+        Stacks::Rollout(Rollout::Promote(args)) => {
+            rollout::steer(client, args, Control::Promote).await
+        }
+        Stacks::Rollout(Rollout::Undo(args)) => rollout::undo(client, args).await,
+        Stacks::Rollout(Rollout::Retry(args)) => rollout::retry(client, args).await,
+        Stacks::Rollout(Rollout::History(args)) => rollout::history(client, args).await,
+        Stacks::Stack(Stack::List(args)) => {
+            rollout::list(client, args, StackName::is_declared).await
+        }
+        Stacks::Stack(Stack::Delete(args)) => apply::delete(client, args).await,
     }
 }
 

@@ -1,17 +1,17 @@
 //! list-operations, operation and cancel, and following an operation to its end.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use fleet_model::{Operation, OperationId, Request, Stage, Step, Steps, Verdict};
 use fleet_proto::v1::OperationState;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::sleep;
 use tonic::Streaming;
 
 use super::list;
 use crate::args::{Cancel, Listing, Show};
-use crate::client::{Client, Unavailable};
+use crate::client::Client;
 use crate::output::table::{Field, Table};
 use crate::output::terminal::Spinner;
-use crate::output::{complain, json, moves, say};
+use crate::output::{complain, json, moves, say, time};
 use crate::wait::{OUTAGE_PATIENCE, RECONNECT_PAUSE};
 
 type Row = (OperationId, Operation, Steps);
@@ -20,7 +20,7 @@ const FIELDS: &[Field<Row>] = &[
     ("id", |(id, ..), _| id.to_string()),
     ("state", |(_, operation, _), _| moves::state(operation)),
     ("progress", |(.., steps), _| moves::progress(steps)),
-    ("created", |(_, operation, _), _| moves::created(operation)),
+    ("created", |(_, operation, _), _| time(operation.created)),
     ("request", |(_, operation, _), _| operation.request.to_string()),
 ];
 
@@ -96,17 +96,7 @@ async fn next(
         Some(stream) => stream,
         None => stream.insert(client.follow_operation(id).await?),
     };
-    let message = match client.deadline {
-        Some(deadline) => {
-            timeout_at(deadline, stream.message()).await.context("gave up waiting")?
-        }
-        None => stream.message().await,
-    };
-    read(
-        message
-            .map_err(|status| client.explain(&status))?
-            .ok_or_else(|| anyhow!("fleetd stopped reporting"))?,
-    )
+    read(client.next(stream).await?)
 }
 
 /// Prints each step's progress until the operation ends.
@@ -116,11 +106,7 @@ pub(super) async fn follow(client: &Client, id: OperationId, as_json: bool) -> R
     loop {
         let (_, operation, news) = match next(client, id, &mut stream).await {
             Ok(state) => state,
-            Err(error)
-                if error.is::<Unavailable>()
-                    && client.deadline.is_none_or(|at| Instant::now() < at)
-                    && outage.get_or_insert_with(Instant::now).elapsed() < OUTAGE_PATIENCE =>
-            {
+            Err(error) if client.may_recover(&error, &mut outage) => {
                 spinner.show(error.to_string());
                 stream = None;
                 sleep(RECONNECT_PAUSE).await;
@@ -166,7 +152,7 @@ fn awaited(steps: &Steps) -> String {
         None if steps.values().all(|step| step.stage.is_final()) => {
             "waiting for machines to confirm".into()
         }
-        None => "waiting for the leader, or another operation".into(),
+        None => "waiting for the leader, another operation, or a rollout".into(),
     }
 }
 

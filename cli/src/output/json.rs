@@ -38,6 +38,8 @@ pub(crate) fn unit(unit: &Unit) -> Value {
         "machine": place(unit.machine.as_ref()),
         "global": unit.global,
         "description": text(&unit.description),
+        "stack": text(&unit.stack),
+        "ignored": unit.ignored,
     })
 }
 

@@ -1,8 +1,10 @@
 //! How things are printed. Nothing here decides anything.
 
+pub(crate) mod diff;
 pub(crate) mod json;
 pub(crate) mod moves;
 pub(crate) mod problems;
+pub(crate) mod rollouts;
 pub(crate) mod table;
 pub(crate) mod terminal;
 
@@ -82,4 +84,11 @@ pub(crate) fn availability(availability: Availability) -> &'static str {
         Availability::Cordoned => "cordoned",
         Availability::Drained => "drained",
     }
+}
+
+pub(crate) fn time(seconds: u64) -> String {
+    // The most that the format has digits for.
+    const YEAR_9999: u64 = 253_402_300_799;
+    let since_1970 = std::time::Duration::from_secs(seconds.min(YEAR_9999));
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_1970).to_string()
 }

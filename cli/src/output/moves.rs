@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::json::text;
 use super::table::align;
-use super::{complain, machine_id, print, say};
+use super::{complain, machine_id, print, say, time};
 use crate::what_if::{Copy, Effects};
 
 fn units(step: &Step) -> String {
@@ -55,13 +55,6 @@ pub(crate) fn progress(steps: &Steps) -> String {
     format!("{}/{}", steps.values().filter(|step| step.stage.is_final()).count(), steps.len())
 }
 
-pub(crate) fn created(operation: &Operation) -> String {
-    // The most that the format has digits for.
-    const YEAR_9999: u64 = 253_402_300_799;
-    let since_1970 = std::time::Duration::from_secs(operation.created.min(YEAR_9999));
-    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_1970).to_string()
-}
-
 pub(crate) fn steps_json<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> Value {
     let whole = |step: &Step| json!({"units": step.units, "from": step.from, "to": step.to, "stage": step.stage.to_string(), "reason": text(&step.detail)});
     let at = |stage| {
@@ -83,7 +76,7 @@ pub(crate) fn operation_json(id: OperationId, operation: &Operation, steps: &Ste
     value["id"] = id.0.into();
     value["request"] = operation.request.to_string().into();
     value["state"] = state(operation).into();
-    value["created"] = created(operation).into();
+    value["created"] = time(operation.created).into();
     value["problems"] =
         operation.outcome.iter().flat_map(|outcome| outcome.problems.clone()).collect();
     value

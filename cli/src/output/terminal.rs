@@ -25,14 +25,27 @@ pub(crate) struct Spinner(ProgressBar);
 
 impl Spinner {
     pub fn start() -> Self {
+        Self::with("{spinner} {elapsed} {wide_msg}")
+    }
+
+    /// One with lines of progress above it.
+    pub fn with_board() -> Self {
+        Self::with("{prefix}{spinner} {elapsed} {wide_msg}")
+    }
+
+    fn with(template: &str) -> Self {
         let bar = ProgressBar::new_spinner();
         if !bar.is_hidden() {
-            let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+            let style = ProgressStyle::with_template(template);
             bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
             bar.enable_steady_tick(Duration::from_millis(100));
             *SPINNER.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar.clone());
         }
         Self(bar)
+    }
+
+    pub fn set_board(&self, lines: String) {
+        self.0.set_prefix(lines);
     }
 
     pub fn show(&self, message: String) {

@@ -239,5 +239,7 @@ pub(super) fn fates_of_globals<'a>(
     machine: &Machine,
     regular: &Occupancy<'a>,
 ) -> Vec<(&'a Unit, Result<(), Obstacle>)> {
-    regular.admit_globals(machine, cluster.globals.values(), |unit| cluster.room(&machine.id, unit))
+    regular.admit_globals(machine, cluster.globals_on(&machine.id), |unit| {
+        cluster.room(&machine.id, unit)
+    })
 }

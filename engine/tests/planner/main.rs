@@ -1,4 +1,4 @@
-//! The planner and admission, tested on plain values.
+//! The planner, admission and rollouts, tested on plain values.
 #![cfg(test)]
 
 mod allocation;
@@ -8,5 +8,9 @@ mod move_properties;
 mod moves;
 mod operations;
 mod properties;
+mod rollout_properties;
+mod rollouts;
 mod scenarios;
+mod stacks;
+mod stage;
 mod world;

@@ -33,7 +33,13 @@ pub fn spec(unit: &str, options: &str) -> UnitSpec {
 
 pub fn status(unit: &Unit, phase: Phase) -> UnitStatus {
     let installed = Some((unit.spec.hash(), Default::default()));
-    UnitStatus { request: unit.intent.request, phase, detail: "the agent's word".into(), installed }
+    UnitStatus {
+        request: unit.intent.request,
+        phase,
+        detail: "the agent's word".into(),
+        installed,
+        started: None,
+    }
 }
 
 impl World {

@@ -47,16 +47,20 @@ impl Records {
         }
         cluster.unreadable.retain(|name| !destroyed(name));
         cluster.headroom = self.policy.get(&()).and_then(|entry| entry.value.clone());
-        for (name, Global { unit, .. }) in
-            cluster.globals.iter().filter(|(_, global)| global.unit.spec.reserves())
-        {
-            let has_it = |status: &UnitStatus| {
-                status.installed.as_ref().is_some_and(|(hash, _)| *hash == unit.spec.hash())
+        let versions = cluster.globals.iter().chain(cluster.staged.values().flatten());
+        let reserving: BTreeSet<_> = versions
+            .filter(|(_, global)| global.unit.spec.reserves())
+            .map(|(name, _)| name.clone())
+            .collect();
+        for name in reserving {
+            let has_it = |(machine, status): &(&MachineId, &UnitStatus)| {
+                let version =
+                    cluster.global_on(&name, machine).map(|global| global.unit.spec.hash());
+                status.installed.as_ref().is_some_and(|(hash, _)| Some(*hash) == version)
             };
-            let holders = self.statuses_of(name).filter(|(_, status)| has_it(status));
-            cluster
-                .reserving_globals
-                .insert(name.clone(), holders.map(|(id, _)| id.clone()).collect());
+            let holders =
+                self.statuses_of(&name).filter(has_it).map(|(id, _)| id.clone()).collect();
+            cluster.reserving_globals.insert(name, holders);
         }
         self.add_operations(&mut cluster);
         cluster
@@ -74,8 +78,9 @@ impl Records {
             cluster.operations.insert(id, (operation.clone(), steps));
         }
         let has_copies = |name| cluster.assignments.get(name).is_some_and(|on| on.len() > 1);
+        let rolling = self.rolling_units();
         for (name, machine, status) in self.statuses() {
-            if concerned.contains(machine) || has_copies(name) {
+            if concerned.contains(machine) || has_copies(name) || rolling.contains(name) {
                 cluster
                     .reports
                     .entry(machine.clone())
@@ -93,10 +98,7 @@ impl Records {
     /// cannot be read.
     pub fn snapshot(&mut self) -> Result<Snapshot, Error> {
         let cluster = self.cluster();
-        let inactive =
-            self.units.iter().filter(|(_, entry)| entry.value.state == DesiredState::Inactive);
-        let inactive: Vec<_> =
-            inactive.filter_map(|(name, entry)| self.resolve(name, &entry.value).ok()).collect();
+        let inactive: Vec<_> = self.inactive().collect();
         Snapshot::of(&cluster, &inactive).map_err(|error| Error::Unreadable(error.to_string()))
     }
 
@@ -121,14 +123,23 @@ impl Records {
                 }
             }
         };
-        let active = self.units.iter().filter(|(_, e)| e.value.state != DesiredState::Inactive);
+        let active = self.units.iter().filter(|(_, e)| e.value.0.state != DesiredState::Inactive);
         for (name, entry) in active {
-            let regular = resolve(name, &entry.value).filter(|unit| !unit.spec.constraints.global);
+            let regular =
+                resolve(name, &entry.value.0).filter(|unit| !unit.spec.constraints.global);
             cluster.units.extend(regular.map(|unit| (name.clone(), unit)));
         }
         for (name, Entry { value: (intent, rank), .. }) in &self.globals {
             let global = resolve(name, intent).map(|unit| Global { unit, rank: *rank });
             cluster.globals.extend(global.map(|global| (name.clone(), global)));
+        }
+        for ((name, machine), Entry { value: (intent, rank), .. }) in &self.staged {
+            let Some(unit) = resolve(name, intent) else { continue };
+            cluster
+                .staged
+                .entry(machine.clone())
+                .or_default()
+                .insert(name.clone(), Global { unit, rank: *rank });
         }
         for ((name, machine), entry) in &self.assignments {
             let Some(unit) = resolve(name, &entry.value) else { continue };
@@ -152,7 +163,10 @@ impl Records {
         let mut names = BTreeSet::new();
         for key in self.damaged.keys() {
             match key {
-                Key::Unit(name) | Key::Global(name) | Key::Assignment(_, name) => {
+                Key::Unit(name)
+                | Key::Global(name)
+                | Key::Assignment(_, name)
+                | Key::Staged(_, name) => {
                     names.insert(name.clone());
                 }
                 Key::Presence(id) | Key::Settings(id) => {
@@ -170,13 +184,15 @@ impl Records {
         self.intact(&Key::Settings(machine.clone()))?;
         let emptied = || Error::Unreadable("the registry has lost its cluster record".into());
         let id = self.cluster.get(&()).ok_or_else(emptied)?.value.1.clone();
-        let Cluster { assignments, globals, unreadable, .. } = self.assemble();
+        let cluster = self.assemble();
+        let globals = cluster.globals_on(machine).cloned().collect();
+        let Cluster { assignments, unreadable, .. } = cluster;
         Ok(Orders {
             cluster: id,
             settings: self.settings(machine).cloned(),
             known: self.units.keys().cloned().collect(),
             assigned: assignments.into_values().filter_map(|mut on| on.remove(machine)).collect(),
-            globals: globals.into_values().collect(),
+            globals,
             unreadable,
         })
     }

@@ -2,11 +2,13 @@
 
 mod assemble;
 mod operations;
+mod stacks;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use etcd_client::KeyValue;
+use fleet_model::stack::{Revision, RevisionId, Stack, StackName, Tags};
 use fleet_model::{
     Attendance, FailureDomain, Intent, Machine, MachineId, MachineSettings, Operation, OperationId,
     Placement, Presence, Rank, Step, TextId, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
@@ -35,7 +37,7 @@ pub struct Records {
     pub(crate) revision: i64,
     cluster: Table<(), (u32, ClusterId)>,
     pub(crate) texts: Table<TextId, Arc<UnitFile>>,
-    units: Table<UnitName, Intent>,
+    units: Table<UnitName, (Intent, Tags)>,
     globals: Table<UnitName, (Intent, Rank)>,
     pub(crate) placements: Table<UnitName, Placement>,
     assignments: Table<(UnitName, MachineId), Intent>,
@@ -48,6 +50,9 @@ pub struct Records {
     vacancies: Table<MachineId, OperationId>,
     operations: Table<OperationId, Operation>,
     steps: Table<(OperationId, u32), Step>,
+    stacks: Table<StackName, Stack>,
+    revisions: Table<(StackName, RevisionId), Arc<Revision>>,
+    staged: Table<(UnitName, MachineId), (Intent, Rank)>,
     /// A record that cannot be read is not one that has been deleted.
     pub(crate) damaged: Table<Key, String>,
     /// Saves reading every unit's options again on every pass.
@@ -80,7 +85,7 @@ impl Records {
     /// Takes in a record's new value, or its deletion.
     pub(crate) fn absorb(&mut self, key: Key, kv: Option<&KeyValue>) {
         let outcome = match key.clone() {
-            Key::Leader | Key::UnitWrites | Key::Fence(_) => Ok(()),
+            Key::Leader | Key::UnitWrites | Key::StackWrites | Key::Fence(_) => Ok(()),
             Key::Cluster => set(&mut self.cluster, (), kv, codec::decode_cluster),
             Key::Text(id) => set(&mut self.texts, id, kv, |bytes| codec::decode_text(id, bytes)),
             Key::Unit(name) => set(&mut self.units, name, kv, codec::decode_unit),
@@ -104,6 +109,13 @@ impl Records {
             Key::Policy => set(&mut self.policy, (), kv, codec::decode_policy),
             Key::Vacancy(machine) => set(&mut self.vacancies, machine, kv, codec::decode_vacancy),
             Key::Operation(id) => set(&mut self.operations, id, kv, codec::decode_operation),
+            Key::Stack(name) => set(&mut self.stacks, name, kv, codec::decode_stack),
+            Key::Revision(name, id) => {
+                set(&mut self.revisions, (name, id), kv, codec::decode_revision)
+            }
+            Key::Staged(machine, name) => {
+                set(&mut self.staged, (name, machine), kv, codec::decode_global)
+            }
             Key::Step(id, index) => set(&mut self.steps, (id, index), kv, codec::decode_step),
         };
         self.damaged.remove(&key);
@@ -142,9 +154,10 @@ impl Records {
     }
 
     pub(crate) fn texts_in_use(&self) -> impl Iterator<Item = TextId> {
-        let intents = self.units.values().chain(self.assignments.values());
-        let globals = self.globals.values().map(|entry| entry.value.0.text);
-        intents.map(|entry| entry.value.text).chain(globals)
+        let units = self.units.values().map(|entry| entry.value.0.text);
+        let globals =
+            self.globals.values().chain(self.staged.values()).map(|entry| entry.value.0.text);
+        self.assignments.values().map(|entry| entry.value.text).chain(units).chain(globals)
     }
 
     /// When the unit's record was last written, or 0 if there is none.
@@ -163,7 +176,7 @@ impl Records {
     }
 
     pub fn intent(&self, name: &UnitName) -> Option<&Intent> {
-        self.units.get(name).map(|entry| &entry.value)
+        self.units.get(name).map(|entry| &entry.value.0)
     }
 
     pub fn unit(&self, name: &UnitName) -> Result<Option<Unit>, Error> {

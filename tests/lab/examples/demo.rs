@@ -19,10 +19,13 @@ fn main() -> Result<()> {
     let metadata = ["az=a", "az=b,disk=ssd", "az=c,disk=ssd"];
     let hosts = metadata.map(|metadata| format!("metadata={metadata}\nagent_ttl=5s"));
     let lab = Lab::boot(&Blueprint::new(binaries, hosts))?;
-    let fleetctl = |host: &Host, arguments: &str| -> Result<()> {
+    let exit_code = |host: &Host, arguments: &str| -> Result<Option<i32>> {
         println!("\n$ fleetctl {arguments}");
         let status = host.fleetctl()?.current_dir(examples).args(arguments.split(' ')).status()?;
-        ensure!(status.success(), "fleetctl {arguments} failed");
+        Ok(status.code())
+    };
+    let fleetctl = |host: &Host, arguments: &str| -> Result<()> {
+        ensure!(exit_code(host, arguments)? == Some(0), "fleetctl {arguments} failed");
         Ok(())
     };
     fleetctl(&lab.hosts[0], "list-machines")?;
@@ -54,13 +57,27 @@ fn main() -> Result<()> {
     fleetctl(survivor, "explain web@1")?;
     show_processes(&lab);
 
+    println!("\n== Powering {} on again", victim.name);
+    victim.power_on()?;
+    victim.await_registration()?;
+
+    println!("\n== Declaring a database, as the child of a platform");
+    fleetctl(survivor, "apply stack/platform.toml")?;
+    fleetctl(survivor, "apply stack/db.toml")?;
+    println!(
+        "\n== A good rollout: the platform goes to 2.2, and the database follows zone by zone"
+    );
+    fleetctl(survivor, "apply stack/platform.toml --set version=2.2")?;
+    println!("\n== A bad one: 2.3 crashes, so it gets no further than its canary");
+    fleetctl(survivor, "diff stack/db.toml --set version=2.3")?;
+    let bad = exit_code(survivor, "apply stack/db.toml --set version=2.3")?;
+    ensure!(bad == Some(1), "the bad rollout has not failed");
+    fleetctl(survivor, "rollout history db")?;
+
     if !keep {
         println!("\n== Removing the lab");
         return Ok(());
     }
-    println!("\n== Powering {} on again", victim.name);
-    victim.power_on()?;
-    victim.await_registration()?;
     let endpoint = survivor.endpoint()?;
     let fleetctl = survivor.fleetctl()?;
     let words = [fleetctl.get_program()].into_iter().chain(fleetctl.get_args());

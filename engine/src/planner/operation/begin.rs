@@ -1,6 +1,6 @@
 //! Beginning a queued step, on the cluster as it is by now.
 
-use fleet_model::{Advance, MachineId, Phase, Request, Stage, Step, UnitName, UnitSpec};
+use fleet_model::{Advance, Holds, MachineId, Phase, Request, Stage, Step, UnitName, UnitSpec};
 
 use super::route::{allows, destination, group_of, names};
 use super::{Run, stops_first};
@@ -15,7 +15,13 @@ impl<'a> Run<'a, '_> {
             Ok(found) => found,
             Err((stage, why)) => return Some(queued.clone().at(stage, why)),
         };
-        if group.iter().any(|unit| self.is_in_flight(&unit.name)) || self.has_sibling_down(&group) {
+        let Holds { updating, needed } = &self.board.cluster.holds;
+        let is_busy = |name| {
+            self.is_in_flight(name)
+                || updating.contains(name)
+                || (needed.contains(name) && stops_first(&group) && !self.is_forced())
+        };
+        if group.iter().any(|unit| is_busy(&unit.name)) || self.has_sibling_down(&group) {
             return None;
         }
         if let Some(sibling) = self.failed_sibling(&group) {

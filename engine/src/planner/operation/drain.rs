@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{Advance, Availability, MachineId, Request, Stage, Step, Steps};
+use fleet_model::{Advance, Availability, MachineId, Stage, Step, Steps};
 
 use super::Run;
 use super::route::names;
@@ -55,7 +55,7 @@ impl<'a> Run<'a, '_> {
         }
         let old_copies = self.board.visitors().iter().filter(|(_, at)| *at == machine);
         for name in old_copies.map(|(name, _)| *name).collect::<Vec<_>>() {
-            if !matches!(self.operation.request, Request::Drain { force: true, .. }) {
+            if !self.is_forced() {
                 return Emptying::Problem(format!(
                     "keeps an old copy of {name} until the new one is ready"
                 ));

@@ -122,10 +122,13 @@ impl<'a> Run<'a, '_> {
         step.units.iter().filter_map(|name| self.board.spec(name)).collect()
     }
 
+    fn is_forced(&self) -> bool {
+        matches!(self.operation.request, Request::Drain { force: true, .. })
+    }
+
     /// Ends a step whose group cannot leave, or with `--force` stops the group.
     fn give_up(&mut self, step: Step, group: &[&'a UnitSpec], why: String) -> Step {
-        let is_forced = matches!(self.operation.request, Request::Drain { force: true, .. });
-        if is_forced && self.called_off(&step).is_none() && evict(self.board, group) {
+        if self.is_forced() && self.called_off(&step).is_none() && evict(self.board, group) {
             return Step { to: None, ..step }.at(Stage::Stopping, why);
         }
         step.at(Stage::Failed, why)

@@ -1,0 +1,68 @@
+//! Children follow their parent: to its new variables one at a time, and when it is deleted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleet_model::stack::{
+    InvalidStack, Purpose, Revision, Stack, StackName, StackWrite, State, render,
+};
+
+use super::draft::{begin, complete, removal};
+use super::{Scene, Stamp};
+
+/// The write that is due, if any. `busy` are the parents for which this pass has begun a child.
+pub(super) fn follow_parent<'a>(
+    scene: Scene<'a>,
+    name: &StackName,
+    stack: &'a Stack,
+    stamp: Stamp,
+    busy: &mut BTreeSet<&'a StackName>,
+) -> Option<StackWrite> {
+    let parent_name = stack.parent.as_ref()?;
+    let parent = scene.catalog.stacks.get(parent_name)?;
+    if parent.is_being_deleted() {
+        let is_due = parent.rollout.state == State::Rolling && !stack.is_being_deleted();
+        return is_due.then(|| begin(scene, name, removal(scene, name), Purpose::Delete, stamp));
+    }
+    let is_following = |(_, Stack { rollout, .. }): (_, &Stack)| {
+        rollout.purpose == Purpose::Follow && rollout.state == State::Rolling
+    };
+    if !stack.is_due(parent)
+        || scene.catalog.children(parent_name).any(is_following)
+        || !busy.insert(parent_name)
+    {
+        return None;
+    }
+    let tried = Stack { tried: parent.vars.clone(), trouble: None, ..stack.clone() };
+    Some(roll_to(scene, name, &tried, stamp).unwrap_or_else(|InvalidStack(why)| {
+        StackWrite::of(name.clone(), Stack { trouble: Some(why), ..tried })
+    }))
+}
+
+fn roll_to(
+    scene: Scene,
+    name: &StackName,
+    stack: &Stack,
+    stamp: Stamp,
+) -> Result<StackWrite, InvalidStack> {
+    let current = stack.current.and_then(|id| scene.catalog.revision(name, id));
+    let (current, source) =
+        current.and_then(|current| Some((current, current.source.as_ref()?))).ok_or_else(|| {
+            InvalidStack(
+                "the record of its current revision cannot be read; apply its file again".into(),
+            )
+        })?;
+    let next = render(source, &stack.tried)?.revision;
+    let units = |revision: &Revision| -> BTreeMap<_, _> {
+        revision
+            .changes()
+            .filter_map(|change| Some((change.name.clone(), change.after.clone()?)))
+            .collect()
+    };
+    if units(&next) == units(current) && !stack.rollout.state.is_open() {
+        return Ok(StackWrite::of(
+            name.clone(),
+            Stack { vars: next.vars, inherited: next.inherited, ..stack.clone() },
+        ));
+    }
+    Ok(begin(scene, name, complete(scene, name, next, false)?, Purpose::Follow, stamp))
+}

@@ -1,0 +1,97 @@
+//! Following the instances that have been changed.
+
+use fleet_model::stack::{Flight, Leg, Policy};
+
+use super::clock::Timer;
+use super::condition::{Condition, Health};
+use super::run::{Run, Trouble};
+use super::survey::{Need, Seat};
+
+impl Run<'_> {
+    pub fn follow(&mut self, seat: &Seat, policy: &Policy) -> Result<(), Trouble> {
+        let Seat { slot, condition, .. } = seat;
+        let failed = |why: String| Trouble::Failed(Some(slot.clone()), why);
+        let Some(flight) = self.stack.rollout.flights.remove(slot) else {
+            // A fault that is slow to show must not be rolled out any further.
+            let has_fallen = seat.is_touched
+                && seat.need == Need::Nothing
+                && condition.health >= Health::Unhealthy;
+            return if has_fallen && !self.rollout().back {
+                Err(failed(condition.detail.clone()))
+            } else {
+                Ok(())
+            };
+        };
+        if seat.need.takes_a_flight() {
+            return Err(Trouble::Stuck(format!("another command has put {slot} back as it was")));
+        }
+        if seat.need != Need::Exempt {
+            let next = self.next_leg(seat, flight, policy).map_err(failed)?;
+            self.stack.rollout.flights.extend(next.map(|flight| (slot.clone(), flight)));
+        }
+        Ok(())
+    }
+
+    /// `None` once it has arrived.
+    fn next_leg(
+        &mut self,
+        seat: &Seat,
+        flight: Flight,
+        policy: &Policy,
+    ) -> Result<Option<Flight>, String> {
+        let Seat { slot, condition: Condition { health, detail, machine, starts }, .. } = seat;
+        let (back, request) = (self.rollout().back, self.rollout().request());
+        let is_canary = matches!(flight.leg, Leg::Canary | Leg::Proven);
+        let is_where_it_was =
+            flight.seen.as_ref().is_some_and(|(at, _)| Some(at) == machine.as_ref());
+        match (health, machine) {
+            (Health::Ready, Some(machine)) if is_canary => {
+                if flight.seen.as_ref().is_some_and(|(_, first)| is_where_it_was && first != starts)
+                {
+                    return Err(format!(
+                        "{} on {} has restarted since it got ready",
+                        slot.unit,
+                        machine.short()
+                    ));
+                }
+                let is_proven = (flight.leg == Leg::Proven && is_where_it_was)
+                    || self.clock.has_run(
+                        Timer::Steady(request, slot.clone(), machine.clone()),
+                        policy.min_healthy,
+                    );
+                let leg = if is_proven { Leg::Proven } else { Leg::Canary };
+                Ok(Some(Flight { leg, seen: Some((machine.clone(), starts.clone())), ..flight }))
+            }
+            (Health::Ready | Health::Absent, _) => Ok(None),
+            (Health::Refused, _) if !flight.was_up => Ok(None),
+            (Health::Lost, _) if back => Ok(None),
+            _ if back
+                && health.is_broken()
+                && flight.leg != Leg::Removing
+                && self.rollout().were_down.contains(slot) =>
+            {
+                Ok(None)
+            }
+            (Health::Failed | Health::Lost | Health::Refused, _) => Err(detail.clone()),
+            (Health::Unhealthy, _) if is_where_it_was => Err(detail.clone()),
+            _ if self
+                .clock
+                .has_run(Timer::Unready(request, slot.clone()), policy.healthy_deadline) =>
+            {
+                if *health == Health::Unplaced && !back {
+                    self.stack.rollout.were_down.insert(slot.clone());
+                }
+                Err(format!(
+                    "healthy_deadline ({:?}) has passed, and {detail}",
+                    policy.healthy_deadline
+                ))
+            }
+            _ => {
+                if health.is_broken() {
+                    self.stack.rollout.obstacle.get_or_insert_with(|| detail.clone());
+                }
+                Ok(Some(Flight { leg: if is_canary { Leg::Canary } else { flight.leg }, ..flight }))
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Rollouts, as a pure state machine: the cluster, its stacks and a clock in; writes out.
+//!
+//! Each pass compares a revision with the units' records and their machines' reports, so a new
+//! leader neither repeats nor skips anything.
+
+mod adhoc;
+mod cascade;
+mod clock;
+mod condition;
+mod control;
+mod draft;
+mod edit;
+mod flight;
+mod order;
+mod run;
+mod survey;
+mod wave;
+
+use std::collections::BTreeSet;
+
+use fleet_model::stack::{Catalog, StackWrite};
+use fleet_model::{Cluster, Holds, MachineId, Token, Unit, UnitName};
+
+pub use clock::Clock;
+pub use control::{Control, control};
+pub use order::{Draft, Order, Terms, draft};
+use run::Run;
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub cluster: &'a Cluster,
+    pub catalog: &'a Catalog,
+}
+
+/// What a rollout that begins now is marked with.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub token: Token,
+    pub created: u64,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Rolled {
+    pub writes: Vec<StackWrite>,
+    pub holds: Holds,
+    /// Staged globals whose rollout is over.
+    pub stale: Vec<(MachineId, UnitName)>,
+}
+
+impl Stamp {
+    pub fn now() -> Self {
+        // Requests count up from the token, and must never reach the ones with a meaning.
+        let token = Token(fastrand::u64(1 << 32..1 << 63));
+        Self { token, created: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() }
+    }
+}
+
+impl<'a> Scene<'a> {
+    fn unit(self, name: &UnitName) -> Option<&'a Unit> {
+        let global = || self.cluster.globals.get(name).map(|global| &global.unit);
+        self.cluster.units.get(name).or_else(global).or_else(|| self.catalog.inactive.get(name))
+    }
+}
+
+pub fn roll(scene: Scene, clock: &mut Clock, stamp: Stamp) -> Rolled {
+    let mut rolled = Rolled::default();
+    let mut busy_parents = BTreeSet::new();
+    for (name, stack) in &scene.catalog.stacks {
+        let write =
+            cascade::follow_parent(scene, name, stack, stamp, &mut busy_parents).or_else(|| {
+                stack
+                    .rollout
+                    .state
+                    .is_open()
+                    .then(|| Run::pass(scene, name, stack, clock, &mut rolled.holds))?
+            });
+        rolled.writes.extend(write);
+    }
+    for (machine, staged) in &scene.cluster.staged {
+        let is_over = |name: &&UnitName| {
+            scene.catalog.tags(name).rolling.is_none() && !scene.cluster.unreadable.contains(name)
+        };
+        rolled
+            .stale
+            .extend(staged.keys().filter(is_over).map(|name| (machine.clone(), name.clone())));
+    }
+    rolled
+}

@@ -1,0 +1,153 @@
+//! What one rollout is to do. It never changes once it is stored.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Policy, Source, StackName, Vars};
+use crate::{DesiredState, Unit, UnitFile, UnitHash, UnitName};
+
+/// Counts up from 1 within a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RevisionId(pub u32);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    /// Kept so that the stack can be rendered again when its parent changes.
+    pub source: Option<Source>,
+    pub parent: Option<StackName>,
+    /// The parent's variables, and all that the templates saw.
+    pub inherited: Vars,
+    pub vars: Vars,
+    /// In the order of the work, so those that go come first.
+    pub groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub name: String,
+    pub policy: Policy,
+    /// A global group has one instance, which rolls machine by machine.
+    pub global: bool,
+    pub instances: Vec<Instance>,
+}
+
+/// Units that are updated together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub main: Change,
+    pub companions: Vec<Change>,
+}
+
+/// A unit as the rollout found it, and as it is to be. `None` is no unit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub name: UnitName,
+    pub before: Option<Version>,
+    pub after: Option<Version>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub file: Arc<UnitFile>,
+    pub state: DesiredState,
+}
+
+impl fmt::Display for RevisionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Version {
+    pub fn of(unit: &Unit) -> Self {
+        Self { file: unit.spec.file.clone(), state: unit.intent.state }
+    }
+
+    /// All that a machine acts on. Comments and layout are no part of it.
+    pub fn effect(&self) -> (UnitHash, DesiredState) {
+        (self.file.hash(), self.state)
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.state != DesiredState::Inactive
+    }
+}
+
+impl Change {
+    /// What it is to be, with no regard yet to what it is.
+    pub fn to(name: UnitName, after: Option<Version>) -> Self {
+        Self { name, before: None, after }
+    }
+
+    pub fn has_effect(&self) -> bool {
+        self.before.as_ref().map(Version::effect) != self.after.as_ref().map(Version::effect)
+    }
+}
+
+impl Instance {
+    pub fn alone(main: Change) -> Self {
+        Self { main, companions: Vec::new() }
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &Change> + Clone {
+        [&self.main].into_iter().chain(&self.companions)
+    }
+
+    pub fn changes_mut(&mut self) -> impl Iterator<Item = &mut Change> {
+        [&mut self.main].into_iter().chain(&mut self.companions)
+    }
+
+    pub fn has_effect(&self) -> bool {
+        self.changes().any(Change::has_effect)
+    }
+}
+
+impl Group {
+    pub const MAX_INSTANCES: u32 = 5_000;
+
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.instances.iter().flat_map(Instance::changes)
+    }
+}
+
+impl Revision {
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.groups.iter().flat_map(Group::changes)
+    }
+
+    /// What it asks for, without what it found or removed.
+    pub fn declaration(&self) -> Self {
+        let mut declared = self.clone();
+        for group in &mut declared.groups {
+            group.instances.retain(|instance| instance.main.after.is_some());
+            for instance in &mut group.instances {
+                instance.companions.retain(|change| change.after.is_some());
+                instance.changes_mut().for_each(|change| change.before = None);
+            }
+        }
+        declared.groups.retain(|group| !group.instances.is_empty());
+        declared
+    }
+
+    /// No less than it takes to store. Each text counts once.
+    pub fn bytes(&self) -> usize {
+        const PER_ENTRY: usize = 32;
+        const PER_GROUP: usize = 512;
+        let versions = self.changes().flat_map(|change| change.before.iter().chain(&change.after));
+        let texts: BTreeMap<_, _> =
+            versions.map(|Version { file, .. }| (file.id(), file.text().len())).collect();
+        let names = self.changes().map(|change| change.name.as_str().len());
+        let vars = self
+            .vars
+            .iter()
+            .chain(&self.inherited)
+            .map(|(key, value)| key.len() + value.to_string().len());
+        let entries = texts
+            .into_values()
+            .chain(names)
+            .chain(vars)
+            .chain(self.source.iter().map(Source::bytes));
+        entries.map(|bytes| bytes + PER_ENTRY).sum::<usize>() + self.groups.len() * PER_GROUP
+    }
+}

@@ -1,0 +1,129 @@
+//! Revisions to their messages and back. Each text is carried once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fleet_model::stack::{Change, Group, Instance, Policy, Revision, Source, Vars, Version};
+use fleet_model::{DesiredState, UnitFile};
+
+use crate::v1::revision::version::State;
+use crate::{Malformed, meaning, number, or_empty, parse, parse_any, v1 as pb};
+
+const STATES: [(DesiredState, State); 3] = [
+    (DesiredState::Inactive, State::Inactive),
+    (DesiredState::Loaded, State::Loaded),
+    (DesiredState::Launched, State::Launched),
+];
+
+pub(crate) fn vars_as_json(vars: &Vars) -> BTreeMap<String, String> {
+    vars.iter().map(|(key, value)| (key.clone(), value.to_string())).collect()
+}
+
+pub(crate) fn parse_vars(json: BTreeMap<String, String>) -> Result<Vars, Malformed> {
+    json.into_iter().map(|(key, value)| Ok((key, parse(&value)?))).collect()
+}
+
+impl From<Source> for pb::StackSource {
+    fn from(Source { origin, text, files, overrides }: Source) -> Self {
+        Self { origin, text, files, overrides }
+    }
+}
+
+impl From<pb::StackSource> for Source {
+    fn from(pb::StackSource { origin, text, files, overrides }: pb::StackSource) -> Self {
+        Self { origin, text, files, overrides }
+    }
+}
+
+impl From<&Revision> for pb::Revision {
+    fn from(Revision { source, parent, inherited, vars, groups }: &Revision) -> Self {
+        let (mut texts, mut places) = (Vec::new(), BTreeMap::new());
+        let mut version = |Version { file, state }: &Version| {
+            let text = *places.entry(file.id()).or_insert_with(|| {
+                texts.push(file.text().to_owned());
+                texts.len() as u32 - 1
+            });
+            pb::revision::Version { text, state: number(&STATES, *state) }
+        };
+        let mut change = |Change { name, before, after }: &Change| pb::revision::Change {
+            name: name.to_string(),
+            before: before.as_ref().map(&mut version),
+            after: after.as_ref().map(&mut version),
+        };
+        let groups = groups.iter().map(|Group { name, policy, global, instances }| {
+            let instances = instances.iter().map(|instance| pb::revision::Instance {
+                changes: instance.changes().map(&mut change).collect(),
+            });
+            pb::revision::Group {
+                name: name.clone(),
+                policy: policy.settings(),
+                global: *global,
+                instances: instances.collect(),
+            }
+        });
+        let groups = groups.collect();
+        let (source, parent) = (source.clone().map(Into::into), or_empty(parent.as_ref()));
+        Self {
+            source,
+            parent,
+            inherited: vars_as_json(inherited),
+            vars: vars_as_json(vars),
+            groups,
+            texts,
+        }
+    }
+}
+
+impl TryFrom<pb::Revision> for Revision {
+    type Error = Malformed;
+
+    fn try_from(revision: pb::Revision) -> Result<Self, Malformed> {
+        let pb::Revision { source, parent, inherited, vars, groups, texts } = revision;
+        let files = texts.into_iter().map(|text| UnitFile::parse(text).map(Arc::new));
+        let files = files
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|problem| Malformed(problem.to_string()))?;
+        let version = |pb::revision::Version { text, state }| {
+            let file = files
+                .get(text as usize)
+                .ok_or_else(|| Malformed(format!("there is no text {text}")))?;
+            Ok(Version { file: file.clone(), state: meaning(&STATES, state)? })
+        };
+        let change = |pb::revision::Change { name, before, after }| {
+            Ok(Change {
+                name: parse(&name)?,
+                before: before.map(version).transpose()?,
+                after: after.map(version).transpose()?,
+            })
+        };
+        let instance = |pb::revision::Instance { changes }| {
+            let mut changes = changes.into_iter().map(change);
+            let main = changes
+                .next()
+                .unwrap_or_else(|| Err(Malformed("an instance has no units".into())))?;
+            Ok(Instance { main, companions: changes.collect::<Result<_, _>>()? })
+        };
+        let groups =
+            groups.into_iter().map(|pb::revision::Group { name, policy, global, instances }| {
+                let policy = Policy::default()
+                    .with(&policy)
+                    .map_err(|error| Malformed(error.to_string()))?;
+                Ok(Group {
+                    name,
+                    policy,
+                    global,
+                    instances: instances
+                        .into_iter()
+                        .map(instance)
+                        .collect::<Result<_, Malformed>>()?,
+                })
+            });
+        Ok(Self {
+            source: source.map(Into::into),
+            parent: parse_any(&parent)?,
+            inherited: parse_vars(inherited)?,
+            vars: parse_vars(vars)?,
+            groups: groups.collect::<Result<_, Malformed>>()?,
+        })
+    }
+}
