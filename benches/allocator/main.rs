@@ -119,8 +119,9 @@ impl Bench<'_> {
             self.write(&cluster, headroom)?;
             let checks = if headroom { "--accept-existing-errors" } else { "--no-capacity-checks" };
             let (memory, cores) = PROBE;
+            // A size that the policy refuses skips the tiered pass, which takes minutes and is not compared.
             let flags = format!(
-                "-t theirs.txt --machine-readable --disk-template sharedfile --spindle-use 0 --standard-alloc 1024,{memory},{cores} {checks}"
+                "-t theirs.txt --machine-readable --disk-template sharedfile --spindle-use 0 --standard-alloc 1024,{memory},{cores} --tiered-alloc 1,1,1 {checks}"
             );
             let theirs: u64 = after(&self.run("hspace", &flags)?.0, "HTS_ALLOC_INSTANCES=")?;
             let ours =
