@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fleet_engine::rollout::{Control, Draft, Order, Scene, Stamp, Terms, control, draft};
 use fleet_model::UnitName;
-use fleet_model::stack::{Catalog, RevisionId, StackName, StackWrite, Stacks, Tags};
+use fleet_model::stack::{Catalog, RevisionId, StackName, StackWrite, Stacks, Tags, Vars};
 use fleet_proto::v1::{self as pb, control_rollout_request, roll_request};
 use fleet_registry::{Error, Records, Scope};
 use futures_util::{Stream, stream};
@@ -185,7 +185,7 @@ impl Service {
 }
 
 fn describe(records: &Records, draft: &Draft) -> pb::RollResponse {
-    let Draft { name, revision, ignored, unfinished, warnings, write } = draft;
+    let Draft { name, revision, ignored, unfinished, warnings, children, write } = draft;
     let mut warnings = warnings.clone();
     // Leaving a unit alone is no word that it is well.
     for change in
@@ -207,7 +207,15 @@ fn describe(records: &Records, draft: &Draft) -> pb::RollResponse {
         [ignored, unfinished].map(|names| names.iter().map(UnitName::to_string).collect());
     let rollout =
         write.as_ref().and_then(|write| write.stack.as_ref()).map(|stack| (&stack.rollout).into());
+    let current = records.stacks().find(|(other, _)| *other == name && revision.source.is_some());
+    let variables =
+        current.map(|(_, stack)| differences(&stack.vars, &revision.vars)).unwrap_or_default();
     pb::RollResponse {
+        variables,
+        children: children
+            .iter()
+            .map(|(child, revision)| (child.to_string(), revision.into()))
+            .collect(),
         name: name.to_string(),
         revision: Some(revision.into()),
         rollout,
@@ -215,6 +223,16 @@ fn describe(records: &Records, draft: &Draft) -> pb::RollResponse {
         unfinished,
         warnings,
     }
+}
+
+fn differences(old: &Vars, new: &Vars) -> Vec<String> {
+    let keys: BTreeSet<_> =
+        old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).collect();
+    let shown =
+        |vars: &Vars, key: &String| vars.get(key).map_or("unset".into(), ToString::to_string);
+    keys.into_iter()
+        .map(|key| format!("{key} from {} to {}", shown(old, key), shown(new, key)))
+        .collect()
 }
 
 /// With a name: that stack, its parent and its descendants.

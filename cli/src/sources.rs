@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fleet_model::{
     Checked, MAX_FILE_BYTES, Problem, Snapshot, UnitFile, UnitName, UnitSpec, check,
     untied_requirements,
@@ -23,6 +23,10 @@ pub(crate) struct Argument {
 
 impl Argument {
     pub fn parse(argument: &str) -> Result<Self> {
+        ensure!(
+            !argument.ends_with(".j2"),
+            "{argument} must be rendered; use the stack file that names it"
+        );
         let path = UnitName::complete(argument);
         Ok(Self { name: path.rsplit('/').next().unwrap_or(&path).parse()?, path: path.into() })
     }

@@ -83,7 +83,7 @@ pub enum Rejection {
     )]
     Owned(UnitName, StackName),
     #[error(
-        "the global {0} is partly rolled out; finish or undo that first: see `fleetctl rollout status {1}`"
+        "the global {0} is partly rolled out; finish or undo the rollout of {1}, or if that has ended, apply again"
     )]
     Rolling(UnitName, StackName),
 }

@@ -13,6 +13,7 @@ fn rendered(toml: &str, overrides: &[(&str, &str)]) -> Result<Rendered, InvalidS
         ("one.service.j2", WEB),
         ("side@.service", PLAIN),
         ("job.service", PLAIN),
+        ("job.socket", "[Socket]\nListenStream={{ port }}\n"),
         ("job.timer", "[Timer]\nOnCalendar=daily\n"),
         ("log.service", "[Service]\nExecStart=/bin/log\n[X-Fleet]\nGlobal=true\n"),
         ("typo.service.j2", "[Service]\nExecStart=/bin/web {{ verison }}\n"),
@@ -87,6 +88,16 @@ fn a_companion_is_tied_a_zone_is_spread_over_and_only_j2_is_rendered() {
 fn what_a_timer_starts_is_only_loaded() {
     let all = units(&group("unit = 'job.service'; with = ['job.timer']"), &[]);
     assert_eq!([all[0].2, all[1].2], [DesiredState::Loaded, DesiredState::Launched]);
+}
+
+#[test]
+fn a_service_requires_its_socket_and_likely_slips_get_warnings() {
+    let toml = group("unit = 'job.service'; with = ['job.socket']").replace("'1'", "1.10");
+    assert!(units(&toml, &[])[0].1.ends_with("\n[Unit]\nRequires=job.socket\n"));
+    let warnings = rendered(&toml, &[]).unwrap().warnings;
+    assert!(warnings[0].starts_with("app/s.toml:3: 1.10 is the number 1.1;"), "{warnings:?}");
+    assert!(warnings[1].starts_with("app/s.toml:9: job.socket names a variable"), "{warnings:?}");
+    assert!(rendered(&toml, &[("version", "2.10")]).is_err());
 }
 
 #[test]

@@ -36,7 +36,7 @@ impl From<pb::StackSource> for Source {
 }
 
 impl From<&Revision> for pb::Revision {
-    fn from(Revision { source, parent, inherited, vars, groups }: &Revision) -> Self {
+    fn from(Revision { source, parent, inherited, vars, groups, pace }: &Revision) -> Self {
         let (mut texts, mut places) = (Vec::new(), BTreeMap::new());
         let mut version = |Version { file, state }: &Version| {
             let text = *places.entry(file.id()).or_insert_with(|| {
@@ -45,10 +45,11 @@ impl From<&Revision> for pb::Revision {
             });
             pb::revision::Version { text, state: number(&STATES, *state) }
         };
-        let mut change = |Change { name, before, after }: &Change| pb::revision::Change {
+        let mut change = |Change { name, before, after, adopts }: &Change| pb::revision::Change {
             name: name.to_string(),
             before: before.as_ref().map(&mut version),
             after: after.as_ref().map(&mut version),
+            adopts: *adopts,
         };
         let groups = groups.iter().map(|Group { name, policy, global, instances }| {
             let instances = instances.iter().map(|instance| pb::revision::Instance {
@@ -61,7 +62,7 @@ impl From<&Revision> for pb::Revision {
                 instances: instances.collect(),
             }
         });
-        let groups = groups.collect();
+        let (groups, pace) = (groups.collect(), pace.clone());
         let (source, parent) = (source.clone().map(Into::into), or_empty(parent.as_ref()));
         Self {
             source,
@@ -70,6 +71,7 @@ impl From<&Revision> for pb::Revision {
             vars: vars_as_json(vars),
             groups,
             texts,
+            pace,
         }
     }
 }
@@ -78,7 +80,7 @@ impl TryFrom<pb::Revision> for Revision {
     type Error = Malformed;
 
     fn try_from(revision: pb::Revision) -> Result<Self, Malformed> {
-        let pb::Revision { source, parent, inherited, vars, groups, texts } = revision;
+        let pb::Revision { source, parent, inherited, vars, groups, texts, pace } = revision;
         let files = texts.into_iter().map(|text| UnitFile::parse(text).map(Arc::new));
         let files = files
             .collect::<Result<Vec<_>, _>>()
@@ -89,11 +91,12 @@ impl TryFrom<pb::Revision> for Revision {
                 .ok_or_else(|| Malformed(format!("there is no text {text}")))?;
             Ok(Version { file: file.clone(), state: meaning(&STATES, state)? })
         };
-        let change = |pb::revision::Change { name, before, after }| {
+        let change = |pb::revision::Change { name, before, after, adopts }| {
             Ok(Change {
                 name: parse(&name)?,
                 before: before.map(version).transpose()?,
                 after: after.map(version).transpose()?,
+                adopts,
             })
         };
         let instance = |pb::revision::Instance { changes }| {
@@ -123,6 +126,7 @@ impl TryFrom<pb::Revision> for Revision {
             parent: parse_any(&parent)?,
             inherited: parse_vars(inherited)?,
             vars: parse_vars(vars)?,
+            pace,
             groups: groups.collect::<Result<_, Malformed>>()?,
         })
     }

@@ -207,7 +207,7 @@ mod tests {
             problems: vec!["that".into()],
             ..Rollout::new(RevisionId(4), purpose, Token(5), 6)
         });
-        let [vars, inherited, tried] = [r#""1""#, "1.5", r#"{"a":[true]}"#]
+        let [vars, inherited, tried] = [r#""1""#, "1.1e-25", r#"{"a":[true]}"#]
             .map(|json| [("v".into(), json.parse().unwrap())].into());
         let history: Vec<_> = rollouts.collect();
         let stack = Stack {

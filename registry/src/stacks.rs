@@ -73,11 +73,8 @@ fn write_stack(txn: &mut Conditional, seen: &Records, write: &StackWrite) {
         txn.if_not_written_after(&Key::StackWrites, seen.revision)
             .put(&Key::StackWrites, Vec::new());
     }
-    if let (Some(stack), Some(revision)) = (stack, revision) {
-        txn.put(
-            &Key::Revision(name.clone(), stack.rollout.revision),
-            codec::encode_revision(revision),
-        );
+    if let Some((id, revision)) = revision {
+        txn.put(&Key::Revision(name.clone(), *id), codec::encode_revision(revision));
     }
     let mut files = BTreeMap::new();
     for Edit { name, write, tags } in edits {

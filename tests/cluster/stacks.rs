@@ -41,10 +41,15 @@ fn the_example_is_diffed_applied_changed_and_deleted() {
         c.workloads(),
         before.into_iter().filter(|(_, name, _)| name != "db-ui.service").collect::<Vec<_>>()
     );
+    let diff = c.ctl("diff platform.toml --set version=2.2");
+    ["Variable version from \"2.1\" to \"2.2\"\n", "db: 7 to change, 3 unchanged\n"]
+        .iter()
+        .for_each(|part| assert_has(&diff, part));
     c.ctl("apply platform.toml --set version=2.2");
     assert_has(&c.ctl("cat db-server@4"), "version 2.2");
     assert_eq!((c.workloads().len(), c.hosts_of("db-ui").len()), (10, 0));
     assert_has(&c.ctl_fails("stack delete platform"), "platform is the parent of db");
+    assert_has(&c.ctl("stack delete platform --cascade --dry-run"), "db: 10 to remove\n");
     c.ctl("stack delete platform --cascade");
     assert_eq!(
         (c.layout(), c.keys("stack/"), c.keys("revision/"), c.keys("unit/")),
@@ -69,7 +74,7 @@ fn a_stack_with_any_fault_writes_nothing() {
         ("apply good.toml", "b.service.j2:5: `1x` is not a boolean"),
         ("apply good.toml --set vv=1", "there is no variable vv; did you mean v?"),
         ("apply none.toml", "there is no file none.toml"),
-        ("apply a.service.j2", "apply the stack file that names it"),
+        ("apply a.service.j2", "use the stack file that names it"),
         ("scale a.service 2", "a.service is no template"),
         ("scale a@ 2", "a@.service is neither stored nor a file here"),
         ("restart --rolling a", "a.service is not launched"),
@@ -160,6 +165,7 @@ fn a_child_that_fails_to_follow_is_reported_stops_no_other_and_is_retried() {
     );
     assert_eq!(c.starts(), "+a=2:2 +a=1:2 +b=2:1");
     assert_has(&c.ctl("rollout status p"), "Child a is rolled-back: behind its parent");
+    assert_has(&c.ctl_fails("apply p.toml --set v=2"), "the child a is behind its parent");
     c.release("2", 2);
     c.ctl("rollout retry a");
     assert_eq!(
@@ -184,4 +190,32 @@ fn history_is_bounded_and_a_damaged_record_harms_no_unit() {
         (c.story(), c.rows("stack list --fields=state")),
         ("+a=1:1".into(), vec!["done".into()])
     );
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_socket_is_changed_and_restarted_while_its_service_runs() {
+    let c = Cluster::boot(&[""]);
+    c.stack("s", &format!("[vars];v='1';x='';p=1;{QUICK}{}", group("a", "with=['a.socket.j2']")));
+    c.share("a.socket.j2", "[Socket]\nListenStream=/run/a{{ p }}.sock\n").unwrap();
+    for command in ["apply s.toml", "apply s.toml --set p=2", "restart --rolling a.socket"] {
+        c.ctl(command);
+        becomes(vec!["true", "true"], || c.rows("list-units --fields=ready"));
+    }
+    assert_has(&c.on(1, "systemctl show --property Listen a.socket"), "/run/a2.sock");
+    assert_eq!(c.starts(), "+a=1:1 +a=1:1 +a=1:1");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn an_instance_that_finds_no_machine_is_foreseen_and_explained_while_it_waits() {
+    let c = Cluster::boot(&[""]);
+    c.unit("web@", "Conflicts=web@*");
+    let told = c.ctl_fails("scale web@ 2 --healthy-deadline 8");
+    assert_has(&told, "WARNING: web@2.service would find no machine");
+    assert_has(
+        &told,
+        "Waiting, as web@2.service has no machine: on 11111111: Conflicts with web@1.service",
+    );
+    assert_eq!(c.layout(), "1:");
 }

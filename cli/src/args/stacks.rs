@@ -92,7 +92,9 @@ pub(crate) struct Diff {
 
 #[derive(Args)]
 pub(crate) struct Scale {
+    /// A template, such as web@.service
     pub template: String,
+    /// How many instances to have. Unless a pace is given, all come or go at once
     pub count: u32,
     #[command(flatten)]
     pub rolling: Rolling,
@@ -174,6 +176,7 @@ pub(crate) struct History {
 
 #[derive(Args)]
 pub(crate) struct Delete {
+    /// The stack, or its file
     pub name: String,
     /// Delete its children too, before it
     #[arg(long)]

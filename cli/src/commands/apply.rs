@@ -79,7 +79,6 @@ fn read(Input { file, set, adopt }: &Input) -> Result<RollRequest> {
     if is_stack_file(file) {
         return Ok(RollRequest { adopt: *adopt, ..request(Order::Apply(load(file, set)?.into())) });
     }
-    ensure!(!file.ends_with(".j2"), "{file} must be rendered; apply the stack file that names it");
     ensure!(set.is_empty() && !adopt, "--set and --adopt are for stack files, which end in .toml");
     let argument = Argument::parse(file)?;
     let contents = unit_text(&argument)?;
@@ -120,7 +119,14 @@ async fn send(client: &Client, request: RollRequest, wait: &Wait, as_json: bool)
     response.warnings.iter().for_each(|warning| complain!("WARNING: {warning}"));
     let (name, revision): (StackName, Revision) =
         (response.name.parse()?, response.revision.unwrap_or_default().try_into()?);
+    let children = response
+        .children
+        .into_iter()
+        .map(|(child, revision)| Ok((child.parse()?, revision.try_into()?)));
+    let children = children.collect::<Result<Vec<_>>>()?;
     let changes = Changes {
+        variables: &response.variables,
+        children: &children,
         name: &name,
         revision: &revision,
         ignored: &response.ignored,
@@ -129,8 +135,8 @@ async fn send(client: &Client, request: RollRequest, wait: &Wait, as_json: bool)
     };
     let rollout = response.rollout.map(Rollout::try_from).transpose()?;
     match (&rollout, as_json) {
-        (None, true) => json::print(&changes.json()),
-        (Some(_), true) if dry_run => json::print(&changes.json()),
+        (_, true) if dry_run => json::print(&changes.json()),
+        (None, true) => json::print(&rollouts::no_rollout_json()),
         (_, false) if dry_run => changes.show(),
         (None, false) => say!("Nothing to do for {name}: {}", changes.summary()),
         (Some(rollout), true) if !wait.blocks() => json::print(&rollouts::rollout_json(rollout)),
@@ -139,8 +145,14 @@ async fn send(client: &Client, request: RollRequest, wait: &Wait, as_json: bool)
         }
         (Some(_), true) => {}
     }
-    match rollout.filter(|_| wait.blocks() && !dry_run) {
+    match rollout {
+        _ if dry_run || !wait.blocks() => Ok(true),
         Some(rollout) => watch::follow(client, &name, &rollout, State::Done, as_json).await,
+        // Repeating a command must not make a child's failure pass for success.
+        None if revision.source.is_some() => {
+            let kin = super::rollout::read(client.stacks(Some(&name)).await?)?;
+            Ok(watch::judge_children(&kin, &name).unwrap_or(true))
+        }
         None => Ok(true),
     }
 }

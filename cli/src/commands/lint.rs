@@ -19,8 +19,10 @@ pub(crate) fn run(args: &Lint) -> Result<bool> {
     let mut sources = Vec::new();
     let mut unreadable = Vec::new();
     let (stacks, units): (Vec<_>, Vec<_>) = args.files.iter().partition(|file| is_stack_file(file));
+    let has_stacks = !stacks.is_empty();
     unreadable.extend(stacks.into_iter().filter_map(|file| Some((file, check_stack(file).err()?))));
-    for file in units {
+    // `lint *` also names the templates, which are checked as their stack renders them.
+    for file in units.into_iter().filter(|file| !has_stacks || !file.ends_with(".j2")) {
         match load(file) {
             Ok(source) => sources.push(source),
             Err(error) => unreadable.push((file, error)),

@@ -86,8 +86,8 @@ pub(crate) async fn status(client: &mut Client, args: &RolloutStatus) -> Result<
     client.limit_to(args.timeout);
     let ((entry, kin), as_json) = (find(client, word).await?, args.listing.format.json);
     if args.follow {
-        return watch::follow(client, &entry.name, &entry.stack.rollout, State::Done, as_json)
-            .await;
+        let from_the_start = rollouts::unbegun(&entry.stack.rollout);
+        return watch::follow(client, &entry.name, &from_the_start, State::Done, as_json).await;
     }
     if as_json {
         json::print(&entry.json())
@@ -141,7 +141,10 @@ async fn act(
     match as_json {
         true if follows => {}
         true => json::print(&rollouts::rollout_json(&rollout)),
-        false => say!("{} is {}", rollouts::title(name, &rollout), rollout.status()),
+        false if control == Control::Promote => {
+            say!("{} is promoted, and is {}", rollouts::title(name, &rollout), rollout.status())
+        }
+        false => say!("{}", rollouts::standing(name, &rollout)),
     }
     let goal = if rollout.back { State::RolledBack } else { State::Done };
     if follows { watch::follow(client, name, &rollout, goal, as_json).await } else { Ok(true) }

@@ -1,5 +1,7 @@
 //! Following a rollout to its end, and then the children that it sets rolling.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use fleet_model::stack::{Catalog, Purpose, Rollout, Stack, StackName, Stacks, State};
 use fleet_proto::v1::ListStacksResponse;
@@ -12,6 +14,9 @@ use crate::output::rollouts::{self, Entry, Narrator};
 use crate::output::{complain, json};
 use crate::wait::RECONNECT_PAUSE;
 
+/// A wait that is shorter than this is not worth a line.
+const BRIEF: Duration = Duration::from_secs(3);
+
 /// Says whether it ended as `goal`, and no child has failed. Waiting for promotion is no failure.
 pub(super) async fn follow(
     client: &Client,
@@ -23,7 +28,14 @@ pub(super) async fn follow(
     let (mut stream, mut outage) = (None, None);
     let mut narrator = Narrator::new(name, begun, as_json);
     loop {
-        let kin = match next(client, name, &mut stream).await {
+        let listing = tokio::select! {
+            listing = next(client, name, &mut stream) => listing,
+            () = sleep(BRIEF), if narrator.has_obstacle() => {
+                narrator.tell_obstacle();
+                continue;
+            }
+        };
+        let kin = match listing {
             Ok(kin) => kin,
             Err(error) if client.may_recover(&error, &mut outage) => {
                 narrator.spinner.show(error.to_string());
@@ -32,9 +44,9 @@ pub(super) async fn follow(
                 continue;
             }
             Err(error) => {
-                return Err(error.context(format!(
-                    "the rollout goes on; see `fleetctl rollout status {name}`"
-                )));
+                bail!(
+                    "{error:#}. That has not stopped the rollout; see `fleetctl rollout status {name}`"
+                )
             }
         };
         outage = None;
@@ -84,7 +96,7 @@ async fn next(
 }
 
 /// Whether none has failed to follow, or `None` while any is on its way.
-fn judge_children(kin: &Stacks, name: &StackName) -> Option<bool> {
+pub(super) fn judge_children(kin: &Stacks, name: &StackName) -> Option<bool> {
     let descendants = kin
         .keys()
         .filter(|child| Catalog::lineage(kin, child).skip(1).any(|ancestor| ancestor == name));

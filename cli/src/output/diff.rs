@@ -16,6 +16,8 @@ pub(crate) struct Changes<'a> {
     pub ignored: &'a [String],
     pub unfinished: &'a [String],
     pub restarts: bool,
+    pub variables: &'a [String],
+    pub children: &'a [(StackName, Revision)],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +77,20 @@ impl Changes<'_> {
         if parts.is_empty() { "no units".into() } else { parts.join(", ") }
     }
 
+    fn children(&self) -> impl Iterator<Item = Changes<'_>> {
+        self.children.iter().map(|(name, revision)| Changes {
+            name,
+            revision,
+            ignored: &[],
+            unfinished: &[],
+            restarts: false,
+            variables: &[],
+            children: &[],
+        })
+    }
+
     pub fn show(&self) {
+        self.variables.iter().for_each(|change| say!("Variable {change}"));
         for group in &self.revision.groups {
             say!("Group {}", group.name);
             let mut diffs = Vec::new();
@@ -103,6 +118,10 @@ impl Changes<'_> {
             say!("");
         }
         say!("{}: {}", self.name, self.summary());
+        for child in self.children() {
+            say!("\nChild {}", child.name);
+            child.show();
+        }
     }
 
     pub fn json(&self) -> Value {
@@ -111,7 +130,9 @@ impl Changes<'_> {
                 json!({"group": group.name, "name": change.name, "action": self.action(change).words().0, "diff": text_diff(change)})
             })
         });
-        json!({"name": self.name.as_str(), "vars": self.revision.vars, "units": units.collect::<Value>()})
+        let (units, children): (Value, Value) =
+            (units.collect(), self.children().map(|child| child.json()).collect());
+        json!({"name": self.name.as_str(), "vars": self.revision.vars, "units": units, "children": children})
     }
 }
 

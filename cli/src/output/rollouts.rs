@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use fleet_model::stack::{Catalog, Leg, Purpose, Rollout, Stack, StackName, Stacks, State, Tally};
+use fleet_model::stack::{
+    Catalog, Flight, Leg, Purpose, Rollout, Stack, StackName, Stacks, State, Tally,
+};
 use serde_json::{Value, json};
 
 use super::json::text;
@@ -66,10 +68,7 @@ impl Entry {
             .filter(|id| *id != rollout.revision)
             .inspect(|id| say!("The last to be done in full is revision {id}"));
         text(&self.detail()).inspect(|detail| say!("Detail: {detail}"));
-        rollout
-            .flights
-            .iter()
-            .for_each(|(slot, flight)| say!("{} {slot}", leg(flight.leg, rollout).0));
+        rollout.flights.iter().for_each(|(slot, flight)| say!("{} {slot}", leg(flight, rollout).0));
         advice(name, rollout).inspect(|advice| say!("{advice}"));
         if !rollout.tallies.is_empty() {
             let rows =
@@ -109,6 +108,12 @@ pub(crate) fn title(name: &StackName, rollout: &Rollout) -> String {
     }
 }
 
+/// Its state, and what the operator can do about it.
+pub(crate) fn standing(name: &StackName, rollout: &Rollout) -> String {
+    let advice = advice(name, rollout).map(|advice| format!(". {advice}")).unwrap_or_default();
+    format!("{} is {}{advice}", title(name, rollout), rollout.status().replace('-', " "))
+}
+
 /// Of the groups that it has reached.
 pub(crate) fn progress(rollout: &Rollout) -> String {
     let sum = |count: fn(&Tally) -> u32| rollout.tallies.iter().map(count).sum::<u32>();
@@ -120,7 +125,7 @@ pub(crate) fn rollout_json(rollout: &Rollout) -> Value {
         json!({"group": group, "zone": text(zone), "done": done, "inFlight": in_flight, "total": total})
     });
     let flights = rollout.flights.iter().map(|(slot, flight)| {
-        json!({"unit": slot.unit, "machine": slot.machine, "stage": leg(flight.leg, rollout).1})
+        json!({"unit": slot.unit, "machine": slot.machine, "stage": leg(flight, rollout).1})
     });
     json!({
         "revision": rollout.revision.0,
@@ -135,12 +140,20 @@ pub(crate) fn rollout_json(rollout: &Rollout) -> Value {
     })
 }
 
+pub(crate) fn no_rollout_json() -> Value {
+    json!({
+        "revision": null, "purpose": null, "created": null, "state": "unchanged", "back": false,
+        "zones": [], "inFlight": [], "waitingFor": null, "problems": [],
+    })
+}
+
 /// To begin a sentence with, and for JSON.
-fn leg(leg: Leg, rollout: &Rollout) -> (&'static str, &'static str) {
-    match leg {
+fn leg(flight: &Flight, rollout: &Rollout) -> (&'static str, &'static str) {
+    match flight.leg {
         Leg::Removing => ("Removing", "removing"),
         Leg::Updating if rollout.back => ("Putting back", "updating"),
         Leg::Updating if rollout.restarts() => ("Restarting", "updating"),
+        Leg::Updating if !flight.was_up => ("Starting", "updating"),
         Leg::Updating => ("Updating", "updating"),
         Leg::Canary => ("Trying canary", "canary"),
         Leg::Proven => ("Passed canary", "passed"),
@@ -172,12 +185,14 @@ pub(crate) struct Narrator<'a> {
     /// Standard output is kept for JSON.
     is_aside: bool,
     told: Option<BTreeMap<StackName, Rollout>>,
+    /// What is being waited for, and whether that has been told.
+    obstacle: Option<(String, bool)>,
     pub spinner: Spinner,
 }
 
 impl<'a> Narrator<'a> {
     pub fn new(name: &'a StackName, begun: &'a Rollout, is_aside: bool) -> Self {
-        Self { name, begun, is_aside, told: None, spinner: Spinner::with_board() }
+        Self { name, begun, is_aside, told: None, obstacle: None, spinner: Spinner::with_board() }
     }
 
     pub fn tell(&mut self, kin: &Stacks) {
@@ -196,9 +211,9 @@ impl<'a> Narrator<'a> {
             let over = latest
                 .iter()
                 .filter(|(name, rollout)| *name != self.name && !rollout.state.is_live());
-            let unbegun = (self.name.clone(), unbegun(self.begun));
+            let known = (self.name.clone(), self.begun.clone());
             over.map(|(name, rollout)| ((*name).clone(), (*rollout).clone()))
-                .chain([unbegun])
+                .chain([known])
                 .collect()
         });
         let mut gone: Vec<_> =
@@ -217,10 +232,25 @@ impl<'a> Narrator<'a> {
         }
         self.told = Some(told);
         let live = latest.iter().rev().find(|(_, rollout)| rollout.state.is_live());
+        let obstacle = live.and_then(|(_, rollout)| rollout.obstacle.as_ref());
+        if obstacle != self.obstacle.as_ref().map(|(known, _)| known) {
+            self.obstacle = obstacle.map(|obstacle| (obstacle.clone(), false));
+        }
         self.spinner.set_board(live.map(|(_, rollout)| board(rollout)).unwrap_or_default());
         self.spinner.show(live.map_or("waiting for the leader".into(), |(name, rollout)| {
             format!("{name}: {}", awaited(rollout))
         }));
+    }
+
+    pub fn has_obstacle(&self) -> bool {
+        self.obstacle.as_ref().is_some_and(|(_, is_told)| !is_told)
+    }
+
+    pub fn tell_obstacle(&mut self) {
+        if let Some((obstacle, is_told)) = &mut self.obstacle {
+            complain!("  Waiting, as {obstacle}");
+            *is_told = true;
+        }
     }
 
     fn say(&self, line: String) {
@@ -229,6 +259,7 @@ impl<'a> Narrator<'a> {
 
     fn compare(&self, name: &StackName, before: &Rollout, now: &Rollout) {
         let title = title(name, now);
+        let indent = if name == self.name { "  ".into() } else { format!("  {name}: ") };
         now.problems
             .iter()
             .skip(before.problems.len())
@@ -239,7 +270,7 @@ impl<'a> Narrator<'a> {
         let told: Vec<_> = finished_zones(before).filter(|_| now.back == before.back).collect();
         for tally in finished_zones(now).filter(|tally| !told.contains(tally)) {
             self.say(format!(
-                "  {}: {} of {} {}",
+                "{indent}{}: {} of {} {}",
                 place(tally),
                 tally.done,
                 tally.total,
@@ -251,13 +282,12 @@ impl<'a> Narrator<'a> {
                 || before.flights.get(slot).is_none_or(|earlier| earlier.leg != flight.leg)
             {
                 let zone = text(&flight.zone).map(|zone| format!(" in {zone}")).unwrap_or_default();
-                self.say(format!("  {} {slot}{zone}", leg(flight.leg, now).0));
+                self.say(format!("{indent}{} {slot}{zone}", leg(flight, now).0));
             }
         }
         let is_news = (now.status(), now.state) != (before.status(), before.state);
         if is_news && (now.state != State::Rolling || now.awaits_promotion()) {
-            let advice = advice(name, now).map(|advice| format!(". {advice}")).unwrap_or_default();
-            self.say(format!("{title} is {}{advice}", now.status().replace('-', " ")));
+            self.say(standing(name, now));
         }
     }
 }
@@ -272,7 +302,7 @@ fn finished_zones(Rollout { tallies, .. }: &Rollout) -> impl Iterator<Item = &Ta
     })
 }
 
-fn unbegun(rollout: &Rollout) -> Rollout {
+pub(crate) fn unbegun(rollout: &Rollout) -> Rollout {
     Rollout::new(rollout.revision, rollout.purpose, rollout.token, rollout.created)
 }
 

@@ -59,10 +59,23 @@ fn then_store(mut revision: Revision, template: &UnitSpec) -> Revision {
     revision
 }
 
+/// A global that is being created is only loaded, until the last machine has had its turn.
+fn intended_state(scene: Scene, Unit { spec, intent }: &Unit) -> DesiredState {
+    let rolling = scene.catalog.tags(&spec.name).rolling.as_ref();
+    let revision = rolling.and_then(|name| {
+        scene.catalog.revision(name, scene.catalog.stacks.get(name)?.rollout.revision)
+    });
+    let wanted = revision.and_then(|revision| {
+        revision.changes().find(|change| change.name == spec.name)?.after.as_ref()
+    });
+    wanted.map_or(intent.state, |wanted| wanted.state)
+}
+
 /// Each unit keeps its state. One that does not exist is started.
 pub(super) fn update(scene: Scene, spec: &UnitSpec) -> Revision {
     let found = instances(scene, &spec.name).into_iter();
-    let mut states: Vec<_> = found.map(|unit| (&unit.spec.name, unit.intent.state)).collect();
+    let mut states: Vec<_> =
+        found.map(|unit| (&unit.spec.name, intended_state(scene, unit))).collect();
     if states.is_empty() && !spec.name.is_template() {
         states.push((&spec.name, DesiredState::Launched));
     }

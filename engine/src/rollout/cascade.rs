@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::stack::{
-    InvalidStack, Purpose, Revision, Stack, StackName, StackWrite, State, render,
+    InvalidStack, Purpose, Revision, Stack, StackName, StackWrite, State, Vars, render,
 };
 
 use super::draft::{begin, complete, removal};
@@ -44,6 +44,31 @@ fn roll_to(
     stack: &Stack,
     stamp: Stamp,
 ) -> Result<StackWrite, InvalidStack> {
+    let (current, next) = rendered_again(scene, name, stack, &stack.tried)?;
+    if has_same_units(current, &next) && !stack.rollout.state.is_open() {
+        let Revision { vars, inherited, .. } = next;
+        // An undo that comes back to this revision must not bring older variables with it.
+        let amended = Revision {
+            vars: vars.clone(),
+            inherited: inherited.clone(),
+            ..Revision::clone(current)
+        };
+        let revision = stack.current.map(|id| (id, amended.into()));
+        return Ok(StackWrite {
+            revision,
+            ..StackWrite::of(name.clone(), Stack { vars, inherited, ..stack.clone() })
+        });
+    }
+    Ok(begin(scene, name, complete(scene, name, next, false)?, Purpose::Follow, stamp))
+}
+
+/// The child's current revision, and what its source comes to with these variables.
+pub(super) fn rendered_again<'a>(
+    scene: Scene<'a>,
+    name: &StackName,
+    stack: &Stack,
+    inherited: &Vars,
+) -> Result<(&'a Revision, Revision), InvalidStack> {
     let current = stack.current.and_then(|id| scene.catalog.revision(name, id));
     let (current, source) =
         current.and_then(|current| Some((current, current.source.as_ref()?))).ok_or_else(|| {
@@ -51,18 +76,15 @@ fn roll_to(
                 "the record of its current revision cannot be read; apply its file again".into(),
             )
         })?;
-    let next = render(source, &stack.tried)?.revision;
+    Ok((current, render(source, inherited)?.revision))
+}
+
+pub(super) fn has_same_units(one: &Revision, other: &Revision) -> bool {
     let units = |revision: &Revision| -> BTreeMap<_, _> {
         revision
             .changes()
             .filter_map(|change| Some((change.name.clone(), change.after.clone()?)))
             .collect()
     };
-    if units(&next) == units(current) && !stack.rollout.state.is_open() {
-        return Ok(StackWrite::of(
-            name.clone(),
-            Stack { vars: next.vars, inherited: next.inherited, ..stack.clone() },
-        ));
-    }
-    Ok(begin(scene, name, complete(scene, name, next, false)?, Purpose::Follow, stamp))
+    units(one) == units(other)
 }

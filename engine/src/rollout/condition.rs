@@ -38,7 +38,6 @@ impl Health {
         self >= Self::Pending
     }
 
-    /// Whether there is nothing to lose by updating it.
     pub fn is_broken(self) -> bool {
         self > Self::Pending
     }

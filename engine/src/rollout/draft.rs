@@ -57,6 +57,7 @@ fn as_found(scene: Scene, mut revision: Revision) -> Revision {
     let instances = revision.groups.iter_mut().flat_map(|group| &mut group.instances);
     for change in instances.flat_map(Instance::changes_mut) {
         change.before = scene.unit(&change.name).map(Version::of);
+        change.adopts = change.before.is_some() && scene.catalog.tags(&change.name).owner.is_none();
     }
     revision
 }
@@ -81,7 +82,7 @@ pub(super) fn begin(
         stack.tried = parent.map(|parent| parent.vars.clone()).unwrap_or_default();
         (stack.parent, stack.trouble) = (revision.parent.clone(), None);
     }
-    StackWrite { revision: Some(Arc::new(revision)), ..StackWrite::of(name.clone(), stack) }
+    StackWrite { revision: Some((id, Arc::new(revision))), ..StackWrite::of(name.clone(), stack) }
 }
 
 fn check_size(name: &StackName, revision: &Revision, limit: usize) -> Result<(), InvalidStack> {
@@ -151,12 +152,11 @@ fn check_claim(
 /// Adds the stack's other units, in the groups and instances that they were last declared in.
 fn add_removals(scene: Scene, name: &StackName, revision: &mut Revision) {
     let declared: BTreeSet<_> = revision.changes().map(|change| change.name.clone()).collect();
-    let mut left: BTreeSet<_> = scene
-        .catalog
-        .owned_by(name)
-        .map(|(unit, _)| unit)
-        .filter(|unit| !declared.contains(unit))
-        .collect();
+    let unconfirmed = scene.catalog.stacks.get(name).into_iter().flat_map(Stack::unconfirmed);
+    // A unit whose record is gone may not have stopped yet.
+    let lingering = unconfirmed.filter(|unit| scene.unit(unit).is_none());
+    let ours = scene.catalog.owned_by(name).map(|(unit, _)| unit).chain(lingering);
+    let mut left: BTreeSet<_> = ours.filter(|unit| !declared.contains(unit)).collect();
     let newest_first = scene.catalog.stacks.get(name).into_iter().flat_map(|stack| {
         let declaring = stack.rollouts().rev().filter(|rollout| rollout.purpose.declares());
         stack.current.into_iter().chain(declaring.map(|rollout| rollout.revision))

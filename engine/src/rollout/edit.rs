@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fleet_model::stack::{Change, Edit, Instance, StackWrite, Tags, Version};
+use fleet_model::stack::{Change, Edit, Instance, StackName, StackWrite, Tags, Version};
 use fleet_model::{
     Command, DesiredState, Global, Rank, Replace, Token, Unit, UnitSpec, Verb, Write, decide,
 };
@@ -58,8 +58,12 @@ impl Run<'_> {
         Ok((unit, rank))
     }
 
-    fn put(&mut self, (unit, rank): (Unit, Option<Rank>), is_rolling: bool) {
-        let owner = self.name.is_declared().then(|| self.name.clone());
+    pub fn owner(&self, change: &Change) -> Option<&StackName> {
+        Some(self.name).filter(|name| name.is_declared() && !(change.adopts && self.rollout().back))
+    }
+
+    fn put(&mut self, change: &Change, (unit, rank): (Unit, Option<Rank>), is_rolling: bool) {
+        let owner = self.owner(change).cloned();
         let tags = Tags { owner, ignored: false, rolling: is_rolling.then(|| self.name.clone()) };
         self.edits.push(Edit { name: unit.spec.name.clone(), write: Write::Put(unit, rank), tags });
     }
@@ -68,7 +72,7 @@ impl Run<'_> {
     pub fn write(&mut self, instance: &Instance) -> Result<(), Trouble> {
         for change in instance.changes() {
             match self.target(change) {
-                Some(target) => self.put(self.wanted(change, target)?, false),
+                Some(target) => self.put(change, self.wanted(change, target)?, false),
                 None => self.edits.push(Edit {
                     name: change.name.clone(),
                     write: Write::Delete,
@@ -83,7 +87,7 @@ impl Run<'_> {
     pub fn refresh(&mut self, instance: &Instance) -> Result<(), Trouble> {
         for change in instance.changes() {
             let Some(target) = self.target(change) else { continue };
-            self.put(self.decided(change, target, self.standing_request(change))?, false);
+            self.put(change, self.decided(change, target, self.standing_request(change))?, false);
         }
         Ok(())
     }
@@ -123,10 +127,31 @@ impl Run<'_> {
                         self.decided(change, &loaded, self.rollout().token)?
                     }
                 };
-                self.put(records, true);
+                self.put(change, records, true);
             }
         }
         Ok(!closed.is_empty())
+    }
+
+    /// Fails if a global that runs would be left with no machine at all, as by a slip in its metadata.
+    pub fn check_reach(&self, versions: &[Global]) -> Result<(), Trouble> {
+        let cluster = self.scene.cluster;
+        let suits_any = |global: &Global| {
+            cluster.machines.values().any(|machine| machine.suits(&global.unit.spec).is_ok())
+        };
+        let is_cut_off = |new: &&Global| {
+            !suits_any(new) && cluster.globals.get(&new.unit.spec.name).is_some_and(suits_any)
+        };
+        match versions.iter().find(is_cut_off).filter(|_| !self.rollout().back) {
+            Some(Global { unit, .. }) => Err(Trouble::Failed(
+                None,
+                format!(
+                    "{} is left as it is, because no machine matches its new MachineMetadata",
+                    unit.spec.name
+                ),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Fails if the instance, as this pass's edits leave it, would lose its machine and find no other.

@@ -12,11 +12,7 @@ impl Run<'_> {
         let Seat { slot, condition, .. } = seat;
         let failed = |why: String| Trouble::Failed(Some(slot.clone()), why);
         let Some(flight) = self.stack.rollout.flights.remove(slot) else {
-            // A fault that is slow to show must not be rolled out any further.
-            let has_fallen = seat.is_touched
-                && seat.need == Need::Nothing
-                && condition.health >= Health::Unhealthy;
-            return if has_fallen && !self.rollout().back {
+            return if self.has_fallen(seat, policy) {
                 Err(failed(condition.detail.clone()))
             } else {
                 Ok(())
@@ -30,6 +26,19 @@ impl Run<'_> {
             self.stack.rollout.flights.extend(next.map(|flight| (slot.clone(), flight)));
         }
         Ok(())
+    }
+
+    /// A fault that is slow to show must not be rolled out any further.
+    fn has_fallen(&mut self, seat: &Seat, policy: &Policy) -> bool {
+        match seat.condition.health {
+            _ if !seat.is_touched || seat.need != Need::Nothing || self.rollout().back => false,
+            // It may only be warming up, on a new machine. Meanwhile it fills the window.
+            Health::Unhealthy => self.clock.has_run(
+                Timer::Unready(self.rollout().request(), seat.slot.clone()),
+                policy.healthy_deadline,
+            ),
+            health => health == Health::Failed,
+        }
     }
 
     /// `None` once it has arrived.

@@ -11,10 +11,12 @@ mod control;
 mod draft;
 mod edit;
 mod flight;
+mod foresee;
 mod order;
 mod run;
 mod survey;
 mod wave;
+mod window;
 
 use std::collections::BTreeSet;
 

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fleet_model::stack::{
-    Catalog, Change, Instance, InvalidStack, Purpose, Revision, RevisionId, Settings, Source,
-    Stack, StackName, StackWrite, State, Vars, render,
+    Catalog, Change, Instance, InvalidStack, Policy, Purpose, Revision, RevisionId, Settings,
+    Source, Stack, StackName, StackWrite, State, Vars, render,
 };
 use fleet_model::{FailureDomain, UnitName, UnitSpec};
 
 use super::draft::{begin, complete, found, removal};
-use super::{Scene, Stamp, adhoc};
+use super::{Scene, Stamp, adhoc, foresee};
 
 pub enum Order {
     Apply(Source),
@@ -47,6 +47,8 @@ pub struct Draft {
     /// Units that an earlier rollout left unfinished, which it would see to.
     pub unfinished: BTreeSet<UnitName>,
     pub warnings: Vec<String>,
+    /// The descendants that would roll in turn.
+    pub children: Vec<(StackName, Revision)>,
     /// `None` if there is nothing to do.
     pub write: Option<StackWrite>,
 }
@@ -65,7 +67,7 @@ pub fn draft(
         open.filter(|_| !terms.supersede && purpose != Purpose::Delete)
     {
         return Err(InvalidStack(format!(
-            "revision {} of {name} is {}; see `fleetctl rollout status {name}`, or apply with --supersede to take its place",
+            "revision {} of {name} is {}; see `fleetctl rollout status {name}`, and finish or undo it, or apply with --supersede",
             rollout.revision,
             rollout.status()
         )));
@@ -75,13 +77,12 @@ pub fn draft(
         Purpose::Restart => found(scene, &name, declared, false)?,
         _ => complete(scene, &name, declared, terms.adopt)?,
     };
-    for group in &mut revision.groups {
-        group.policy = group.policy.clone().with(&terms.policy)?;
-    }
+    Policy::default().with(&terms.policy)?;
+    revision.pace = terms.policy.clone();
     for key in revision
         .groups
         .iter()
-        .filter_map(|group| group.policy.zone_key.clone())
+        .filter_map(|group| revision.policy(group).zone_key)
         .collect::<BTreeSet<_>>()
     {
         if FailureDomain::Metadata(key.clone())
@@ -91,6 +92,12 @@ pub fn draft(
             warnings.push(format!("no machine has the metadata key {key}, so all are in one zone"));
         }
     }
+    warnings.extend(foresee::homeless(scene, &revision));
+    let children = foresee::descendants(scene, &name, purpose, &revision.vars, &mut warnings);
+    if !children.is_empty() && !terms.policy.is_empty() {
+        warnings
+            .push(format!("the pace that is given is for {name} alone; each child has its own"));
+    }
     let tags = |change: &Change| scene.catalog.tags(&change.name);
     let instances = revision.groups.iter().flat_map(|group| &group.instances);
     let (ignored, heeded): (Vec<&Instance>, Vec<_>) =
@@ -98,10 +105,7 @@ pub fn draft(
     let ignored =
         ignored.into_iter().flat_map(Instance::changes).map(|change| change.name.clone()).collect();
     let heeded: Vec<_> = heeded.into_iter().flat_map(Instance::changes).collect();
-    let slots = stored
-        .into_iter()
-        .flat_map(|stack| stack.unverified.iter().chain(stack.rollout.flights.keys()));
-    let unverified: BTreeSet<_> = slots.map(|slot| &slot.unit).collect();
+    let unverified: BTreeSet<_> = stored.into_iter().flat_map(Stack::unconfirmed).collect();
     let unfinished = heeded
         .iter()
         .filter(|change| unverified.contains(&change.name) || tags(change).rolling.is_some());
@@ -109,14 +113,16 @@ pub fn draft(
     let is_settled = |change: &Change| {
         change.before == change.after && tags(change).owner.is_some() == name.is_declared()
     };
+    let has_nobody = purpose == Purpose::Restart && heeded.is_empty();
     let is_needless = purpose.declares()
         && open.is_none()
         && unfinished.is_empty()
         && heeded.into_iter().all(is_settled)
         && (!name.is_declared()
             || stored.is_some_and(|stack| is_current(scene.catalog, &name, stack, &revision)));
-    let write = (!is_needless).then(|| begin(scene, &name, revision.clone(), purpose, stamp));
-    Ok(Draft { name, revision, ignored, unfinished, warnings, write })
+    let write = (!is_needless && !has_nobody)
+        .then(|| begin(scene, &name, revision.clone(), purpose, stamp));
+    Ok(Draft { name, revision, ignored, unfinished, warnings, children, write })
 }
 
 /// Whether the stack has these files and variables already.
@@ -153,7 +159,9 @@ fn declare(
         ),
         Order::Restart(units) => adhoc::restart(scene, units)
             .map(|(name, revision)| (name, Purpose::Restart, revision))?,
-        Order::Undo(name, to) => (name.clone(), Purpose::Undo, earlier(scene, name, *to)?),
+        Order::Undo(name, to) => {
+            (name.clone(), Purpose::Undo, earlier(scene, name, *to, warnings)?)
+        }
         Order::Retry(name) => {
             let stack = known(catalog, name)?;
             let last = stack.rollouts().rev().find(|rollout| rollout.purpose.declares());
@@ -165,11 +173,10 @@ fn declare(
                 name,
                 id.ok_or_else(|| InvalidStack(format!("{name} has had no change to try again")))?,
             )?;
-            let revision = match &revision.source {
-                Some(source) => rendered(source)?,
-                None => revision.clone(),
-            };
-            (name.clone(), Purpose::Apply, revision)
+            let source = revision.source.as_ref().ok_or_else(|| {
+                InvalidStack(format!("{name} has no stack file, so repeat the command that failed"))
+            })?;
+            (name.clone(), Purpose::Apply, rendered(source)?)
         }
         Order::Delete { stack, cascade } => {
             check_deletion(catalog, stack, *cascade)?;
@@ -203,7 +210,7 @@ fn inheritance(catalog: &Catalog, source: &Source) -> Result<Vars, InvalidStack>
         .map_err(|why| source.parent_fault(why))
 }
 
-fn check_parent<'a>(
+pub(super) fn check_parent<'a>(
     catalog: &'a Catalog,
     name: &StackName,
     parent: &StackName,
@@ -227,6 +234,7 @@ fn earlier(
     scene: Scene,
     name: &StackName,
     to: Option<RevisionId>,
+    warnings: &mut Vec<String>,
 ) -> Result<Revision, InvalidStack> {
     let (catalog, refuse) = (scene.catalog, |why: String| Err(InvalidStack(why)));
     let stack = known(catalog, name)?;
@@ -250,6 +258,9 @@ fn earlier(
     }
     if let Some(parent) = &revision.parent {
         check_parent(catalog, name, parent).map_err(InvalidStack)?;
+    }
+    if let (Some(current), None, State::RolledBack) = (stack.current, to, stack.rollout.state) {
+        warnings.push(format!("the last rollout was rolled back already, so this goes further: from revision {current} to revision {id}"));
     }
     Ok(revision.declaration())
 }

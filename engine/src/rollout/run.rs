@@ -6,6 +6,7 @@ use fleet_model::stack::{
 };
 use fleet_model::{Global, Holds, MachineId};
 
+use super::order::check_parent;
 use super::{Clock, Scene};
 
 pub(super) struct Run<'a> {
@@ -47,9 +48,10 @@ impl<'a> Run<'a> {
         run.stack.rollout.obstacle = None;
         match scene.catalog.revision(name, stored.rollout.revision) {
             revision if stored.rollout.state == State::Stalled => {
-                let groups =
-                    revision.into_iter().flat_map(|revision| batch(revision, &stored.rollout));
-                groups.for_each(|(index, group)| run.guard_group(index, group));
+                let revision = revision?;
+                for (index, group) in batch(revision, &stored.rollout) {
+                    run.guard_group(index, group, revision.policy(group));
+                }
                 return None;
             }
             None => run.stall(format!(
@@ -100,7 +102,7 @@ impl<'a> Run<'a> {
                     && instance.main.after.as_ref().is_some_and(Version::is_active)
             });
             for &(index, group) in &batch {
-                match self.advance_group(index, group, leads_on) {
+                match self.advance_group(index, group, revision.policy(group), leads_on) {
                     Ok(has_finished) => is_finished &= has_finished,
                     Err(trouble) => return self.abort(trouble, group, revision, stored),
                 }
@@ -145,7 +147,7 @@ impl<'a> Run<'a> {
         if back
             || state == State::Paused
             || purpose == Purpose::Delete
-            || group.policy.on_failure == OnFailure::Pause
+            || revision.policy(group).on_failure == OnFailure::Pause
         {
             return self.stall(why);
         }
@@ -166,10 +168,17 @@ impl<'a> Run<'a> {
     }
 
     fn conclude(&mut self, revision: &Revision) {
-        let stack = &mut self.stack;
+        let (stack, catalog) = (&mut self.stack, self.scene.catalog);
         if stack.rollout.back {
-            let current = stack.current.and_then(|id| self.scene.catalog.revision(self.name, id));
-            current.inspect(|current| stack.parent = current.parent.clone());
+            let current = stack.current.and_then(|id| catalog.revision(self.name, id));
+            // Its old parent may have been deleted meanwhile, which must not take it along.
+            let may_return = |parent: &StackName| check_parent(catalog, self.name, parent).is_ok();
+            current.inspect(|current| stack.parent = current.parent.clone().filter(may_return));
+            if let Some(earlier) =
+                stack.history.last().filter(|earlier| earlier.state == State::Superseded)
+            {
+                stack.rollout.problems.push(format!("what revision {} had changed before it was superseded may still stand; see `fleetctl diff`", earlier.revision));
+            }
             return stack.rollout.end(State::RolledBack);
         }
         if stack.rollout.purpose.declares() {

@@ -1,6 +1,6 @@
 //! What each instance of a group needs, and how it is doing.
 
-use fleet_model::stack::{Change, Group, Instance, Slot, Version};
+use fleet_model::stack::{Change, Instance, Policy, Slot, Version};
 use fleet_model::{DesiredState, Global, Machine, MachineId, Unit, UnitName};
 
 use super::condition::{Condition, Health};
@@ -14,6 +14,8 @@ pub(super) enum Need {
     Remove,
     Update,
     Create,
+    /// An update after which nothing runs there, so that it can prove nothing.
+    Retire,
     Nothing,
     /// It is not the rollout's to touch, or to wait for.
     Exempt,
@@ -33,7 +35,7 @@ pub(super) struct Seat<'a> {
 
 impl Need {
     pub fn takes_a_flight(self) -> bool {
-        matches!(self, Self::Remove | Self::Update | Self::Create)
+        matches!(self, Self::Remove | Self::Update | Self::Create | Self::Retire)
     }
 }
 
@@ -42,7 +44,13 @@ impl<'a> Run<'a> {
     pub fn need(&self, instance: &Instance) -> Result<Need, Trouble> {
         let (scene, rollout) = (self.scene, self.rollout());
         if instance.changes().any(|change| scene.catalog.tags(&change.name).ignored) {
-            return Ok(Need::Exempt);
+            return match self.is_staged(instance) {
+                true => Err(Trouble::Stuck(format!(
+                    "{} is partly rolled out, so it cannot be passed by; unignore it",
+                    instance.main.name
+                ))),
+                false => Ok(Need::Exempt),
+            };
         }
         match instance.changes().find_map(|change| self.trespass(change)) {
             Some(_) if rollout.back => return Ok(Need::Exempt),
@@ -62,6 +70,7 @@ impl<'a> Run<'a> {
                 () if is_wanted && (is_unfinished || instance.changes().any(needs_run)) => {
                     Need::Update
                 }
+                () if is_unfinished && unit.is_none() => Need::Remove,
                 () if instance.changes().any(|change| self.is_stale(change)) => Need::Refresh,
                 () => Need::Nothing,
             });
@@ -72,7 +81,7 @@ impl<'a> Run<'a> {
             return match rollout.back || !instance.has_effect() {
                 true => Ok(Need::Nothing),
                 false => Err(Trouble::Stuck(format!(
-                    "another command has changed {}; `fleetctl ignore` it and resume, or apply with --supersede",
+                    "another command has changed {}; put it back or `fleetctl ignore` it before you resume, or apply with --supersede",
                     change.name
                 ))),
             };
@@ -124,9 +133,8 @@ impl<'a> Run<'a> {
         let Some((unit, target)) = self.scene.unit(&change.name).zip(self.target(change)) else {
             return false;
         };
-        let lacks_owner =
-            self.name.is_declared() && self.scene.catalog.tags(&change.name).owner.is_none();
-        unit.intent.text != target.file.id() || (lacks_owner && !self.rollout().back)
+        unit.intent.text != target.file.id()
+            || self.scene.catalog.tags(&change.name).owner.as_ref() != self.owner(change)
     }
 
     pub fn is_staged(&self, instance: &Instance) -> bool {
@@ -144,7 +152,7 @@ impl<'a> Run<'a> {
     }
 
     /// The instance as one, wherever it is.
-    pub fn seat(&self, group: &Group, instance: &'a Instance, need: Need) -> Seat<'a> {
+    pub fn seat(&self, policy: &Policy, instance: &'a Instance, need: Need) -> Seat<'a> {
         let (cluster, slot) = (self.scene.cluster, whole(instance));
         let is_in_flight = self.rollout().flights.contains_key(&slot);
         let condition = |change: &Change| match cluster.units.get(&change.name) {
@@ -154,16 +162,22 @@ impl<'a> Run<'a> {
         };
         let condition =
             instance.changes().map(condition).fold(Condition::default(), Condition::and);
-        let is_touched = self
+        let is_written = self
             .scene
             .unit(&instance.main.name)
             .is_some_and(|unit| self.rollout().has_made(unit.intent.request));
+        let is_touched =
+            is_written || (need == Need::Nothing && instance.has_effect() && !self.rollout().back);
+        let will_run = instance.changes().any(|change| {
+            self.target(change).is_some_and(|target| target.state == DesiredState::Launched)
+        });
+        let need = if need == Need::Update && !will_run { Need::Retire } else { need };
         let is_run =
             instance.main.before.iter().chain(&instance.main.after).any(Version::is_active);
         let is_concerned =
             is_touched || need.takes_a_flight() || (instance.has_effect() && !self.rollout().back);
         let machine = condition.machine.as_ref().and_then(|id| cluster.machines.get(id));
-        let zone = zone(group, machine.filter(|_| need != Need::Remove));
+        let zone = zone(policy, machine.filter(|_| need != Need::Remove));
         Seat {
             slot,
             instance,
@@ -178,7 +192,7 @@ impl<'a> Run<'a> {
     /// A global on each machine. `wanted` are its units as they are to be, if they are rolling.
     pub fn machine_seats(
         &self,
-        group: &Group,
+        policy: &Policy,
         instance: &'a Instance,
         wanted: &[Global],
     ) -> Vec<Seat<'a>> {
@@ -210,13 +224,20 @@ impl<'a> Run<'a> {
             let condition = conditions.fold(Condition::default(), Condition::and);
             let is_touched = main
                 .is_some_and(|unit| self.rollout().has_made(unit.intent.request) && suits(unit));
-            let need = if is_due { Need::Update } else { Need::Nothing };
+            let will_run = wanted.iter().any(|Global { unit, .. }| {
+                suits(unit) && unit.intent.state == DesiredState::Launched
+            });
+            let need = match (is_due, will_run) {
+                (true, true) => Need::Update,
+                (true, false) => Need::Retire,
+                (false, _) => Need::Nothing,
+            };
             Seat {
                 slot,
                 instance,
                 need,
                 condition,
-                zone: zone(group, Some(machine)),
+                zone: zone(policy, Some(machine)),
                 is_touched,
                 is_concerned: is_due || is_touched,
             }
@@ -266,9 +287,8 @@ fn runs_alike(one: &Unit, other: &Unit) -> bool {
     Version::of(one).effect() == Version::of(other).effect() && one.intent.run == other.intent.run
 }
 
-fn zone(group: &Group, machine: Option<&Machine>) -> String {
-    let value = group
-        .policy
+fn zone(policy: &Policy, machine: Option<&Machine>) -> String {
+    let value = policy
         .zone_key
         .as_ref()
         .and_then(|key| Some(format!("{key}={}", machine?.metadata.get(key)?)));

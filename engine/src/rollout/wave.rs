@@ -1,25 +1,28 @@
 //! One group's progress: surplus first, then canaries, then a window that slides zone by zone.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use fleet_model::Global;
-use fleet_model::stack::{Flight, Gate, Group, Leg, Promote, State, Tally};
+use fleet_model::stack::{Flight, Gate, Group, Leg, Policy, Promote, State, Tally, Version};
 
 use super::clock::Timer;
 use super::condition::Health;
 use super::run::{Run, Trouble};
 use super::survey::{Need, Seat, whole};
 
-struct Wave<'a> {
-    index: u32,
-    group: &'a Group,
-    seats: Vec<Seat<'a>>,
+pub(super) struct Wave<'a> {
+    pub index: u32,
+    pub group: &'a Group,
+    pub policy: Policy,
+    pub seats: Vec<Seat<'a>>,
     /// What each machine is given, if the group is a global that is rolling.
-    versions: Vec<Global>,
-    window: usize,
+    pub versions: Vec<Global>,
+    /// How many may be down. A percentage is of those that serve both before and after.
+    pub window: usize,
+    /// How many may be coming or going at once.
+    pub breadth: usize,
     /// None going back.
-    canaries: usize,
+    pub canaries: usize,
 }
 
 impl<'a> Run<'a> {
@@ -28,108 +31,87 @@ impl<'a> Run<'a> {
         &mut self,
         index: u32,
         group: &'a Group,
+        policy: Policy,
         leads_on: bool,
     ) -> Result<bool, Trouble> {
-        let is_rolling = self.rollout().state == State::Rolling;
-        let Some(wave) = self.wave(index, group)? else { return Ok(false) };
-        wave.seats.iter().try_for_each(|seat| self.follow(seat, &group.policy))?;
+        let Some(wave) = self.wave(index, group, policy)? else { return Ok(false) };
+        wave.seats.iter().try_for_each(|seat| self.follow(seat, &wave.policy))?;
         let queue = self.queue(&wave);
         self.judge_canaries(&wave, &queue);
-        let is_finished = is_rolling && self.proceed(&wave, &queue, leads_on)?;
+        let is_finished =
+            self.rollout().state == State::Rolling && self.proceed(&wave, &queue, leads_on)?;
         self.hold(&wave);
         self.count(&wave);
         Ok(is_finished)
     }
 
     /// A rollout that has stalled does nothing, but what it has left down still fills its window.
-    pub fn guard_group(&mut self, index: u32, group: &'a Group) {
-        match self.wave(index, group) {
+    pub fn guard_group(&mut self, index: u32, group: &'a Group, policy: Policy) {
+        match self.wave(index, group, policy) {
             Ok(Some(wave)) => self.hold(&wave),
             _ => self.holds.needed.extend(group.changes().map(|change| change.name.clone())),
         }
     }
 
     /// `None` while a global is being made ready to roll.
-    fn wave(&mut self, index: u32, group: &'a Group) -> Result<Option<Wave<'a>>, Trouble> {
+    fn wave(
+        &mut self,
+        index: u32,
+        group: &'a Group,
+        policy: Policy,
+    ) -> Result<Option<Wave<'a>>, Trouble> {
         let (mut seats, mut versions) = (Vec::new(), Vec::new());
         for instance in &group.instances {
             match self.need(instance)? {
                 Need::Update | Need::Create if group.global => {
+                    versions = self.versions_to_stage(instance)?;
+                    self.check_reach(&versions)?;
                     if self.rollout().state == State::Rolling && self.open_stage(instance)? {
                         return Ok(None);
                     }
-                    versions = self.versions_to_stage(instance)?;
-                    seats.extend(self.machine_seats(group, instance, &versions));
+                    seats.extend(self.machine_seats(&policy, instance, &versions));
                 }
                 Need::Nothing
                     if group.global
                         && self.scene.cluster.globals.contains_key(&instance.main.name) =>
                 {
-                    seats.extend(self.machine_seats(group, instance, &[]));
+                    seats.extend(self.machine_seats(&policy, instance, &[]));
                 }
                 need => {
                     let (flights, own) = (&mut self.stack.rollout.flights, whole(instance));
                     if group.global {
                         flights.retain(|slot, _| slot.unit != own.unit || *slot == own);
                     }
-                    seats.push(self.seat(group, instance, need));
+                    seats.push(self.seat(&policy, instance, need));
                 }
             }
         }
-        let size = match group.global {
-            true => seats.iter().filter(|seat| seat.is_concerned).count(),
-            false => group
-                .instances
-                .iter()
-                .filter(|instance| self.target(&instance.main).is_some())
-                .count(),
+        let counted = seats
+            .iter()
+            .filter(|seat| seat.is_concerned || seat.condition.health != Health::Absent);
+        let stays = |seat: &&Seat| {
+            let main = &seat.instance.main;
+            seat.need != Need::Exempt
+                && [&main.before, &main.after]
+                    .into_iter()
+                    .all(|side| side.as_ref().is_some_and(Version::is_active))
         };
-        let size = if size == 0 { seats.len() } else { size };
-        let canaries = if self.rollout().back { 0 } else { group.policy.canaries.of(size) };
-        Ok(Some(Wave {
-            index,
-            group,
-            seats,
-            versions,
-            window: group.policy.max_in_flight.of(size),
-            canaries,
-        }))
+        let (all, staying) = (counted.clone().count(), counted.filter(stays).count());
+        let size = if staying == 0 { all } else { staying };
+        let canaries = if self.rollout().back { 0 } else { policy.canaries.of(size) };
+        let [window, breadth] = [size, all].map(|size| policy.max_in_flight.of(size));
+        Ok(Some(Wave { index, group, policy, seats, versions, window, breadth, canaries }))
     }
 
-    fn flights<'w>(&'w self, wave: &'w Wave) -> impl Iterator<Item = &'w Flight> {
+    pub fn flights<'w>(&'w self, wave: &'w Wave) -> impl Iterator<Item = &'w Flight> {
         wave.seats.iter().filter_map(|seat| self.rollout().flights.get(&seat.slot))
     }
 
-    fn in_flight(&self, wave: &Wave) -> usize {
+    pub fn in_flight(&self, wave: &Wave) -> usize {
         self.flights(wave).filter(|flight| flight.leg != Leg::Proven).count()
     }
 
-    /// Instances that should be ready and are not, whatever the cause. Those that this pass has
-    /// begun are among them.
-    fn down(&self, wave: &Wave) -> usize {
-        let is_begun = |seat: &Seat| {
-            seat.need.takes_a_flight() && self.rollout().flights.contains_key(&seat.slot)
-        };
-        wave.seats.iter().filter(|seat| seat.is_down() || is_begun(seat)).count()
-    }
-
-    /// The instances that have yet to begin, in order.
-    fn queue<'w>(&self, wave: &'w Wave<'a>) -> Vec<&'w Seat<'a>> {
-        let is_waiting = |seat: &&Seat| {
-            seat.need.takes_a_flight() && !self.rollout().flights.contains_key(&seat.slot)
-        };
-        let mut queue: Vec<_> = wave.seats.iter().filter(is_waiting).collect();
-        if self.rollout().back {
-            queue.reverse();
-        }
-        queue.sort_by_key(|seat| {
-            let zone = if self.rollout().back { Err(Reverse(&seat.zone)) } else { Ok(&seat.zone) };
-            (seat.need, zone, !self.stack.unverified.contains(&seat.slot), !seat.is_down())
-        });
-        queue
-    }
-
-    fn is_testing(&self, wave: &Wave) -> bool {
+    pub fn is_testing(&self, wave: &Wave) -> bool {
         wave.canaries > 0 && !self.rollout().gates.contains_key(&wave.index)
     }
 
@@ -138,9 +120,9 @@ impl<'a> Run<'a> {
             return;
         };
         let are_all = self.flights(wave).count() >= wave.canaries
-            || queue.iter().all(|seat| seat.zone != first.zone);
+            || queue.iter().all(|seat| seat.zone != first.zone || seat.need == Need::Retire);
         if self.is_testing(wave) && are_all {
-            let is_manual = wave.group.policy.promote == Promote::Manual;
+            let is_manual = wave.policy.promote == Promote::Manual;
             self.stack
                 .rollout
                 .gates
@@ -187,102 +169,16 @@ impl<'a> Run<'a> {
         };
         let (timer, limit) = (
             Timer::Blocked(self.rollout().request(), self.name.clone(), wave.index),
-            wave.group.policy.healthy_deadline,
+            wave.policy.healthy_deadline,
         );
+        let remedy = if wave.group.global { "drain its machine" } else { "`fleetctl ignore` it" };
         if self.clock.has_run(timer, limit) {
             return Err(Trouble::Stuck(format!(
-                "nothing could be done safely for {limit:?}, as {obstacle}; mend it or `fleetctl ignore` it, and resume"
+                "nothing could be done safely for {limit:?}, as {obstacle}; mend it or {remedy}, and resume"
             )));
         }
         self.stack.rollout.obstacle.get_or_insert(obstacle);
         Ok(false)
-    }
-
-    fn fill_window(&mut self, wave: &Wave, queue: &[&Seat]) -> Result<(), Trouble> {
-        let Some(first) = queue.first() else { return Ok(()) };
-        let is_removing = first.need == Need::Remove;
-        let zone = match self.flights(wave).next() {
-            Some(flight) if (flight.leg == Leg::Removing) != is_removing => return Ok(()),
-            Some(flight) if self.is_testing(wave) => flight.zone.clone(),
-            Some(flight) if flight.zone != first.zone => return Ok(()),
-            _ => first.zone.clone(),
-        };
-        let peers = queue.iter().filter(|seat| (seat.need == Need::Remove) == is_removing);
-        for seat in
-            peers.clone().skip_while(|seat| seat.zone != zone).take_while(|seat| seat.zone == zone)
-        {
-            let has_enough_canaries = !is_removing
-                && self.is_testing(wave)
-                && self.flights(wave).count() >= wave.canaries;
-            if self.in_flight(wave) >= wave.window
-                || has_enough_canaries
-                || !self.has_room_for(seat.instance)
-            {
-                return Ok(());
-            }
-            let may_be_serving = seat.need == Need::Update
-                && matches!(seat.condition.health, Health::Ready | Health::Pending);
-            if !self.is_moving(seat)
-                && (!may_be_serving || self.down(wave) - usize::from(seat.is_down()) < wave.window)
-            {
-                self.begin(wave, seat)?;
-            }
-        }
-        // What is broken in a later zone fills the window, and only its update can free it.
-        let mut broken =
-            peers.filter(|seat| seat.condition.health.is_broken() && !self.is_moving(seat));
-        match broken
-            .next()
-            .filter(|seat| self.in_flight(wave) == 0 && self.has_room_for(seat.instance))
-        {
-            Some(seat) => self.begin(wave, seat),
-            None => Ok(()),
-        }
-    }
-
-    /// The move of one that has never been ready may never end, so that is not waited for.
-    fn is_moving(&self, seat: &Seat) -> bool {
-        if seat.is_down() && self.stack.unverified.contains(&seat.slot) {
-            return false;
-        }
-        let mut steps =
-            self.scene.cluster.operations.values().flat_map(|(_, steps)| steps.values());
-        steps.any(|step| {
-            step.stage.is_in_flight()
-                && seat.instance.changes().any(|change| step.units.contains(&change.name))
-        })
-    }
-
-    fn begin(&mut self, wave: &Wave, seat: &Seat) -> Result<(), Trouble> {
-        let Seat { slot, instance, condition, .. } = seat;
-        let was_up = matches!(condition.health, Health::Ready | Health::Pending);
-        match &slot.machine {
-            Some(machine) => self
-                .staged
-                .extend(wave.versions.iter().map(|global| (machine.clone(), global.clone()))),
-            None => self.write(instance)?,
-        }
-        if was_up && slot.machine.is_none() && seat.need == Need::Update {
-            self.check_fit(instance)?;
-        }
-        let leg = match seat.need {
-            Need::Remove => Leg::Removing,
-            _ if self.is_testing(wave) => Leg::Canary,
-            _ => Leg::Updating,
-        };
-        let rollout = &mut self.stack.rollout;
-        if condition.health.is_broken()
-            && !rollout.back
-            && !seat.is_touched
-            && instance.main.before.is_some()
-        {
-            rollout.were_down.insert(slot.clone());
-        }
-        rollout
-            .flights
-            .insert(slot.clone(), Flight { leg, zone: seat.zone.clone(), was_up, seen: None });
-        self.stack.unverified.remove(slot);
-        Ok(())
     }
 
     fn hold(&mut self, wave: &Wave) {
@@ -332,11 +228,5 @@ impl<'a> Run<'a> {
             .unwrap_or(rollout.tallies.len());
         rollout.tallies.retain(|tally| tally.group != *group);
         rollout.tallies.splice(at..at, by_zone.into_values());
-    }
-}
-
-impl Seat<'_> {
-    fn is_down(&self) -> bool {
-        self.condition.health.is_down() && !matches!(self.need, Need::Remove | Need::Exempt)
     }
 }

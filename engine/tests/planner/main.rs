@@ -8,6 +8,7 @@ mod move_properties;
 mod moves;
 mod operations;
 mod properties;
+mod rollout_edges;
 mod rollout_properties;
 mod rollouts;
 mod scenarios;

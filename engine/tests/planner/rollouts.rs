@@ -6,7 +6,7 @@ use fleet_model::stack::Leg;
 use crate::stage::{Stage, source};
 use crate::world::{id, name};
 
-const THREE: [&str; 3] = ["m1 az=a", "m2 az=b", "m3 az=c"];
+pub const THREE: [&str; 3] = ["m1 az=a", "m2 az=b", "m3 az=c"];
 
 /// The stack `s`, with one group of `web@`.
 pub fn web(count: u32, update: &str) -> String {
@@ -15,13 +15,13 @@ pub fn web(count: u32, update: &str) -> String {
     )
 }
 
-fn global(update: &str) -> String {
+pub fn global(update: &str) -> String {
     format!(
         "name='s';[vars];v='v1';x='Global=true';[update];{update};[[group]];name='log';unit='log.service.j2'"
     )
 }
 
-fn deployed(machines: &[&str], toml: &str) -> Stage {
+pub fn deployed(machines: &[&str], toml: &str) -> Stage {
     let mut stage = Stage::of(machines);
     stage.deploy(toml);
     stage
@@ -337,7 +337,7 @@ fn a_global_follows_its_new_metadata_and_is_not_traded_for_a_refusal() {
     stage
         .apply(&global(""), &only("!=a"))
         .finish()
-        .expect_log("-log:m1 +log=v1:m2 +log=v1:m3")
+        .expect_log("+log=v1:m2 +log=v1:m3 -log:m1")
         .expect("s", "done", "");
     stage.world.start("rival", "MachineID=m2");
     stage.wait(5).log.clear();

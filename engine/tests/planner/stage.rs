@@ -1,7 +1,8 @@
 //! A cluster with stacks, whose leader and agents take one step a second.
 //!
 //! A unit's `Description=` is its version, and says how it behaves: `bad` fails, `hang` never gets
-//! ready, `crash` fails once it has been ready, and `flap` restarts then without a report between.
+//! ready, `slow` is unhealthy at first, `crash` fails once it has been ready, and `flap` restarts
+//! then without a report between.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -189,12 +190,7 @@ impl Stage {
             (&mut self.catalog, &mut self.world.cluster);
         let kept = stack.as_ref().map(Stack::kept).unwrap_or_default();
         revisions.retain(|(of, id), _| *of != name || kept.contains(id));
-        revisions.extend(
-            stack
-                .as_ref()
-                .zip(revision)
-                .map(|(stack, revision)| ((name.clone(), stack.rollout.revision), revision)),
-        );
+        revisions.extend(revision.map(|(id, revision)| ((name.clone(), id), revision)));
         stacks.remove(&name);
         stacks.extend(stack.map(|stack| (name, stack)));
         for Edit { name, write, tags: new } in edits {
@@ -316,6 +312,10 @@ impl Stage {
                 (process.phase, process.started) = (Phase::Starting, now);
             }
             (Phase::Starting, "hang") => {}
+            (Phase::Starting | Phase::Unhealthy, "slow") if now < started + 4 => {
+                process.phase = Phase::Unhealthy
+            }
+            (Phase::Unhealthy, _) => process.phase = Phase::Running,
             (Phase::Starting, "bad") => process.phase = Phase::Failed,
             (Phase::Starting, "picky") if self.hostile.contains(machine) => {
                 process.phase = Phase::Failed

@@ -44,8 +44,7 @@ pub struct StackWrite {
     pub name: StackName,
     /// `None` deletes it.
     pub stack: Option<Stack>,
-    /// That of a rollout which begins with this write.
-    pub revision: Option<Arc<Revision>>,
+    pub revision: Option<(RevisionId, Arc<Revision>)>,
     pub edits: Vec<Edit>,
     pub staged: Vec<(MachineId, Global)>,
 }

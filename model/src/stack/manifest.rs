@@ -84,8 +84,11 @@ impl Source {
     }
 
     pub(super) fn manifest(&self) -> Result<Manifest, InvalidStack> {
-        toml::from_str(&self.text)
-            .map_err(|error| self.fault(error.span().unwrap_or_default(), error.message()))
+        toml::from_str(&self.text).map_err(|error| {
+            let is_no_list = error.message().ends_with("expected a sequence");
+            let help = if is_no_list { "; write [[group]], and with = [\"…\"]" } else { "" };
+            self.fault(error.span().unwrap_or_default(), format!("{}{help}", error.message()))
+        })
     }
 
     pub(super) fn policy(

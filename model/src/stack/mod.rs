@@ -141,6 +141,11 @@ impl Stack {
         self.rollout.gates.retain(|_, gate| *gate == Gate::Open);
     }
 
+    /// The main units of the instances that have been changed, and not yet seen to be as asked.
+    pub fn unconfirmed(&self) -> impl Iterator<Item = &UnitName> {
+        self.unverified.iter().chain(self.rollout.flights.keys()).map(|slot| &slot.unit)
+    }
+
     /// Oldest first.
     pub fn rollouts(&self) -> impl DoubleEndedIterator<Item = &Rollout> {
         self.history.iter().chain([&self.rollout])

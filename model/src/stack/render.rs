@@ -37,6 +37,12 @@ pub fn render(source: &Source, inherited: &Vars) -> Result<Rendered, InvalidStac
             .map_err(|why| InvalidStack(format!("--set {key}: {why}")))?;
     }
     let mut renderer = Renderer::new(source, &vars);
+    for (key, value) in &manifest.vars {
+        let loss = vars::lost_digits(key, source.text.get(value.span()).unwrap_or_default());
+        renderer
+            .warnings
+            .extend(loss.map(|loss| format!("{}: {loss}", source.place(value.span()))));
+    }
     let policy = source.policy(Policy::default(), &manifest.update)?;
     let (mut groups, mut names) = (Vec::new(), BTreeSet::new());
     for entry in &manifest.groups {
@@ -54,6 +60,7 @@ pub fn render(source: &Source, inherited: &Vars) -> Result<Rendered, InvalidStac
         inherited: inherited.clone(),
         vars,
         groups,
+        pace: [].into(),
     };
     Ok(Rendered { revision, warnings })
 }
@@ -122,9 +129,10 @@ impl<'a> Renderer<'a> {
             .as_ref()
             .filter(|key| is_template && !main.spec.constraints.spread.contains(*key))
         {
-            self.append(&mut main, &format!("Spread={key}"))?;
+            self.append(&mut main, SECTION, &format!("Spread={key}"))?;
         }
-        let parts: Vec<_> = [main].into_iter().chain(companions).collect();
+        let mut parts: Vec<_> = [main].into_iter().chain(companions).collect();
+        self.bind_to_sockets(&mut parts)?;
         let mut instances = Vec::new();
         for number in 1..=count {
             let changes = parts.iter().map(|part| self.member(part, number, &parts));
@@ -204,13 +212,23 @@ impl<'a> Renderer<'a> {
         let name = plain.unwrap_or(file).rsplit('/').next().unwrap_or_default();
         let name: UnitName = name.parse().map_err(|error| source.fault(path.span(), error))?;
         let text = match plain {
-            None => written.clone(),
+            None => {
+                let names_a_variable = |rest: &str| {
+                    rest.split_once("}}").is_some_and(|(word, _)| {
+                        self.context.get_attr(word.trim()).is_ok_and(|value| !value.is_undefined())
+                    })
+                };
+                if written.split("{{").skip(1).any(names_a_variable) {
+                    self.warnings.push(format!("{}: {file} names a variable, but is not rendered; end its name in {TEMPLATE_SUFFIX}", source.place(path.span())));
+                }
+                written.clone()
+            }
             Some(_) => self.jinja.render_named_str(file, written, self.context.clone()).map_err(
                 |error| {
-                    let culprit = error
-                        .range()
-                        .and_then(|range| written.get(range))
-                        .filter(|text| !text.contains('\n'));
+                    let culprit =
+                        error.range().and_then(|range| written.get(range)).filter(|text| {
+                            !text.contains('\n') && !cause(&error).contains(&format!("`{text}`"))
+                        });
                     let culprit = culprit.map(|text| format!(" at `{text}`")).unwrap_or_default();
                     InvalidStack(format!(
                         "{}:{}: {}{culprit}",
@@ -247,8 +265,8 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    fn append(&self, part: &mut Part, option: &str) -> Result<(), InvalidStack> {
-        let text = format!("{}\n\n[{SECTION}]\n{option}\n", part.spec.file.text().trim_end());
+    fn append(&self, part: &mut Part, section: &str, option: &str) -> Result<(), InvalidStack> {
+        let text = format!("{}\n\n[{section}]\n{option}\n", part.spec.file.text().trim_end());
         self.read(part, &text).map(drop)
     }
 
@@ -271,12 +289,24 @@ impl<'a> Renderer<'a> {
         {
             return Ok(());
         }
-        let target = if main.name.is_template() {
-            main.name.as_str().replacen('@', "@%i", 1)
-        } else {
-            main.name.to_string()
-        };
-        self.append(companion, &format!("MachineOf={target}"))
+        self.append(companion, SECTION, &format!("MachineOf={}", peer(&main.name)))
+    }
+
+    /// systemd starts no socket whose service is running, so the service must stop with it.
+    fn bind_to_sockets(&self, parts: &mut [Part]) -> Result<(), InvalidStack> {
+        let sockets: Vec<_> = parts
+            .iter()
+            .map(|part| part.spec.clone())
+            .filter(|spec| spec.name.unit_type() == "socket")
+            .collect();
+        for socket in &sockets {
+            for part in parts.iter_mut().filter(|part| triggers(socket, &part.spec.name)) {
+                if !part.spec.requires().contains(&socket.name.as_instance()) {
+                    self.append(part, "Unit", &format!("Requires={}", peer(&socket.name)))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn member(
@@ -288,11 +318,8 @@ impl<'a> Renderer<'a> {
         let (source, span) = (self.source, part.path.span());
         let UnitSpec { name, file, .. } = &part.spec;
         // Starting what a timer or a path starts would run it out of turn.
-        let mut triggers =
-            together.iter().filter(|other| matches!(other.spec.name.unit_type(), "timer" | "path"));
-        let is_triggered = triggers.any(|other| {
-            let instance = UnitSpec { name: other.spec.name.as_instance(), ..other.spec.clone() };
-            instance.triggers().contains(&name.as_instance())
+        let is_triggered = together.iter().any(|other| {
+            matches!(other.spec.name.unit_type(), "timer" | "path") && triggers(&other.spec, name)
         });
         let name = if name.is_template() { name.with_instance(number) } else { Ok(name.clone()) };
         let name = name.map_err(|error| source.fault(span.clone(), error))?;
@@ -328,4 +355,15 @@ fn cause(error: &minijinja::Error) -> String {
     error
         .detail()
         .map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+}
+
+/// How one unit of an instance names another.
+fn peer(name: &UnitName) -> String {
+    if name.is_template() { name.as_str().replacen('@', "@%i", 1) } else { name.to_string() }
+}
+
+fn triggers(trigger: &UnitSpec, unit: &UnitName) -> bool {
+    UnitSpec { name: trigger.name.as_instance(), ..trigger.clone() }
+        .triggers()
+        .contains(&unit.as_instance())
 }

@@ -1,10 +1,10 @@
-//! What one rollout is to do. It never changes once it is stored.
+//! What one rollout is to do. Only its variables change once it is stored.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Policy, Source, StackName, Vars};
+use super::{Policy, Settings, Source, StackName, Vars};
 use crate::{DesiredState, Unit, UnitFile, UnitHash, UnitName};
 
 /// Counts up from 1 within a stack.
@@ -21,6 +21,8 @@ pub struct Revision {
     pub vars: Vars,
     /// In the order of the work, so those that go come first.
     pub groups: Vec<Group>,
+    /// Overrides every group's policy, for its own rollout alone.
+    pub pace: Settings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +47,8 @@ pub struct Change {
     pub name: UnitName,
     pub before: Option<Version>,
     pub after: Option<Version>,
+    /// It was found with no owner, and so has none if it is put back.
+    pub adopts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,7 +81,7 @@ impl Version {
 impl Change {
     /// What it is to be, with no regard yet to what it is.
     pub fn to(name: UnitName, after: Option<Version>) -> Self {
-        Self { name, before: None, after }
+        Self { name, before: None, after, adopts: false }
     }
 
     pub fn has_effect(&self) -> bool {
@@ -116,6 +120,11 @@ impl Revision {
         self.groups.iter().flat_map(Group::changes)
     }
 
+    /// The policy that the group is rolled by. The pace was checked before it was stored.
+    pub fn policy(&self, group: &Group) -> Policy {
+        group.policy.clone().with(&self.pace).unwrap_or_else(|_| group.policy.clone())
+    }
+
     /// What it asks for, without what it found or removed.
     pub fn declaration(&self) -> Self {
         let mut declared = self.clone();
@@ -123,7 +132,9 @@ impl Revision {
             group.instances.retain(|instance| instance.main.after.is_some());
             for instance in &mut group.instances {
                 instance.companions.retain(|change| change.after.is_some());
-                instance.changes_mut().for_each(|change| change.before = None);
+                instance
+                    .changes_mut()
+                    .for_each(|change| (change.before, change.adopts) = (None, false));
             }
         }
         declared.groups.retain(|group| !group.instances.is_empty());

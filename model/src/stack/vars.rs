@@ -30,6 +30,9 @@ pub(super) fn set(vars: &mut Vars, key: &str, text: &str) -> Result<(), String> 
             None => format!("there is no variable {key}; declare it in [vars]"),
         });
     };
+    if let Some(loss) = lost_digits(key, text).filter(|_| declared.is_number()) {
+        return Err(loss);
+    }
     let given = if declared.is_string() {
         Some(text.into())
     } else {
@@ -40,6 +43,18 @@ pub(super) fn set(vars: &mut Vars, key: &str, text: &str) -> Result<(), String> 
         None => return Err(format!("{key} is {}, and {text:?} is not", kind(declared))),
     }
     Ok(())
+}
+
+/// What to say of a number such as 2.10, which is more likely a version.
+pub(super) fn lost_digits(key: &str, written: &str) -> Option<String> {
+    let number = written.parse::<f64>().ok()?;
+    let ends_in_zero =
+        written.split_once('.')?.1.strip_suffix('0').is_some_and(|digits| !digits.is_empty());
+    ends_in_zero.then(|| {
+        format!(
+            "{written} is the number {number}; to keep it as written, put {key} in quotes in [vars]"
+        )
+    })
 }
 
 fn kind(value: &Value) -> &'static str {
