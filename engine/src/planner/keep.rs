@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleet_model::{Assignment, Cluster, MachineId, RefusalKind, UnitSpec};
+use fleet_model::{Assignment, Cluster, MachineId, RefusalKind, Resources, UnitSpec};
 
 use super::board::Board;
 use super::handover::receive_visitors;
@@ -12,13 +12,17 @@ use super::veto::holds;
 pub(super) fn standing_assignments(cluster: &Cluster) -> Board<'_> {
     let mut board = Board::new(cluster);
     let mut by_machine = BTreeMap::<_, Vec<_>>::new();
-    for name in cluster.assignments.keys() {
+    let mut visiting = BTreeMap::<_, Resources>::new();
+    for (name, assignments) in &cluster.assignments {
         if let Some((machine, assignment)) = board.assignment(name) {
             by_machine.entry(machine).or_default().push(assignment);
+            for (other, copy) in assignments.iter().filter(|(other, _)| *other != machine) {
+                visiting.entry(other).or_default().add(&copy.unit.spec.constraints.resources);
+            }
         }
     }
     for (machine, assignments) in by_machine {
-        keep_on(&mut board, machine, assignments);
+        keep_on(&mut board, machine, assignments, visiting.get(machine));
     }
     unseat_stranded_followers(&mut board);
     if receive_visitors(&mut board) {
@@ -27,7 +31,13 @@ pub(super) fn standing_assignments(cluster: &Cluster) -> Board<'_> {
     board
 }
 
-fn keep_on<'a>(board: &mut Board<'a>, id: &'a MachineId, assignments: Vec<&'a Assignment>) {
+/// `visiting` is what second copies reserve there, which are not on the board yet.
+fn keep_on<'a>(
+    board: &mut Board<'a>,
+    id: &'a MachineId,
+    assignments: Vec<&'a Assignment>,
+    visiting: Option<&Resources>,
+) {
     let cluster = board.cluster;
     let Some(machine) = cluster.machines.get(id) else { return };
     let admission = cluster.admission(machine, assignments.iter().copied());
@@ -55,7 +65,11 @@ fn keep_on<'a>(board: &mut Board<'a>, id: &'a MachineId, assignments: Vec<&'a As
         let Some(host) = board.hosts.get(id) else { return };
         let runs = |global: &&UnitSpec| admission.get(&global.name).is_some_and(|(_, v)| v.is_ok());
         let running: Vec<_> = host.globals.iter().copied().filter(runs).collect();
+        let has_room = |visiting| {
+            machine.has_room(&[&host.reserved, visiting], &unit.constraints.resources).is_ok()
+        };
         if host.regular.check(machine, unit).is_ok()
+            && visiting.is_none_or(has_room)
             && board.globals_after_arrival(host, &running, &[unit]).is_ok()
         {
             board.seat(id, &[unit]);

@@ -286,3 +286,13 @@ fn cancelling_does_not_wait_for_an_old_copy_that_never_stops() {
     op.tick().pass().cancel().pass().pass();
     assert!(op.outcome.is_some() && op.steps[&0].detail.contains("before m1 had confirmed"));
 }
+
+#[test]
+fn a_unit_that_grows_does_not_take_the_room_of_a_copy_on_its_way_in() {
+    let mut world = World::of(&["m1 cpu=3", "m2 cpu=4", "m3 cpu=2"]);
+    world.start("big", "Resources=cpu=3;MachineID=m1").start("small", "MachineID=m2").settle();
+    world.start("big", "Resources=cpu=3").settle();
+    let mut op = world.ask(relocate("big", "m2"), 1);
+    op.pass().world.start("small", "Resources=cpu=2");
+    op.run().expect("m1: | m2: big | m3: small");
+}
