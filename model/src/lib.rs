@@ -10,6 +10,7 @@ mod glob;
 mod health;
 mod install;
 mod intent;
+mod label;
 mod lint;
 mod machine;
 mod name;

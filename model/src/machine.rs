@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::label::Label;
 use crate::{InvalidName, OperationId, Resources};
 
 const MAX_ID_CHARS: usize = 64;
@@ -17,7 +17,7 @@ pub type Metadata = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct MachineId(Arc<str>);
+pub struct MachineId(Label);
 
 impl MachineId {
     pub const SHORT_CHARS: usize = 8;

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+use crate::label::Label;
 
 /// systemd's own limit, suffix included.
 const MAX_NAME_BYTES: usize = 255;
@@ -18,7 +19,7 @@ const TEMPLATE_TYPES: [&str; 5] = ["service", "socket", "timer", "path", "target
 /// A valid unit name. It is also safe as a file name and as one part of a registry key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct UnitName(Arc<str>);
+pub struct UnitName(Label);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{name:?} is not a valid {kind}: {reason}")]

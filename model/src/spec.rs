@@ -47,6 +47,11 @@ impl UnitSpec {
         self.name != other.name && (names(self, other) || names(other, self))
     }
 
+    /// Whether its `Conflicts=` names one of the two and not the other.
+    pub fn tells_apart(&self, one: &UnitName, other: &UnitName) -> bool {
+        self.constraints.conflicts.iter().any(|glob| glob.matches(one) != glob.matches(other))
+    }
+
     pub fn has_conflicts(&self) -> bool {
         !self.constraints.conflicts.is_empty()
     }

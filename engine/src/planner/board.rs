@@ -1,11 +1,12 @@
 //! The planner's working copy of who is where.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
     Assignment, Cluster, Machine, MachineId, Obstacle, Occupancy, Refusal, RefusalKind, Resources,
     Unit, UnitName, UnitSpec,
 };
+use foldhash::HashMap;
 
 use super::cost::Census;
 use super::group;
@@ -55,12 +56,12 @@ impl<'a> Board<'a> {
             cluster,
             hosts: BTreeMap::new(),
             frozen: group::with_followers(&cluster.unreadable, units),
-            reasons: HashMap::new(),
+            reasons: HashMap::default(),
             evicted: BTreeSet::new(),
-            ties: HashMap::new(),
+            ties: HashMap::default(),
             away: Vec::new(),
             census: Census::default(),
-            homes: HashMap::new(),
+            homes: HashMap::default(),
             visitors: BTreeSet::new(),
         };
         for (id, machine) in &cluster.machines {
@@ -95,8 +96,12 @@ impl<'a> Board<'a> {
 
     /// The units that need a place and have none, by name.
     pub fn homeless(&self) -> Vec<&'a UnitSpec> {
-        let units = self.cluster.units.values().map(|unit| &*unit.spec);
-        units.filter(|u| self.home(&u.name).is_none() && !self.frozen.contains(&u.name)).collect()
+        let units = self
+            .cluster
+            .units
+            .iter()
+            .filter(|(name, _)| self.home(name).is_none() && !self.frozen.contains(name));
+        units.map(|(_, unit)| &*unit.spec).collect()
     }
 
     /// Those of them that may be given a new one.

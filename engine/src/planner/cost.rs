@@ -1,9 +1,10 @@
 //! Which of the machines that fit is best. Placing, moving and rebalancing all ask here.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::{Add, Sub};
 
 use fleet_model::{Machine, MachineId, Resource, Resources, UnitSpec};
+use foldhash::HashMap;
 
 use super::board::{Board, Host};
 
@@ -114,9 +115,16 @@ impl<'a> Census<'a> {
         }
     }
 
-    pub fn has_siblings(&self, unit: &UnitSpec) -> bool {
+    pub fn machines_with_siblings<'b>(
+        &'b self,
+        unit: &'b UnitSpec,
+    ) -> impl Iterator<Item = &'a MachineId> {
         let tally = unit.name.family().and_then(|family| self.by_machine.get(&family));
-        tally.is_some_and(|tally| tally.values().any(|count| *count > 0))
+        tally.into_iter().flatten().filter(|(_, count)| **count > 0).map(|(machine, _)| *machine)
+    }
+
+    pub fn has_siblings(&self, unit: &UnitSpec) -> bool {
+        self.machines_with_siblings(unit).next().is_some()
     }
 
     /// The amount, in mean machines.
@@ -185,6 +193,18 @@ impl<'b> Demand<'b> {
         }
         let needs = needs(group).iter().map(need).collect();
         Self { needs, siblings, zones, members: group.len() as i64 }
+    }
+
+    /// Less the terms that are the same for all machines of one size and zone. What is left
+    /// changes only when the machine does.
+    pub fn within_tier(&self) -> Self {
+        let needs = self.needs.iter().map(|(resource, amount, _)| (resource.clone(), *amount, 0.0));
+        Self {
+            needs: needs.collect(),
+            siblings: self.siblings.clone(),
+            zones: Vec::new(),
+            members: self.members,
+        }
     }
 
     pub fn cost(&self, host: &Host) -> Cost {

@@ -9,6 +9,7 @@ use super::board::Board;
 use super::headroom;
 use super::keep::standing_assignments;
 use super::place::{anchor, complete_groups, had_a_place};
+use super::twins::Twins;
 use super::veto::{Cause, Veto, holds};
 
 /// For each live machine, what rules the unit out there. `None` means that nothing does.
@@ -78,17 +79,24 @@ pub(super) fn vetoes<'a>(
 /// How and why each unit that has no place is waiting.
 pub(super) fn waits<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, (Wait, String)> {
     let mut waits = BTreeMap::new();
+    let (twins, mut last, mut causes) = (Twins::default(), Vec::new(), Vec::new());
     for group in complete_groups(board, board.seeking()) {
-        let vetoes = vetoes(board, &group);
-        for unit in &group {
-            let wait = if only_its_name_is_in_the_way(&unit.name, &vetoes) {
+        if !twins.are(board, &last, &group) {
+            let vetoes = vetoes(board, &group);
+            let cause = |unit: &&UnitSpec| {
+                (only_its_name_is_in_the_way(&unit.name, &vetoes), summary(&unit.name, &vetoes))
+            };
+            (causes, last) = (group.iter().map(cause).collect(), group.clone());
+        }
+        for (unit, (is_name_taken, reason)) in group.iter().zip(&causes) {
+            let wait = if *is_name_taken {
                 Wait::NameTaken
             } else if had_a_place(board, unit) && anchor(board, &group).is_none() {
                 Wait::Displaced
             } else {
                 Wait::Unplaced
             };
-            waits.insert(&unit.name, (wait, summary(&unit.name, &vetoes)));
+            waits.insert(&unit.name, (wait, reason.clone()));
         }
     }
     let grouped: BTreeSet<_> = waits.keys().copied().collect();

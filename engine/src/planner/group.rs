@@ -1,13 +1,14 @@
 //! The graph that `MachineOf=` draws between units.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use fleet_model::{UnitName, UnitSpec};
+use foldhash::HashMap;
 
 fn followers_by_target<'a>(
     units: impl IntoIterator<Item = &'a UnitSpec>,
 ) -> HashMap<&'a UnitName, Vec<&'a UnitSpec>> {
-    let mut followers = HashMap::<_, Vec<_>>::new();
+    let mut followers = HashMap::<_, Vec<_>>::default();
     for unit in units {
         for target in &unit.constraints.machine_of {
             followers.entry(target).or_default().push(unit);

@@ -16,8 +16,10 @@ mod loss;
 mod operation;
 mod place;
 mod propose;
+mod ranking;
 mod rebalance;
 mod record;
+mod twins;
 mod veto;
 
 use std::collections::BTreeMap;

@@ -10,6 +10,8 @@ use super::cost::needs;
 use super::group::{joined, with_followers};
 use super::handover::starting_steps;
 use super::headroom;
+use super::ranking::{Ranking, kind};
+use super::twins::Twins;
 use super::veto::holds;
 
 /// Seats every waiting group that fits somewhere. Says whether any did.
@@ -19,22 +21,39 @@ pub(super) fn place_waiting(board: &mut Board) -> bool {
     groups.sort_by_cached_key(|group| !group.iter().any(|unit| had_a_place(board, unit)));
     let (bound, free): (Vec<_>, Vec<_>) =
         groups.into_iter().partition(|g| headroom::binds(board, g));
-    let mut placed_any = false;
-    for group in free {
-        if place(board, &group, &[]).is_some() {
-            placed_any = true;
-            continue;
-        }
-        // A follower that was waiting before must not keep down the members that were running.
-        let displaced = group.iter().copied().filter(|unit| had_a_place(board, unit)).collect();
-        for part in complete_groups(board, displaced) {
-            placed_any |= part.len() < group.len() && place(board, &part, &[]).is_some();
-        }
+    let (twins, mut placed_any) = (Twins::default(), false);
+    for alike in free.chunk_by(|one, next| kind(one) == kind(next)) {
+        placed_any |= place_alike(board, alike, &twins);
     }
     placed_any | headroom::place_within(board, &bound)
 }
 
-/// What has the least choice goes first, and then what is largest.
+fn place_alike<'a>(board: &mut Board<'a>, groups: &[Vec<&'a UnitSpec>], twins: &Twins<'a>) -> bool {
+    let mut ranking = Ranking::of(board, groups);
+    let (mut placed_any, mut last_refused) = (false, &[][..]);
+    for group in groups {
+        if twins.are(board, last_refused, group) {
+            continue;
+        }
+        let mut machines = Vec::from_iter(place_by(board, group, &[], ranking.as_mut()));
+        if machines.is_empty() {
+            last_refused = group;
+            // A follower that was waiting before must not keep down the members that were running.
+            let displaced = group.iter().copied().filter(|unit| had_a_place(board, unit)).collect();
+            let parts = complete_groups(board, displaced)
+                .into_iter()
+                .filter(|part| part.len() < group.len());
+            machines.extend(parts.filter_map(|part| place(board, &part, &[])));
+        }
+        placed_any |= !machines.is_empty();
+        ranking
+            .iter_mut()
+            .for_each(|ranking| machines.iter().for_each(|machine| ranking.touch(machine)));
+    }
+    placed_any
+}
+
+/// What has the least choice goes first, and then what is largest. Like groups stay together.
 pub(super) fn sort_hardest_first(board: &Board, groups: &mut [Vec<&UnitSpec>]) {
     groups.sort_by_cached_key(|group| {
         let mut constraints = group.iter().map(|unit| &unit.constraints);
@@ -45,6 +64,7 @@ pub(super) fn sort_hardest_first(board: &Board, groups: &mut [Vec<&UnitSpec>]) {
             !(pinned || anchor(board, group).is_some()),
             !choosy,
             Reverse(board.census.bulk(group)),
+            kind(group),
             first,
         )
     });
@@ -83,6 +103,15 @@ pub(super) fn place<'a>(
     group: &[&'a UnitSpec],
     shunned: &[&MachineId],
 ) -> Option<&'a MachineId> {
+    place_by(board, group, shunned, None)
+}
+
+fn place_by<'a>(
+    board: &mut Board<'a>,
+    group: &[&'a UnitSpec],
+    shunned: &[&MachineId],
+    ranking: Option<&mut Ranking<'a>>,
+) -> Option<&'a MachineId> {
     let fits =
         |host: &Host<'a>| !shunned.contains(&&host.machine.id) && board.check(host, group).is_ok();
     let (machine, reason) = match anchor(board, group) {
@@ -91,7 +120,12 @@ pub(super) fn place<'a>(
             (&host.machine.id, format!("MachineOf follows {target}"))
         }
         None => {
-            let host = choose(board, group, fits)?;
+            let is_new = group.iter().all(|unit| machines_assigned(board, unit).next().is_none());
+            let ranked =
+                ranking.filter(|_| is_new).and_then(|ranking| ranking.best(board, group, fits));
+            let host = ranked
+                .filter(|host| is_welcome(board, host, group))
+                .or_else(|| choose(board, group, fits))?;
             (&host.machine.id, reason_for(board, host, group))
         }
     };
@@ -107,19 +141,36 @@ pub(super) fn choose<'a, 'b>(
 ) -> Option<&'b Host<'a>> {
     let best = |accepts: &dyn Fn(&Host<'a>) -> bool| {
         // Staying restarts nothing, so a machine that a member is still assigned to comes first.
-        let assigned = group.iter().filter_map(|unit| board.cluster.assignments.get(&unit.name));
-        let mut assigned = assigned.flat_map(|on| on.keys()).filter_map(|id| board.hosts.get(id));
+        let mut assigned = group.iter().flat_map(|unit| machines_assigned(board, unit));
         assigned
             .find(|host| accepts(host))
             .or_else(|| Some(board.cheapest(group, None, accepts)?.0))
     };
-    let is_welcome = |host: &Host| group.iter().all(|unit| objection(board, host, unit).is_none());
+    let is_welcome = |host: &Host| is_welcome(board, host, group);
     let first = best(&fits)?;
     if is_welcome(first) {
         Some(first)
     } else {
         best(&|host| fits(host) && is_welcome(host)).or(Some(first))
     }
+}
+
+/// The live machines that the unit is assigned to.
+fn machines_assigned<'a, 'b>(
+    board: &'b Board<'a>,
+    unit: &UnitSpec,
+) -> impl Iterator<Item = &'b Host<'a>> + use<'a, 'b> {
+    board
+        .cluster
+        .assignments
+        .get(&unit.name)
+        .into_iter()
+        .flatten()
+        .filter_map(|(id, _)| board.hosts.get(id))
+}
+
+fn is_welcome(board: &Board, host: &Host, group: &[&UnitSpec]) -> bool {
+    group.iter().all(|unit| objection(board, host, unit).is_none())
 }
 
 fn reason_for(board: &Board, host: &Host, group: &[&UnitSpec]) -> String {

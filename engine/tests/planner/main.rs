@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod allocation;
+mod batches;
 mod checker;
 mod history;
 mod move_properties;

@@ -1,0 +1,91 @@
+//! The planner alone, with no etcd and no systemd.
+
+mod workload;
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fleet_engine::plan;
+use fleet_model::{
+    Availability, Cluster, DesiredState, Global, Intent, Machine, Rank, Token, Unit, UnitFile,
+    UnitSpec,
+};
+use workload::Entry;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const SIZES: [usize; 3] = [100, 1_000, 10_000];
+const TRIALS: usize = 3;
+
+fn main() -> Result<()> {
+    println!("workload     machines    units  waiting   placing all  a pass at rest");
+    for machines in SIZES {
+        measure("mixed", machines, workload::units(machines, machines * 10))?;
+    }
+    for machines in SIZES {
+        let rivals =
+            (0..machines * 2).map(|n| (format!("web@{n}.service"), "Conflicts=web@*".into()));
+        measure("rivals", machines, rivals.collect())?;
+    }
+    Ok(())
+}
+
+fn measure(name: &str, machines: usize, units: Vec<Entry>) -> Result<()> {
+    let (count, cluster) = (units.len(), cluster(machines, units)?);
+    let placing = median(&cluster);
+    let settled = fleet_engine::settle(cluster);
+    let waiting =
+        settled.placements.values().filter(|placement| placement.machine().is_none()).count();
+    println!(
+        "{name:<12} {machines:>8} {count:>8} {waiting:>8} {placing:>13.1?} {:>15.1?}",
+        median(&settled)
+    );
+    Ok(())
+}
+
+fn median(cluster: &Cluster) -> Duration {
+    let mut times = [(); TRIALS].map(|()| {
+        let start = Instant::now();
+        let _plan = std::hint::black_box(plan(cluster));
+        start.elapsed()
+    });
+    times.sort();
+    times[TRIALS / 2]
+}
+
+fn cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
+    let mut cluster = Cluster::default();
+    for host in workload::hosts(machines) {
+        let machine = Machine {
+            id: host.id.parse()?,
+            hostname: String::new(),
+            metadata: host.metadata.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+            resources: host.resources.parse()?,
+            availability: Availability::Open,
+        };
+        cluster.machines.insert(machine.id.clone(), machine);
+    }
+    let mut files = std::collections::HashMap::new();
+    for (turn, (name, options)) in (0..).zip(workload::globals().into_iter().chain(units)) {
+        let file = Arc::new(UnitFile::parse(workload::text(&options))?);
+        let spec =
+            Arc::new(UnitSpec::new(name.parse()?, files.entry(file.id()).or_insert(file).clone())?);
+        let intent = Intent {
+            text: spec.file.id(),
+            state: DesiredState::Launched,
+            run: Token(2),
+            request: Token(2),
+        };
+        let (name, unit) = (spec.name.clone(), Unit { spec, intent });
+        match unit.spec.constraints.global {
+            true => drop(
+                cluster
+                    .globals
+                    .insert(name, Global { unit, rank: Rank { never_started: false, turn } }),
+            ),
+            false => drop(cluster.units.insert(name, unit)),
+        }
+    }
+    Ok(cluster)
+}
