@@ -33,7 +33,7 @@ pub(crate) struct Installed {
     /// Our job, until its result is in. systemd shows a job gone before it tells how it went.
     pub awaited: Option<Job>,
     pub changed_at: Option<Instant>,
-    /// When it became active, by systemd's clock. Asked again after every change.
+    /// When it became active, by systemd's clock. It is asked for if no signal has told it.
     pub started: Option<u64>,
     /// The same for all units stopped in one batch.
     pub stopped_at: Option<Instant>,
@@ -167,10 +167,6 @@ impl Installed {
             (start, _) => start.clone(),
         };
         Memory { start, pending, ..*memory }
-    }
-
-    pub fn note_change(&mut self) {
-        (self.changed_at, self.started) = (Some(Instant::now()), None);
     }
 
     pub fn is_settled(&self, now: Instant) -> bool {

@@ -1,12 +1,13 @@
 //! Keeping `Local` true to systemd, and putting its failures into words.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use fleet_model::UnitName;
 
 use crate::driver::Driver;
 use crate::local::{Installed, JobKind, Seen, Start};
-use crate::signals::Signal;
+use crate::signals::{STARTED, Signal};
 use crate::systemd::{BusError, Systemd};
 
 /// How a process ended, as in `waitid(2)`.
@@ -26,12 +27,13 @@ impl Driver<'_> {
             }
             // The first look at a unit that was found running is no change.
             if seen.state.active != unit.seen.state.active && unit.seen != Seen::default() {
-                unit.note_change();
+                unit.changed_at = Some(Instant::now());
+            }
+            if !seen.is_active() {
+                unit.started = None;
             }
             if seen.is_active() && unit.started.is_none() {
-                unit.started = unless_refused(
-                    self.systemd.property(name, "Unit", "ActiveEnterTimestampMonotonic").await,
-                )?;
+                unit.started = unless_refused(self.systemd.property(name, "Unit", STARTED).await)?;
             }
             if let Some(setback) = self.local.setbacks.get_mut(name) {
                 setback.retry |= seen.state != unit.seen.state;
@@ -53,13 +55,14 @@ impl Driver<'_> {
         let mut meddled_with = Vec::new();
         for signal in signals {
             match signal {
-                Signal::State { unit: name, active, sub } => {
+                Signal::State { unit: name, active, sub, started } => {
                     let Some(unit) = self.local.installed.get_mut(&name) else { continue };
                     // Looking at an inactive unit loads it, which itself can send this signal.
                     if (&active, &sub) != (&unit.seen.state.active, &unit.seen.state.sub) {
-                        unit.note_change();
+                        (unit.changed_at, unit.started) = (Some(Instant::now()), None);
                         stale.insert(name);
                     }
+                    unit.started = started.filter(|_| active == "active").or(unit.started);
                 }
                 Signal::JobEnded { unit: name, id, result } => {
                     let Some(unit) = self.local.installed.get_mut(&name) else { continue };

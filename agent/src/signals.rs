@@ -9,6 +9,7 @@ use zbus::{Connection, Message, MessageStream, OwnedObjectPath, Variant};
 
 use crate::systemd::SERVICE;
 
+pub(crate) const STARTED: &str = "ActiveEnterTimestampMonotonic";
 const UNIT_PATHS: &str = "/org/freedesktop/systemd1/unit/";
 
 pub(crate) enum Signal {
@@ -17,6 +18,8 @@ pub(crate) enum Signal {
         unit: UnitName,
         active: String,
         sub: String,
+        /// When it last became active.
+        started: Option<u64>,
     },
     JobEnded {
         unit: UnitName,
@@ -72,7 +75,8 @@ fn state_changed(message: &Message) -> Option<Signal> {
     let body = message.body();
     let (_, changed, _): (&str, HashMap<&str, Variant>, Vec<&str>) = body.deserialize().ok()?;
     let text = |property| String::try_from(changed.get(property)?).ok();
-    Some(Signal::State { unit, active: text("ActiveState")?, sub: text("SubState")? })
+    let started = changed.get(STARTED).and_then(|time| u64::try_from(time).ok());
+    Some(Signal::State { unit, active: text("ActiveState")?, sub: text("SubState")?, started })
 }
 
 /// In an object path, systemd writes all but letters and non-leading digits as `_` and hex.
