@@ -144,7 +144,8 @@ fn the_examples_are_clean() {
     let examples =
         std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/units/examples")).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_fleetctl"));
-    let finished =
-        finish(command.arg("lint").args(examples.map(|entry| entry.unwrap().path()))).unwrap();
+    // The stack in the folder beside them needs its parent, so the lab checks that.
+    let files = examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    let finished = finish(command.arg("lint").args(files)).unwrap();
     assert_eq!((finished.code, finished.stderr.as_str()), (Some(0), ""));
 }
