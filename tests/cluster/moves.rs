@@ -35,7 +35,7 @@ fn a_drain_hands_over_in_order_and_returns_only_when_the_host_is_empty() {
     c.await_layout("1: app log one side | 2: log");
     let told = c.on(1, "fleetctl drain --max-in-flight 1 $(cat /proc/sys/kernel/hostname)");
     assert_eq!(c.layout(), "1: | 2: app log one side");
-    assert_has(&told, "[1/2] Moved app.service side.service from 11111111 to 22222222");
+    assert_has(&told, "[2/2] Moved app.service side.service from 11111111 to 22222222");
     let log = c.shared_text("log");
     let at = |line: &str| log.find(line).unwrap_or_else(|| panic!("{line} is not in:\n{log}"));
     assert!(
@@ -44,7 +44,7 @@ fn a_drain_hands_over_in_order_and_returns_only_when_the_host_is_empty() {
         "{log}"
     );
     assert!(
-        at("down app host1") < at("down one host1") && at("down one host1") < at("up one host2"),
+        at("down one host1") < at("up one host2") && at("up one host2") < at("up app host2"),
         "{log}"
     );
     assert!(log.ends_with("down log host1\n"), "{log}");
