@@ -240,9 +240,7 @@ fn listing(records: &Records, name: Option<&StackName>) -> pb::ListStacksRespons
     let all: Stacks = records.stacks().map(|(name, stack)| (name.clone(), stack.clone())).collect();
     let parent = name.and_then(|name| all.get(name)?.parent.as_ref());
     let is_kin = |other| {
-        name.is_none_or(|name| {
-            Some(other) == parent || Catalog::lineage(&all, other).any(|ancestor| ancestor == name)
-        })
+        name.is_none_or(|name| Some(other) == parent || Catalog::is_within(&all, other, name))
     };
     let stacks = all
         .iter()

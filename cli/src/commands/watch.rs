@@ -97,15 +97,11 @@ async fn next(
 
 /// Whether none has failed to follow, or `None` while any is on its way.
 pub(super) fn judge_children(kin: &Stacks, name: &StackName) -> Option<bool> {
-    let descendants = kin
-        .keys()
-        .filter(|child| Catalog::lineage(kin, child).skip(1).any(|ancestor| ancestor == name));
-    let descendants: Vec<_> = descendants.filter_map(|child| Entry::of(kin, child)).collect();
-    let is_following = |Stack { rollout, .. }: &Stack| {
-        rollout.purpose == Purpose::Follow && rollout.state == State::Rolling
-    };
+    let descendants: Vec<_> =
+        Catalog::descendants(kin, name).filter_map(|(child, _)| Entry::of(kin, child)).collect();
+
     let is_held_up = |stack: &Stack| {
-        kin.values().any(|sibling| sibling.parent == stack.parent && is_following(sibling))
+        kin.values().any(|sibling| sibling.parent == stack.parent && sibling.is_following())
     };
     let is_on_its_way = |Entry { stack, .. }: &Entry| {
         let is_due = stack
@@ -113,7 +109,8 @@ pub(super) fn judge_children(kin: &Stacks, name: &StackName) -> Option<bool> {
             .as_ref()
             .and_then(|parent| kin.get(parent))
             .is_some_and(|parent| stack.is_due(parent));
-        (is_due && !is_held_up(stack)) || (is_following(stack) && !stack.rollout.awaits_promotion())
+        (is_due && !is_held_up(stack))
+            || (stack.is_following() && !stack.rollout.awaits_promotion())
     };
     if descendants.iter().any(is_on_its_way) {
         return None;

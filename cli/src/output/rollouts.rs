@@ -199,9 +199,7 @@ impl<'a> Narrator<'a> {
         let ours = kin
             .get(self.name)
             .and_then(|stack| stack.rollouts().find(|rollout| rollout.token == self.begun.token));
-        let descendants = kin.iter().filter(|(name, _)| {
-            Catalog::lineage(kin, name).skip(1).any(|ancestor| ancestor == self.name)
-        });
+        let descendants = Catalog::descendants(kin, self.name);
         let ours = ours.map(|rollout| (self.name, rollout));
         let latest: Vec<_> = ours
             .into_iter()

@@ -23,11 +23,9 @@ pub(super) fn follow_parent<'a>(
         let is_due = parent.rollout.state == State::Rolling && !stack.is_being_deleted();
         return is_due.then(|| begin(scene, name, removal(scene, name), Purpose::Delete, stamp));
     }
-    let is_following = |(_, Stack { rollout, .. }): (_, &Stack)| {
-        rollout.purpose == Purpose::Follow && rollout.state == State::Rolling
-    };
+
     if !stack.is_due(parent)
-        || scene.catalog.children(parent_name).any(is_following)
+        || scene.catalog.children(parent_name).any(|(_, sibling)| sibling.is_following())
         || !busy.insert(parent_name)
     {
         return None;

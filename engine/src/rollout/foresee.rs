@@ -20,10 +20,8 @@ pub(super) fn descendants(
 ) -> Vec<(StackName, Revision)> {
     let stacks = &scene.catalog.stacks;
     if purpose == Purpose::Delete {
-        let doomed = stacks.keys().filter(|other| {
-            *other != name && Catalog::lineage(stacks, other).any(|ancestor| ancestor == name)
-        });
-        return doomed.map(|child| (child.clone(), removal(scene, child))).collect();
+        let doomed = Catalog::descendants(stacks, name);
+        return doomed.map(|(child, _)| (child.clone(), removal(scene, child))).collect();
     }
     let (mut rolling, mut parents) =
         (Vec::new(), Vec::from_iter(purpose.declares().then(|| (name, vars.clone()))));

@@ -215,7 +215,7 @@ pub(super) fn check_parent<'a>(
     name: &StackName,
     parent: &StackName,
 ) -> Result<&'a Stack, String> {
-    if Catalog::lineage(&catalog.stacks, parent).any(|ancestor| ancestor == name) {
+    if Catalog::is_within(&catalog.stacks, parent, name) {
         return Err(format!("with the parent {parent}, {name} would be its own ancestor"));
     }
     match catalog.stacks.get(parent) {
@@ -280,8 +280,7 @@ fn check_deletion(catalog: &Catalog, name: &StackName, cascade: bool) -> Result<
             children.join(", ")
         ));
     }
-    let is_doomed =
-        |owner| Catalog::lineage(&catalog.stacks, owner).any(|ancestor| ancestor == name);
+    let is_doomed = |owner| Catalog::is_within(&catalog.stacks, owner, name);
     match catalog
         .tags
         .iter()

@@ -86,13 +86,17 @@ impl Catalog {
         self.stacks.iter().filter(move |(_, stack)| stack.parent.as_ref() == Some(parent))
     }
 
-    /// The stack, its parent, and so on up.
-    pub fn lineage<'a>(
+    /// Whether the stack is `top`, or descends from it.
+    pub fn is_within(stacks: &Stacks, name: &StackName, top: &StackName) -> bool {
+        let lineage = std::iter::successors(Some(name), |name| stacks.get(*name)?.parent.as_ref());
+        lineage.take(stacks.len() + 1).any(|ancestor| ancestor == top)
+    }
+
+    pub fn descendants<'a>(
         stacks: &'a Stacks,
-        name: &'a StackName,
-    ) -> impl Iterator<Item = &'a StackName> {
-        std::iter::successors(Some(name), |name| stacks.get(*name)?.parent.as_ref())
-            .take(stacks.len() + 1)
+        top: &'a StackName,
+    ) -> impl Iterator<Item = (&'a StackName, &'a Stack)> {
+        stacks.iter().filter(move |(name, _)| *name != top && Self::is_within(stacks, name, top))
     }
 
     pub fn owned_by<'a>(

@@ -165,6 +165,11 @@ impl Stack {
         *purpose == Purpose::Delete && state.is_open() && !back
     }
 
+    /// Whether it is rolling to its parent's variables, which holds up its siblings.
+    pub fn is_following(&self) -> bool {
+        self.rollout.purpose == Purpose::Follow && self.rollout.state == State::Rolling
+    }
+
     /// Whether it runs on other variables than its parent has now.
     pub fn is_behind(&self, parent: &Stack) -> bool {
         self.current.is_some() && self.inherited != parent.vars
