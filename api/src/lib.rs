@@ -8,12 +8,11 @@ mod grpc;
 mod http;
 mod import;
 mod listing;
-
 mod operations;
 mod serve;
 mod service;
 mod settings;
 mod stacks;
 
-pub use serve::{Listener, in_process, serve};
+pub use serve::{Listener, Routes, in_process, serve};
 pub use service::Service;

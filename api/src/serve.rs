@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::Request;
 use fleet_proto::MAX_REQUEST_BYTES;
 use fleet_proto::v1::fleet_server::{FleetServer, SERVICE_NAME};
 use fleet_registry::{Dialer, Registry, Stream};
@@ -14,7 +15,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tower::ServiceExt;
 
 use crate::Service;
 use crate::grpc::Grpc;
@@ -56,9 +59,22 @@ pub fn in_process(registry: Registry) -> Dialer {
     })
 }
 
-/// Serves until it is dropped, which also closes its connections.
-pub async fn serve(service: Service, listeners: &[Listener], page_size: NonZeroU16) -> Infallible {
-    let router = grpc_routes(service.clone()).merge(crate::http::routes(service, page_size));
+/// The routes of both protocols, under one configuration.
+#[derive(Clone)]
+pub struct Routes(Router);
+
+impl Routes {
+    pub fn new(service: Service, page_size: NonZeroU16) -> Self {
+        Self(grpc_routes(service.clone()).merge(crate::http::routes(service, page_size)))
+    }
+}
+
+/// Serves until it is dropped, which also closes its connections. Each request takes the routes of
+/// its moment, so a reload breaks off none.
+pub async fn serve(routes: watch::Receiver<Routes>, listeners: &[Listener]) -> Infallible {
+    let current =
+        tower::service_fn(move |request: Request| routes.borrow().0.clone().oneshot(request));
+    let router = Router::new().fallback_service(current);
     let each = listeners.iter().map(|listener| accept_forever(listener, &router));
     futures_util::future::join_all(each).await;
     std::future::pending().await

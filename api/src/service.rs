@@ -39,7 +39,9 @@ impl Service {
                 Standing::Outside(cause) => cause.clone(),
                 _ => return Ok(&self.registry),
             },
-            _ => "etcd has not answered yet; check that etcd_servers names it".into(),
+            // A reload has come between, so etcd itself must tell whether it can be reached.
+            Ok(Err(_)) => return Ok(&self.registry),
+            Err(_) => "etcd has not answered yet; check that etcd_servers names it".into(),
         };
         Err(ApiError::Unavailable(format!("fleetd has not joined the cluster: {cause}")))
     }

@@ -141,3 +141,16 @@ fn a_users_systemd_can_run_the_units() {
     c.on(1, "fleetctl --endpoint unix:///run/user/65534/fleet.sock destroy web");
     assert_eq!(c.pid(1, "web"), None);
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_reload_drops_no_request() {
+    let c = Cluster::boot(&[""]);
+    let reloads = "for n in $(seq 40); do systemctl reload fleet || exit; done";
+    let mut reloading = c.host(1).command(reloads).unwrap().spawn().unwrap();
+    while reloading.try_wait().unwrap().is_none() {
+        assert_eq!(c.rows("list-machines").len(), 1);
+    }
+    assert!(reloading.wait().unwrap().success());
+    c.await_log(1, "reloading the configuration");
+}

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure};
-use fleet_api::{Listener, Service};
+use fleet_api::{Routes, Service};
 use fleet_model::Presence;
 use fleet_registry::{Member, Registry, Standing};
 use listenfd::ListenFd;
@@ -22,31 +22,61 @@ const WORKER_THREADS: usize = 3;
 pub fn run(config_file: Option<&Path>) -> Result<()> {
     // This edits the environment, so it comes before there are threads.
     let passed = ListenFd::from_env();
-    let mut config = Config::load(config_file)?;
+    let config = Config::load(config_file)?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(WORKER_THREADS).enable_all().build()?.block_on(async {
         let mut signals = Signals::listen(config_file)?;
         let default_socket = host::runtime(config.systemd_user)?.root.join("fleet.sock");
         let listeners =
             sockets::open(passed, config.api_socket.as_ref().unwrap_or(&default_socket))?;
-        while let Some(reloaded) = serve(&config, &listeners, &mut signals).await? {
-            config = reloaded;
+        let first = Link::new(config);
+        let (routes, current_routes) = watch::channel(first.routes());
+        let each_configuration = async {
+            let mut link = first;
+            while let Some(reloaded) = serve(link, &mut signals).await? {
+                link = Link::new(reloaded);
+                routes.send_replace(link.routes());
+            }
+            Ok(())
+        };
+        tokio::select! {
+            biased;
+            outcome = each_configuration => outcome,
+            never = fleet_api::serve(current_routes, &listeners) => match never {},
         }
-        Ok(())
     })
 }
 
+/// The daemon's tie to the cluster under one configuration.
+struct Link {
+    config: Config,
+    registry: Registry,
+    standing: watch::Sender<Standing>,
+}
+
+impl Link {
+    fn new(config: Config) -> Self {
+        Self {
+            registry: Registry::new(config.etcd.clone()),
+            standing: watch::Sender::default(),
+            config,
+        }
+    }
+
+    fn routes(&self) -> Routes {
+        let service = Service::new(self.registry.clone(), self.standing.subscribe());
+        Routes::new(service, self.config.token_limit)
+    }
+}
+
 /// Runs under one configuration, and returns the next if there is one.
-async fn serve(
-    config: &Config,
-    listeners: &[Listener],
-    signals: &mut Signals<'_>,
-) -> Result<Option<Config>> {
+async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> {
+    let Link { ref config, registry, standing: standing_sender } = link;
+    let standing = standing_sender.subscribe();
     logging::set_verbose(config.verbose);
     config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
     let (agent, member) = prepare(config)?;
-    let registry = Registry::new(config.etcd.clone());
-    let (standing_sender, standing) = watch::channel(Standing::Joining);
+
     let (exit, exit_receiver) = watch::channel(None);
 
     // Each part has a task of its own, so that none can hold up another.
@@ -74,7 +104,6 @@ async fn serve(
     let mut next = None;
     let departure = tokio::select! {
         Some(ended) = parts.join_next() => ended.context("a part of fleetd has crashed")??,
-        never = fleet_api::serve(Service::new(registry.clone(), standing.clone()), listeners, config.token_limit) => match never {},
         never = tell_systemd(standing.clone()) => match never {},
         never = signals.relay(config, &exit, &mut next, dump) => match never {},
     };
