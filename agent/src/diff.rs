@@ -6,7 +6,8 @@ use std::time::Instant;
 use fleet_model::{DesiredState, MachineId, Resources, Token, Unit, UnitName, UnitSpec};
 
 use crate::desired::Desired;
-use crate::local::{Installed, JobKind, LINGER, Local, Start};
+use crate::local::{Installed, LINGER, Local, Start};
+use crate::manager::JobKind;
 
 /// In the order in which they are taken: every step of one kind comes before any of the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,16 +9,15 @@ use crate::desired::Desired;
 use crate::diff::Step;
 use crate::fence::GUARD;
 use crate::files::{DiskError, Files};
-use crate::local::{Installed, Job, JobKind, Local, Memory, Seen, Setback, Start};
-use crate::observe::unless_refused;
+use crate::local::{Installed, Local, Memory, Setback, Start};
+use crate::manager::{BusError, Job, JobKind, Manager, Seen, unless_refused};
 use crate::store::Store;
-use crate::systemd::{BusError, Systemd};
 
 /// After this many stops in a row, fighting whatever starts the unit only harms it.
 const MOST_STOPS: u8 = 3;
 
-pub(crate) struct Driver<'a> {
-    pub systemd: &'a Systemd,
+pub(crate) struct Driver<'a, M> {
+    pub systemd: &'a M,
     pub files: &'a Files,
     pub store: &'a Store,
     pub desired: &'a Desired,
@@ -38,7 +37,7 @@ enum Failure {
     KeepsStarting,
 }
 
-impl Driver<'_> {
+impl<M: Manager> Driver<'_, M> {
     /// One unit's failure becomes its setback and holds up no other.
     pub async fn take(&mut self, step: Step, mut names: Vec<UnitName>) -> Result<(), BusError> {
         let batch = Instant::now();

@@ -9,10 +9,10 @@ mod fence;
 mod files;
 mod health;
 mod local;
+pub mod manager;
 mod observe;
 mod report;
 mod run;
-mod signals;
 mod store;
 mod systemd;
 
@@ -22,3 +22,4 @@ mod tests;
 pub use fence::guard;
 pub use files::DiskError;
 pub use run::{Agent, Departure, Exit, Settings};
+pub use systemd::Systemd;

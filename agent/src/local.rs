@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Phase, SystemdState, Token, UnitName, UnitSpec};
+use fleet_model::{Phase, Token, UnitName, UnitSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::fence::Fences;
+use crate::manager::{Job, JobKind, Seen};
 
 /// systemd calls a simple service active before its program has even been found. So a unit
 /// counts as running only when it has been active this long.
@@ -75,27 +76,6 @@ pub(crate) enum Start {
     StoppedWith(UnitName, Option<Token>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Seen {
-    pub state: SystemdState,
-    pub job: Option<Job>,
-    /// Why it has failed, if it has.
-    pub trouble: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Job {
-    pub id: u32,
-    pub kind: JobKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum JobKind {
-    Start,
-    Stop,
-    Other,
-}
-
 /// A step that failed. It is not tried again until there is reason to think it could succeed.
 #[derive(Debug)]
 pub(crate) struct Setback {
@@ -104,24 +84,6 @@ pub(crate) struct Setback {
     pub phase: Phase,
     pub detail: String,
     pub retry: bool,
-}
-
-impl Seen {
-    pub fn is_down(&self) -> bool {
-        self.job.is_none() && matches!(self.state.active.as_str(), "inactive" | "failed")
-    }
-
-    pub fn is_active(&self) -> bool {
-        matches!(self.state.active.as_str(), "active" | "reloading" | "refreshing")
-    }
-
-    pub fn is_failed(&self) -> bool {
-        self.state.active == "failed"
-    }
-
-    pub fn is_found(&self) -> bool {
-        self.state.load != "not-found"
-    }
 }
 
 impl Installed {

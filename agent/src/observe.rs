@@ -1,4 +1,4 @@
-//! Keeping `Local` true to systemd, and putting its failures into words.
+//! Keeping `Local` true to systemd.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -6,14 +6,10 @@ use std::time::Instant;
 use fleet_model::UnitName;
 
 use crate::driver::Driver;
-use crate::local::{Installed, JobKind, Seen, Start};
-use crate::signals::{STARTED, Signal};
-use crate::systemd::{BusError, Systemd};
+use crate::local::{Installed, Start};
+use crate::manager::{BusError, JobKind, Manager, Seen, Signal, unless_refused};
 
-/// How a process ended, as in `waitid(2)`.
-const EXITED: i32 = 1;
-
-impl Driver<'_> {
+impl<M: Manager> Driver<'_, M> {
     pub async fn observe_all(&mut self) -> Result<(), BusError> {
         let names: Vec<_> = self.local.installed.keys().cloned().collect();
         self.observe(&names).await
@@ -23,7 +19,7 @@ impl Driver<'_> {
         for (name, mut seen) in names.iter().zip(self.systemd.look_up(names).await?) {
             let Some(unit) = self.local.installed.get_mut(name) else { continue };
             if seen.trouble.is_none() {
-                seen.trouble = trouble(self.systemd, name, &seen).await?;
+                seen.trouble = self.systemd.trouble(name, &seen).await?;
             }
             // The first look at a unit that was found running is no change.
             if seen.state.active != unit.seen.state.active && unit.seen != Seen::default() {
@@ -33,7 +29,7 @@ impl Driver<'_> {
                 unit.started = None;
             }
             if seen.is_active() && unit.started.is_none() {
-                unit.started = unless_refused(self.systemd.property(name, "Unit", STARTED).await)?;
+                unit.started = unless_refused(self.systemd.started(name).await)?;
             }
             if let Some(setback) = self.local.setbacks.get_mut(name) {
                 setback.retry |= seen.state != unit.seen.state;
@@ -98,7 +94,7 @@ impl Driver<'_> {
     ) -> Result<(), BusError> {
         let Some(unit) = self.local.installed.get(name) else { return Ok(()) };
         let (pinned, start) = (unit.spec.has_conditions(), unit.memory.start.clone());
-        let skipped = pinned && kind == JobKind::Start && was_skipped(self.systemd, name).await?;
+        let skipped = pinned && kind == JobKind::Start && self.systemd.was_skipped(name).await?;
         if pinned {
             unless_refused(self.systemd.pin(name, false).await)?;
         }
@@ -117,69 +113,5 @@ impl Driver<'_> {
         };
         self.amend(name, |memory| memory.start = Start::Failed(failure));
         Ok(())
-    }
-}
-
-/// For a call that only adds detail or tidies up, and so may be refused without harm.
-pub(crate) fn unless_refused<T>(outcome: Result<T, BusError>) -> Result<Option<T>, BusError> {
-    match outcome {
-        Err(BusError::Refused(why)) => {
-            tracing::debug!("systemd refused a call: {why}");
-            Ok(None)
-        }
-        outcome => outcome.map(Some),
-    }
-}
-
-async fn was_skipped(systemd: &Systemd, name: &UnitName) -> Result<bool, BusError> {
-    let met = unless_refused(systemd.property(name, "Unit", "ConditionResult").await)?;
-    let checked =
-        unless_refused(systemd.property::<u64>(name, "Unit", "ConditionTimestamp").await)?;
-    let result = result_of(systemd, name).await?.unwrap_or_default();
-    Ok((met == Some(false) && checked != Some(0)) || result.ends_with("-condition"))
-}
-
-async fn result_of(systemd: &Systemd, name: &UnitName) -> Result<Option<String>, BusError> {
-    let (initial, rest) = name.unit_type().split_at(1);
-    unless_refused(systemd.property(name, &(initial.to_uppercase() + rest), "Result").await)
-}
-
-async fn trouble(
-    systemd: &Systemd,
-    name: &UnitName,
-    seen: &Seen,
-) -> Result<Option<String>, BusError> {
-    if seen.state.load != "loaded" {
-        let error = unless_refused(systemd.property(name, "Unit", "LoadError").await)?;
-        let (_, message): (String, String) = error.unwrap_or_default();
-        return Ok(Some(format!("systemd rejects the file ({}): {message}", seen.state.load)));
-    }
-    let restarting = seen.state.sub.starts_with("auto-restart");
-    if !seen.is_failed() && !restarting {
-        return Ok(None);
-    }
-    let result = result_of(systemd, name).await?.unwrap_or_else(|| "failed".into());
-    let number = async |property| unless_refused(systemd.property(name, "Service", property).await);
-    let (code, status) = (number("ExecMainCode").await?, number("ExecMainStatus").await?);
-    let cause = describe(&result, code.zip(status).unwrap_or_default());
-    Ok(Some(if restarting { format!("{cause}, and systemd is restarting it") } else { cause }))
-}
-
-fn describe(result: &str, main_process: (i32, i32)) -> String {
-    match (result, main_process) {
-        (_, (EXITED, 203)) => "its program could not be executed (status 203/EXEC)".into(),
-        ("exit-code" | "success" | "start-limit-hit", (EXITED, status))
-            if status != 0 || result == "success" =>
-        {
-            format!("its process exited with status {status}")
-        }
-        ("signal" | "core-dump", (code, signal)) if code > EXITED => {
-            format!("its process was killed by signal {signal}")
-        }
-        ("exit-code" | "signal" | "core-dump", _) => {
-            format!("a command such as ExecStartPre= failed ({result})")
-        }
-        ("timeout", _) => "it timed out".into(),
-        _ => format!("systemd gives the result {result:?}"),
     }
 }

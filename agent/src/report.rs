@@ -10,7 +10,8 @@ use fleet_registry::Reports;
 
 use crate::desired::Desired;
 use crate::diff::{Agenda, Next, Step};
-use crate::local::{Health, Installed, JobKind, Local, Start};
+use crate::local::{Health, Installed, Local, Start};
+use crate::manager::JobKind;
 
 pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Instant) -> Reports {
     let names = local.installed.keys().chain(desired.wanted.keys()).chain(desired.refused.keys());

@@ -18,12 +18,10 @@ use crate::driver::{Driver, log_failure};
 use crate::fence::{self, Fences};
 use crate::files::{DiskError, Files};
 use crate::health::Probes;
-use crate::local::{Installed, Local, Seen};
-use crate::observe::unless_refused;
+use crate::local::{Installed, Local};
+use crate::manager::{BusError, Manager, Reply, Seen, Signals, unless_refused};
 use crate::report::{report, without_systemd};
-use crate::signals::Signals;
 use crate::store::Store;
-use crate::systemd::{BusError, Systemd};
 
 const LEAVING: &str = "the machine is leaving the cluster";
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
@@ -118,8 +116,9 @@ impl Agent {
         self.reports.subscribe()
     }
 
-    pub async fn run(
+    pub async fn run<M: Manager, F: Reply<(M, Signals)>>(
         mut self,
+        connect: impl Fn() -> F + Send,
         registry: Registry,
         member: Member,
         standing: watch::Receiver<Standing>,
@@ -149,15 +148,19 @@ impl Agent {
         });
         let mut inputs = Inputs { orders, exit, fences: self.fences.subscribe() };
         tokio::select! {
-            departure = self.stay_connected(&mut inputs) => departure,
+            departure = self.stay_connected(connect, &mut inputs) => departure,
             () = link => Departure::UnitsKept,
         }
     }
 
-    async fn stay_connected(&mut self, inputs: &mut Inputs) -> Departure {
+    async fn stay_connected<M: Manager, F: Reply<(M, Signals)>>(
+        &mut self,
+        connect: impl Fn() -> F + Send,
+        inputs: &mut Inputs,
+    ) -> Departure {
         let mut last_error = String::new();
         loop {
-            let error = match Systemd::connect(self.settings.systemd_user).await {
+            let error = match connect().await {
                 Ok((systemd, signals)) => match self.drive(&systemd, signals, inputs).await {
                     Ok(departure) => return departure,
                     Err(error) => error,
@@ -182,7 +185,7 @@ impl Agent {
 
     async fn drive(
         &mut self,
-        systemd: &Systemd,
+        systemd: &impl Manager,
         mut signals: Signals,
         inputs: &mut Inputs,
     ) -> Result<Departure, BusError> {
@@ -236,10 +239,10 @@ impl Agent {
         }
     }
 
-    async fn with_driver<T>(
+    async fn with_driver<M: Manager, T>(
         &mut self,
-        systemd: &Systemd,
-        work: impl AsyncFnOnce(&mut Driver) -> T,
+        systemd: &M,
+        work: impl AsyncFnOnce(&mut Driver<M>) -> T,
     ) -> T {
         let Self { files, store, local, desired, .. } = self;
         let nothing = Desired::default();
@@ -247,7 +250,7 @@ impl Agent {
         work(&mut Driver { systemd, files, store, desired, local }).await
     }
 
-    async fn resync(&mut self, systemd: &Systemd) -> Result<(), BusError> {
+    async fn resync(&mut self, systemd: &impl Manager) -> Result<(), BusError> {
         tracing::debug!("resync: looking at every unit again");
         for unit in self.local.installed.values_mut().filter(|unit| unit.seen.job.is_none()) {
             unit.awaited = None;
@@ -296,7 +299,7 @@ impl Agent {
     }
 
     /// Takes steps until none is due. Says whether nothing is pending either.
-    async fn reconcile(&mut self, systemd: &Systemd, now: Instant) -> Result<bool, BusError> {
+    async fn reconcile(&mut self, systemd: &impl Manager, now: Instant) -> Result<bool, BusError> {
         let Self { files, store, local, desired, reports, fences, probes, .. } = self;
         let Some(desired) = desired else { return Ok(true) };
         let mut driver = Driver { systemd, files, store, desired, local };
@@ -358,7 +361,9 @@ async fn read_orders(
     let mut mirror = registry.mirror(Scope::Agent(machine.clone(), found));
     let mut failing = false;
     loop {
-        let orders = mirror.advance().await.and_then(|_| mirror.records().orders(machine));
+        let news = mirror.advance().await;
+        news.iter().for_each(|news| tracing::debug!("{machine} has read its orders: {news:?}"));
+        let orders = news.and_then(|_| mirror.records().orders(machine));
         if let (Err(error), false) = (&orders, failing) {
             tracing::warn!("cannot read this machine's orders: {error}; units keep running");
         }

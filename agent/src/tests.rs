@@ -12,7 +12,8 @@ use fleet_registry::{ClusterId, Orders};
 use crate::desired::Desired;
 use crate::diff::Next::{AwaitCompanion, AwaitRival, FinishStopping, Take};
 use crate::diff::{Next, Step, diff};
-use crate::local::{Installed, Job, JobKind, LINGER, Local, Memory, SETTLE, Seen, Setback, Start};
+use crate::local::{Installed, LINGER, Local, Memory, SETTLE, Setback, Start};
+use crate::manager::{Job, JobKind, Seen};
 use crate::report::report;
 
 const V1: &str = "[Service]\nExecStart=/bin/one\n";

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use contender::{Contender, STARTS};
-use fleet_lab::{Lab, finish};
+use fleet_lab::{Lab, finish, median, memory_mib, number_after};
 
 const SINGLE_TRIALS: usize = 15;
 const BATCH_TRIALS: usize = 3;
@@ -66,12 +66,6 @@ fn compare(
     Ok(())
 }
 
-fn median(trials: usize, trial: impl Fn(usize) -> Result<Duration>) -> Result<Duration> {
-    let mut times = (0..trials).map(trial).collect::<Result<Vec<_>>>()?;
-    times.sort();
-    Ok(times[trials / 2])
-}
-
 fn one_unit(contender: &Contender) -> Result<Duration> {
     let lab = contender.boot()?;
     median(SINGLE_TRIALS, |n| {
@@ -105,7 +99,7 @@ fn idle(contender: &Contender) -> Result<()> {
     let lab = contender.boot()?;
     time(contender, &lab, 0..BATCH)?;
     sleep(SETTLING);
-    let pids = lab.hosts.iter().map(|host| host.processes().get(daemon)?.iter().min().copied());
+    let pids = lab.hosts.iter().map(|host| host.main_process(daemon));
     let pids: Vec<_> = pids.collect::<Option<_>>().context("a daemon has ended")?;
     let busy = || pids.iter().map(|&pid| cpu_time(pid)).sum::<Result<Duration>>();
     let (before, revision_before) = (busy()?, revision(&lab)?);
@@ -113,11 +107,10 @@ fn idle(contender: &Contender) -> Result<()> {
     let share = (busy()? - before).div_duration_f64(IDLE) * 100.0;
     let largest = pids
         .iter()
-        .map(|&pid| resident_kib(pid))
+        .map(|&pid| memory_mib(pid, "VmRSS:"))
         .collect::<Result<Vec<_>>>()?
         .into_iter()
-        .max()
-        .unwrap_or(0);
+        .fold(0.0, f64::max);
     let writes = match contender {
         Contender::Ours => format!(", {} writes to etcd", revision(&lab)? - revision_before),
         _ => String::new(),
@@ -125,7 +118,7 @@ fn idle(contender: &Contender) -> Result<()> {
     println!(
         "{:<10} {share:>6.3}% of a core in all, {:.1} MiB in the largest{writes}",
         contender.name(),
-        largest as f64 / 1024.0
+        largest
     );
     Ok(())
 }
@@ -139,18 +132,9 @@ fn cpu_time(pid: u32) -> Result<Duration> {
     threads.sum()
 }
 
-fn resident_kib(pid: u32) -> Result<u64> {
-    number_after(&fs::read_to_string(format!("/proc/{pid}/status"))?, "VmRSS:")
-}
-
 fn revision(lab: &Lab) -> Result<u64> {
     number_after(
         &finish(lab.etcdctl().args(["get", "none", "--write-out", "fields"]))?.ok()?,
         "\"Revision\" :",
     )
-}
-
-fn number_after(text: &str, label: &str) -> Result<u64> {
-    let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(word.with_context(|| format!("no {label:?} in:\n{text}"))?.parse()?)
 }

@@ -138,7 +138,7 @@ impl Cluster {
     }
 
     pub fn pid(&self, host: usize, unit: &str) -> Option<u32> {
-        self.host(host).processes().get(&UnitName::complete(unit))?.iter().min().copied()
+        self.host(host).main_process(&UnitName::complete(unit))
     }
 
     /// Every workload as host, name and first process, from the hosts' cgroups.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use fleet_agent::{Agent, Departure};
+use fleet_agent::{Agent, Departure, Systemd};
 use fleet_api::{Routes, Service};
 use fleet_model::Presence;
 use fleet_registry::{Member, Registry, Standing};
@@ -98,7 +98,14 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
     }
     let reports = agent.reports();
     let dump = || crate::dump::state(&member, &standing.borrow(), reports.borrow().as_ref());
-    let agent = agent.run(registry.clone(), member.clone(), standing.clone(), exit_receiver);
+    let user = config.systemd_user;
+    let agent = agent.run(
+        move || Systemd::connect(user),
+        registry.clone(),
+        member.clone(),
+        standing.clone(),
+        exit_receiver,
+    );
     parts.spawn(async { Ok(agent.await) });
 
     let mut next = None;

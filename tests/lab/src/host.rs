@@ -168,6 +168,10 @@ impl Host {
         found
     }
 
+    pub fn main_process(&self, service: &str) -> Option<u32> {
+        self.processes().get(service)?.iter().min().copied()
+    }
+
     /// How many times systemd has reloaded since it booted.
     pub fn reloads(&self) -> Result<usize> {
         let runs = self.run("cat /run/lab-reloads")?.len();

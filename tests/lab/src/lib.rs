@@ -5,6 +5,7 @@
 
 mod etcd;
 mod host;
+mod measure;
 mod node;
 mod shell;
 mod site;
@@ -19,6 +20,7 @@ use anyhow::{Result, bail};
 
 pub use etcd::Etcd;
 pub use host::Host;
+pub use measure::{median, memory_mib, number_after};
 pub use node::Node;
 pub use shell::{Finished, finish};
 use site::Site;

@@ -7,31 +7,13 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use zbus::{Connection, Message, MessageStream, OwnedObjectPath, Variant};
 
-use crate::systemd::SERVICE;
+use super::SERVICE;
+use crate::manager::{Signal, Signals};
 
-pub(crate) const STARTED: &str = "ActiveEnterTimestampMonotonic";
+pub(super) const STARTED: &str = "ActiveEnterTimestampMonotonic";
 const UNIT_PATHS: &str = "/org/freedesktop/systemd1/unit/";
 
-pub(crate) enum Signal {
-    /// A hint to look again: these can be late, and several changes can arrive as one.
-    State {
-        unit: UnitName,
-        active: String,
-        sub: String,
-        /// When it last became active.
-        started: Option<u64>,
-    },
-    JobEnded {
-        unit: UnitName,
-        id: u32,
-        result: String,
-    },
-}
-
-/// It ends when the bus goes or systemd re-executes, either of which can lose signals.
-pub(crate) type Signals = mpsc::UnboundedReceiver<Signal>;
-
-pub(crate) async fn listen(connection: &Connection) -> zbus::Result<Signals> {
+pub(super) async fn listen(connection: &Connection) -> zbus::Result<Signals> {
     let mut streams = Vec::new();
     for rule in [
         format!("sender='{SERVICE}',member='JobRemoved'"),
@@ -80,7 +62,7 @@ fn state_changed(message: &Message) -> Option<Signal> {
 }
 
 /// In an object path, systemd writes all but letters and non-leading digits as `_` and hex.
-pub(crate) fn unit_path(name: &UnitName) -> String {
+pub(super) fn unit_path(name: &UnitName) -> String {
     let label = name.as_str().bytes().enumerate().map(|(index, byte)| {
         let plain = byte.is_ascii_alphabetic() || (byte.is_ascii_digit() && index > 0);
         if plain { char::from(byte).to_string() } else { format!("_{byte:02x}") }

@@ -1,5 +1,8 @@
 //! The calls that the agent makes to systemd.
 
+mod causes;
+mod signals;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,23 +13,12 @@ use zbus::proxy::CacheProperties;
 use zbus::{OwnedObjectPath, OwnedVariant};
 use zbus_systemd::systemd1::ManagerProxy;
 
-use crate::local::{Job, JobKind, Seen};
-use crate::signals::{self, Signals};
+use crate::manager::{BusError, Job, JobKind, Manager, Queued, Seen, Signals};
 
-pub(crate) const SERVICE: &str = "org.freedesktop.systemd1";
+const SERVICE: &str = "org.freedesktop.systemd1";
 /// systemd answers nothing while it reloads, which can take many seconds on a full host.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum BusError {
-    /// systemd's answer about one unit.
-    #[error("{0}")]
-    Refused(String),
-    /// No answer, so the state of every unit is in doubt.
-    #[error("cannot reach systemd over D-Bus: {0}")]
-    Lost(String),
-}
 
 impl From<zbus::Error> for BusError {
     fn from(error: zbus::Error) -> Self {
@@ -45,13 +37,7 @@ impl From<zbus::Error> for BusError {
     }
 }
 
-/// A job, and the jobs that systemd added for other units to satisfy it.
-pub(crate) struct Queued {
-    pub job: Job,
-    pub others: Vec<(UnitName, Job)>,
-}
-
-pub(crate) struct Systemd {
+pub struct Systemd {
     manager: ManagerProxy<'static>,
 }
 
@@ -86,8 +72,46 @@ impl Systemd {
         self.manager.inner().connection()
     }
 
-    /// The units' states, in the same order. It loads any that systemd does not have in memory.
-    pub async fn look_up(&self, names: &[UnitName]) -> Result<Vec<Seen>, BusError> {
+    async fn list(&self, names: &[UnitName]) -> Result<Vec<Seen>, BusError> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let units = self.manager.list_units_by_names(strings(names)).await?;
+        let seen = units.into_iter().map(|(_, _, load, active, sub, _, _, job_id, job, _)| {
+            let job = (job_id != 0).then(|| Job { id: job_id, kind: job_kind(&job) });
+            Seen { state: SystemdState { load, active, sub }, job, trouble: None }
+        });
+        Ok(seen.collect())
+    }
+
+    /// `interface` is the last part of its name, such as `Unit` or `Service`.
+    async fn property<T: TryFrom<OwnedVariant>>(
+        &self,
+        name: &UnitName,
+        interface: &str,
+        property: &str,
+    ) -> Result<T, BusError> {
+        let path = OwnedObjectPath::try_from(signals::unit_path(name));
+        self.get(&path.map_err(|e| BusError::Refused(e.to_string()))?, interface, property).await
+    }
+
+    async fn get<T: TryFrom<OwnedVariant>>(
+        &self,
+        path: &OwnedObjectPath,
+        interface: &str,
+        property: &str,
+    ) -> Result<T, BusError> {
+        let (properties, body) =
+            (Some("org.freedesktop.DBus.Properties"), (format!("{SERVICE}.{interface}"), property));
+        let reply =
+            self.connection().call_method(Some(SERVICE), path, properties, "Get", &body).await?;
+        let value: OwnedVariant = reply.body().deserialize()?;
+        value.try_into().map_err(|_| BusError::Refused(format!("{property} has an unknown type")))
+    }
+}
+
+impl Manager for Systemd {
+    async fn look_up(&self, names: &[UnitName]) -> Result<Vec<Seen>, BusError> {
         match self.list(names).await {
             Ok(seen) if seen.len() == names.len() => return Ok(seen),
             Err(lost @ BusError::Lost(_)) => return Err(lost),
@@ -115,20 +139,7 @@ impl Systemd {
         Ok(all)
     }
 
-    async fn list(&self, names: &[UnitName]) -> Result<Vec<Seen>, BusError> {
-        if names.is_empty() {
-            return Ok(Vec::new());
-        }
-        let units = self.manager.list_units_by_names(strings(names)).await?;
-        let seen = units.into_iter().map(|(_, _, load, active, sub, _, _, job_id, job, _)| {
-            let job = (job_id != 0).then(|| Job { id: job_id, kind: job_kind(&job) });
-            Seen { state: SystemdState { load, active, sub }, job, trouble: None }
-        });
-        Ok(seen.collect())
-    }
-
-    /// Whether systemd holds a definition of any of these units. Asking loads none.
-    pub async fn remembers_any(&self, names: &[UnitName]) -> Result<bool, BusError> {
+    async fn remembers_any(&self, names: &[UnitName]) -> Result<bool, BusError> {
         for name in names {
             let path = match self.manager.get_unit(name.to_string()).await.map_err(BusError::from) {
                 Err(BusError::Refused(_not_in_memory)) => continue,
@@ -141,7 +152,7 @@ impl Systemd {
         Ok(false)
     }
 
-    pub async fn reload(&self) -> Result<(), BusError> {
+    async fn reload(&self) -> Result<(), BusError> {
         self.manager.reload().await.map_err(|error| match error.into() {
             BusError::Refused(why) => {
                 BusError::Refused(format!("systemd refuses to reload: {why}"))
@@ -150,7 +161,7 @@ impl Systemd {
         })
     }
 
-    pub async fn queue(&self, name: &UnitName, kind: JobKind) -> Result<Queued, BusError> {
+    async fn queue(&self, name: &UnitName, kind: JobKind) -> Result<Queued, BusError> {
         let verb = if kind == JobKind::Stop { "stop" } else { "start" };
         let (id, .., affected) =
             self.manager.enqueue_unit_job(name.to_string(), verb.into(), "replace".into()).await?;
@@ -160,13 +171,11 @@ impl Systemd {
         Ok(Queued { job: Job { id, kind }, others: others.collect() })
     }
 
-    /// A failed unit stays in memory, with its count of starts, until this is called.
-    pub async fn reset_failed(&self, name: &UnitName) -> Result<(), BusError> {
+    async fn reset_failed(&self, name: &UnitName) -> Result<(), BusError> {
         Ok(self.manager.reset_failed_unit(name.to_string()).await?)
     }
 
-    /// Keeps the unit in memory, with the record of its last start, even while it is inactive.
-    pub async fn pin(&self, name: &UnitName, pinned: bool) -> Result<(), BusError> {
+    async fn pin(&self, name: &UnitName, pinned: bool) -> Result<(), BusError> {
         let name = name.to_string();
         Ok(if pinned {
             self.manager.ref_unit(name).await
@@ -175,39 +184,24 @@ impl Systemd {
         }?)
     }
 
-    /// The file that the unit's definition came from, if any.
-    pub async fn fragment(&self, name: &UnitName) -> Result<Option<PathBuf>, BusError> {
+    async fn fragment(&self, name: &UnitName) -> Result<Option<PathBuf>, BusError> {
         let path: String = self.property(name, "Unit", "FragmentPath").await?;
         Ok((!path.is_empty()).then(|| path.into()))
     }
 
-    /// `interface` is the last part of its name, such as `Unit` or `Service`.
-    pub async fn property<T: TryFrom<OwnedVariant>>(
-        &self,
-        name: &UnitName,
-        interface: &str,
-        property: &str,
-    ) -> Result<T, BusError> {
-        let path = OwnedObjectPath::try_from(signals::unit_path(name));
-        self.get(&path.map_err(|e| BusError::Refused(e.to_string()))?, interface, property).await
+    async fn started(&self, name: &UnitName) -> Result<u64, BusError> {
+        self.property(name, "Unit", signals::STARTED).await
     }
 
-    async fn get<T: TryFrom<OwnedVariant>>(
-        &self,
-        path: &OwnedObjectPath,
-        interface: &str,
-        property: &str,
-    ) -> Result<T, BusError> {
-        let (properties, body) =
-            (Some("org.freedesktop.DBus.Properties"), (format!("{SERVICE}.{interface}"), property));
-        let reply =
-            self.connection().call_method(Some(SERVICE), path, properties, "Get", &body).await?;
-        let value: OwnedVariant = reply.body().deserialize()?;
-        value.try_into().map_err(|_| BusError::Refused(format!("{property} has an unknown type")))
+    async fn trouble(&self, name: &UnitName, seen: &Seen) -> Result<Option<String>, BusError> {
+        causes::trouble(self, name, seen).await
     }
 
-    /// Whether systemd will start this daemon again as soon as it has exited.
-    pub async fn will_restart_us(&self) -> Result<bool, BusError> {
+    async fn was_skipped(&self, name: &UnitName) -> Result<bool, BusError> {
+        causes::was_skipped(self, name).await
+    }
+
+    async fn will_restart_us(&self) -> Result<bool, BusError> {
         let pid = std::process::id();
         let unit = self.manager.get_unit_by_pid(pid).await?;
         let (id, job): (u32, OwnedObjectPath) = self.get(&unit, "Unit", "Job").await?;
