@@ -3,16 +3,25 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Attendance, MachineId};
-use fleet_registry::{Error, Leadership, Lease, Mirror, News, Registry, Scope, Standing, Stored};
+use fleet_model::{Attendance, Cluster, MachineId};
+use fleet_registry::{
+    Error, Housekeeper, Leadership, Lease, Mirror, News, Registry, Scope, Standing, Stored,
+};
 use tokio::sync::watch;
 
 use crate::plan;
 use crate::roll_call::{RollCall, Roster};
-use crate::rollout::{Clock, Rolled, Scene, Stamp, roll};
+use crate::rollout::{Clock, Need, Rolled, Scene, Stamp, need, roll};
 use crate::stopwatch::Stopwatch;
 
 const CALL_AGAIN_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub mass_loss_grace: Duration,
+    /// How much of etcd's history to keep, if it is ours to compact.
+    pub compact_after: Option<Duration>,
+}
 
 /// Runs the engine for as long as the caller holds the lease.
 pub async fn run(
@@ -20,14 +29,16 @@ pub async fn run(
     machine: &MachineId,
     lease: Lease,
     standing: &watch::Receiver<Standing>,
-    mass_loss_grace: Duration,
+    settings: Settings,
 ) -> Infallible {
     loop {
         let leader = Leader {
             leadership: registry.campaign(machine, lease).await,
             registry,
             mirror: registry.mirror(Scope::Everything),
-            roll_call: RollCall::new(mass_loss_grace),
+            cluster: Cluster::default(),
+            roll_call: RollCall::new(settings.mass_loss_grace),
+            housekeeper: Housekeeper::new(settings.compact_after),
             stopwatch: Stopwatch::default(),
             clock: Clock::new(Instant::now()),
             stored: Stored::default(),
@@ -45,7 +56,10 @@ struct Leader<'a> {
     leadership: Leadership,
     registry: &'a Registry,
     mirror: Mirror,
+    /// Kept from pass to pass, so that most of it can rest.
+    cluster: Cluster,
     roll_call: RollCall,
+    housekeeper: Housekeeper,
     stopwatch: Stopwatch,
     clock: Clock,
     stored: Stored,
@@ -85,27 +99,34 @@ impl Leader<'_> {
             self.must_plan = false;
         }
         if news == News::Listing {
-            self.leadership.collect_garbage(self.mirror.records()).await?;
+            self.housekeeper.round(&self.leadership, self.mirror.records()).await?;
         }
-        Ok(())
+        self.housekeeper.sweep(&self.leadership, self.mirror.records()).await
     }
 
     async fn plan_and_store(&mut self) -> Result<(), Error> {
         let records = self.mirror.records();
         // Heartbeats move to another thread while this one is busy.
         let (plan, writes, stale) = tokio::task::block_in_place(|| {
-            let (mut cluster, now) = (records.cluster(), Instant::now());
-            let has_rollouts = records.stacks().next().is_some() || !cluster.staged.is_empty();
+            let (cluster, now, need) = (&mut self.cluster, Instant::now(), need(records.stacks()));
+            if need == Need::Everything {
+                records.forget_changes();
+            }
+            records.refresh(cluster);
+            let has_rollouts = need != Need::Nothing || !cluster.staged.is_empty();
             let catalog = if has_rollouts { records.catalog() } else { Default::default() };
             self.clock.set(now);
             let Rolled { writes, holds, stale } =
-                roll(Scene { cluster: &cluster, catalog: &catalog }, &mut self.clock, Stamp::now());
-            (cluster.overdue, cluster.holds) = (self.stopwatch.overdue(&cluster, now), holds);
-            (plan(&cluster), writes, stale)
+                roll(Scene { cluster, catalog: &catalog }, &mut self.clock, Stamp::now());
+            (cluster.overdue, cluster.holds) = (self.stopwatch.overdue(cluster, now), holds);
+            let plan = plan(cluster);
+            tracing::debug!("planned for {} units in {:?}", cluster.units.len(), now.elapsed());
+            (plan, writes, stale)
         });
         self.stored = self.leadership.store(records, &plan.groups, &plan.advances).await?;
         self.stored =
             self.stored.max(self.leadership.store_rollouts(records, &writes, &stale).await?);
+        tokio::task::block_in_place(|| self.cluster.rest(plan.updates()));
         self.mirror.set_alarm(
             self.stopwatch.next_deadline().into_iter().chain(self.clock.next_deadline()).min(),
         );

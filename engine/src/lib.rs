@@ -6,7 +6,7 @@ mod roll_call;
 pub mod rollout;
 mod stopwatch;
 
-pub use leader::run;
+pub use leader::{Settings, run};
 pub use planner::{
     Capacity, InvalidRequest, Limit, Loss, Plan, Proposal, capacity, check, explain, plan, propose,
     reserved, settle,

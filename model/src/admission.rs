@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::{
-    Assignment, Availability, Global, Machine, MachineId, Resource, Resources, Unit, UnitName,
-    UnitSpec,
+    Assignment, Availability, Global, Machine, MachineId, Resource, Resources, Tenancy, Unit,
+    UnitName, UnitSpec,
 };
 
 /// What keeps a unit off a machine.
@@ -124,6 +124,14 @@ pub struct Occupancy<'a> {
     reserved: Resources,
 }
 
+impl<'a> From<&'a Tenancy> for Occupancy<'a> {
+    fn from(tenancy: &'a Tenancy) -> Self {
+        let [units, with_conflicts] = [&tenancy.units, &tenancy.with_conflicts]
+            .map(|units| units.iter().map(|unit| &**unit).collect());
+        Self { units, with_conflicts, reserved: tenancy.reserved.clone() }
+    }
+}
+
 impl<'a> Occupancy<'a> {
     pub fn units(&self) -> &[&'a UnitSpec] {
         &self.units
@@ -162,7 +170,7 @@ impl<'a> Occupancy<'a> {
     }
 
     /// Each global's fate, in line order, on a machine whose regular units these are.
-    pub fn admit_globals(
+    pub(crate) fn admit_globals(
         &self,
         machine: &Machine,
         globals: impl IntoIterator<Item = &'a Global>,

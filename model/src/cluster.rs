@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    Admission, Advance, Availability, FailureDomain, Intent, Machine, MachineId, Operation,
-    OperationId, Rank, Refusal, Room, Steps, Token, UnitName, UnitSpec, UnitStatus, admit,
+    Admission, Advance, Availability, FailureDomain, Intent, Machine, MachineId, Obstacle,
+    Occupancy, Operation, OperationId, Rank, Refusal, Request, Resting, Room, Steps, Token,
+    UnitName, UnitSpec, UnitStatus, admit,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,6 +40,11 @@ pub struct Cluster {
     pub headroom: Option<FailureDomain>,
     /// Units with a record that cannot be read. They are left exactly as they are.
     pub unreadable: BTreeSet<UnitName>,
+    /// The units of the rollouts that have not ended.
+    pub rolling: BTreeSet<UnitName>,
+    /// Units that only take up their places, and are left out of the other fields. Only the leader
+    /// keeps any.
+    pub resting: Arc<Resting>,
 }
 
 /// What rollouts ask of operations.
@@ -158,6 +164,30 @@ impl Cluster {
         assigned: impl IntoIterator<Item = &'a Assignment>,
     ) -> Admission<'a> {
         admit(machine, assigned, self.globals_on(&machine.id), |spec| self.room(&machine.id, spec))
+    }
+
+    /// Each global's fate on the machine, beside these regular units.
+    pub fn fates_of_globals<'a>(
+        &'a self,
+        machine: &Machine,
+        regular: &Occupancy<'a>,
+    ) -> Vec<(&'a Unit, Result<(), Obstacle>)> {
+        regular.admit_globals(machine, self.globals_on(&machine.id), |unit| {
+            self.room(&machine.id, unit)
+        })
+    }
+
+    /// Those that are being drained, or that a step has yet to leave or reach.
+    pub fn machines_in_operations(&self) -> BTreeSet<&MachineId> {
+        let mut concerned = BTreeSet::new();
+        for (operation, steps) in self.operations.values() {
+            let open = steps.values().filter(|step| !step.stage.is_final());
+            concerned.extend(open.flat_map(|step| step.to.iter().chain([&step.from])));
+            if let Request::Drain { machines, .. } = &operation.request {
+                concerned.extend(machines);
+            }
+        }
+        concerned
     }
 
     /// The cluster as it is once the operation's write is stored.

@@ -17,6 +17,7 @@ mod name;
 mod operation;
 mod problem;
 mod resources;
+mod resting;
 mod snapshot;
 mod spec;
 pub mod stack;
@@ -44,6 +45,7 @@ pub use operation::{
 };
 pub use problem::{Problem, Severity, closest};
 pub use resources::{InvalidResource, Resource, Resources};
+pub use resting::{Changes, Resting, Tenancy};
 pub use snapshot::{InvalidSnapshot, Snapshot};
 pub use spec::UnitSpec;
 pub use status::{Phase, Refusal, RefusalKind, SystemdState, UnitStatus};

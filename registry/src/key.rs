@@ -180,6 +180,26 @@ impl Keyspace {
         Key::parse(str::from_utf8(key).ok()?.strip_prefix(&*self.prefix)?)
     }
 
+    /// The rest of a range, in pieces. Each says whether all its records are small.
+    pub fn pieces(&self, Range { mut start, end }: Range) -> Vec<(Range, bool)> {
+        let mut pieces = Vec::new();
+        for folder in [ASSIGNMENTS, PLACEMENTS, STATUSES, UNITS] {
+            let small = self.range(&Selection::Under(folder.into()));
+            for (cut, is_small) in [(small.start, false), (small.end, true)] {
+                if let cut = cut.min(end.clone())
+                    && start < cut
+                {
+                    pieces.push((
+                        Range { start: std::mem::replace(&mut start, cut.clone()), end: cut },
+                        is_small,
+                    ));
+                }
+            }
+        }
+        pieces.extend((start < end).then_some((Range { start, end }, false)));
+        pieces
+    }
+
     pub fn range(&self, selection: &Selection) -> Range {
         match selection {
             Selection::One(key) => Range { start: self.of(key), end: Vec::new() },
@@ -231,5 +251,28 @@ mod tests {
         }
         assert_eq!(keys.parse(b"/fleet/rollout/db"), None);
         assert_eq!(keys.parse(b"/fleet2/cluster"), None);
+    }
+
+    #[test]
+    fn the_pieces_of_a_range_cover_it_and_only_folders_of_small_records_count_as_small() {
+        let pieces = |start: &str, end: &str| {
+            let pieces = Keyspace::new("").pieces(Range { start: start.into(), end: end.into() });
+            let show = |(Range { start, end }, is_small): (Range, bool)| {
+                let [start, end] = [start, end].map(|key| String::from_utf8(key).unwrap());
+                format!("{start}..{end}{}", if is_small { " small" } else { "" })
+            };
+            pieces.into_iter().map(show).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            pieces("/status/m1/a", "0"),
+            [
+                "/status/m1/a../status0 small",
+                "/status0../unit/",
+                "/unit/../unit0 small",
+                "/unit0..0"
+            ]
+        );
+        assert_eq!(pieces("/status/m1/a", "/status/m10"), ["/status/m1/a../status/m10 small"]);
+        assert_eq!(pieces("/revision/a/1", "/revision/a0"), ["/revision/a/1../revision/a0"]);
     }
 }

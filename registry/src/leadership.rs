@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{Advance, Attendance, MachineId, OperationId, TextId, Update};
+use fleet_model::{Advance, Attendance, MachineId, OperationId, Update};
 
 use crate::commit::{Conditional, FAN_OUT};
 use crate::key::{Key, Selection};
@@ -15,9 +15,7 @@ const MAX_GROUP: usize = 256;
 pub struct Leadership {
     pub(crate) registry: Registry,
     /// When the leader key was created. Every write compares it, so a deposed leader's fail.
-    term: i64,
-    /// Texts that nothing used at the last collection, each with when it was written.
-    unused_texts: BTreeSet<(TextId, i64)>,
+    pub(crate) term: i64,
 }
 
 /// A plan's writes that a mirror has yet to show.
@@ -36,7 +34,7 @@ impl Registry {
         loop {
             match self.stand_once(machine, lease).await {
                 Ok(Some(term)) => {
-                    return Leadership { registry: self.clone(), term, unused_texts: [].into() };
+                    return Leadership { registry: self.clone(), term };
                 }
                 Ok(None) => {}
                 Err(error) => {
@@ -164,33 +162,5 @@ impl Leadership {
             txn
         });
         Ok(Stored(self.registry.commit(&self.while_leading(), writes.collect()).await?.revision))
-    }
-
-    /// Deletes old operations and rollouts, and text that was unused last time too; a command stores its text
-    /// before its units. It also confirms that this daemon still leads.
-    pub async fn collect_garbage(&mut self, seen: &Records) -> Result<(), Error> {
-        let (_, leader) = self.registry.get(Key::Leader).await?;
-        if leader.is_none_or(|leader| leader.mod_revision() != self.term) {
-            return Err(Error::Superseded);
-        }
-        let mut old = self.registry.deletions_of_old_operations(seen);
-        old.extend(self.registry.deletions_of_old_rollouts(seen));
-        self.registry.commit(&self.while_leading(), old).await?;
-        // A record that cannot be read may refer to any text.
-        if seen.damaged.keys().any(|key| key.unit().is_some()) {
-            return Ok(());
-        }
-        let used: BTreeSet<_> = seen.texts_in_use().collect();
-        let texts = seen.texts.iter().map(|(id, entry)| (*id, entry.modified));
-        let unused: BTreeSet<_> = texts.filter(|(id, _)| !used.contains(id)).collect();
-        let deletions = unused.intersection(&self.unused_texts).map(|&(id, written)| {
-            let mut txn = self.registry.conditional();
-            txn.if_not_written_after(&Key::UnitWrites, seen.revision);
-            txn.if_written_at(&Key::Text(id), written).delete(&Key::Text(id));
-            txn
-        });
-        self.registry.commit(&self.while_leading(), deletions.collect()).await?;
-        self.unused_texts = unused;
-        Ok(())
     }
 }

@@ -9,18 +9,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::etcd::{Connection, MAX_RESPONSE_BYTES, describe};
-use crate::key::{Key, Range, Selection};
-use crate::{Error, Records, Registry, Scope};
-
-/// What an advance of the mirror brought.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum News {
-    /// Nothing that a plan depends on.
-    Reports,
-    Changes,
-    /// Everything was read again.
-    Listing,
-}
+use crate::key::{Range, Selection};
+use crate::{Error, News, Records, Registry, Scope};
 
 pub struct Mirror {
     registry: Registry,
@@ -129,22 +119,7 @@ impl Mirror {
         let kv = event.kv()?;
         self.records.revision = self.records.revision.max(kv.mod_revision());
         let key = self.registry.keys.parse(kv.key()).filter(|key| self.scope.keeps(key))?;
-        let is_mere_report = |records: &Records| match &key {
-            Key::Status(machine, name) => {
-                !records.is_moving(name)
-                    && records.running_operations().next().is_none()
-                    && !records.has_live_rollout()
-                    && records.status(name, machine).is_none_or(|status| status.refusal().is_none())
-            }
-            _ => matches!(key, Key::Text(_) | Key::Fence(_)),
-        };
-        let was_report = is_mere_report(&self.records);
-        self.records.absorb(key.clone(), (event.event_type() == EventType::Put).then_some(kv));
-        Some(if was_report && is_mere_report(&self.records) {
-            News::Reports
-        } else {
-            News::Changes
-        })
+        Some(self.records.take_in(key, (event.event_type() == EventType::Put).then_some(kv)))
     }
 }
 

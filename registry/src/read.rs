@@ -1,8 +1,8 @@
 //! Reading a scope at one revision, in pages.
 
-use std::collections::VecDeque;
-
 use etcd_client::{GetOptions, GetResponse, KeyValue, ResponseHeader, Txn, TxnOp, TxnOpResponse};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
 use crate::key::{Key, Range, Selection};
 use crate::{Error, Records, Registry, Scope};
@@ -11,6 +11,14 @@ use crate::{Error, Records, Registry, Scope};
 const RANGES_PER_REQUEST: usize = 100;
 /// A page of the largest texts still fits a response.
 const KEYS_PER_PAGE: i64 = 1_000;
+/// For each page, etcd counts all that is left of the range. So many short pages cost it dearly.
+const SMALL_KEYS_PER_PAGE: i64 = 10_000;
+/// Enough that etcd prepares one page while another is decoded.
+const PAGES_AT_ONCE: usize = 3;
+
+fn options(range: &Range, limit: i64, revision: i64) -> Option<GetOptions> {
+    Some(GetOptions::new().with_range(range.end.clone()).with_limit(limit).with_revision(revision))
+}
 
 pub(crate) fn revision(header: Option<&ResponseHeader>) -> i64 {
     header.map_or(0, ResponseHeader::revision)
@@ -55,36 +63,54 @@ impl Registry {
         selections: Vec<Selection>,
         mut visit: impl FnMut(Key, &KeyValue),
     ) -> Result<i64, Error> {
-        let mut pending: VecDeque<_> = selections.iter().map(|s| self.keys.range(s)).collect();
+        let ranges: Vec<_> =
+            selections.iter().map(|selection| self.keys.range(selection)).collect();
         // To etcd, 0 means the latest.
         let mut pinned = 0;
-        while !pending.is_empty() {
-            let ranges: Vec<_> = pending.drain(..pending.len().min(RANGES_PER_REQUEST)).collect();
-            let pages = self.pages(&ranges, &mut pinned).await?;
-            for (range, page) in ranges.into_iter().zip(pages) {
-                for kv in page.kvs() {
-                    if let Some(key) = self.keys.parse(kv.key()) {
-                        visit(key, kv);
-                    }
-                }
-                if let Some(last) = page.kvs().last().filter(|_| page.more()) {
-                    pending.push_back(Range { start: [last.key(), &[0]].concat(), ..range });
-                }
+        let mut take = |range: Range, page: GetResponse| {
+            for kv in page.kvs() {
+                self.keys.parse(kv.key()).into_iter().for_each(|key| visit(key, kv));
             }
+            let last = page.kvs().last().filter(|_| page.more());
+            last.map(|last| self.keys.pieces(Range { start: [last.key(), &[0]].concat(), ..range }))
+                .unwrap_or_default()
+        };
+        let mut rest = Vec::new();
+        for ranges in ranges.chunks(RANGES_PER_REQUEST) {
+            let pages = self.first_pages(ranges, &mut pinned).await?;
+            rest.extend(
+                ranges.iter().zip(pages).flat_map(|(range, page)| take(range.clone(), page)),
+            );
         }
-        Ok(pinned)
+        let mut asked = FuturesUnordered::new();
+        loop {
+            while asked.len() < PAGES_AT_ONCE
+                && let Some((range, is_small)) = rest.pop()
+            {
+                let options = options(
+                    &range,
+                    if is_small { SMALL_KEYS_PER_PAGE } else { KEYS_PER_PAGE },
+                    pinned,
+                );
+                asked.push(async move { (self.etcd.get(&range.start, options).await, range) });
+            }
+            let Some((page, range)) = asked.next().await else { return Ok(pinned) };
+            rest.extend(take(range, page?));
+        }
     }
 
     /// The first page of each range. The first read sets `pinned`.
-    async fn pages(&self, ranges: &[Range], pinned: &mut i64) -> Result<Vec<GetResponse>, Error> {
-        let options = |range: &Range, revision| {
-            let options = GetOptions::new().with_range(range.end.clone());
-            Some(options.with_limit(KEYS_PER_PAGE).with_revision(revision))
-        };
+    async fn first_pages(
+        &self,
+        ranges: &[Range],
+        pinned: &mut i64,
+    ) -> Result<Vec<GetResponse>, Error> {
         let mut pages = Vec::new();
         if ranges.len() > 1 {
-            let gets: Vec<_> =
-                ranges.iter().map(|r| TxnOp::get(r.start.clone(), options(r, *pinned))).collect();
+            let gets: Vec<_> = ranges
+                .iter()
+                .map(|r| TxnOp::get(r.start.clone(), options(r, KEYS_PER_PAGE, *pinned)))
+                .collect();
             match self.etcd.txn(Txn::new().and_then(gets)).await {
                 // Out of quota, some releases of etcd refuse even a transaction that only reads.
                 Err(Error::Refused(_)) => {}
@@ -100,7 +126,7 @@ impl Registry {
             }
         }
         for range in ranges.iter().skip(pages.len()) {
-            let page = self.etcd.get(&range.start, options(range, *pinned)).await?;
+            let page = self.etcd.get(&range.start, options(range, KEYS_PER_PAGE, *pinned)).await?;
             *pinned = if *pinned == 0 { revision(page.header()) } else { *pinned };
             pages.push(page);
         }

@@ -1,5 +1,7 @@
 //! fleetd as a systemd service, and what it costs etcd.
 
+use std::collections::BTreeSet;
+
 use fleet_lab::finish;
 
 use crate::harness::{Cluster, SLEEP, assert_has, becomes};
@@ -70,6 +72,36 @@ fn an_idle_cluster_writes_nothing_and_unused_text_is_collected() {
     c.await_resyncs(2, 8);
     assert_eq!(c.revision(), revision);
     assert_eq!(c.ctl("cat web"), SLEEP);
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn text_is_collected_while_units_keep_changing_and_history_only_if_that_is_set() {
+    let c = Cluster::boot(&["resync_interval=0.3\nverbosity=1"]);
+    c.file("web", SLEEP);
+    c.ctl("start web");
+    let before = c.workloads();
+    let mut version = 0;
+    let mut churn = || {
+        version += 1;
+        c.file("churn", &format!("[Service]\nExecStart=/bin/echo {version}\n"));
+        c.ctl("submit --replace churn");
+    };
+    churn();
+    let first = BTreeSet::from_iter(c.keys("text/"));
+    becomes(1, || {
+        (0..5).for_each(|_| churn());
+        c.keys("text/").iter().filter(|text| first.contains(*text)).count()
+    });
+
+    let has_history = || finish(c.etcdctl().args(["get", "none", "--rev=2"])).unwrap().ok().is_ok();
+    c.await_resyncs(1, 4);
+    assert!(has_history());
+    c.host(1).configure("etcd_compact_after=0.5").unwrap();
+    c.on(1, "systemctl reload fleet");
+    becomes(false, has_history);
+    c.sync();
+    assert_eq!((c.workloads(), c.ctl("cat web")), (before, SLEEP.into()));
 }
 
 #[test]

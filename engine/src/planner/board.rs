@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
-    Assignment, Cluster, Machine, MachineId, Obstacle, Occupancy, Refusal, RefusalKind, Resources,
-    Unit, UnitName, UnitSpec,
+    Assignment, Cluster, Machine, MachineId, Occupancy, Refusal, RefusalKind, Resources, UnitName,
+    UnitSpec,
 };
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::cost::Census;
 use super::group;
@@ -22,7 +22,17 @@ pub(super) struct Host<'a> {
     pub reserved: Resources,
 }
 
-impl Host<'_> {
+impl<'a> Host<'a> {
+    fn of(cluster: &'a Cluster, machine: &'a Machine) -> Self {
+        let tenancy = cluster.resting.on(&machine.id);
+        let regular = tenancy.map(Occupancy::from).unwrap_or_default();
+        let globals = match tenancy {
+            Some(tenancy) => tenancy.globals.iter().map(|global| &**global).collect(),
+            None => admitted_globals(cluster, machine, &regular),
+        };
+        Self { machine, reserved: reserved_by(&regular, &globals), regular, globals }
+    }
+
     pub fn load(&self) -> usize {
         self.regular.units().len() + self.globals.len()
     }
@@ -49,12 +59,16 @@ pub(super) struct Board<'a> {
 }
 
 impl<'a> Board<'a> {
-    /// A board with the globals alone.
+    /// A board with the globals and the resting units alone.
     pub fn new(cluster: &'a Cluster) -> Self {
         let units = cluster.units.values().map(|unit| &*unit.spec);
         let mut board = Self {
             cluster,
-            hosts: BTreeMap::new(),
+            hosts: cluster
+                .machines
+                .iter()
+                .map(|(id, machine)| (id, Host::of(cluster, machine)))
+                .collect(),
             frozen: group::with_followers(&cluster.unreadable, units),
             reasons: HashMap::default(),
             evicted: BTreeSet::new(),
@@ -64,13 +78,27 @@ impl<'a> Board<'a> {
             homes: HashMap::default(),
             visitors: BTreeSet::new(),
         };
-        for (id, machine) in &cluster.machines {
-            let (regular, globals, reserved) = Default::default();
-            board.hosts.insert(id, Host { machine, regular, globals, reserved });
-            board.rearrange(id, |_| {});
-        }
         board.census.survey(&board.hosts);
+        board.count_resting_siblings();
         board
+    }
+
+    fn count_resting_siblings(&mut self) {
+        let mut families = HashSet::default();
+        let instances = self
+            .cluster
+            .units
+            .keys()
+            .filter(|name| name.family().is_some_and(|family| families.insert(family)));
+        for (machine, unit) in instances.flat_map(|name| self.cluster.resting.siblings(name)) {
+            self.hosts.get(machine).inspect(|host| self.census.count(host.machine, unit, 1));
+        }
+    }
+
+    /// The machines that are home to a unit. Resting units have none on the board.
+    pub fn inhabited(&self) -> impl Iterator<Item = (&'a MachineId, &Host<'a>)> {
+        let homes: HashSet<_> = self.homes.values().map(|(machine, _)| *machine).collect();
+        self.hosts.iter().map(|(id, host)| (*id, host)).filter(move |(id, _)| homes.contains(id))
     }
 
     pub fn home(&self, name: &UnitName) -> Option<&'a MachineId> {
@@ -191,8 +219,8 @@ impl<'a> Board<'a> {
         let Some(host) = self.hosts.get_mut(id) else { return };
         change(&mut host.regular);
         host.globals = admitted_globals(self.cluster, host.machine, &host.regular);
-        let before = std::mem::replace(&mut host.reserved, host.regular.reserved().clone());
-        host.globals.iter().for_each(|global| host.reserved.add(&global.constraints.resources));
+        let before =
+            std::mem::replace(&mut host.reserved, reserved_by(&host.regular, &host.globals));
         self.census.restock(&before, &host.reserved);
     }
 
@@ -235,16 +263,12 @@ pub(super) fn admitted_globals<'a>(
     machine: &Machine,
     regular: &Occupancy<'a>,
 ) -> Vec<&'a UnitSpec> {
-    let fates = fates_of_globals(cluster, machine, regular).into_iter();
+    let fates = cluster.fates_of_globals(machine, regular).into_iter();
     fates.filter(|(_, verdict)| verdict.is_ok()).map(|(unit, _)| &*unit.spec).collect()
 }
 
-pub(super) fn fates_of_globals<'a>(
-    cluster: &'a Cluster,
-    machine: &Machine,
-    regular: &Occupancy<'a>,
-) -> Vec<(&'a Unit, Result<(), Obstacle>)> {
-    regular.admit_globals(machine, cluster.globals_on(&machine.id), |unit| {
-        cluster.room(&machine.id, unit)
-    })
+fn reserved_by(regular: &Occupancy, globals: &[&UnitSpec]) -> Resources {
+    let mut reserved = regular.reserved().clone();
+    globals.iter().for_each(|global| reserved.add(&global.constraints.resources));
+    reserved
 }

@@ -93,7 +93,7 @@ fn unseat_stranded_followers(board: &mut Board) {
 
 fn stranded_followers<'a>(board: &Board<'a>) -> Vec<&'a UnitSpec> {
     let mut stranded = Vec::new();
-    for (id, host) in &board.hosts {
+    for (id, host) in board.inhabited() {
         let here = |target| board.home(target) == Some(id) || holds(&host.globals, target);
         for unit in host.regular.units() {
             let is_stranded = !unit.constraints.machine_of.iter().all(here);

@@ -53,10 +53,13 @@ pub fn plan(cluster: &Cluster) -> Plan {
 }
 
 impl Plan {
+    pub fn updates(&self) -> impl Iterator<Item = &Update> {
+        self.groups.iter().flatten().chain(self.advances.iter().flat_map(|(.., updates)| updates))
+    }
+
     /// The cluster as it is once the plan is stored.
     pub fn applied_to(&self, cluster: Cluster) -> Cluster {
-        let with_advances = self.advances.iter().flat_map(|(.., updates)| updates);
-        let cluster = cluster.updated(self.groups.iter().flatten().chain(with_advances));
+        let cluster = cluster.updated(self.updates());
         self.advances
             .iter()
             .fold(cluster, |cluster, (id, advance, _)| cluster.advanced(*id, advance))

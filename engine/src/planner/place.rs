@@ -217,7 +217,7 @@ fn objection(board: &Board, host: &Host, unit: &UnitSpec) -> Option<String> {
 /// Says whether any moved.
 pub(super) fn move_unwelcome(board: &mut Board) -> bool {
     let mut unwelcome = BTreeSet::new();
-    for (id, host) in &board.hosts {
+    for (id, host) in board.inhabited() {
         let residents =
             host.regular.units().iter().filter(|unit| board.home(&unit.name) == Some(id));
         let replacers: Vec<_> = residents.clone().filter(|unit| unit.has_replaces()).collect();

@@ -30,8 +30,11 @@ impl<'a> Twins<'a> {
                 .values()
                 .chain(board.cluster.staged.values().flat_map(|staged| staged.values()));
             let all = board.cluster.units.values().chain(globals.map(|global| &global.unit));
-            let mut units: Vec<_> =
-                all.map(|unit| &*unit.spec).filter(|unit| unit.has_conflicts()).collect();
+            let mut units: Vec<_> = all
+                .map(|unit| &*unit.spec)
+                .chain(board.cluster.resting.units())
+                .filter(|unit| unit.has_conflicts())
+                .collect();
             units.dedup_by_key(|unit| &unit.constraints);
             units
         };

@@ -5,7 +5,7 @@ use fleet_model::{
     UnitSpec,
 };
 
-use super::board::{Board, Host, admitted_globals, fates_of_globals};
+use super::board::{Board, Host, admitted_globals};
 use super::cost::needs;
 
 /// A name that this many hosts own is surely the distribution's; asking 1,000 would only churn.
@@ -177,7 +177,7 @@ impl<'a> Board<'a> {
         };
         let mut regular = host.regular.clone();
         group.iter().for_each(|unit| regular.add(unit));
-        let fates = fates_of_globals(self.cluster, host.machine, &regular);
+        let fates = self.cluster.fates_of_globals(host.machine, &regular);
         let has_a_rival = |global: &&UnitSpec| {
             fates.iter().any(|(unit, fate)| {
                 unit.spec.name == global.name && matches!(fate, Err(Obstacle::Conflict(_)))

@@ -18,9 +18,9 @@ mod survey;
 mod wave;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::stack::{Catalog, StackWrite};
+use fleet_model::stack::{Catalog, Stack, StackName, StackWrite};
 use fleet_model::{Cluster, Holds, MachineId, Token, Unit, UnitName};
 
 pub use clock::Clock;
@@ -62,6 +62,26 @@ impl<'a> Scene<'a> {
         let global = || self.cluster.globals.get(name).map(|global| &global.unit);
         self.cluster.units.get(name).or_else(global).or_else(|| self.catalog.inactive.get(name))
     }
+}
+
+/// How much of the cluster `roll` needs to see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// It would do nothing, unless globals are staged.
+    Nothing,
+    RollingUnits,
+    /// A child is about to follow its parent, and may then name any unit.
+    Everything,
+}
+
+pub fn need<'a>(stacks: impl Iterator<Item = (&'a StackName, &'a Stack)>) -> Need {
+    let stacks: BTreeMap<_, _> = stacks.collect();
+    let need = |stack: &&Stack| match stack.parent.as_ref().and_then(|parent| stacks.get(parent)) {
+        Some(parent) if parent.is_being_deleted() || stack.is_due(parent) => Need::Everything,
+        _ if stack.rollout.state.is_open() => Need::RollingUnits,
+        _ => Need::Nothing,
+    };
+    stacks.values().map(need).max().unwrap_or(Need::Nothing)
 }
 
 pub fn roll(scene: Scene, clock: &mut Clock, stamp: Stamp) -> Rolled {

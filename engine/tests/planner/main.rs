@@ -13,6 +13,7 @@ mod rollout_edges;
 mod rollout_properties;
 mod rollouts;
 mod scenarios;
+mod shadow;
 mod stacks;
 mod stage;
 mod world;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_engine::{capacity, check, plan, propose, settle};
+use fleet_engine::{capacity, check, propose, settle};
 use fleet_model::{
     Availability, Cluster, FailureDomain, MachineId, Phase, Request, Stage, Step, Verdict,
 };
@@ -138,7 +138,7 @@ fn an_operation_ends_and_leaves_one_lawful_copy_whatever_happens_meanwhile() {
         let mut world = fork.world.clone();
         let mut op = world.ask(request, 2);
         for _ in 0..6 {
-            let mut partial = plan(&op.world.cluster);
+            let mut partial = op.world.plan();
             partial.groups.retain(|_| fork.rng.u8(..4) > 0);
             partial.advances.retain(|_| fork.rng.u8(..4) > 0);
             op.store(&partial);

@@ -127,7 +127,8 @@ impl Running<'_> {
 
     /// One pass of the leader's, with no answer yet.
     pub fn pass(&mut self) -> &mut Self {
-        self.store(&plan(&self.world.cluster))
+        let plan = self.world.plan();
+        self.store(&plan)
     }
 
     pub fn tick(&mut self) -> &mut Self {

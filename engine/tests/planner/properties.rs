@@ -1,6 +1,5 @@
 //! Random histories, judged by the checker after every pass. A failure names its seed.
 
-use fleet_engine::plan;
 use fleet_model::{Cluster, RefusalKind, Room, admit};
 
 use crate::checker::Wish;
@@ -84,7 +83,7 @@ fn a_newcomer_stops_nothing_but_a_global_that_yields() {
 #[test]
 fn a_second_pass_changes_nothing_even_after_refusals_and_partly_stored_plans() {
     for_random_histories(|history| {
-        let mut partial = plan(&history.world.cluster);
+        let mut partial = history.world.plan();
         partial.groups.retain(|_| history.rng.bool());
         history.world.store(&partial);
         for kind in [RefusalKind::NameTaken, RefusalKind::NotAdmitted] {
@@ -125,7 +124,7 @@ fn the_order_of_input_is_irrelevant() {
                 admit(machine, assigned().rev(), globals.values().rev(), |_| Room::Asked);
             assert_eq!(admit(machine, assigned(), globals.values(), |_| Room::Asked), reversed);
         }
-        let mut partial = plan(&history.world.cluster);
+        let mut partial = history.world.plan();
         partial.groups.retain(|_| history.rng.bool());
         history.world.store(&partial);
     });

@@ -7,9 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use fleet_engine::plan;
 use fleet_engine::rollout::{
-    Clock, Control, Order, Rolled, Scene, Stamp, Terms, control, draft, roll,
+    Clock, Control, Need, Order, Rolled, Scene, Stamp, Terms, control, draft, need, roll,
 };
 use fleet_model::stack::{Catalog, Edit, Source, Stack, StackName, StackWrite, State, Tags};
 use fleet_model::{
@@ -219,12 +218,34 @@ impl Stage {
         }
     }
 
+    /// What the leader's view of the cluster gives must be what the whole gives.
+    fn roll(&mut self, stamp: Stamp) -> Rolled {
+        let (World { cluster, shadow, .. }, catalog) = (&mut self.world, &self.catalog);
+        let open = catalog.stacks.iter().filter(|(_, stack)| stack.rollout.state.is_open());
+        let revisions =
+            open.filter_map(|(name, stack)| catalog.revision(name, stack.rollout.revision));
+        cluster.rolling = revisions
+            .flat_map(|revision| revision.changes())
+            .map(|change| change.name.clone())
+            .collect();
+        shadow.refresh(cluster);
+        let rolled = roll(Scene { cluster, catalog }, &mut self.clock, stamp);
+        match need(catalog.stacks.iter()) {
+            Need::Nothing if cluster.staged.is_empty() => assert_eq!(rolled, Rolled::default()),
+            Need::Everything => {}
+            _ => assert_eq!(
+                rolled,
+                roll(Scene { cluster: &shadow.view, catalog }, &mut self.clock, stamp)
+            ),
+        }
+        rolled
+    }
+
     /// One pass. Either half may be lost, as when the leader dies between the two.
     pub fn lead(&mut self, stores_plan: bool, stores_rollouts: bool) {
         let stamp = self.stamp();
         self.clock.set(self.epoch + Duration::from_secs(self.seconds));
-        let scene = Scene { cluster: &self.world.cluster, catalog: &self.catalog };
-        let Rolled { writes, holds, stale } = roll(scene, &mut self.clock, stamp);
+        let Rolled { writes, holds, stale } = self.roll(stamp);
         let Cluster { operations, overdue, .. } = &mut self.world.cluster;
         // Only a move that will never end is still under way so late.
         let late = operations.iter().filter(|_| self.seconds > 2_000);
@@ -232,7 +253,8 @@ impl Stage {
             late.flat_map(|(id, (_, steps))| steps.keys().map(|index| (*id, *index))).collect();
         self.world.cluster.holds = holds;
         if stores_plan {
-            self.world.store(&plan(&self.world.cluster));
+            let plan = self.world.plan();
+            self.world.store(&plan);
         }
         if stores_rollouts {
             stale.iter().for_each(|(machine, unit)| {

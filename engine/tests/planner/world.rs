@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use fleet_engine::{Plan, plan};
+use fleet_engine::Plan;
 use fleet_model::{
     Availability, Cluster, DesiredState, Global, Intent, Machine, MachineId, Phase, Rank, Refusal,
     RefusalKind, Resources, Token, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
 };
 
+use crate::shadow::Shadow;
+
 #[derive(Clone, Default)]
 pub struct World {
     pub cluster: Cluster,
+    pub shadow: Shadow,
     commands: u64,
 }
 
@@ -114,6 +117,11 @@ impl World {
         self
     }
 
+    #[track_caller]
+    pub fn plan(&mut self) -> Plan {
+        self.shadow.plan(&self.cluster)
+    }
+
     pub fn store(&mut self, plan: &Plan) {
         self.cluster = plan.applied_to(std::mem::take(&mut self.cluster));
         let Cluster { refusals, assignments, machines, .. } = &mut self.cluster;
@@ -146,8 +154,9 @@ impl World {
 
     #[track_caller]
     fn plan_once(&mut self) -> &mut Self {
-        self.store(&plan(&self.cluster));
-        assert_eq!(plan(&self.cluster), Plan::default(), "a second pass changed something");
+        let plan = self.plan();
+        self.store(&plan);
+        assert_eq!(self.plan(), Plan::default(), "a second pass changed something");
         self
     }
 

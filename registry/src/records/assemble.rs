@@ -1,14 +1,14 @@
 //! The model values that records add up to: the planner's input, and an agent's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Assignment, Cluster, DesiredState, Global, Intent, MachineId, MachineSettings, Request,
-    Snapshot, Token, Unit, UnitName, UnitSpec, UnitStatus,
+    Assignment, Changes, Cluster, DesiredState, Global, Intent, MachineId, MachineSettings,
+    Snapshot, Token, Unit, UnitName, UnitSpec,
 };
 
-use super::{ClusterId, Entry, Records, Specs};
+use super::{ClusterId, Records, entries_of};
 use crate::Error;
 use crate::key::Key;
 
@@ -28,7 +28,171 @@ impl Records {
     /// The planner's input, from the records of [`Scope::Everything`](crate::Scope::Everything).
     pub fn cluster(&mut self) -> Cluster {
         let mut cluster = self.assemble();
-        // What remains of a destroyed unit need not be readable to be withdrawn.
+        self.add_remains(&mut cluster);
+        self.load_policy_and_work(&mut cluster);
+        self.load_reports(&mut cluster);
+        cluster
+    }
+
+    /// Brings up to date what the last call left, at the cost of what has changed or is awake.
+    pub fn refresh(&mut self, cluster: &mut Cluster) {
+        let changes = self.changes.replace(Changes::default());
+        let is_sound = self.damaged.is_empty() && cluster.unreadable.is_empty();
+        if let Some(changes) = changes.filter(|_| is_sound) {
+            self.load_staged(cluster);
+            changes.machines.iter().for_each(|machine| self.load_machine(cluster, machine));
+            changes.units.iter().for_each(|name| self.load_unit(cluster, name));
+            self.load_policy_and_work(cluster);
+            cluster.wake(&changes).iter().for_each(|name| self.load_unit(cluster, name));
+            self.load_reports(cluster);
+            if cluster.unreadable.is_empty() {
+                return;
+            }
+        }
+        // The old one goes first, so that there are never two in memory.
+        *cluster = Cluster::default();
+        *cluster = self.cluster();
+    }
+
+    /// Makes the next refresh give the whole cluster.
+    pub fn forget_changes(&mut self) {
+        self.changes = None;
+    }
+
+    fn assemble(&mut self) -> Cluster {
+        let mut cluster =
+            Cluster { unreadable: self.units_with_damaged_records(), ..Cluster::default() };
+        let globals: Vec<_> =
+            self.globals.iter().map(|(name, entry)| (name.clone(), entry.value)).collect();
+        for (name, (intent, rank)) in globals {
+            let unit = self.resolve_for(&mut cluster, &name, &intent);
+            cluster.globals.extend(unit.map(|unit| (name, Global { unit, rank })));
+        }
+        self.load_staged(&mut cluster);
+        self.presences.keys().for_each(|machine| self.load_machine(&mut cluster, machine));
+        let names = self
+            .units
+            .keys()
+            .chain(self.placements.keys())
+            .chain(self.assignments.keys().map(|(name, _)| name));
+        names
+            .cloned()
+            .collect::<BTreeSet<_>>()
+            .iter()
+            .for_each(|name| self.load_unit(&mut cluster, name));
+        cluster
+    }
+
+    /// Notes in the cluster a text that cannot be used.
+    fn resolve_for(
+        &mut self,
+        cluster: &mut Cluster,
+        name: &UnitName,
+        intent: &Intent,
+    ) -> Option<Unit> {
+        match self.resolve(name, intent) {
+            Ok(unit) => {
+                self.specs.insert(name.clone(), unit.spec.clone());
+                Some(unit)
+            }
+            Err(error) => {
+                tracing::warn!("{error}");
+                cluster.unreadable.insert(name.clone());
+                None
+            }
+        }
+    }
+
+    fn load_unit(&mut self, cluster: &mut Cluster, name: &UnitName) {
+        cluster.forget(name);
+        let copies: Vec<_> = entries_of(&self.assignments, name)
+            .map(|(machine, entry)| (machine.clone(), entry.value, entry.created))
+            .collect();
+        for (machine, intent, since) in copies {
+            let Some(unit) = self.resolve_for(cluster, name, &intent) else { continue };
+            cluster
+                .assignments
+                .entry(name.clone())
+                .or_default()
+                .insert(machine, Assignment { unit, since });
+        }
+        let active =
+            self.intent(name).copied().filter(|intent| intent.state != DesiredState::Inactive);
+        let unit = active.and_then(|intent| self.resolve_for(cluster, name, &intent));
+        cluster.units.extend(
+            unit.filter(|unit| !unit.spec.constraints.global).map(|unit| (name.clone(), unit)),
+        );
+        cluster
+            .placements
+            .extend(self.placement(name).map(|placement| (name.clone(), placement.clone())));
+        if cluster.units.contains_key(name) {
+            let refusals = self.statuses_of(name).filter_map(|(machine, status)| {
+                let refusal = status.refusal()?;
+                Some(((name.clone(), machine.clone()), (status.request, refusal)))
+            });
+            cluster.refusals.extend(refusals);
+        }
+    }
+
+    fn load_staged(&mut self, cluster: &mut Cluster) {
+        cluster.staged.clear();
+        let staged: Vec<_> =
+            self.staged.iter().map(|(key, entry)| (key.clone(), entry.value)).collect();
+        for ((name, machine), (intent, rank)) in staged {
+            let Some(unit) = self.resolve_for(cluster, &name, &intent) else { continue };
+            cluster.staged.entry(machine).or_default().insert(name, Global { unit, rank });
+        }
+    }
+
+    /// The globals and their staged versions must be in the cluster.
+    fn load_machine(&self, cluster: &mut Cluster, id: &MachineId) {
+        cluster.machines.remove(id);
+        cluster.machines.extend(self.machine(id).map(|machine| (id.clone(), machine)));
+        let has_it = |spec: &&Arc<UnitSpec>| {
+            let installed =
+                self.status(&spec.name, id).and_then(|status| status.installed.as_ref());
+            spec.reserves() && installed.is_some_and(|(hash, _)| *hash == spec.hash())
+        };
+        let versions = cluster.globals_on(id).map(|global| &global.unit.spec);
+        let held: Vec<_> = versions.filter(has_it).map(|spec| spec.name.clone()).collect();
+        cluster.reserving_globals.values_mut().for_each(|holders| _ = holders.remove(id));
+        for name in held {
+            cluster.reserving_globals.entry(name).or_default().insert(id.clone());
+        }
+    }
+
+    fn load_policy_and_work(&self, cluster: &mut Cluster) {
+        cluster.headroom = self.policy.get(&()).and_then(|entry| entry.value.clone());
+        cluster.awaited = self.awaited().cloned().collect();
+        cluster.rolling = self.rolling_units().cloned().collect();
+        let running = self.running_operations();
+        cluster.operations =
+            running.map(|(id, operation)| (id, (operation.clone(), self.steps(id)))).collect();
+        let vacant = self.vacancies.iter().filter(|(machine, said)| {
+            self.settings(machine).is_some_and(|settings| settings.drained_by == Some(said.value))
+        });
+        cluster.vacant = vacant.map(|(machine, _)| machine.clone()).collect();
+    }
+
+    fn load_reports(&self, cluster: &mut Cluster) {
+        let copied =
+            cluster.assignments.iter().filter(|(_, on)| on.len() > 1).map(|(name, _)| name);
+        let of_units = copied.chain(&cluster.rolling).flat_map(|name| {
+            self.statuses_of(name).map(move |(machine, status)| (name, machine, status))
+        });
+        let concerned = cluster.machines_in_operations();
+        let all = (!concerned.is_empty()).then(|| self.statuses()).into_iter().flatten();
+        let mut reports = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (name, machine, status) in
+            of_units.chain(all.filter(|(_, machine, _)| concerned.contains(machine)))
+        {
+            reports.entry(machine.clone()).or_default().insert(name.clone(), status.clone());
+        }
+        cluster.reports = reports;
+    }
+
+    /// What remains of a destroyed unit need not be readable to be withdrawn.
+    fn add_remains(&self, cluster: &mut Cluster) {
         let destroyed = |name: &UnitName| self.unit_revision(name) == 0;
         let damaged = self.damaged.keys().filter_map(|key| match key {
             Key::Assignment(machine, name) => Some((name, machine)),
@@ -46,52 +210,6 @@ impl Records {
             }
         }
         cluster.unreadable.retain(|name| !destroyed(name));
-        cluster.headroom = self.policy.get(&()).and_then(|entry| entry.value.clone());
-        let versions = cluster.globals.iter().chain(cluster.staged.values().flatten());
-        let reserving: BTreeSet<_> = versions
-            .filter(|(_, global)| global.unit.spec.reserves())
-            .map(|(name, _)| name.clone())
-            .collect();
-        for name in reserving {
-            let has_it = |(machine, status): &(&MachineId, &UnitStatus)| {
-                let version =
-                    cluster.global_on(&name, machine).map(|global| global.unit.spec.hash());
-                status.installed.as_ref().is_some_and(|(hash, _)| Some(*hash) == version)
-            };
-            let holders =
-                self.statuses_of(&name).filter(has_it).map(|(id, _)| id.clone()).collect();
-            cluster.reserving_globals.insert(name, holders);
-        }
-        self.add_operations(&mut cluster);
-        cluster
-    }
-
-    fn add_operations(&self, cluster: &mut Cluster) {
-        let mut concerned = BTreeSet::new();
-        for (id, operation) in self.running_operations() {
-            let steps = self.steps(id);
-            let open = steps.values().filter(|step| !step.stage.is_final());
-            concerned.extend(open.flat_map(|step| step.to.iter().chain([&step.from])).cloned());
-            if let Request::Drain { machines, .. } = &operation.request {
-                concerned.extend(machines.iter().cloned());
-            }
-            cluster.operations.insert(id, (operation.clone(), steps));
-        }
-        let has_copies = |name| cluster.assignments.get(name).is_some_and(|on| on.len() > 1);
-        let rolling = self.rolling_units();
-        for (name, machine, status) in self.statuses() {
-            if concerned.contains(machine) || has_copies(name) || rolling.contains(name) {
-                cluster
-                    .reports
-                    .entry(machine.clone())
-                    .or_default()
-                    .insert(name.clone(), status.clone());
-            }
-        }
-        let vacant = self.vacancies.iter().filter(|(machine, said)| {
-            self.settings(machine).is_some_and(|settings| settings.drained_by == Some(said.value))
-        });
-        cluster.vacant = vacant.map(|(machine, _)| machine.clone()).collect();
     }
 
     /// From the records of [`Scope::Everything`](crate::Scope::Everything). It lacks units that
@@ -100,62 +218,6 @@ impl Records {
         let cluster = self.cluster();
         let inactive: Vec<_> = self.inactive().collect();
         Snapshot::of(&cluster, &inactive).map_err(|error| Error::Unreadable(error.to_string()))
-    }
-
-    fn assemble(&mut self) -> Cluster {
-        let mut cluster = Cluster::default();
-        let mut specs = Specs::new();
-        let mut unreadable = self.units_with_damaged_records();
-        let mut resolve = |name: &UnitName, intent: &Intent| {
-            let key = (name.clone(), intent.text);
-            if let Some(spec) = specs.get(&key) {
-                return Some(Unit { spec: spec.clone(), intent: *intent });
-            }
-            match self.resolve(name, intent) {
-                Ok(unit) => {
-                    specs.insert(key, unit.spec.clone());
-                    Some(unit)
-                }
-                Err(error) => {
-                    tracing::warn!("{error}");
-                    unreadable.insert(name.clone());
-                    None
-                }
-            }
-        };
-        let active = self.units.iter().filter(|(_, e)| e.value.0.state != DesiredState::Inactive);
-        for (name, entry) in active {
-            let regular =
-                resolve(name, &entry.value.0).filter(|unit| !unit.spec.constraints.global);
-            cluster.units.extend(regular.map(|unit| (name.clone(), unit)));
-        }
-        for (name, Entry { value: (intent, rank), .. }) in &self.globals {
-            let global = resolve(name, intent).map(|unit| Global { unit, rank: *rank });
-            cluster.globals.extend(global.map(|global| (name.clone(), global)));
-        }
-        for ((name, machine), Entry { value: (intent, rank), .. }) in &self.staged {
-            let Some(unit) = resolve(name, intent) else { continue };
-            cluster
-                .staged
-                .entry(machine.clone())
-                .or_default()
-                .insert(name.clone(), Global { unit, rank: *rank });
-        }
-        for ((name, machine), entry) in &self.assignments {
-            let Some(unit) = resolve(name, &entry.value) else { continue };
-            let on = cluster.assignments.entry(name.clone()).or_default();
-            on.insert(machine.clone(), Assignment { unit, since: entry.created });
-        }
-        cluster.machines = self.machines().map(|machine| (machine.id.clone(), machine)).collect();
-        cluster.placements =
-            self.placements.iter().map(|(name, e)| (name.clone(), e.value.clone())).collect();
-        cluster.refusals = (self.statuses.iter())
-            .filter_map(|(key, e)| Some((key.clone(), (e.value.request, e.value.refusal()?))))
-            .collect();
-        cluster.awaited = self.awaited().cloned().collect();
-        cluster.unreadable = unreadable;
-        self.specs = specs;
-        cluster
     }
 
     /// A damaged status or placement is simply written again, so it holds no unit back.

@@ -1,6 +1,7 @@
 //! The decoded records of one scope at one revision.
 
 mod assemble;
+mod news;
 mod operations;
 mod stacks;
 
@@ -10,11 +11,13 @@ use std::sync::Arc;
 use etcd_client::KeyValue;
 use fleet_model::stack::{Revision, RevisionId, Stack, StackName, Tags};
 use fleet_model::{
-    Attendance, FailureDomain, Intent, Machine, MachineId, MachineSettings, Operation, OperationId,
-    Placement, Presence, Rank, Step, TextId, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
+    Attendance, Changes, FailureDomain, Intent, Machine, MachineId, MachineSettings, Operation,
+    OperationId, Placement, Presence, Rank, Step, TextId, Unit, UnitFile, UnitName, UnitSpec,
+    UnitStatus,
 };
 
 pub use assemble::Orders;
+pub use news::News;
 
 use crate::codec::{self, Damage, FORMAT};
 use crate::key::Key;
@@ -30,7 +33,6 @@ pub(crate) struct Entry<T> {
 }
 
 type Table<K, T> = BTreeMap<K, Entry<T>>;
-type Specs = HashMap<(UnitName, TextId), Arc<UnitSpec>>;
 
 #[derive(Default)]
 pub struct Records {
@@ -55,8 +57,10 @@ pub struct Records {
     staged: Table<(UnitName, MachineId), (Intent, Rank)>,
     /// A record that cannot be read is not one that has been deleted.
     pub(crate) damaged: Table<Key, String>,
-    /// Saves reading every unit's options again on every pass.
-    specs: Specs,
+    /// Each unit's text as it was last read, which saves reading its options again.
+    specs: HashMap<UnitName, Arc<UnitSpec>>,
+    /// Since the last refresh. `None` stands for everything.
+    changes: Option<Changes>,
 }
 
 fn set<K: Ord, T>(
@@ -73,12 +77,12 @@ fn set<K: Ord, T>(
     Ok(())
 }
 
-fn of_unit<'a, T>(
+fn entries_of<'a, T>(
     table: &'a Table<(UnitName, MachineId), T>,
     name: &UnitName,
-) -> impl Iterator<Item = (&'a MachineId, &'a T)> {
+) -> impl Iterator<Item = (&'a MachineId, &'a Entry<T>)> {
     let from = table.range((name.clone(), MachineId::lowest())..);
-    from.take_while(move |((unit, _), _)| unit == name).map(|((_, machine), e)| (machine, &e.value))
+    from.take_while(move |((unit, _), _)| unit == name).map(|((_, machine), e)| (machine, e))
 }
 
 impl Records {
@@ -207,12 +211,7 @@ impl Records {
     }
 
     pub fn statuses_of(&self, name: &UnitName) -> impl Iterator<Item = (&MachineId, &UnitStatus)> {
-        of_unit(&self.statuses, name)
-    }
-
-    /// Whether the unit has an old copy, which goes when the new one is ready.
-    pub(crate) fn is_moving(&self, name: &UnitName) -> bool {
-        of_unit(&self.assignments, name).nth(1).is_some()
+        entries_of(&self.statuses, name).map(|(machine, entry)| (machine, &entry.value))
     }
 
     pub fn was_imported(&self, name: &UnitName) -> bool {
@@ -252,14 +251,16 @@ impl Records {
 
     /// The live machines whose records can be read.
     pub fn machines(&self) -> impl Iterator<Item = Machine> {
-        self.presences.iter().filter_map(|(id, presence)| {
-            self.intact(&Key::Settings(id.clone())).ok()?;
-            Some(Machine::new(id.clone(), &presence.value.0, self.settings(id)))
-        })
+        self.presences.keys().filter_map(|id| self.machine(id))
+    }
+
+    fn machine(&self, id: &MachineId) -> Option<Machine> {
+        self.intact(&Key::Settings(id.clone())).ok()?;
+        Some(Machine::new(id.clone(), self.presence(id)?, self.settings(id)))
     }
 
     fn resolve(&self, name: &UnitName, intent: &Intent) -> Result<Unit, Error> {
-        if let Some(spec) = self.specs.get(&(name.clone(), intent.text)) {
+        if let Some(spec) = self.specs.get(name).filter(|spec| spec.file.id() == intent.text) {
             return Ok(Unit { spec: spec.clone(), intent: *intent });
         }
         let unreadable = |why: &dyn std::fmt::Display| {

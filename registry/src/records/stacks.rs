@@ -45,12 +45,12 @@ impl Records {
     }
 
     /// The units of the rollouts that have not ended.
-    pub(super) fn rolling_units(&self) -> BTreeSet<&UnitName> {
+    pub(super) fn rolling_units(&self) -> impl Iterator<Item = &UnitName> {
         let open = self.stacks().filter(|(_, stack)| stack.rollout.state.is_open());
         let revisions = open.filter_map(|(name, stack)| {
             self.revisions.get(&(name.clone(), stack.rollout.revision))
         });
-        revisions.flat_map(|entry| entry.value.changes()).map(|change| &change.name).collect()
+        revisions.flat_map(|entry| entry.value.changes()).map(|change| &change.name)
     }
 
     pub(crate) fn has_live_rollout(&self) -> bool {

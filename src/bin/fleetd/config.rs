@@ -30,7 +30,7 @@ const RETIRED: [(&str, &str); 5] = [
 pub struct Config {
     pub etcd: fleet_registry::Settings,
     pub agent_ttl: Duration,
-    pub mass_loss_grace: Duration,
+    pub engine: fleet_engine::Settings,
     pub token_limit: NonZeroU16,
     pub public_ip: Option<IpAddr>,
     pub metadata: Metadata,
@@ -88,9 +88,12 @@ impl Config {
         Ok(Self {
             etcd,
             agent_ttl: given.take("agent_ttl", ttl)?.unwrap_or(Duration::from_secs(30)),
-            mass_loss_grace: given
-                .take("mass_loss_grace", duration)?
-                .unwrap_or(Duration::from_secs(120)),
+            engine: fleet_engine::Settings {
+                mass_loss_grace: given
+                    .take("mass_loss_grace", duration)?
+                    .unwrap_or(Duration::from_secs(120)),
+                compact_after: given.take("etcd_compact_after", duration)?,
+            },
             token_limit: given.take("token_limit", page_size)?.unwrap_or(DEFAULT_PAGE_SIZE),
             public_ip: given
                 .take("public_ip", |ip| ip.parse().context("it is not an IP address"))?,

@@ -87,10 +87,10 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
     });
     if !config.disable_engine {
         let (registry, standing, id) = (registry.clone(), standing.clone(), member.id.clone());
-        let grace = config.mass_loss_grace;
+        let settings = config.engine;
         parts.spawn(async move {
             Standing::while_member(standing.clone(), |lease| {
-                fleet_engine::run(&registry, &id, lease, &standing, grace)
+                fleet_engine::run(&registry, &id, lease, &standing, settings)
             })
             .await;
             std::future::pending().await

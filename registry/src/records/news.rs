@@ -1,0 +1,77 @@
+//! What a record's change means to a plan.
+
+use etcd_client::KeyValue;
+
+use super::{Records, entries_of};
+use crate::key::Key;
+
+/// What an advance of the mirror brought.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum News {
+    /// Nothing that a plan depends on.
+    Reports,
+    Changes,
+    /// Everything was read again.
+    Listing,
+}
+
+impl Records {
+    /// Absorbs a watched change, and notes it for the next refresh.
+    pub(crate) fn take_in(&mut self, key: Key, kv: Option<&KeyValue>) -> News {
+        let was_refusal = self.is_refusal(&key);
+        self.absorb(key.clone(), kv);
+        let is_refusal = was_refusal || self.is_refusal(&key);
+        if let (Some(name), None) = (key.unit(), kv) {
+            self.specs.remove(name);
+        }
+        let news = match &key {
+            Key::Text(_) | Key::Fence(_) => News::Reports,
+            Key::Status(_, name) => {
+                let is_moving = entries_of(&self.assignments, name).nth(1).is_some();
+                let is_awaited = is_moving
+                    || self.running_operations().next().is_some()
+                    || self.has_live_rollout();
+                if is_refusal || is_awaited { News::Changes } else { News::Reports }
+            }
+            _ => News::Changes,
+        };
+        self.note_change(key, is_refusal);
+        news
+    }
+
+    fn is_refusal(&self, key: &Key) -> bool {
+        matches!(key, Key::Status(machine, name) if self.status(name, machine).is_some_and(|status| status.refusal().is_some()))
+    }
+
+    fn note_change(&mut self, key: Key, is_refusal: bool) {
+        let Some(changes) = &mut self.changes else { return };
+        match key {
+            Key::Global(_) => self.changes = None,
+            Key::Status(machine, name) if self.globals.contains_key(&name) => {
+                _ = changes.machines.insert(machine)
+            }
+            Key::Status(_, name) => changes.units.extend(is_refusal.then_some(name)),
+            Key::Unit(name) | Key::Placement(name) | Key::Assignment(_, name) => {
+                _ = changes.units.insert(name)
+            }
+            Key::Presence(machine) | Key::Settings(machine) | Key::Staged(machine, _) => {
+                _ = changes.machines.insert(machine)
+            }
+            // Every refresh reads these, or no plan does.
+            Key::Cluster
+            | Key::Leader
+            | Key::UnitWrites
+            | Key::Text(_)
+            | Key::Roster(_)
+            | Key::Imported(_)
+            | Key::Fence(_)
+            | Key::Policy
+            | Key::Vacancy(_)
+            | Key::Operation(_)
+            | Key::Step(..)
+            | Key::StackWrites
+            | Key::Stack(_)
+            | Key::Revision(..) => {}
+        }
+    }
+}
