@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fleet_model::{Attendance, Cluster, MachineId};
 use fleet_registry::{
-    Error, Housekeeper, Leadership, Lease, Mirror, News, Registry, Scope, Standing, Stored,
+    Error, Housekeeper, Leadership, Lease, Mirror, News, Registry, Scope, Silence, Standing, Stored,
 };
 use tokio::sync::watch;
 
@@ -38,6 +38,7 @@ pub async fn run(
             mirror: registry.mirror(Scope::Everything),
             cluster: Cluster::default(),
             roll_call: RollCall::new(settings.mass_loss_grace),
+            silence: Silence::default(),
             housekeeper: Housekeeper::new(settings.compact_after),
             stopwatch: Stopwatch::default(),
             clock: Clock::new(Instant::now()),
@@ -59,6 +60,7 @@ struct Leader<'a> {
     /// Kept from pass to pass, so that most of it can rest.
     cluster: Cluster,
     roll_call: RollCall,
+    silence: Silence,
     housekeeper: Housekeeper,
     stopwatch: Stopwatch,
     clock: Clock,
@@ -146,7 +148,11 @@ impl Leader<'_> {
             return Ok(false);
         }
         let silent = match RollCall::has_fresh_loss(&roster) {
-            true => self.registry.silent_machines(records).await?,
+            true => {
+                self.silence
+                    .find(self.registry, records, RollCall::enough_to_hear_from(&roster))
+                    .await?
+            }
             false => [].into(),
         };
         let changes = self.roll_call.judge(&roster, &silent, Instant::now());

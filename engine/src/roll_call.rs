@@ -24,6 +24,13 @@ impl RollCall {
         roster.values().any(|&(attendance, alive)| !alive && attendance != Attendance::Held)
     }
 
+    /// So many machines that are not silent rule out a mass loss, whichever they are.
+    pub fn enough_to_hear_from(roster: &Roster) -> usize {
+        let returned =
+            roster.values().filter(|(attendance, _)| *attendance == Attendance::Returned);
+        roster.len().div_ceil(2) + returned.count()
+    }
+
     pub fn next_deadline(&self) -> Option<Instant> {
         self.held_since.values().min().map(|since| *since + self.grace)
     }

@@ -79,6 +79,10 @@ impl Leadership {
     ) -> Result<Stored, Error> {
         let mut parts: Vec<_> =
             groups.iter().flat_map(|g| g.chunks(MAX_GROUP)).map(|part| (part, None)).collect();
+        // Withdrawals lead, to make room. Then a machine's units share a revision, and wake it once.
+        parts.sort_by_key(|(updates, _)| {
+            updates.iter().find_map(|update| Some(&update.assign.first()?.0))
+        });
         for (id, advance, updates) in advances {
             let (first, rest) = updates.split_at(updates.len().min(MAX_GROUP));
             parts.push((first, Some((*id, advance))));

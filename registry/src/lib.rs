@@ -13,10 +13,12 @@ pub mod legacy;
 mod membership;
 mod mirror;
 mod operations;
+mod pacer;
 mod read;
 mod records;
 mod reports;
 mod scope;
+mod silence;
 mod stacks;
 mod units;
 
@@ -33,6 +35,7 @@ pub use mirror::Mirror;
 pub use records::{ClusterId, News, Orders, Records};
 pub use reports::Reports;
 pub use scope::Scope;
+pub use silence::Silence;
 pub use units::Imported;
 
 #[derive(Clone)]

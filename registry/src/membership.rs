@@ -1,12 +1,10 @@
 //! A daemon's place in the cluster: one lease, which everything it claims hangs on.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use fleet_model::{Attendance, MachineId, Presence};
-use futures_util::future::try_join_all;
 use tokio::sync::watch;
 
 use crate::key::Key;
@@ -181,27 +179,12 @@ impl Registry {
     }
 
     /// The seconds that the lease was granted, and those that it has left.
-    async fn life_of(&self, lease: Lease) -> Result<(u64, u64), Error> {
+    pub(crate) async fn life_of(&self, lease: Lease) -> Result<(u64, u64), Error> {
         let ask = |mut client: etcd_client::Client| async move {
             client.lease_time_to_live(lease.0, None).await
         };
         let life = self.etcd.call(ask).await?;
         Ok((life.granted_ttl().try_into().unwrap_or(0), life.ttl().try_into().unwrap_or(0)))
-    }
-
-    /// The registered machines that have used up half their lease, and so have missed heartbeats.
-    /// Machines that fail together show here before their leases end one by one.
-    pub async fn silent_machines(&self, seen: &Records) -> Result<BTreeSet<MachineId>, Error> {
-        const ASKED_AT_ONCE: usize = 64;
-        let leases: Vec<_> = seen.presences.iter().map(|(id, e)| (id.clone(), e.value.1)).collect();
-        let mut silent = BTreeSet::new();
-        for batch in leases.chunks(ASKED_AT_ONCE) {
-            let asked: Vec<_> = batch.iter().map(|(_, lease)| self.life_of(*lease)).collect();
-            for ((id, _), (granted, left)) in batch.iter().zip(try_join_all(asked).await?) {
-                silent.extend((left * 2 < granted.max(1)).then(|| id.clone()));
-            }
-        }
-        Ok(silent)
     }
 
     async fn renew_until_lost(

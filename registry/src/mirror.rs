@@ -27,6 +27,11 @@ enum State {
 }
 
 impl Registry {
+    /// Spread out, so that a cluster which started together does not list together.
+    pub(crate) fn next_resync(&self) -> Instant {
+        Instant::now() + self.resync_interval.mul_f64(1.0 - fastrand::f64() / 5.0)
+    }
+
     pub fn mirror(&self, scope: Scope) -> Mirror {
         let records = Records::default();
         Mirror { registry: self.clone(), scope, records, state: State::Unlisted, alarm: None }
@@ -74,12 +79,11 @@ impl Mirror {
     }
 
     async fn list(&mut self) -> Result<News, Error> {
-        let records = self.registry.read(&self.scope).await?;
+        let records = self.registry.read_again(&self.scope, &self.records).await?;
         let watch = self.registry.watch(&self.scope.watched(), records.revision).await?;
-        // Spread out, so that a cluster which started together does not list together.
-        let interval = self.registry.resync_interval.mul_f64(1.0 - fastrand::f64() / 5.0);
         self.records = records;
-        self.state = State::Watching { watch: Box::new(watch), resync: Instant::now() + interval };
+        self.state =
+            State::Watching { watch: Box::new(watch), resync: self.registry.next_resync() };
         Ok(News::Listing)
     }
 
@@ -106,7 +110,7 @@ impl Mirror {
             let Some(news) = news else { continue };
             self.records.check_format()?;
             self.registry.fetch_references(&self.scope, &mut self.records, false).await?;
-            if !matches!(self.scope, Scope::Everything) {
+            if !self.scope.lists_texts() {
                 let used: BTreeSet<_> = self.records.texts_in_use().collect();
                 self.records.texts.retain(|id, _| used.contains(id));
             }

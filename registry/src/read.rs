@@ -1,5 +1,7 @@
 //! Reading a scope at one revision, in pages.
 
+use std::collections::VecDeque;
+
 use etcd_client::{GetOptions, GetResponse, KeyValue, ResponseHeader, Txn, TxnOp, TxnOpResponse};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -13,8 +15,7 @@ const RANGES_PER_REQUEST: usize = 100;
 const KEYS_PER_PAGE: i64 = 1_000;
 /// For each page, etcd counts all that is left of the range. So many short pages cost it dearly.
 const SMALL_KEYS_PER_PAGE: i64 = 10_000;
-/// Enough that etcd prepares one page while another is decoded.
-const PAGES_AT_ONCE: usize = 3;
+const REQUESTS_AT_ONCE: usize = 8;
 
 fn options(range: &Range, limit: i64, revision: i64) -> Option<GetOptions> {
     Some(GetOptions::new().with_range(range.end.clone()).with_limit(limit).with_revision(revision))
@@ -26,6 +27,15 @@ pub(crate) fn revision(header: Option<&ResponseHeader>) -> i64 {
 
 impl Registry {
     pub async fn read(&self, scope: &Scope) -> Result<Records, Error> {
+        self.read_again(scope, &Records::default()).await
+    }
+
+    /// A text never changes, so those that `earlier` has are neither fetched nor parsed again.
+    pub(crate) async fn read_again(
+        &self,
+        scope: &Scope,
+        earlier: &Records,
+    ) -> Result<Records, Error> {
         let mut records = Records::default();
         records.revision = self
             .list(scope.selections(), |key, kv| {
@@ -35,6 +45,7 @@ impl Registry {
             })
             .await?;
         records.check_format()?;
+        records.inherit(earlier, scope.lists_texts());
         self.fetch_references(scope, &mut records, true).await?;
         Ok(records)
     }
@@ -75,41 +86,47 @@ impl Registry {
             last.map(|last| self.keys.pieces(Range { start: [last.key(), &[0]].concat(), ..range }))
                 .unwrap_or_default()
         };
-        let mut rest = Vec::new();
-        for ranges in ranges.chunks(RANGES_PER_REQUEST) {
-            let pages = self.first_pages(ranges, &mut pinned).await?;
-            rest.extend(
-                ranges.iter().zip(pages).flat_map(|(range, page)| take(range.clone(), page)),
-            );
-        }
+        let mut requests: VecDeque<_> = ranges
+            .chunks(RANGES_PER_REQUEST)
+            .map(|ranges| (ranges.to_vec(), KEYS_PER_PAGE))
+            .collect();
         let mut asked = FuturesUnordered::new();
         loop {
-            while asked.len() < PAGES_AT_ONCE
-                && let Some((range, is_small)) = rest.pop()
+            // The first request fixes the revision for the others.
+            while asked.len() < if pinned == 0 { 1 } else { REQUESTS_AT_ONCE }
+                && let Some((ranges, limit)) = requests.pop_front()
             {
-                let options = options(
-                    &range,
-                    if is_small { SMALL_KEYS_PER_PAGE } else { KEYS_PER_PAGE },
-                    pinned,
-                );
-                asked.push(async move { (self.etcd.get(&range.start, options).await, range) });
+                asked.push(async move {
+                    let mut pinned = pinned;
+                    let pages = self.pages(&ranges, limit, &mut pinned).await;
+                    (ranges, pages, pinned)
+                });
             }
-            let Some((page, range)) = asked.next().await else { return Ok(pinned) };
-            rest.extend(take(range, page?));
+            let Some((ranges, pages, revision)) = asked.next().await else { return Ok(pinned) };
+            pinned = revision;
+            for (range, page) in ranges.into_iter().zip(pages?) {
+                let limit = |is_small| if is_small { SMALL_KEYS_PER_PAGE } else { KEYS_PER_PAGE };
+                requests.extend(
+                    take(range, page)
+                        .into_iter()
+                        .map(|(range, is_small)| (vec![range], limit(is_small))),
+                );
+            }
         }
     }
 
-    /// The first page of each range. The first read sets `pinned`.
-    async fn first_pages(
+    /// A page of each range. The first read sets `pinned`.
+    async fn pages(
         &self,
         ranges: &[Range],
+        limit: i64,
         pinned: &mut i64,
     ) -> Result<Vec<GetResponse>, Error> {
         let mut pages = Vec::new();
         if ranges.len() > 1 {
             let gets: Vec<_> = ranges
                 .iter()
-                .map(|r| TxnOp::get(r.start.clone(), options(r, KEYS_PER_PAGE, *pinned)))
+                .map(|r| TxnOp::get(r.start.clone(), options(r, limit, *pinned)))
                 .collect();
             match self.etcd.txn(Txn::new().and_then(gets)).await {
                 // Out of quota, some releases of etcd refuse even a transaction that only reads.
@@ -126,7 +143,7 @@ impl Registry {
             }
         }
         for range in ranges.iter().skip(pages.len()) {
-            let page = self.etcd.get(&range.start, options(range, KEYS_PER_PAGE, *pinned)).await?;
+            let page = self.etcd.get(&range.start, options(range, limit, *pinned)).await?;
             *pinned = if *pinned == 0 { revision(page.header()) } else { *pinned };
             pages.push(page);
         }

@@ -5,10 +5,11 @@ use std::convert::Infallible;
 
 use fleet_model::{MachineId, OperationId, UnitName, UnitStatus};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::key::{self, Key, Selection};
 use crate::mirror::pause_before_retry;
+use crate::pacer::Pacer;
 use crate::{Error, Lease, Registry, codec};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,9 +38,9 @@ impl Registry {
         lease: Lease,
         mut reports: watch::Receiver<Option<Reports>>,
     ) -> Infallible {
-        let mut failing = false;
+        let (mut failing, mut pacer) = (false, Pacer::default());
         loop {
-            let outcome = self.report_until_resync(machine, lease, &mut reports).await;
+            let outcome = self.report_until_resync(machine, lease, &mut reports, &mut pacer).await;
             if let Err(error) = &outcome {
                 if !failing {
                     tracing::warn!("cannot report the state of units: {error}");
@@ -55,8 +56,9 @@ impl Registry {
         machine: &MachineId,
         lease: Lease,
         reports: &mut watch::Receiver<Option<Reports>>,
+        pacer: &mut Pacer,
     ) -> Result<(), Error> {
-        let resync = Instant::now() + self.resync_interval;
+        let resync = self.next_resync();
         // `None` is a record that must be written again whatever it says.
         let mut stored = BTreeMap::new();
         let statuses = Selection::Under(format!("{}{machine}/", key::STATUSES));
@@ -82,7 +84,14 @@ impl Registry {
                 };
                 txn
             });
+            let sent = Instant::now();
             let committed = self.commit(&registered, writes.collect()).await?;
+            if !changes.is_empty()
+                && let pause = pacer.pause_after(sent.elapsed())
+                && !pause.is_zero()
+            {
+                sleep(pause).await;
+            }
             if committed.applied.contains(&false) {
                 return Ok(());
             }

@@ -81,6 +81,10 @@ impl Scope {
         }
     }
 
+    pub(crate) fn lists_texts(&self) -> bool {
+        matches!(self, Self::Everything)
+    }
+
     pub(crate) fn keeps(&self, key: &Key) -> bool {
         let (Self::Units(names) | Self::UnitsAnywhere(names)) = self else { return true };
         match key {

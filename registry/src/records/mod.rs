@@ -5,7 +5,7 @@ mod news;
 mod operations;
 mod stacks;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use etcd_client::KeyValue;
@@ -26,6 +26,7 @@ use crate::{Error, Lease};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterId(pub String);
 
+#[derive(Clone)]
 pub(crate) struct Entry<T> {
     pub value: T,
     pub created: i64,
@@ -129,6 +130,18 @@ impl Records {
             let (created, modified) = (kv.create_revision(), kv.mod_revision());
             self.damaged.insert(key, Entry { value, created, modified });
         }
+    }
+
+    /// Takes over what an earlier listing has read of the texts that are still in use.
+    pub(crate) fn inherit(&mut self, earlier: &Self, has_texts: bool) {
+        let in_use: BTreeSet<_> = self.texts_in_use().collect();
+        if !has_texts {
+            let texts = earlier.texts.iter().filter(|(id, _)| in_use.contains(id));
+            self.texts.extend(texts.map(|(id, entry)| (*id, entry.clone())));
+        }
+        let specs =
+            earlier.specs.iter().filter(|(_, spec)| self.texts.contains_key(&spec.file.id()));
+        self.specs = specs.map(|(name, spec)| (name.clone(), spec.clone())).collect();
     }
 
     pub(crate) fn check_format(&self) -> Result<(), Error> {
