@@ -22,9 +22,6 @@ use crate::workload::{self, Host};
 /// The default `agent_ttl`.
 const TTL: Duration = Duration::from_secs(30);
 
-/// A thousand machines on two cores answer, and are answered, more slowly than the default allows.
-pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// It ends when its input does.
 pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()> {
     let shown =
@@ -46,11 +43,7 @@ pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()>
 
 fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> Result<()> {
     let (id, folder): (MachineId, _) = (host.id.parse()?, folder.join(&host.id));
-    let settings = Settings {
-        endpoints: vec![etcd.into()],
-        request_timeout: REQUEST_TIMEOUT,
-        ..Settings::default()
-    };
+    let settings = Settings { endpoints: vec![etcd.into()], ..Settings::default() };
     let links = folder.join("links");
     let agent = Agent::open(fleet_agent::Settings {
         machine: id.clone(),

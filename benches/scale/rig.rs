@@ -16,10 +16,10 @@ use fleet_lab::{Blueprint, Host, Lab, finish};
 use fleet_registry::DEFAULT_KEY_PREFIX;
 use tempfile::TempDir;
 
-use crate::machines::REQUEST_TIMEOUT;
 use crate::systemd::STARTED;
 
 const PATIENCE: Duration = Duration::from_secs(300);
+const ENGINE: &str = "etcd_compact_after=1m";
 
 #[derive(Default)]
 pub struct Sightings {
@@ -81,13 +81,7 @@ fn lock(sightings: &Mutex<Sightings>) -> MutexGuard<'_, Sightings> {
 
 impl Rig {
     pub fn boot() -> Result<Self> {
-        let settings =
-            format!("etcd_request_timeout={}\netcd_compact_after=1m", REQUEST_TIMEOUT.as_secs());
-        let lab = Lab::boot(&blueprint(&[
-            &settings,
-            &settings,
-            &format!("{settings}\ndisable_engine=true"),
-        ]))?;
+        let lab = Lab::boot(&blueprint(&[ENGINE, ENGINE, "disable_engine=true"]))?;
         let run = tempfile::Builder::new().prefix("fleet-scale-").tempdir_in("/dev/shm")?;
         let mut rig = Self {
             crowds: Vec::new(),

@@ -14,7 +14,7 @@ use crate::rig::{Rig, Start, blueprint, helper, until};
 use crate::workload::{self, Entry};
 
 const UNITS_PER_MACHINE: usize = 50;
-const UNITS_PER_COMMAND: usize = 5_000;
+const UNITS_PER_COMMAND: usize = 50_000;
 const EMPTY_CLUSTER: usize = 3;
 const CROWDS: usize = 10;
 const TRIALS: usize = 21;

@@ -100,7 +100,7 @@ impl Leader<'_> {
             self.plan_and_store().await?;
             self.must_plan = false;
         }
-        if news == News::Listing {
+        if news >= News::Audit {
             self.housekeeper.round(&self.leadership, self.mirror.records()).await?;
         }
         self.housekeeper.sweep(&self.leadership, self.mirror.records()).await

@@ -2,18 +2,25 @@
 //!
 //! etcd-client balances over dead members too, so there is one connection, to one member.
 
+use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{Client, ConnectOptions, GetOptions, GetResponse, Txn, TxnResponse};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 use tonic::Code;
 
 use crate::{Dialer, Error, Tls};
 
-/// Each member is tried twice, with more patience the second time in case it is only busy.
+/// Each member is tried twice. The longer wait comes second, unless etcd is known to be busy.
 const PATIENCE: [u32; 2] = [1, 3];
+/// After a slow answer.
+const BUSY_FOR: Duration = Duration::from_secs(15);
 pub(crate) const MAX_RESPONSE_BYTES: usize = 256 * 1024 * 1024;
 
 #[derive(Clone)]
@@ -62,15 +69,17 @@ pub struct Login {
 
 #[derive(Clone, Default)]
 pub(crate) struct Connection {
-    /// How many connections have been given up. It also picks the member.
-    failures: usize,
+    /// It counts up, and picks the member.
+    number: usize,
     client: Option<Arc<Client>>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Etcd {
     settings: Arc<Settings>,
-    timeout: Duration,
+    /// The longest that the first member may be given.
+    hurry: Duration,
+    busy_until: watch::Sender<Option<Instant>>,
     /// Notifies only when a connection is given up.
     connection: watch::Sender<Connection>,
 }
@@ -78,15 +87,16 @@ pub(crate) struct Etcd {
 impl Etcd {
     pub fn new(settings: Settings) -> Self {
         Self {
-            timeout: settings.request_timeout,
+            hurry: Duration::MAX,
+            busy_until: watch::Sender::default(),
             settings: Arc::new(settings),
             connection: watch::Sender::default(),
         }
     }
 
     /// The same connection, with no more patience for a member than this.
-    pub fn hurried(&self, timeout: Duration) -> Self {
-        Self { timeout: self.timeout.min(timeout), ..self.clone() }
+    pub fn hurried(&self, hurry: Duration) -> Self {
+        Self { hurry, ..self.clone() }
     }
 
     /// Fires when the connection is given up, which a stream on it might never notice.
@@ -113,47 +123,97 @@ impl Etcd {
         .await
     }
 
+    /// A member that is late may only be busy, so its answer is awaited while the next is asked. To
+    /// hang up on it would end its watches, and their listings would make it busier still.
     pub async fn call<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
-        let endpoints = &self.settings.endpoints;
-        let mut causes = std::collections::BTreeMap::new();
-        for attempt in 0..PATIENCE.len() * endpoints.len() {
-            let connection = self.connection.borrow().clone();
-            let failures = connection.failures;
-            let endpoint = &endpoints[failures % endpoints.len()];
-            let deadline = self.timeout * PATIENCE[attempt / endpoints.len()];
-            // etcd-client's futures are large, and every caller's would grow by their size.
-            let attempt = Box::pin(async {
-                let client = self.client(connection, endpoint).await?;
-                request(Client::clone(&client)).await
-            });
-            let cause = match tokio::time::timeout(deadline, attempt).await {
-                Ok(Ok(response)) => return Ok(response),
-                Ok(Err(error)) if is_final(&error) => return Err(Error::Refused(describe(&error))),
-                Ok(Err(error)) => describe(&error),
-                Err(_) => format!("no answer within {deadline:?}"),
+        let (mut pending, mut causes, mut next) = (FuturesUnordered::new(), BTreeMap::new(), 0);
+        for patience in self.patience() {
+            let current = self.connection.borrow().clone();
+            let connection = if current.number >= next {
+                current
+            } else {
+                Connection { number: next, client: None }
             };
-            tracing::debug!("etcd at {endpoint} failed: {cause}");
-            causes.insert(endpoint, cause);
-            self.give_up(failures);
+            next = connection.number + 1;
+            causes
+                .insert(self.endpoint(connection.number), format!("no answer within {patience:?}"));
+            // etcd-client's futures are large, and every caller's would grow by their size.
+            pending.push(Box::pin(self.attempt(connection, &request)));
+            let deadline = Instant::now() + patience;
+            while let Ok(Some(outcome)) = timeout_at(deadline, pending.next()).await {
+                let (number, cause) = match outcome {
+                    Ok(answer) => return answer,
+                    Err(failure) => failure,
+                };
+                tracing::debug!("etcd at {} failed: {cause}", self.endpoint(number));
+                causes.insert(self.endpoint(number), cause);
+                self.replace(
+                    |current| current == number,
+                    Connection { number: number + 1, client: None },
+                );
+                if number + 1 == next {
+                    break;
+                }
+            }
         }
+        self.replace(|current| current < next, Connection { number: next, client: None });
         let causes: Vec<_> = causes.iter().map(|(at, cause)| format!("{at}: {cause}")).collect();
         Err(Error::Unreachable(causes.join("; ")))
     }
 
-    async fn client(
+    /// How long each attempt has before the next is made.
+    fn patience(&self) -> impl Iterator<Item = Duration> {
+        let timeout = self.settings.request_timeout.min(self.hurry);
+        let [short, long] = PATIENCE.map(|factor| timeout * factor);
+        let is_busy = self.busy_until.borrow().is_some_and(|until| Instant::now() < until);
+        let first = if is_busy { long.min(self.hurry) } else { short };
+        [first, short + long - first]
+            .into_iter()
+            .flat_map(|wait| repeat_n(wait, self.settings.endpoints.len()))
+    }
+
+    fn endpoint(&self, connection: usize) -> &str {
+        &self.settings.endpoints[connection % self.settings.endpoints.len()]
+    }
+
+    /// etcd's answer, or the connection that failed and how. The first to answer is kept.
+    async fn attempt<T, F>(
         &self,
-        seen: Connection,
-        endpoint: &str,
-    ) -> Result<Arc<Client>, etcd_client::Error> {
+        connection: Connection,
+        request: impl Fn(Client) -> F,
+    ) -> Result<Result<T, Error>, (usize, String)>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        let (number, sent) = (connection.number, Instant::now());
+        let failed = |error| match is_final(&error) {
+            true => Ok(Err(Error::Refused(describe(&error)))),
+            false => Err((number, describe(&error))),
+        };
+        let client = match self.client(connection).await {
+            Ok(client) => client,
+            Err(error) => return failed(error),
+        };
+        let answer = request(Client::clone(&client))
+            .await
+            .map_or_else(failed, |response| Ok(Ok(response)))?;
+        if sent.elapsed() > self.settings.request_timeout / 4 {
+            self.busy_until.send_replace(Some(Instant::now() + BUSY_FOR));
+        }
+        self.replace(|current| current < number, Connection { number, client: Some(client) });
+        Ok(answer)
+    }
+
+    async fn client(&self, seen: Connection) -> Result<Arc<Client>, etcd_client::Error> {
         if let Some(client) = seen.client {
             return Ok(client);
         }
-        let mut client = Arc::new(self.connect(endpoint).await?);
+        let mut client = Arc::new(self.connect(self.endpoint(seen.number)).await?);
         self.connection.send_if_modified(|current| {
-            if current.failures == seen.failures {
+            if current.number == seen.number {
                 client = current.client.get_or_insert_with(|| client.clone()).clone();
             }
             false
@@ -161,14 +221,14 @@ impl Etcd {
         Ok(client)
     }
 
-    /// Requests that fail together give up their connection once.
-    fn give_up(&self, failures: usize) {
+    /// Requests that notice together give up their connection once.
+    fn replace(&self, is_outdated: impl Fn(usize) -> bool, new: Connection) {
         self.connection.send_if_modified(|current| {
-            let first_to_notice = current.failures == failures;
-            if first_to_notice {
-                *current = Connection { failures: failures + 1, client: None };
+            let is_outdated = is_outdated(current.number);
+            if is_outdated {
+                *current = new;
             }
-            first_to_notice
+            is_outdated
         });
     }
 

@@ -60,7 +60,7 @@ impl Housekeeper {
         }
     }
 
-    /// For each listing. It also confirms that this daemon still leads.
+    /// For each resync. It also confirms that this daemon still leads.
     pub async fn round(&mut self, leadership: &Leadership, seen: &Records) -> Result<(), Error> {
         let registry = &leadership.registry;
         let (_, leader) = registry.get(Key::Leader).await?;

@@ -30,7 +30,7 @@ const LEADER: &str = "leader";
 const UNIT_WRITES: &str = "unit-writes";
 const STACK_WRITES: &str = "stack-writes";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Key {
     Cluster,
     Leader,

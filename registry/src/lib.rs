@@ -1,5 +1,6 @@
 //! The cluster's shared state. This is the only crate that knows etcd.
 
+mod audit;
 mod codec;
 mod commit;
 mod dial;

@@ -23,7 +23,7 @@ pub enum Standing {
     /// Registered, as far as is known. Losing touch with etcd does not end it.
     Member {
         lease: Lease,
-        /// When the last renewal that succeeded was sent. The lease lasts its TTL from then.
+        /// When the last renewal that succeeded was sent.
         renewed: Option<Instant>,
         /// The time that is at least half a TTL clear of any break in heartbeats of that length.
         steady: Option<Range<Instant>>,
@@ -36,6 +36,12 @@ impl Standing {
     pub fn lease(&self) -> Option<Lease> {
         let Self::Member { lease, .. } = self else { return None };
         Some(*lease)
+    }
+
+    /// When the last renewal of this lease that succeeded was sent.
+    pub fn heartbeat(&self, of: Lease) -> Option<Instant> {
+        let Self::Member { lease, renewed, .. } = *self else { return None };
+        renewed.filter(|_| lease == of)
     }
 
     /// Whether this machine is out of touch with etcd, or has just been. Others may be too.
@@ -193,16 +199,15 @@ impl Registry {
         lease: Lease,
         standing: &watch::Sender<Standing>,
     ) {
-        // However long other requests may take, a dead member must not use up the lease.
-        let etcd = self.etcd.hurried((member.ttl / 12).max(Duration::from_secs(1)));
-        let hurried = Self { etcd, ..self.clone() };
+        let (hurried, mut beats) = (self.hurried(member), 0);
         let mut steady = Instant::now()..Instant::now() + member.ttl / 2;
         let mut failing = false;
         loop {
             let sent = Instant::now();
-            match hurried.renew(member, lease).await {
+            match hurried.renew(member, lease, beats == 0).await {
                 Ok(false) => return,
                 Ok(true) => {
+                    beats = (beats + 1) % RENEWALS_PER_TTL;
                     if std::mem::take(&mut failing) {
                         tracing::info!("heartbeats are getting through again");
                     }
@@ -229,9 +234,14 @@ impl Registry {
         }
     }
 
-    /// Whether the machine is still registered. Its key is read too, because some etcd releases
-    /// renew a lease that they have revoked.
-    async fn renew(&self, member: &Member, lease: Lease) -> Result<bool, Error> {
+    /// However long other requests may take, a dead member must not use up the lease.
+    fn hurried(&self, member: &Member) -> Self {
+        let etcd = self.etcd.hurried((member.ttl / 12).max(Duration::from_secs(1)));
+        Self { etcd, ..self.clone() }
+    }
+
+    /// Whether the machine is still registered, as far as was asked.
+    async fn renew(&self, member: &Member, lease: Lease, check_key: bool) -> Result<bool, Error> {
         let renew = |mut client: etcd_client::Client| async move {
             // Opening the stream renews once, and waits for the answer.
             match client.lease_keep_alive(lease.0).await {
@@ -240,18 +250,30 @@ impl Registry {
                 Err(error) => Err(error),
             }
         };
-        let sent = Instant::now();
-        let renewed = self.etcd.call(renew).await?;
+        Ok(self.etcd.call(renew).await? && (!check_key || self.holds_key(member, lease).await?))
+    }
+
+    /// Some etcd releases renew a lease that they have revoked, so the key has the last word.
+    async fn holds_key(&self, member: &Member, lease: Lease) -> Result<bool, Error> {
         let (_, own) = self.get(Key::Presence(member.id.clone())).await?;
-        if !renewed || own.is_none_or(|kv| kv.lease() != lease.0) {
+        Ok(own.is_some_and(|kv| kv.lease() == lease.0))
+    }
+
+    /// Whether the lease is certain to last a TTL from `sent`. A deposed etcd leader may have taken
+    /// that heartbeat. Only the fence must know, and it costs etcd two more requests.
+    pub async fn confirm_heartbeat(
+        &self,
+        member: &Member,
+        lease: Lease,
+        sent: Instant,
+    ) -> Result<bool, Error> {
+        let hurried = self.hurried(member);
+        if !hurried.holds_key(member, lease).await? {
             return Ok(false);
         }
         // After that read the member knows the true leader, which counts in whole seconds.
-        let left = Duration::from_secs(self.life_of(lease).await?.1 + 1);
-        if left + sent.elapsed() < member.ttl {
-            return Err(Error::Refused("a deposed etcd leader took the heartbeat".into()));
-        }
-        Ok(true)
+        let left = Duration::from_secs(hurried.life_of(lease).await?.1 + 1);
+        Ok(left + sent.elapsed() >= member.ttl)
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use etcd_client::{Client, Event, EventType, WatchOptions, WatchResponse, WatchStream};
 use futures_util::FutureExt;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::etcd::{Connection, MAX_RESPONSE_BYTES, describe};
@@ -23,7 +24,21 @@ pub struct Mirror {
 enum State {
     Unlisted,
     Failed,
-    Watching { watch: Box<Watch>, resync: Instant },
+    Watching(Box<Following>),
+}
+
+struct Following {
+    watch: Watch,
+    relist: Option<Instant>,
+    audit: Option<Instant>,
+    auditor: JoinSet<bool>,
+}
+
+async fn reach(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
 }
 
 impl Registry {
@@ -49,10 +64,10 @@ impl Mirror {
         self.state = State::Failed;
     }
 
-    /// Brings the next resync forward, for a caller that has something to do at that time.
+    /// Has everything read again by then, for a caller that must judge on fresh records.
     pub fn list_again_by(&mut self, deadline: std::time::Instant) {
-        if let State::Watching { resync, .. } = &mut self.state {
-            *resync = Instant::from_std(deadline).min(*resync);
+        if let State::Watching(following) = &mut self.state {
+            following.relist = following.relist.into_iter().chain([deadline.into()]).min();
         }
     }
 
@@ -70,7 +85,7 @@ impl Mirror {
                 pause_before_retry().await;
                 self.list().await
             }
-            State::Watching { watch, resync } => self.follow(watch, resync).await,
+            State::Watching(following) => self.follow(following).await,
         };
         if outcome.is_err() {
             self.state = State::Failed;
@@ -79,22 +94,41 @@ impl Mirror {
     }
 
     async fn list(&mut self) -> Result<News, Error> {
-        let records = self.registry.read_again(&self.scope, &self.records).await?;
-        let watch = self.registry.watch(&self.scope.watched(), records.revision).await?;
-        self.records = records;
-        self.state =
-            State::Watching { watch: Box::new(watch), resync: self.registry.next_resync() };
-        Ok(News::Listing)
+        self.records.shed();
+        self.records = self.registry.read_again(&self.scope, &self.records).await?;
+        self.watch_afresh().await.map(|()| News::Listing)
     }
 
-    async fn follow(&mut self, mut watch: Box<Watch>, resync: Instant) -> Result<News, Error> {
+    async fn watch_afresh(&mut self) -> Result<(), Error> {
+        let watch = self.registry.watch(&self.scope.watched(), self.records.revision).await?;
+        let resync = Some(self.registry.next_resync());
+        // The whole cluster takes seconds to list and to plan again, in which nothing is scheduled.
+        let (audit, relist) =
+            if matches!(self.scope, Scope::Everything) { (resync, None) } else { (None, resync) };
+        self.state =
+            State::Watching(Box::new(Following { watch, relist, audit, auditor: JoinSet::new() }));
+        Ok(())
+    }
+
+    async fn follow(&mut self, mut following: Box<Following>) -> Result<News, Error> {
         let mut news = None;
         loop {
+            let Following { watch, relist, audit, auditor } = &mut *following;
             let responses = tokio::select! {
                 responses = watch.next() => responses?,
-                () = sleep_until(resync) => return self.list().await,
-                () = sleep_until(self.alarm.unwrap_or(resync)), if self.alarm.is_some() => {
-                    (self.state, self.alarm) = (State::Watching { watch, resync }, None);
+                () = reach(*relist) => return self.list().await,
+                () = reach(*audit) => {
+                    *audit = None;
+                    auditor.spawn(self.registry.audit(&self.records));
+                    continue;
+                }
+                Some(is_whole) = auditor.join_next() => return match is_whole {
+                    // The audit was of the past. A new watch brings what a dead one has not.
+                    Ok(true) => self.watch_afresh().await.map(|()| News::Audit),
+                    _ => self.list().await,
+                },
+                () = reach(self.alarm) => {
+                    (self.state, self.alarm) = (State::Watching(following), None);
                     return Ok(News::Changes);
                 }
             };
@@ -114,7 +148,7 @@ impl Mirror {
                 let used: BTreeSet<_> = self.records.texts_in_use().collect();
                 self.records.texts.retain(|id, _| used.contains(id));
             }
-            self.state = State::Watching { watch, resync };
+            self.state = State::Watching(following);
             return Ok(news);
         }
     }

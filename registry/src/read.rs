@@ -17,8 +17,36 @@ const KEYS_PER_PAGE: i64 = 1_000;
 const SMALL_KEYS_PER_PAGE: i64 = 10_000;
 const REQUESTS_AT_ONCE: usize = 8;
 
-fn options(range: &Range, limit: i64, revision: i64) -> Option<GetOptions> {
-    Some(GetOptions::new().with_range(range.end.clone()).with_limit(limit).with_revision(revision))
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reading {
+    /// To etcd, 0 means the latest. The first answer then fixes it for the others.
+    revision: i64,
+    /// Only keys are read, a page at a time, so that other requests get their turn.
+    is_audit: bool,
+}
+
+impl Reading {
+    pub fn keys_at(revision: i64) -> Self {
+        Self { revision, is_audit: true }
+    }
+
+    fn requests_at_once(self) -> usize {
+        if self.revision == 0 || self.is_audit { 1 } else { REQUESTS_AT_ONCE }
+    }
+
+    fn options(self, range: &Range, limit: i64) -> Option<GetOptions> {
+        let options = GetOptions::new()
+            .with_range(range.end.clone())
+            .with_limit(limit)
+            .with_revision(self.revision);
+        Some(if self.is_audit { options.with_keys_only() } else { options })
+    }
+
+    fn pin(&mut self, header: Option<&ResponseHeader>) {
+        if self.revision == 0 {
+            self.revision = revision(header);
+        }
+    }
 }
 
 pub(crate) fn revision(header: Option<&ResponseHeader>) -> i64 {
@@ -72,12 +100,20 @@ impl Registry {
     pub(crate) async fn list(
         &self,
         selections: Vec<Selection>,
+        visit: impl FnMut(Key, &KeyValue),
+    ) -> Result<i64, Error> {
+        self.list_as(Reading::default(), selections, visit).await
+    }
+
+    pub(crate) async fn list_as(
+        &self,
+        mut reading: Reading,
+        selections: Vec<Selection>,
         mut visit: impl FnMut(Key, &KeyValue),
     ) -> Result<i64, Error> {
         let ranges: Vec<_> =
             selections.iter().map(|selection| self.keys.range(selection)).collect();
-        // To etcd, 0 means the latest.
-        let mut pinned = 0;
+
         let mut take = |range: Range, page: GetResponse| {
             for kv in page.kvs() {
                 self.keys.parse(kv.key()).into_iter().for_each(|key| visit(key, kv));
@@ -92,18 +128,19 @@ impl Registry {
             .collect();
         let mut asked = FuturesUnordered::new();
         loop {
-            // The first request fixes the revision for the others.
-            while asked.len() < if pinned == 0 { 1 } else { REQUESTS_AT_ONCE }
+            while asked.len() < reading.requests_at_once()
                 && let Some((ranges, limit)) = requests.pop_front()
             {
                 asked.push(async move {
-                    let mut pinned = pinned;
+                    let mut pinned = reading;
                     let pages = self.pages(&ranges, limit, &mut pinned).await;
                     (ranges, pages, pinned)
                 });
             }
-            let Some((ranges, pages, revision)) = asked.next().await else { return Ok(pinned) };
-            pinned = revision;
+            let Some((ranges, pages, pinned)) = asked.next().await else {
+                return Ok(reading.revision);
+            };
+            reading = pinned;
             for (range, page) in ranges.into_iter().zip(pages?) {
                 let limit = |is_small| if is_small { SMALL_KEYS_PER_PAGE } else { KEYS_PER_PAGE };
                 requests.extend(
@@ -115,25 +152,25 @@ impl Registry {
         }
     }
 
-    /// A page of each range. The first read sets `pinned`.
+    /// A page of each range.
     async fn pages(
         &self,
         ranges: &[Range],
         limit: i64,
-        pinned: &mut i64,
+        reading: &mut Reading,
     ) -> Result<Vec<GetResponse>, Error> {
         let mut pages = Vec::new();
         if ranges.len() > 1 {
             let gets: Vec<_> = ranges
                 .iter()
-                .map(|r| TxnOp::get(r.start.clone(), options(r, limit, *pinned)))
+                .map(|r| TxnOp::get(r.start.clone(), reading.options(r, limit)))
                 .collect();
             match self.etcd.txn(Txn::new().and_then(gets)).await {
                 // Out of quota, some releases of etcd refuse even a transaction that only reads.
                 Err(Error::Refused(_)) => {}
                 response => {
                     let response = response?;
-                    *pinned = if *pinned == 0 { revision(response.header()) } else { *pinned };
+                    reading.pin(response.header());
                     for answer in response.op_responses() {
                         if let TxnOpResponse::Get(page) = answer {
                             pages.push(page);
@@ -143,8 +180,8 @@ impl Registry {
             }
         }
         for range in ranges.iter().skip(pages.len()) {
-            let page = self.etcd.get(&range.start, options(range, limit, *pinned)).await?;
-            *pinned = if *pinned == 0 { revision(page.header()) } else { *pinned };
+            let page = self.etcd.get(&range.start, reading.options(range, limit)).await?;
+            reading.pin(page.header());
             pages.push(page);
         }
         Ok(pages)

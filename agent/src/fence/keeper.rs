@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fleet_model::UnitName;
 use fleet_registry::{Error, Lease, Member, Registry, Standing};
@@ -47,9 +47,41 @@ struct Locks {
 impl Keeper {
     async fn under(&self, lease: Lease, standing: watch::Receiver<Standing>) -> Infallible {
         self.fences.send_modify(|fences| (fences.held, fences.permitted_until) = ([].into(), None));
-        tokio::select! {
-            never = self.hold_locks(lease) => never,
-            never = self.renew_permit(lease, standing) => never,
+        let confirmed = watch::Sender::new(None);
+        tokio::select! { never = self.hold_locks(lease) => never, never = self.renew_permit(confirmed.subscribe()) => never,
+        never = self.confirm_heartbeats(lease, standing, &confirmed) => never, }
+    }
+
+    /// While a lock is asked for, passes on when the last heartbeat that etcd stands by was sent.
+    async fn confirm_heartbeats(
+        &self,
+        lease: Lease,
+        mut standing: watch::Receiver<Standing>,
+        confirmed: &watch::Sender<Option<Instant>>,
+    ) -> Infallible {
+        let (mut changes, mut failing) = (self.fences.subscribe(), false);
+        loop {
+            let is_needed = !changes.borrow_and_update().asked.is_empty();
+            let latest = standing.borrow_and_update().heartbeat(lease);
+            let Some(sent) = latest.filter(|_| is_needed && latest != *confirmed.borrow()) else {
+                tokio::select! {
+                Ok(()) = standing.changed() => continue,
+                _ = changes.changed() => continue,
+                }
+            };
+            let cause = match self.registry.confirm_heartbeat(&self.member, lease, sent).await {
+                Ok(true) => {
+                    confirmed.send_replace(latest);
+                    failing = false;
+                    continue;
+                }
+                Ok(false) => "etcd's leader knows nothing of it".into(),
+                Err(error) => error.to_string(),
+            };
+            if !std::mem::replace(&mut failing, true) {
+                tracing::warn!("fenced units cannot rely on the last heartbeat: {cause}");
+            }
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         }
     }
 
@@ -93,31 +125,26 @@ impl Keeper {
         }
     }
 
-    async fn renew_permit(
-        &self,
-        lease: Lease,
-        mut standing: watch::Receiver<Standing>,
-    ) -> Infallible {
+    async fn renew_permit(&self, mut confirmed: watch::Receiver<Option<Instant>>) -> Infallible {
         let mut changes = self.fences.subscribe();
         loop {
-            let now = standing.borrow_and_update().clone();
+            let heartbeat = *confirmed.borrow_and_update();
             self.fences.send_if_modified(|fences| {
                 let before = (fences.permitted_until, fences.trips);
-                log_failure(self.update_permit(fences, lease, &now));
+                log_failure(self.update_permit(fences, heartbeat));
                 before != (fences.permitted_until, fences.trips)
             });
             tokio::select! {
-                Ok(()) = standing.changed() => {}
-                _ = changes.changed() => {}
-            }
+                           Ok(()) = confirmed.changed() => {}
+            _ = changes.changed() => {}
+                       }
         }
     }
 
     fn update_permit(
         &self,
         fences: &mut Fences,
-        lease: Lease,
-        standing: &Standing,
+        heartbeat: Option<Instant>,
     ) -> Result<(), DiskError> {
         let folder = &self.folder;
         if fences.asked.is_empty() {
@@ -129,8 +156,7 @@ impl Keeper {
             fences.permitted_until = None;
             return Permit::default().write(folder);
         }
-        if let Standing::Member { lease: current, renewed: Some(sent), .. } = *standing
-            && current == lease
+        if let Some(sent) = heartbeat
             && fences.in_use.is_subset(&fences.held)
         {
             let (permit, until) = Permit::after(sent, self.member.ttl)?;

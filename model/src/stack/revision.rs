@@ -8,7 +8,7 @@ use super::{Policy, Settings, Source, StackName, Vars};
 use crate::{DesiredState, Unit, UnitFile, UnitHash, UnitName};
 
 /// Counts up from 1 within a stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RevisionId(pub u32);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

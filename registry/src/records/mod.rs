@@ -19,6 +19,7 @@ use fleet_model::{
 pub use assemble::Orders;
 pub use news::News;
 
+use crate::audit::Digest;
 use crate::codec::{self, Damage, FORMAT};
 use crate::key::Key;
 use crate::{Error, Lease};
@@ -38,6 +39,7 @@ type Table<K, T> = BTreeMap<K, Entry<T>>;
 #[derive(Default)]
 pub struct Records {
     pub(crate) revision: i64,
+    pub(crate) digest: Digest,
     cluster: Table<(), (u32, ClusterId)>,
     pub(crate) texts: Table<TextId, Arc<UnitFile>>,
     units: Table<UnitName, (Intent, Tags)>,
@@ -64,18 +66,27 @@ pub struct Records {
     changes: Option<Changes>,
 }
 
-fn set<K: Ord, T>(
-    table: &mut Table<K, T>,
-    key: K,
-    stored: Option<&KeyValue>,
-    decode: impl FnOnce(&[u8]) -> Result<T, Damage>,
-) -> Result<(), Damage> {
-    table.remove(&key);
-    if let Some(kv) = stored {
-        let (created, modified) = (kv.create_revision(), kv.mod_revision());
-        table.insert(key, Entry { value: decode(kv.value())?, created, modified });
+/// One record's change, on its way into a table.
+struct Swap<'a> {
+    stored: Option<&'a KeyValue>,
+    /// When the entry that it displaced was written.
+    displaced: Option<i64>,
+}
+
+impl Swap<'_> {
+    fn set<K: Ord, T>(
+        &mut self,
+        table: &mut Table<K, T>,
+        key: K,
+        decode: impl FnOnce(&[u8]) -> Result<T, Damage>,
+    ) -> Result<(), Damage> {
+        self.displaced = table.remove(&key).map(|entry| entry.modified);
+        if let Some(kv) = self.stored {
+            let (created, modified) = (kv.create_revision(), kv.mod_revision());
+            table.insert(key, Entry { value: decode(kv.value())?, created, modified });
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 fn entries_of<'a, T>(
@@ -89,47 +100,57 @@ fn entries_of<'a, T>(
 impl Records {
     /// Takes in a record's new value, or its deletion.
     pub(crate) fn absorb(&mut self, key: Key, kv: Option<&KeyValue>) {
+        let mut swap = Swap { stored: kv, displaced: None };
         let outcome = match key.clone() {
             Key::Leader | Key::UnitWrites | Key::StackWrites | Key::Fence(_) => Ok(()),
-            Key::Cluster => set(&mut self.cluster, (), kv, codec::decode_cluster),
-            Key::Text(id) => set(&mut self.texts, id, kv, |bytes| codec::decode_text(id, bytes)),
-            Key::Unit(name) => set(&mut self.units, name, kv, codec::decode_unit),
-            Key::Global(name) => set(&mut self.globals, name, kv, codec::decode_global),
-            Key::Placement(name) => set(&mut self.placements, name, kv, codec::decode_placement),
+            Key::Cluster => swap.set(&mut self.cluster, (), codec::decode_cluster),
+            Key::Text(id) => swap.set(&mut self.texts, id, |bytes| codec::decode_text(id, bytes)),
+            Key::Unit(name) => swap.set(&mut self.units, name, codec::decode_unit),
+            Key::Global(name) => swap.set(&mut self.globals, name, codec::decode_global),
+            Key::Placement(name) => swap.set(&mut self.placements, name, codec::decode_placement),
             Key::Assignment(machine, name) => {
-                set(&mut self.assignments, (name, machine), kv, codec::decode_assignment)
+                swap.set(&mut self.assignments, (name, machine), codec::decode_assignment)
             }
             Key::Status(machine, name) => {
-                set(&mut self.statuses, (name, machine), kv, codec::decode_status)
+                swap.set(&mut self.statuses, (name, machine), codec::decode_status)
             }
             Key::Presence(id) => {
                 let lease = Lease(kv.map_or(0, KeyValue::lease));
-                set(&mut self.presences, id, kv, |bytes| {
+                swap.set(&mut self.presences, id, |bytes| {
                     Ok((codec::decode_presence(bytes)?, lease))
                 })
             }
-            Key::Settings(id) => set(&mut self.settings, id, kv, codec::decode_settings),
-            Key::Roster(id) => set(&mut self.roster, id, kv, codec::decode_attendance),
-            Key::Imported(name) => set(&mut self.imported, name, kv, |_| Ok(())),
-            Key::Policy => set(&mut self.policy, (), kv, codec::decode_policy),
-            Key::Vacancy(machine) => set(&mut self.vacancies, machine, kv, codec::decode_vacancy),
-            Key::Operation(id) => set(&mut self.operations, id, kv, codec::decode_operation),
-            Key::Stack(name) => set(&mut self.stacks, name, kv, codec::decode_stack),
+            Key::Settings(id) => swap.set(&mut self.settings, id, codec::decode_settings),
+            Key::Roster(id) => swap.set(&mut self.roster, id, codec::decode_attendance),
+            Key::Imported(name) => swap.set(&mut self.imported, name, |_| Ok(())),
+            Key::Policy => swap.set(&mut self.policy, (), codec::decode_policy),
+            Key::Vacancy(machine) => swap.set(&mut self.vacancies, machine, codec::decode_vacancy),
+            Key::Operation(id) => swap.set(&mut self.operations, id, codec::decode_operation),
+            Key::Stack(name) => swap.set(&mut self.stacks, name, codec::decode_stack),
             Key::Revision(name, id) => {
-                set(&mut self.revisions, (name, id), kv, codec::decode_revision)
+                swap.set(&mut self.revisions, (name, id), codec::decode_revision)
             }
             Key::Staged(machine, name) => {
-                set(&mut self.staged, (name, machine), kv, codec::decode_global)
+                swap.set(&mut self.staged, (name, machine), codec::decode_global)
             }
-            Key::Step(id, index) => set(&mut self.steps, (id, index), kv, codec::decode_step),
+            Key::Step(id, index) => swap.set(&mut self.steps, (id, index), codec::decode_step),
         };
-        self.damaged.remove(&key);
+        let displaced = self.damaged.remove(&key).map(|entry| entry.modified).or(swap.displaced);
+        for written in displaced.into_iter().chain(kv.map(KeyValue::mod_revision)) {
+            self.digest.toggle(&key, written);
+        }
         if let (Err(Damage(cause)), Some(kv)) = (outcome, kv) {
             let value = format!("the record {key} cannot be read: {cause}");
             tracing::warn!("{value}");
             let (created, modified) = (kv.create_revision(), kv.mod_revision());
             self.damaged.insert(key, Entry { value, created, modified });
         }
+    }
+
+    /// Keeps only what the next listing can inherit, so that there are never two in memory.
+    pub(crate) fn shed(&mut self) {
+        let Self { texts, specs, .. } = std::mem::take(self);
+        (self.texts, self.specs) = (texts, specs);
     }
 
     /// Takes over what an earlier listing has read of the texts that are still in use.

@@ -11,6 +11,8 @@ pub enum News {
     /// Nothing that a plan depends on.
     Reports,
     Changes,
+    /// A resync has found that nothing was lost.
+    Audit,
     /// Everything was read again.
     Listing,
 }
