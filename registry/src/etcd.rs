@@ -15,12 +15,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use tonic::Code;
 
+use crate::load::Load;
 use crate::{Dialer, Error, Tls};
 
 /// Each member is tried twice. The longer wait comes second, unless etcd is known to be busy.
 const PATIENCE: [u32; 2] = [1, 3];
-/// After a slow answer.
-const BUSY_FOR: Duration = Duration::from_secs(15);
+
 pub(crate) const MAX_RESPONSE_BYTES: usize = 256 * 1024 * 1024;
 
 #[derive(Clone)]
@@ -79,7 +79,7 @@ pub(crate) struct Etcd {
     settings: Arc<Settings>,
     /// The longest that the first member may be given.
     hurry: Duration,
-    busy_until: watch::Sender<Option<Instant>>,
+    load: watch::Sender<Load>,
     /// Notifies only when a connection is given up.
     connection: watch::Sender<Connection>,
 }
@@ -88,7 +88,7 @@ impl Etcd {
     pub fn new(settings: Settings) -> Self {
         Self {
             hurry: Duration::MAX,
-            busy_until: watch::Sender::default(),
+            load: watch::Sender::default(),
             settings: Arc::new(settings),
             connection: watch::Sender::default(),
         }
@@ -97,6 +97,14 @@ impl Etcd {
     /// The same connection, with no more patience for a member than this.
     pub fn hurried(&self, hurry: Duration) -> Self {
         Self { hurry, ..self.clone() }
+    }
+
+    /// Gives way to others while etcd is busy.
+    pub async fn give_way(&self) {
+        let pause = self.load.borrow().pause(Instant::now());
+        if !pause.is_zero() {
+            tokio::time::sleep(pause.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
+        }
     }
 
     /// Fires when the connection is given up, which a stream on it might never notice.
@@ -168,8 +176,8 @@ impl Etcd {
     fn patience(&self) -> impl Iterator<Item = Duration> {
         let timeout = self.settings.request_timeout.min(self.hurry);
         let [short, long] = PATIENCE.map(|factor| timeout * factor);
-        let is_busy = self.busy_until.borrow().is_some_and(|until| Instant::now() < until);
-        let first = if is_busy { long.min(self.hurry) } else { short };
+        let first =
+            if self.load.borrow().is_slow(Instant::now()) { long.min(self.hurry) } else { short };
         [first, short + long - first]
             .into_iter()
             .flat_map(|wait| repeat_n(wait, self.settings.endpoints.len()))
@@ -200,9 +208,9 @@ impl Etcd {
         let answer = request(Client::clone(&client))
             .await
             .map_or_else(failed, |response| Ok(Ok(response)))?;
-        if sent.elapsed() > self.settings.request_timeout / 4 {
-            self.busy_until.send_replace(Some(Instant::now() + BUSY_FOR));
-        }
+        self.load.send_modify(|load| {
+            load.note(sent.elapsed(), self.settings.request_timeout, Instant::now())
+        });
         self.replace(|current| current < number, Connection { number, client: Some(client) });
         Ok(answer)
     }

@@ -44,7 +44,7 @@ async fn reach(time: Option<Instant>) {
 impl Registry {
     /// Spread out, so that a cluster which started together does not list together.
     pub(crate) fn next_resync(&self) -> Instant {
-        Instant::now() + self.resync_interval.mul_f64(1.0 - fastrand::f64() / 5.0)
+        Instant::now() + self.resync_interval.mul_f64(1.0 - fastrand::f64() / 2.0)
     }
 
     pub fn mirror(&self, scope: Scope) -> Mirror {

@@ -5,11 +5,11 @@ use std::convert::Infallible;
 
 use fleet_model::{MachineId, OperationId, UnitName, UnitStatus};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::timeout_at;
 
 use crate::key::{self, Key, Selection};
 use crate::mirror::pause_before_retry;
-use crate::pacer::Pacer;
+
 use crate::{Error, Lease, Registry, codec};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,9 +38,9 @@ impl Registry {
         lease: Lease,
         mut reports: watch::Receiver<Option<Reports>>,
     ) -> Infallible {
-        let (mut failing, mut pacer) = (false, Pacer::default());
+        let mut failing = false;
         loop {
-            let outcome = self.report_until_resync(machine, lease, &mut reports, &mut pacer).await;
+            let outcome = self.report_until_resync(machine, lease, &mut reports).await;
             if let Err(error) = &outcome {
                 if !failing {
                     tracing::warn!("cannot report the state of units: {error}");
@@ -56,7 +56,6 @@ impl Registry {
         machine: &MachineId,
         lease: Lease,
         reports: &mut watch::Receiver<Option<Reports>>,
-        pacer: &mut Pacer,
     ) -> Result<(), Error> {
         let resync = self.next_resync();
         // `None` is a record that must be written again whatever it says.
@@ -71,6 +70,7 @@ impl Registry {
         let mut registered = self.conditional();
         registered.if_leased_to(&Key::Presence(machine.clone()), lease);
         loop {
+            self.etcd.give_way().await;
             let wanted =
                 reports.borrow_and_update().as_ref().map(|reports| reports.records(machine));
             let changes = wanted.map(|wanted| differences(&stored, wanted)).unwrap_or_default();
@@ -84,14 +84,9 @@ impl Registry {
                 };
                 txn
             });
-            let sent = Instant::now();
-            let committed = self.commit(&registered, writes.collect()).await?;
-            if !changes.is_empty()
-                && let pause = pacer.pause_after(sent.elapsed())
-                && !pause.is_zero()
-            {
-                sleep(pause).await;
-            }
+
+            let committed = self.commit(&registered, writes.collect::<Vec<_>>()).await?;
+
             if committed.applied.contains(&false) {
                 return Ok(());
             }
