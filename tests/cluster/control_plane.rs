@@ -1,10 +1,6 @@
 //! Trouble with fleetd, etcd or D-Bus changes no workload's process.
 
-use std::sync::Arc;
-
 use fleet_lab::{Lab, eventually, finish};
-use fleet_model::{Presence, Update};
-use fleet_registry::{Error, Member, Registry, Scope, Settings, Standing};
 
 use crate::harness::{Cluster, PREFIX, SLEEP, TTL_SECONDS, assert_has, becomes, blueprint, signal};
 
@@ -90,44 +86,6 @@ fn the_engines_leader_is_frozen() {
     c.sync();
     assert_eq!(c.workloads(), late);
     assert!(before.iter().all(|workload| late.contains(workload)));
-}
-
-#[test]
-#[ignore = "needs the lab, and so root: run scripts/test"]
-fn a_deposed_leaders_writes_fail() {
-    let c = Cluster::boot(&["disable_engine=true"]);
-    c.on(1, "systemd-run socat UNIX-LISTEN:/shared/etcd,fork TCP:10.77.0.201:2379");
-    let socket = c.shared().join("etcd");
-    becomes(true, || socket.exists());
-    let dialer: fleet_registry::Dialer = Arc::new(move |_| {
-        let stream = std::os::unix::net::UnixStream::connect(&socket)?;
-        stream.set_nonblocking(true)?;
-        Ok(Box::new(tokio::net::UnixStream::from_std(stream)?))
-    });
-    let registry = Registry::new(Settings { dialer: Some(dialer), ..Settings::default() });
-    let ttl = std::time::Duration::from_secs(60);
-    let member = Member { id: "test".parse().unwrap(), presence: Presence::default(), ttl };
-    let (sender, mut standing) = tokio::sync::watch::channel(Standing::Joining);
-    let test = async {
-        let lease = standing.wait_for(|s| s.lease().is_some()).await.unwrap().lease().unwrap();
-        let deposed = registry.campaign(&member.id, lease).await;
-        let records = registry.read(&Scope::Everything).await.unwrap();
-        let name = "web.service".parse().unwrap();
-        let plan =
-            [vec![Update { name, placement: None, assign: Vec::new(), withdraw: Vec::new() }]];
-        assert!(deposed.store(&records, &plan, &[]).await.is_ok());
-
-        c.etcd(&format!("del {PREFIX}leader"));
-        let successor = registry.campaign(&member.id, lease).await;
-        assert!(matches!(deposed.store(&records, &plan, &[]).await, Err(Error::Superseded)));
-        assert!(successor.store(&records, &plan, &[]).await.is_ok());
-    };
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        tokio::select! {
-            () = test => {}
-            error = registry.stay_registered(&member, &sender) => panic!("{error}"),
-        }
-    });
 }
 
 #[test]

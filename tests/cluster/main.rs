@@ -20,6 +20,7 @@ mod loss;
 mod moves;
 mod outcomes;
 mod peer;
+mod registry;
 mod rollouts;
 mod scheduling;
 mod scripts;
