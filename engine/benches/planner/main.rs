@@ -1,5 +1,6 @@
 //! The planner alone, with no etcd and no systemd.
 
+mod plot;
 mod workload;
 
 use std::error::Error;
@@ -19,29 +20,35 @@ const SIZES: [usize; 3] = [100, 1_000, 10_000];
 const TRIALS: usize = 3;
 
 fn main() -> Result<()> {
-    println!("workload     machines    units  waiting   placing all  a pass at rest");
-    for machines in SIZES {
-        measure("mixed", machines, workload::units(machines, machines * 10))?;
-    }
-    for machines in SIZES {
-        let rivals =
-            (0..machines * 2).map(|n| (format!("web@{n}.service"), "Conflicts=web@*".into()));
-        measure("rivals", machines, rivals.collect())?;
-    }
-    Ok(())
+    println!("workload     machines    units  waiting   placing all  a whole pass  a pass at rest");
+    let rivals = |machines| {
+        (0..machines * 2).map(|n| (format!("web@{n}.service"), "Conflicts=web@*".into())).collect()
+    };
+    let mixed = measure("mixed", |machines| workload::units(machines, machines * 10))?;
+    let curves = [mixed, measure("rivals", rivals)?].concat();
+    std::env::var_os("BENCH_PLOT").map_or(Ok(()), |file| plot::draw(file.as_ref(), &curves))
 }
 
-fn measure(name: &str, machines: usize, units: Vec<Entry>) -> Result<()> {
-    let (count, cluster) = (units.len(), cluster(machines, units)?);
-    let placing = median(&cluster);
-    let settled = fleet_engine::settle(cluster);
-    let waiting =
-        settled.placements.values().filter(|placement| placement.machine().is_none()).count();
-    println!(
-        "{name:<12} {machines:>8} {count:>8} {waiting:>8} {placing:>13.1?} {:>15.1?}",
-        median(&settled)
-    );
-    Ok(())
+fn measure(name: &str, units: fn(usize) -> Vec<Entry>) -> Result<[plot::Curve; 2]> {
+    let mut curves =
+        ["placing all", "a pass at rest"].map(|what| (format!("{name}: {what}"), Vec::new()));
+    for machines in SIZES {
+        let cluster = cluster(machines, units(machines))?;
+        let (count, placing) = (cluster.units.len(), median(&cluster));
+        let mut settled = fleet_engine::settle(cluster);
+        let waiting =
+            settled.placements.values().filter(|placement| placement.machine().is_none()).count();
+        let whole = median(&settled);
+        settled.rest(std::iter::empty());
+        let resting = median(&settled);
+        println!(
+            "{name:<12} {machines:>8} {count:>8} {waiting:>8} {placing:>13.1?} {whole:>13.1?} {resting:>15.1?}"
+        );
+        for ((_, points), time) in curves.iter_mut().zip([placing, resting]) {
+            points.push((count as f64, time.as_secs_f64() * 1e3));
+        }
+    }
+    Ok(curves)
 }
 
 fn median(cluster: &Cluster) -> Duration {
