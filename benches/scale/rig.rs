@@ -29,6 +29,8 @@ pub struct Sightings {
     pub woken: BTreeSet<String>,
     /// When etcd deleted each machine's key, or `leader`.
     pub lapsed: HashMap<String, Instant>,
+    /// When each unit's placement was last written, while that is watched.
+    pub placed: HashMap<String, Instant>,
     pub warnings: Vec<String>,
 }
 
@@ -68,9 +70,8 @@ pub fn blueprint(hosts: &[&str]) -> Blueprint {
 }
 
 /// This program again, in one of its other roles, on the lab's network.
-pub fn helper(lab: &Lab, niceness: u8, role: &str, path: &Path) -> Result<Command> {
-    let mut command = lab.on_network("nice");
-    command.arg(format!("-n{niceness}")).arg(std::env::current_exe()?);
+pub fn helper(lab: &Lab, role: &str, path: &Path) -> Result<Command> {
+    let mut command = lab.on_network(std::env::current_exe()?);
     command.args([role, &lab.etcd[0].url()]).arg(path);
     Ok(command)
 }
@@ -96,17 +97,27 @@ impl Rig {
         rig.leader = leader.context("no host leads")?;
         rig.ctl(["cordon", "host1", "host2", "host3"])?;
         for keys in ["alive/", "leader"] {
-            let mut watch = rig.lab.etcdctl();
-            watch.args(["watch", "--prefix", &format!("{DEFAULT_KEY_PREFIX}{keys}")]);
-            let mut last = String::new();
-            rig.watchers.push(rig.listen(&mut watch, move |line, sightings| {
-                if std::mem::replace(&mut last, line.to_owned()) == "DELETE" {
-                    let name = line.rsplit('/').next().unwrap_or(line);
-                    sightings.lapsed.insert(name.to_owned(), Instant::now());
-                }
-            })?);
+            rig.watchers.push(rig.watch(keys, "DELETE", |seen| &mut seen.lapsed)?);
         }
         Ok(rig)
+    }
+
+    /// Notes when each of these keys last had such an event, by the last part of its name.
+    pub fn watch(
+        &self,
+        keys: &str,
+        event: &'static str,
+        times: fn(&mut Sightings) -> &mut HashMap<String, Instant>,
+    ) -> Result<Process> {
+        let mut watch = self.lab.etcdctl();
+        watch.args(["watch", "--prefix", &format!("{DEFAULT_KEY_PREFIX}{keys}")]);
+        let mut last = String::new();
+        self.listen(&mut watch, move |line, sightings| {
+            if std::mem::replace(&mut last, line.to_owned()) == event {
+                let name = line.rsplit('/').next().unwrap_or(line);
+                times(sightings).insert(name.to_owned(), Instant::now());
+            }
+        })
     }
 
     pub fn leader(&self) -> &Host {
@@ -125,9 +136,8 @@ impl Rig {
         lock(&self.sightings)
     }
 
-    /// Real machines would not take their CPU from etcd and the leader, so these yield to them.
     pub fn add_machines(&mut self, numbers: Range<usize>) -> Result<()> {
-        let mut command = helper(&self.lab, 10, "machines", self.run.path())?;
+        let mut command = helper(&self.lab, "machines", self.run.path())?;
         command.args([numbers.start, numbers.end].map(|number| number.to_string()));
         self.crowds.push(self.listen(&mut command, |line, sightings| {
             match line.split_whitespace().collect::<Vec<_>>()[..] {

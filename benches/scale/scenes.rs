@@ -40,7 +40,7 @@ pub fn play(machines: usize) -> Result<()> {
 
     let filling = fill(&rig, &units)?;
     let records = tempfile::NamedTempFile::new()?;
-    finish(&mut helper(&rig.lab, 0, "save", records.path())?)?.ok()?;
+    finish(&mut helper(&rig.lab, "save", records.path())?)?.ok()?;
     let when_full = one_more_unit(&rig, "in the full cluster")?;
     println!("  {:.2} times as long", when_full.div_duration_f64(when_empty));
     let listing = median(5, |_| {
@@ -150,23 +150,31 @@ fn lose_machines(rig: &mut Rig) -> Result<()> {
         .collect();
     let mut displaced = rig.seen().starts.clone();
     displaced.retain(|_, start| lost.contains(&start.machine));
+    let _watcher = rig.watch("placement/", "PUT", |seen| &mut seen.placed)?;
     let killed = Instant::now();
     rig.crowds.pop();
-    let mut delays = Vec::new();
-    for (name, Start { machine, .. }) in &displaced {
-        let started = start_since(rig, name, killed)?;
-        delays.push(started - *rig.seen().lapsed.get(machine).context("no lease has ended")?);
-    }
-    delays.sort();
-    let (middle, worst) =
-        delays.get(delays.len() / 2).zip(delays.last()).context("no unit was lost")?;
+    displaced.keys().try_for_each(|name| start_since(rig, name, killed).map(drop))?;
+    until(|| Ok(displaced.keys().all(|name| rig.seen().placed.contains_key(name))))?;
+
     println!(
-        "{} machines lost: from its machine's lease's end, the last of {} units took {worst:.2?}, and the median {middle:.2?}",
+        "{} machines lost, with {} units. From the end of a unit's machine's lease:",
         lost.len(),
-        delays.len()
+        displaced.len()
     );
-    let disturbed =
-        rig.seen().starts.values().filter(|start| start.at > killed).count() - delays.len();
+    let seen = rig.seen();
+    let starts = seen.starts.iter().map(|(name, start)| (name.clone(), start.at)).collect();
+    for (what, times) in [("placed", &seen.placed), ("started", &starts)] {
+        let delay = |(name, Start { machine, .. }): (&String, &Start)| {
+            Some(*times.get(name)? - *seen.lapsed.get(machine)?)
+        };
+        let mut delays: Vec<_> =
+            displaced.iter().map(delay).collect::<Option<_>>().context("a lease has not ended")?;
+        delays.sort();
+        let (middle, worst) =
+            delays.get(delays.len() / 2).zip(delays.last()).context("no unit was lost")?;
+        println!("  {what} again: the median in {middle:.2?}, the last in {worst:.2?}");
+    }
+    let disturbed = starts.values().filter(|at| **at > killed).count() - displaced.len();
     println!("  other units started again: {disturbed}");
     Ok(())
 }
@@ -224,7 +232,7 @@ fn churn(rig: &Rig) -> Result<()> {
 fn etcd_alone(records: &Path) -> Result<Duration> {
     let lab = Lab::boot(&blueprint(&[]))?;
     until(|| Ok(finish(lab.etcdctl().args(["endpoint", "health"]))?.ok().is_ok()))?;
-    let report = finish(&mut helper(&lab, 0, "replay", records)?)?.ok()?;
+    let report = finish(&mut helper(&lab, "replay", records)?)?.ok()?;
     let (count, seconds) = report.trim().split_once(' ').context("the replay gives no time")?;
     let time = Duration::from_secs_f64(seconds.parse()?);
     println!("etcd alone stores the same {count} records in {time:.1?}");

@@ -92,7 +92,10 @@ fn misplaced(option: &UnitOption, file: &UnitFile) -> Option<Problem> {
         "Slice",
     ];
     let UnitOption { section, name, value, span } = option;
-    if resembles_our_section(section) || option_names().all(|ours| ours != name) {
+    if option_names().all(|ours| ours != name)
+        || section == SECTION
+        || resembles_our_section(section)
+    {
         return None;
     }
     // systemd has a Conflicts= of its own, but it takes no patterns.

@@ -137,10 +137,11 @@ impl Registry {
     }
 
     /// Every transaction carries `each`, and fails as `Superseded` unless its conditions hold.
-    pub(crate) async fn commit(
+    /// A write takes kilobytes, so they are made only as they are sent.
+    pub(crate) async fn commit<'a>(
         &self,
         each: &Conditional<'_>,
-        writes: Vec<Conditional<'_>>,
+        writes: impl IntoIterator<Item = Conditional<'a>>,
     ) -> Result<Committed, Error> {
         let mut committed = Committed::default();
         let mut writes = writes.into_iter().peekable();

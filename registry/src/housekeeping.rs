@@ -99,8 +99,10 @@ impl Housekeeper {
             txn.if_written_at(&Key::Text(id), written).delete(&Key::Text(id));
             txn
         });
-        let committed =
-            leadership.registry.commit(&leadership.while_leading(), deletions.collect()).await?;
+        let committed = leadership
+            .registry
+            .commit(&leadership.while_leading(), deletions.collect::<Vec<_>>())
+            .await?;
         let mut applied = committed.applied.into_iter();
         self.doomed.retain(|_| applied.next() != Some(true));
         Ok(())

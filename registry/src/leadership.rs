@@ -88,12 +88,13 @@ impl Leadership {
             parts.push((first, Some((*id, advance))));
             parts.extend(rest.chunks(MAX_GROUP).map(|part| (part, None)));
         }
-        let writes = parts.iter().map(|(updates, advance)| {
+        let writes = (0..parts.len()).map(|index| {
+            let (updates, advance) = parts[index];
             let mut txn = self.group_write(seen, updates);
             advance.inspect(|(id, advance)| operations::advance(&mut txn, seen, *id, advance));
             txn
         });
-        let committed = self.registry.commit(&self.while_leading(), writes.collect()).await?;
+        let committed = self.registry.commit(&self.while_leading(), writes).await?;
         let stored = parts
             .iter()
             .zip(committed.applied)
@@ -165,6 +166,8 @@ impl Leadership {
             };
             txn
         });
-        Ok(Stored(self.registry.commit(&self.while_leading(), writes.collect()).await?.revision))
+        Ok(Stored(
+            self.registry.commit(&self.while_leading(), writes.collect::<Vec<_>>()).await?.revision,
+        ))
     }
 }

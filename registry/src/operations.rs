@@ -36,7 +36,7 @@ impl Registry {
                 .put(&key, codec::encode_step(step));
             txn
         });
-        self.commit(&self.conditional(), writes.collect()).await.map(drop)
+        self.commit(&self.conditional(), writes.collect::<Vec<_>>()).await.map(drop)
     }
 
     /// Says whether the operation was as `seen`. One that cannot be read is deleted.

@@ -51,7 +51,10 @@ impl Leadership {
             txn
         });
         let mut stored = Stored(
-            self.registry.commit(&self.while_leading(), deletions.collect()).await?.revision,
+            self.registry
+                .commit(&self.while_leading(), deletions.collect::<Vec<_>>())
+                .await?
+                .revision,
         );
         // Each goes alone: two may carry the same text, and etcd refuses a key that is put twice.
         for write in writes {

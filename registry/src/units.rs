@@ -141,7 +141,7 @@ impl Registry {
                 });
             }
         }
-        self.commit(&self.conditional(), puts.into_values().collect()).await.map(drop)
+        self.commit(&self.conditional(), puts.into_values().collect::<Vec<_>>()).await.map(drop)
     }
 }
 
