@@ -9,6 +9,7 @@ use fleet_registry::{
 };
 use tokio::sync::watch;
 
+use crate::gathering::Gathering;
 use crate::plan;
 use crate::roll_call::{RollCall, Roster};
 use crate::rollout::{Clock, Need, Rolled, Scene, Stamp, need, roll};
@@ -39,6 +40,7 @@ pub async fn run(
             cluster: Cluster::default(),
             roll_call: RollCall::new(settings.mass_loss_grace),
             silence: Silence::default(),
+            gathering: Gathering::default(),
             housekeeper: Housekeeper::new(settings.compact_after),
             stopwatch: Stopwatch::default(),
             clock: Clock::new(Instant::now()),
@@ -61,6 +63,7 @@ struct Leader<'a> {
     cluster: Cluster,
     roll_call: RollCall,
     silence: Silence,
+    gathering: Gathering,
     housekeeper: Housekeeper,
     stopwatch: Stopwatch,
     clock: Clock,
@@ -93,12 +96,18 @@ impl Leader<'_> {
         }
         let news = self.mirror.advance().await?;
         self.must_plan |= news != News::Reports;
+        self.gathering.note(self.mirror.records().take_count_of_commands(), Instant::now());
         // A plan made without the last one's writes would hand out the same places again.
         let is_current =
             news == News::Listing || self.stored.is_reflected_in(self.mirror.records());
         if self.must_plan && is_current && !self.call_the_roll().await? {
-            self.plan_and_store().await?;
-            self.must_plan = false;
+            match self.gathering.end(Instant::now()) {
+                Some(end) => self.mirror.set_alarm(Some(end)),
+                None => {
+                    self.plan_and_store().await?;
+                    (self.must_plan, self.gathering) = (false, Gathering::default());
+                }
+            }
         }
         if news >= News::Audit {
             self.housekeeper.round(&self.leadership, self.mirror.records()).await?;
@@ -158,6 +167,7 @@ impl Leader<'_> {
         let changes = self.roll_call.judge(&roster, &silent, Instant::now());
         self.stored = self.leadership.amend_roster(records, &changes).await?;
         for (machine, change) in &changes {
+            self.gathering.cut_short();
             match change {
                 None => tracing::warn!("machine {machine} is lost"),
                 Some(Attendance::Held) => tracing::warn!(

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 /// So much more than the best time is no sign of a queue.
 const JITTER: Duration = Duration::from_millis(40);
 const PAUSE_PER_DELAY: u32 = 20;
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const SLOW_FOR: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
@@ -55,7 +55,7 @@ mod tests {
         });
         assert_eq!(
             verdicts,
-            [(0, false), (0, false), (0, false), (600, false), (8_000, true), (0, true)]
+            [(0, false), (0, false), (0, false), (600, false), (4_000, true), (0, true)]
         );
         assert!(!load.is_slow(now + SLOW_FOR));
     }

@@ -64,6 +64,7 @@ pub struct Records {
     specs: HashMap<UnitName, Arc<UnitSpec>>,
     /// Since the last refresh. `None` stands for everything.
     changes: Option<Changes>,
+    commands: usize,
 }
 
 /// One record's change, on its way into a table.

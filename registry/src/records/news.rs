@@ -37,8 +37,14 @@ impl Records {
             }
             _ => News::Changes,
         };
+        self.commands += usize::from(matches!(key, Key::Unit(_)));
         self.note_change(key, is_refusal);
         news
+    }
+
+    /// How many changes to units' own records the watch has brought since this was last asked.
+    pub fn take_count_of_commands(&mut self) -> usize {
+        std::mem::take(&mut self.commands)
     }
 
     fn is_refusal(&self, key: &Key) -> bool {
