@@ -11,6 +11,7 @@ mod health;
 mod local;
 pub mod manager;
 mod observe;
+mod orders;
 mod report;
 mod run;
 mod store;

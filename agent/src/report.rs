@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use fleet_model::{
-    DesiredState, Phase, RefusalKind, SystemdState, Token, Unit, UnitName, UnitStatus,
+    DesiredState, Phase, RefusalKind, SystemdState, Token, Trouble, Unit, UnitName, UnitStatus,
 };
 use fleet_registry::Reports;
 
@@ -43,6 +43,7 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
     Reports {
         units: names.collect::<BTreeSet<_>>().into_iter().map(status).collect(),
         vacated_for: desired.drained_by.filter(|_| is_empty),
+        trouble: None,
     }
 }
 
@@ -134,5 +135,9 @@ pub(crate) fn without_systemd(desired: &Desired, local: &Local) -> Reports {
             },
         )
     });
-    Reports { units: new.chain(installed).collect(), vacated_for: None }
+    Reports {
+        units: new.chain(installed).collect(),
+        vacated_for: None,
+        trouble: Some(Trouble::NoSystemd),
+    }
 }

@@ -1,13 +1,11 @@
 //! The agent's loop: wait for news, diff, act, report.
 
-use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Machine, MachineId, Presence, UnitName};
-use fleet_registry::{Member, Orders, Registry, Reports, Scope, Standing};
+use fleet_model::{Machine, MachineId, Presence, Trouble};
+use fleet_registry::{Member, Registry, Reports, Standing};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
@@ -20,6 +18,7 @@ use crate::files::{DiskError, Files};
 use crate::health::Probes;
 use crate::local::{Installed, Local};
 use crate::manager::{BusError, Manager, Reply, Seen, Signals, unless_refused};
+use crate::orders::{Delivery, Progress, read_orders};
 use crate::report::{report, without_systemd};
 use crate::store::Store;
 
@@ -64,19 +63,25 @@ pub struct Agent {
     desired: Option<Desired>,
     /// Every unit is being stopped, whatever the orders say.
     leaving: bool,
+    /// Why the latest orders are not followed.
+    objection: Option<Trouble>,
+    progress: watch::Sender<Progress>,
     reports: watch::Sender<Option<Reports>>,
     fences: watch::Sender<Fences>,
 }
 
 struct Inputs {
-    orders: watch::Receiver<Option<Orders>>,
+    orders: watch::Receiver<Option<Delivery>>,
     exit: watch::Receiver<Option<Exit>>,
     fences: watch::Receiver<Fences>,
 }
 
 impl Agent {
     /// Adopts whatever an earlier daemon left installed.
-    pub fn open(settings: Settings) -> Result<Self, DiskError> {
+    pub fn open(
+        settings: Settings,
+        reports: watch::Sender<Option<Reports>>,
+    ) -> Result<Self, DiskError> {
         let store = Store::open(&settings.state_directory)?;
         let files = open_files(&settings, &store)?;
         let mut local = Local::default();
@@ -89,7 +94,8 @@ impl Agent {
         if store.is_reload_due() {
             local.outdated.extend(local.installed.keys().cloned());
         }
-        let reports = watch::Sender::default();
+        let progress = store.progress().inspect_err(|error| tracing::warn!("{error}"));
+        let progress = watch::Sender::new(progress.unwrap_or_default());
         let fences = watch::Sender::default();
         fence::exchange(&fences, &Desired::default(), &mut local);
         let (presence, probes) = Default::default();
@@ -102,6 +108,8 @@ impl Agent {
             probes,
             desired: None,
             leaving: false,
+            objection: None,
+            progress,
             reports,
             fences,
         })
@@ -110,10 +118,6 @@ impl Agent {
     /// What tells this host from another with the same machine ID.
     pub fn instance(&self) -> Result<String, DiskError> {
         self.store.instance()
-    }
-
-    pub fn reports(&self) -> watch::Receiver<Option<Reports>> {
-        self.reports.subscribe()
     }
 
     pub async fn run<M: Manager, F: Reply<(M, Signals)>>(
@@ -125,8 +129,8 @@ impl Agent {
         exit: watch::Receiver<Option<Exit>>,
     ) -> Departure {
         let (orders_sender, orders) = watch::channel(None);
-        let (machine, reports) = (self.settings.machine.clone(), self.reports());
-        let found = self.local.found();
+        let (machine, reports) = (self.settings.machine.clone(), self.reports.subscribe());
+        let (found, progress) = (self.local.found(), self.progress.subscribe());
         self.presence = member.presence.clone();
         // The fence has a task of its own: nothing that holds up the agent may trip it.
         let mut keeper = JoinSet::new();
@@ -141,7 +145,8 @@ impl Agent {
         // Only a registered machine takes orders: one with a duplicate ID must not.
         let link = Standing::while_member(standing, |lease| {
             let reporting = registry.keep_reporting(&machine, lease, reports.clone());
-            let reading = read_orders(&registry, &machine, found.clone(), &orders_sender);
+            let reading =
+                read_orders(&registry, &machine, found.clone(), progress.clone(), &orders_sender);
             async {
                 tokio::select! { never = reporting => never, never = reading => never }
             }
@@ -268,20 +273,45 @@ impl Agent {
         }
     }
 
-    fn accept(&mut self, orders: &Orders) {
-        match self.store.cluster() {
-            Ok(Some(ours)) if ours == orders.cluster => {}
-            Ok(Some(ours)) if !self.local.installed.is_empty() => {
-                return tracing::error!(
-                    "etcd holds cluster {}, but this machine's units belong to cluster {}, so they \
-                     are left running. Restore etcd, or stop and then start fleet to drop them",
-                    orders.cluster.0,
-                    ours.0
-                );
+    /// Says whether the orders are to be followed, and notes how far they have come.
+    fn trusts(&mut self, delivery: &Delivery) -> Result<bool, DiskError> {
+        let (ours, progress) = (self.store.cluster()?, self.progress.borrow().clone());
+        let with_units = ours.as_ref().filter(|_| !self.local.installed.is_empty());
+        let objection = with_units.and_then(|ours| delivery.objection(ours, &progress));
+        match (std::mem::replace(&mut self.objection, objection), objection) {
+            (before, Some(now)) if before != objection => {
+                tracing::error!("this machine takes no orders: {now}. {}", now.advice())
             }
-            Ok(_) => log_failure(self.store.set_cluster(&orders.cluster)),
+            (Some(_), None) => tracing::info!("this machine takes orders again"),
+            _ => {}
+        }
+        let next = match objection {
+            None => Progress { bookmark: delivery.orders.bookmark.clone(), rewound: false },
+            Some(trouble) => {
+                Progress { rewound: progress.rewound || trouble == Trouble::Rewound, ..progress }
+            }
+        };
+        if self.progress.send_replace(next.clone()) != next {
+            log_failure(self.store.set_progress(&next));
+        }
+        if objection.is_none() && ours.as_ref() != Some(&delivery.orders.cluster) {
+            log_failure(self.store.set_cluster(&delivery.orders.cluster));
+        }
+        Ok(objection.is_none())
+    }
+
+    fn accept(&mut self, delivery: &Delivery) {
+        match self.trusts(delivery) {
+            Ok(true) => {}
+            Ok(false) => {
+                // A daemon that has had no orders yet must still report what it has found.
+                let unreadable = self.local.installed.keys().cloned().collect();
+                self.desired.get_or_insert(Desired { unreadable, ..Desired::default() });
+                return;
+            }
             Err(error) => return tracing::error!("{error}; units are left as they are"),
         }
+        let orders = &delivery.orders;
         let machine =
             Machine::new(self.settings.machine.clone(), &self.presence, orders.settings.as_ref());
         let wanted = self.desired.iter().flat_map(|desired| desired.wanted.values());
@@ -300,7 +330,7 @@ impl Agent {
 
     /// Takes steps until none is due. Says whether nothing is pending either.
     async fn reconcile(&mut self, systemd: &impl Manager, now: Instant) -> Result<bool, BusError> {
-        let Self { files, store, local, desired, reports, fences, probes, .. } = self;
+        let Self { files, store, local, desired, reports, fences, probes, objection, .. } = self;
         let Some(desired) = desired else { return Ok(true) };
         let mut driver = Driver { systemd, files, store, desired, local };
         let mut files_changed = false;
@@ -323,7 +353,10 @@ impl Agent {
                 }
                 probes.exchange(driver.local);
                 // Also before starts, so that no unit runs without a status for `destroy` to follow.
-                let latest = Some(report(desired, driver.local, &agenda, now));
+                let latest = Some(Reports {
+                    trouble: *objection,
+                    ..report(desired, driver.local, &agenda, now)
+                });
                 reports.send_if_modified(|last| std::mem::replace(last, latest) != *last);
             }
             let Some(step) = step else { return Ok(agenda.is_empty()) };
@@ -350,26 +383,4 @@ fn open_files(settings: &Settings, store: &Store) -> Result<Files, DiskError> {
     }
     store.set_units_directory(&settings.units_directory)?;
     open(&settings.units_directory)
-}
-
-async fn read_orders(
-    registry: &Registry,
-    machine: &MachineId,
-    found: BTreeSet<UnitName>,
-    sender: &watch::Sender<Option<Orders>>,
-) -> Infallible {
-    let mut mirror = registry.mirror(Scope::Agent(machine.clone(), found));
-    let mut failing = false;
-    loop {
-        let news = mirror.advance().await;
-        news.iter().for_each(|news| tracing::debug!("{machine} has read its orders: {news:?}"));
-        let orders = news.and_then(|_| mirror.records().orders(machine));
-        if let (Err(error), false) = (&orders, failing) {
-            tracing::warn!("cannot read this machine's orders: {error}; units keep running");
-        }
-        failing = orders.is_err();
-        if let Ok(orders) = orders {
-            sender.send_replace(Some(orders));
-        }
-    }
 }

@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 
 use fleet_model::UnitName;
 use fleet_registry::ClusterId;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{DiskError, OnDisk, remove_if_present, write_whole};
 use crate::local::Memory;
+use crate::orders::Progress;
 
 const FORMAT: u32 = 1;
 const MEMORIES: &str = "memory";
 const CLUSTER: &str = "cluster";
+const PROGRESS: &str = "progress";
 const INSTANCE: &str = "instance";
 const UNITS: &str = "units";
 const RELOAD_DUE: &str = "reload-due";
@@ -35,6 +38,21 @@ pub(crate) fn read_if_present(path: &Path) -> Result<Option<String>, DiskError> 
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         outcome => outcome.map(Some).to("read", path),
     }
+}
+
+fn read_versioned<T: DeserializeOwned + Default>(path: &Path) -> Result<T, DiskError> {
+    let Some(text) = read_if_present(path)? else { return Ok(T::default()) };
+    let contents = match serde_json::from_str(&text) {
+        Ok(Versioned { format: ..=FORMAT, contents }) => Ok(contents),
+        Ok(Versioned { format, .. }) => Err(io::Error::other(format!("format {format} is new"))),
+        Err(error) => Err(error.into()),
+    };
+    contents.to("read", path)
+}
+
+fn write_versioned(path: &Path, contents: &impl Serialize) -> Result<(), DiskError> {
+    let text = serde_json::to_vec(&Versioned { format: FORMAT, contents });
+    write_whole(path, &text.map_err(io::Error::from).to("write", path)?)
 }
 
 impl Store {
@@ -96,22 +114,19 @@ impl Store {
     }
 
     pub fn recall(&self, name: &UnitName) -> Result<Memory, DiskError> {
-        let path = self.memory_path(name);
-        let Some(text) = read_if_present(&path)? else { return Ok(Memory::default()) };
-        let memory = match serde_json::from_str(&text) {
-            Ok(Versioned { format: ..=FORMAT, contents }) => Ok(contents),
-            Ok(Versioned { format, .. }) => {
-                Err(io::Error::other(format!("format {format} is new")))
-            }
-            Err(error) => Err(error.into()),
-        };
-        memory.to("read", &path)
+        read_versioned(&self.memory_path(name))
     }
 
     pub fn remember(&self, name: &UnitName, memory: &Memory) -> Result<(), DiskError> {
-        let path = self.memory_path(name);
-        let text = serde_json::to_vec(&Versioned { format: FORMAT, contents: memory });
-        write_whole(&path, &text.map_err(io::Error::from).to("write", &path)?)
+        write_versioned(&self.memory_path(name), memory)
+    }
+
+    pub fn progress(&self) -> Result<Progress, DiskError> {
+        read_versioned(&self.dir.join(PROGRESS))
+    }
+
+    pub fn set_progress(&self, progress: &Progress) -> Result<(), DiskError> {
+        write_versioned(&self.dir.join(PROGRESS), progress)
     }
 
     pub fn forget(&self, name: &UnitName) -> Result<(), DiskError> {
@@ -153,6 +168,16 @@ mod tests {
             assert_eq!(fs::read_to_string(store.memory_path(&name)).unwrap(), text);
             assert_eq!(store.recall(&name).unwrap(), memory);
         }
+    }
+
+    #[test]
+    fn progress_in_format_1_opens() {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, path) = (Store::open(dir.path()).unwrap(), dir.path().join(PROGRESS));
+        let text = r#"{"format":1,"bookmark":{"epoch":2,"revision":9,"latest":["global/a.service",7]},"rewound":true}"#;
+        fs::write(&path, text).unwrap();
+        store.set_progress(&store.progress().unwrap()).unwrap();
+        assert_eq!(fs::read_to_string(path).unwrap(), text);
     }
 
     #[test]

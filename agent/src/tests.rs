@@ -212,6 +212,7 @@ fn the_agent_itself_refuses_what_the_machine_does_not_admit() {
     let elsewhere = unit("g", "[X-Fleet]\nGlobal=true\nMachineMetadata=az=b\n");
     let orders = Orders {
         cluster: ClusterId("c".into()),
+        bookmark: Default::default(),
         settings: None,
         assigned: vec![
             assigned(2, "a", "Conflicts=z.service"),

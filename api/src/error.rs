@@ -36,9 +36,9 @@ impl From<Rejection> for ApiError {
 
 impl From<fleet_registry::Error> for ApiError {
     fn from(error: fleet_registry::Error) -> Self {
-        use fleet_registry::Error::{Unreachable, WatchEnded};
+        use fleet_registry::Error::{Restoring, Unreachable, WatchEnded};
         match error {
-            Unreachable(_) | WatchEnded(_) => Self::Unavailable(error.to_string()),
+            Unreachable(_) | WatchEnded(_) | Restoring => Self::Unavailable(error.to_string()),
             _ => Self::Internal(error.to_string()),
         }
     }

@@ -1,19 +1,22 @@
 //! The gRPC face.
 
 use fleet_model::OperationId;
+use fleet_proto::PIECE_BYTES;
 use fleet_proto::v1::fleet_server::Fleet;
 use fleet_proto::v1::{self as pb};
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
-use tonic::{Request, Response, Status};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::Service;
 use crate::error::ApiError;
 use crate::execute::parse_command;
+use crate::recovery::MAX_BACKUP_BYTES;
 use crate::service::parse_names;
 use crate::settings::parse_change;
 
 type Reply<T> = Result<Response<T>, Status>;
+type Flow<T> = BoxStream<'static, Result<T, Status>>;
 
 impl From<ApiError> for Status {
     fn from(error: ApiError) -> Self {
@@ -31,9 +34,10 @@ pub(crate) struct Grpc(pub Service);
 
 #[tonic::async_trait]
 impl Fleet for Grpc {
-    type FollowStream = BoxStream<'static, Result<pb::Progress, Status>>;
-    type FollowStacksStream = BoxStream<'static, Result<pb::ListStacksResponse, Status>>;
-    type FollowOperationStream = BoxStream<'static, Result<pb::OperationState, Status>>;
+    type BackupStream = Flow<pb::BackupPiece>;
+    type FollowStream = Flow<pb::Progress>;
+    type FollowStacksStream = Flow<pb::ListStacksResponse>;
+    type FollowOperationStream = Flow<pb::OperationState>;
 
     async fn list_machines(
         &self,
@@ -168,5 +172,39 @@ impl Fleet for Grpc {
         let pb::SetIgnoredRequest { units, ignored } = request.into_inner();
         self.0.set_ignored(parse_names(&units)?, ignored).await?;
         Ok(Response::new(pb::SetIgnoredResponse {}))
+    }
+
+    async fn backup(&self, _: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
+        let text = self.0.backup().await?;
+        let pieces: Vec<_> = text
+            .as_bytes()
+            .chunks(PIECE_BYTES)
+            .map(|data| pb::BackupPiece { data: data.into() })
+            .collect();
+        Ok(Response::new(stream::iter(pieces).map(Ok).boxed()))
+    }
+
+    async fn restore(
+        &self,
+        request: Request<Streaming<pb::RestorePiece>>,
+    ) -> Reply<pb::RestoreResponse> {
+        let (mut pieces, mut whole) = (request.into_inner(), pb::RestorePiece::default());
+        while let Some(piece) = pieces.message().await? {
+            whole.data.extend(piece.data);
+            (whole.dry_run, whole.force) = (piece.dry_run, piece.force);
+            if whole.data.len() > MAX_BACKUP_BYTES {
+                return Err(Status::invalid_argument(format!(
+                    "the backup is over {MAX_BACKUP_BYTES} bytes"
+                )));
+            }
+        }
+        Ok(Response::new(self.0.restore(whole).await?))
+    }
+
+    async fn accept_rewind(
+        &self,
+        _: Request<pb::AcceptRewindRequest>,
+    ) -> Reply<pb::AcceptRewindResponse> {
+        Ok(Response::new(self.0.accept_rewind().await?))
     }
 }

@@ -9,6 +9,7 @@ mod http;
 mod import;
 mod listing;
 mod operations;
+mod recovery;
 mod serve;
 mod service;
 mod settings;

@@ -48,6 +48,10 @@ impl Service {
             machines: machines.collect(),
             awaited,
             cordoned: cordoned.map(ToString::to_string).collect(),
+            troubles: records
+                .troubles()
+                .map(|(id, trouble)| (id.to_string(), format!("{trouble}. {}", trouble.advice())))
+                .collect(),
             unreadable: records.damage(),
         })
     }

@@ -1,7 +1,5 @@
 //! Drains, moves and rebalances: planned here, and carried out by the leader.
 
-use std::time::SystemTime;
-
 use fleet_engine::{Proposal, propose};
 use fleet_model::{Operation, OperationId, Pace, Request, Stage, Steps, Token};
 use fleet_proto::v1 as pb;
@@ -50,7 +48,7 @@ impl Service {
             }
             _ => {}
         }
-        let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let created = fleet_registry::now();
         let (token, planned) = (Token(fastrand::u64(..)), proposal.steps.len() as u32);
         let operation =
             Operation { request, pace, token, created, planned, cancelled: false, outcome: None };

@@ -16,7 +16,7 @@ const JOINING_WAIT: Duration = Duration::from_secs(5);
 /// It holds no cluster state: an idle API costs the same however large the cluster is.
 #[derive(Clone)]
 pub struct Service {
-    registry: Registry,
+    pub(crate) registry: Registry,
     /// Absent in a client that goes straight to etcd.
     standing: Option<watch::Receiver<Standing>>,
 }

@@ -25,7 +25,7 @@ const TTL: Duration = Duration::from_secs(30);
 /// It ends when its input does.
 pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()> {
     let shown =
-        Targets::new().with_default(Level::WARN).with_target("fleet_agent::run", Level::DEBUG);
+        Targets::new().with_default(Level::WARN).with_target("fleet_agent::orders", Level::DEBUG);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().without_time())
         .with(shown)
@@ -45,15 +45,18 @@ fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> R
     let (id, folder): (MachineId, _) = (host.id.parse()?, folder.join(&host.id));
     let settings = Settings { endpoints: vec![etcd.into()], ..Settings::default() };
     let links = folder.join("links");
-    let agent = Agent::open(fleet_agent::Settings {
-        machine: id.clone(),
-        units_directory: folder.join("units"),
-        state_directory: folder.join("state"),
-        links_directory: links.clone(),
-        program: "fleetd".into(),
-        resync_interval: settings.resync_interval,
-        systemd_user: false,
-    })?;
+    let agent = Agent::open(
+        fleet_agent::Settings {
+            machine: id.clone(),
+            units_directory: folder.join("units"),
+            state_directory: folder.join("state"),
+            links_directory: links.clone(),
+            program: "fleetd".into(),
+            resync_interval: settings.resync_interval,
+            systemd_user: false,
+        },
+        watch::Sender::default(),
+    )?;
     let presence = Presence {
         hostname: id.short().to_owned(),
         metadata: host.metadata.into_iter().map(|(key, value)| (key.into(), value)).collect(),

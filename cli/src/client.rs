@@ -47,7 +47,21 @@ impl Client {
         self.deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     }
 
-    async fn call<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+    /// For calls that carry the whole cluster.
+    pub fn patient(mut self) -> Self {
+        self.route.request_timeout = self.route.request_timeout.max(Duration::from_secs(300));
+        self
+    }
+
+    /// Its calls go through [`Self::call`].
+    pub fn api(&self) -> FleetClient<Channel> {
+        self.api.clone()
+    }
+
+    pub async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<T> {
         if self.debug {
             complain!("debug: asking {} for {}", self.route.name, std::any::type_name::<T>());
         }
@@ -90,7 +104,7 @@ impl Client {
         &self,
         request: pb::ListMachinesRequest,
     ) -> Result<pb::ListMachinesResponse> {
-        self.call(self.api.clone().list_machines(request)).await
+        self.call(self.api().list_machines(request)).await
     }
 
     /// The live machine whose ID starts so.
@@ -115,22 +129,22 @@ impl Client {
     }
 
     pub async fn set_metadata(&self, changes: Vec<pb::MetadataChange>) -> Result<()> {
-        self.call(self.api.clone().set_metadata(pb::SetMetadataRequest { changes })).await.map(drop)
+        self.call(self.api().set_metadata(pb::SetMetadataRequest { changes })).await.map(drop)
     }
 
     pub async fn import(
         &self,
         request: pb::ImportRequest,
     ) -> Result<Vec<pb::import_response::Item>> {
-        Ok(self.call(self.api.clone().import(request)).await?.items)
+        Ok(self.call(self.api().import(request)).await?.items)
     }
 
     pub async fn states(&self) -> Result<pb::ListUnitStatesResponse> {
-        self.call(self.api.clone().list_unit_states(pb::ListUnitStatesRequest {})).await
+        self.call(self.api().list_unit_states(pb::ListUnitStatesRequest {})).await
     }
 
     pub async fn all_units(&self) -> Result<pb::ListUnitsResponse> {
-        self.call(self.api.clone().list_units(pb::ListUnitsRequest::default())).await
+        self.call(self.api().list_units(pb::ListUnitsRequest::default())).await
     }
 
     /// Those of the units that exist, with their text.
@@ -140,7 +154,7 @@ impl Client {
         if request.names.is_empty() {
             return Ok(Vec::new());
         }
-        let response = self.call(self.api.clone().list_units(request.clone())).await?;
+        let response = self.call(self.api().list_units(request.clone())).await?;
         let concerns_us = |line: &&String| request.names.iter().any(|name| line.contains(name));
         if let Some(line) = response.unreadable.iter().find(concerns_us) {
             bail!("{line}; destroy the unit and submit it again");
@@ -158,7 +172,7 @@ impl Client {
         if request.encoded_len() > MAX_REQUEST_BYTES {
             bail!("the files are over {MAX_REQUEST_BYTES} bytes together; give fewer at a time");
         }
-        Ok(self.call(self.api.clone().execute(request)).await?.outcomes)
+        Ok(self.call(self.api().execute(request)).await?.outcomes)
     }
 
     pub async fn follow(
@@ -166,11 +180,11 @@ impl Client {
         names: Vec<String>,
         state: pb::State,
     ) -> Result<Streaming<pb::Progress>> {
-        self.call(self.api.clone().follow(pb::FollowRequest { names, state: state.into() })).await
+        self.call(self.api().follow(pb::FollowRequest { names, state: state.into() })).await
     }
 
     pub async fn explanation(&self, name: &UnitName) -> Result<pb::ExplainResponse> {
-        self.call(self.api.clone().explain(pb::ExplainRequest { name: name.to_string() })).await
+        self.call(self.api().explain(pb::ExplainRequest { name: name.to_string() })).await
     }
 
     pub async fn set_cordon(
@@ -179,75 +193,74 @@ impl Client {
         cordoned: bool,
     ) -> Result<()> {
         let machines = machines.into_iter().map(ToString::to_string).collect();
-        self.call(self.api.clone().set_cordon(pb::SetCordonRequest { machines, cordoned }))
+        self.call(self.api().set_cordon(pb::SetCordonRequest { machines, cordoned }))
             .await
             .map(drop)
     }
 
     pub async fn headroom(&self, set: Option<String>) -> Result<String> {
-        Ok(self.call(self.api.clone().headroom(pb::HeadroomRequest { set })).await?.by)
+        Ok(self.call(self.api().headroom(pb::HeadroomRequest { set })).await?.by)
     }
 
     pub async fn snapshot(&self) -> Result<pb::SnapshotResponse> {
-        self.call(self.api.clone().snapshot(pb::SnapshotRequest {})).await
+        self.call(self.api().snapshot(pb::SnapshotRequest {})).await
     }
 
     pub async fn operate(&self, request: &Request, pace: Pace) -> Result<pb::OperateResponse> {
         let request = pb::OperateRequest { request: Some(request.into()), pace: Some(pace.into()) };
-        self.call(self.api.clone().operate(request)).await
+        self.call(self.api().operate(request)).await
     }
 
     pub async fn operations(&self) -> Result<pb::ListOperationsResponse> {
-        self.call(self.api.clone().list_operations(pb::ListOperationsRequest {})).await
+        self.call(self.api().list_operations(pb::ListOperationsRequest {})).await
     }
 
     pub async fn follow_operation(
         &self,
         OperationId(id): OperationId,
     ) -> Result<Streaming<pb::OperationState>> {
-        self.call(self.api.clone().follow_operation(pb::OperationRef { id })).await
+        self.call(self.api().follow_operation(pb::OperationRef { id })).await
     }
 
     pub async fn roll(&self, request: pb::RollRequest) -> Result<pb::RollResponse> {
-        self.call(self.api.clone().roll(request)).await
+        self.call(self.api().roll(request)).await
     }
 
     pub async fn control_rollout(&self, name: &StackName, control: Control) -> Result<Stack> {
         let request = pb::ControlRolloutRequest { name: name.to_string(), control: control.into() };
-        Ok(self.call(self.api.clone().control_rollout(request)).await?.try_into()?)
+        Ok(self.call(self.api().control_rollout(request)).await?.try_into()?)
     }
 
     /// All, or one with its parent and its descendants.
     pub async fn stacks(&self, name: Option<&StackName>) -> Result<pb::ListStacksResponse> {
         let name = name.map(ToString::to_string).unwrap_or_default();
-        self.call(self.api.clone().list_stacks(pb::ListStacksRequest { name })).await
+        self.call(self.api().list_stacks(pb::ListStacksRequest { name })).await
     }
 
     pub async fn follow_stacks(
         &self,
         name: &StackName,
     ) -> Result<Streaming<pb::ListStacksResponse>> {
-        self.call(self.api.clone().follow_stacks(pb::ListStacksRequest { name: name.to_string() }))
-            .await
+        self.call(self.api().follow_stacks(pb::ListStacksRequest { name: name.to_string() })).await
     }
 
     pub async fn set_ignored(&self, units: Vec<String>, ignored: bool) -> Result<()> {
-        self.call(self.api.clone().set_ignored(pb::SetIgnoredRequest { units, ignored }))
-            .await
-            .map(drop)
+        self.call(self.api().set_ignored(pb::SetIgnoredRequest { units, ignored })).await.map(drop)
     }
 
     /// A stream's next message, within the command's deadline.
     pub async fn next<T>(&self, stream: &mut Streaming<T>) -> Result<T> {
+        self.next_if_any(stream).await?.ok_or_else(|| anyhow!("fleetd stopped reporting"))
+    }
+
+    pub async fn next_if_any<T>(&self, stream: &mut Streaming<T>) -> Result<Option<T>> {
         let message = match self.deadline {
             Some(deadline) => timeout_at(deadline, stream.message())
                 .await
                 .map_err(|_| anyhow!("gave up waiting"))?,
             None => stream.message().await,
         };
-        message
-            .map_err(|status| self.explain(&status))?
-            .ok_or_else(|| anyhow!("fleetd stopped reporting"))
+        message.map_err(|status| self.explain(&status))
     }
 
     /// Whether a follower should connect again. `outage` is when its errors began.
@@ -258,6 +271,6 @@ impl Client {
     }
 
     pub async fn cancel(&self, OperationId(id): OperationId) -> Result<()> {
-        self.call(self.api.clone().cancel_operation(pb::OperationRef { id })).await.map(drop)
+        self.call(self.api().cancel_operation(pb::OperationRef { id })).await.map(drop)
     }
 }

@@ -5,6 +5,7 @@ mod argv;
 mod client;
 mod commands;
 mod connect;
+mod files;
 mod openssh;
 mod output;
 mod sources;

@@ -1,7 +1,6 @@
 //! A copy of the cluster that commands change in place of the real one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -74,20 +73,10 @@ impl<'a> Sandbox<'a> {
     pub fn close(&self) -> Result<bool> {
         if let Some(path) = self.save {
             let json = self.snapshot.to_json() + "\n";
-            replace(path, &json).with_context(|| format!("cannot write {}", path.display()))?;
+            crate::files::write(path, &json)?;
         }
         Ok(self.is_whole)
     }
-}
-
-/// The file may be the one that was read, so a failure must leave it whole.
-fn replace(path: &Path, contents: &str) -> std::io::Result<()> {
-    if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-        return std::fs::write(path, contents);
-    }
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(contents.as_bytes())?;
-    Ok(draft.persist(path).map(drop)?)
 }
 
 fn copies(cluster: &Cluster) -> BTreeSet<Copy> {

@@ -22,6 +22,7 @@ mod snapshot;
 mod spec;
 pub mod stack;
 mod status;
+mod trouble;
 mod unit_file;
 mod words;
 
@@ -49,5 +50,6 @@ pub use resting::{Changes, Resting, Tenancy};
 pub use snapshot::{InvalidSnapshot, Snapshot};
 pub use spec::UnitSpec;
 pub use status::{Phase, Refusal, RefusalKind, SystemdState, UnitStatus};
+pub use trouble::Trouble;
 pub use unit_file::{TextId, UnitFile, UnitHash, UnitOption};
 pub use words::parse_boolean;

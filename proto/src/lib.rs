@@ -17,6 +17,12 @@ pub mod records {
     tonic::include_proto!("fleet.records");
 }
 
+/// The `.proto` files, as a `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
+
+/// Well below the limit on one message.
+pub const PIECE_BYTES: usize = 1024 * 1024;
+
 /// The most that the API takes in one request.
 pub const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
 

@@ -13,8 +13,7 @@ pub(crate) struct Digest(u64);
 impl Digest {
     /// Adds a record, or takes it out again.
     pub fn toggle(&mut self, key: &Key, written: i64) {
-        // No mirror keeps these, so none could take them out.
-        if !matches!(key, Key::Leader | Key::UnitWrites | Key::StackWrites | Key::Fence(_)) {
+        if key.is_mirrored() {
             let mut hasher = DefaultHasher::new();
             (key, written).hash(&mut hasher);
             self.0 ^= hasher.finish();

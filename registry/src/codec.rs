@@ -7,12 +7,13 @@ use fleet_model::stack::{Revision, Stack, StackName, Tags};
 use fleet_model::{
     Attendance, DesiredState, FailureDomain, Intent, MachineId, MachineSettings, Operation,
     OperationId, Phase, Placement, Presence, Rank, Refusal, RefusalKind, Resources, Site, Step,
-    SystemdState, TextId, Token, UnitFile, UnitHash, UnitStatus, Wait,
+    SystemdState, TextId, Token, Trouble, UnitFile, UnitHash, UnitStatus, Wait,
 };
 use fleet_proto::{meaning, number, records as pb, v1};
 use prost::Message;
 
 use crate::ClusterId;
+use crate::records::Header;
 
 /// The newest format that this version reads, and the one that it writes.
 pub(crate) const FORMAT: u32 = 1;
@@ -46,6 +47,12 @@ const PHASES: [(Phase, pb::Phase); 11] = [
     (Phase::Refused(RefusalKind::NameTaken), pb::Phase::NameTaken),
 ];
 
+const TROUBLES: [(Trouble, pb::trouble::Kind); 3] = [
+    (Trouble::NoSystemd, pb::trouble::Kind::NoSystemd),
+    (Trouble::OtherCluster, pb::trouble::Kind::OtherCluster),
+    (Trouble::Rewound, pb::trouble::Kind::Rewound),
+];
+
 /// Why a record cannot be read.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Damage(pub String);
@@ -56,16 +63,16 @@ impl<E: Display> From<E> for Damage {
     }
 }
 
-pub(crate) fn encode_cluster(id: &ClusterId) -> Vec<u8> {
-    pb::Cluster { format: FORMAT, id: id.0.clone() }.encode_to_vec()
+pub(crate) fn encode_cluster(id: &ClusterId, epoch: u64, restoring: bool) -> Vec<u8> {
+    pb::Cluster { format: FORMAT, id: id.0.clone(), epoch, restoring }.encode_to_vec()
 }
 
-pub(crate) fn decode_cluster(bytes: &[u8]) -> Result<(u32, ClusterId), Damage> {
-    let pb::Cluster { format, id } = Message::decode(bytes)?;
+pub(crate) fn decode_cluster(bytes: &[u8]) -> Result<Header, Damage> {
+    let pb::Cluster { format, id, epoch, restoring } = Message::decode(bytes)?;
     if format == 0 {
         return Err("it names no format".into());
     }
-    Ok((format, ClusterId(id)))
+    Ok(Header { format, id: ClusterId(id), epoch, restoring })
 }
 
 pub(crate) fn encode_leader(machine: &MachineId) -> Vec<u8> {
@@ -229,6 +236,14 @@ pub(crate) fn encode_vacancy(drained_by: OperationId) -> Vec<u8> {
 
 pub(crate) fn decode_vacancy(bytes: &[u8]) -> Result<OperationId, Damage> {
     Ok(OperationId(pb::Vacancy::decode(bytes)?.drained_by))
+}
+
+pub(crate) fn encode_trouble(trouble: Trouble) -> Vec<u8> {
+    pb::Trouble { kind: number(&TROUBLES, trouble) }.encode_to_vec()
+}
+
+pub(crate) fn decode_trouble(bytes: &[u8]) -> Result<Trouble, Damage> {
+    Ok(meaning(&TROUBLES, pb::Trouble::decode(bytes)?.kind)?)
 }
 
 pub(crate) fn encode_policy(headroom: Option<&FailureDomain>) -> Vec<u8> {

@@ -12,6 +12,8 @@ pub enum Error {
     WatchEnded(String),
     #[error("the registry has format {0}, and this fleetd knows only up to {FORMAT}; upgrade it")]
     NewerFormat(u32),
+    #[error("a restore is under way, or was cut short; if so, run `fleetctl restore` again")]
+    Restoring,
     #[error("{0}")]
     Unreadable(String),
     #[error(
@@ -22,4 +24,11 @@ pub enum Error {
     DuplicateMachine { id: MachineId, this: String, other: String },
     #[error("this daemon's lease or leadership has passed on")]
     Superseded,
+}
+
+impl Error {
+    /// etcd's codes are too coarse to tell its refusals apart.
+    pub(crate) fn is_refusal_for(&self, words: &str) -> bool {
+        matches!(self, Self::Refused(why) if why.contains(words))
+    }
 }

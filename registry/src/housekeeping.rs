@@ -77,7 +77,7 @@ impl Housekeeper {
             };
             match registry.etcd.call(compact).await {
                 // Someone else has, or an attempt that seemed to time out.
-                Err(Error::Refused(why)) if why.contains("has been compacted") => {}
+                Err(error) if error.is_refusal_for("has been compacted") => {}
                 Err(Error::Refused(why)) => tracing::warn!("cannot compact etcd's history: {why}"),
                 outcome => _ = outcome?,
             }

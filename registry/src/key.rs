@@ -22,9 +22,10 @@ const HEAD: &str = "head";
 pub(crate) const STACKS: &str = "stack/";
 pub(crate) const REVISIONS: &str = "revision/";
 pub(crate) const STAGED: &str = "staged/";
-const VACANCIES: &str = "vacant/";
+pub(crate) const TROUBLES: &str = "trouble/";
+pub(crate) const VACANCIES: &str = "vacant/";
 const POLICY: &str = "policy";
-const IMPORTED: &str = "imported/";
+pub(crate) const IMPORTED: &str = "imported/";
 const CLUSTER: &str = "cluster";
 const LEADER: &str = "leader";
 const UNIT_WRITES: &str = "unit-writes";
@@ -57,11 +58,12 @@ pub(crate) enum Key {
     Stack(StackName),
     Revision(StackName, RevisionId),
     Staged(MachineId, UnitName),
+    Trouble(MachineId),
 }
 
 impl Key {
     /// `None` for a key that this version does not know.
-    fn parse(path: &str) -> Option<Self> {
+    pub fn parse(path: &str) -> Option<Self> {
         let (family, rest) = path.split_at(path.find('/').map_or(path.len(), |slash| slash + 1));
         let on_machine = |key: fn(MachineId, UnitName) -> Self| {
             let (machine, unit) = rest.split_once('/')?;
@@ -91,6 +93,7 @@ impl Key {
                 Some(Self::Revision(name.parse().ok()?, RevisionId(id.parse().ok()?)))
             }
             STAGED => on_machine(Self::Staged),
+            TROUBLES => rest.parse().ok().map(Self::Trouble),
             OPERATIONS => {
                 let (id, part) = rest.split_once('/')?;
                 let id = OperationId(id.parse().ok()?);
@@ -102,6 +105,11 @@ impl Key {
             }
             _ => None,
         }
+    }
+
+    /// Whether a mirror holds such records. The others are read when they are needed.
+    pub fn is_mirrored(&self) -> bool {
+        !matches!(self, Self::Leader | Self::UnitWrites | Self::StackWrites | Self::Fence(_))
     }
 
     pub fn unit(&self) -> Option<&UnitName> {
@@ -137,6 +145,7 @@ impl fmt::Display for Key {
             Self::Stack(name) => write!(f, "{STACKS}{name}"),
             Self::Revision(name, id) => write!(f, "{REVISIONS}{name}/{id}"),
             Self::Staged(machine, name) => write!(f, "{STAGED}{machine}/{name}"),
+            Self::Trouble(machine) => write!(f, "{TROUBLES}{machine}"),
             Self::Imported(name) => write!(f, "{IMPORTED}{name}"),
         }
     }
@@ -245,6 +254,7 @@ mod tests {
             "stack/web@.service",
             "revision/db/3",
             "staged/m1/log.service",
+            "trouble/m1",
         ] {
             let stored = format!("/fleet/{path}").into_bytes();
             assert_eq!(keys.of(&keys.parse(&stored).unwrap()), stored);

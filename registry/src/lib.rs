@@ -1,6 +1,8 @@
 //! The cluster's shared state. This is the only crate that knows etcd.
 
 mod audit;
+mod backup;
+mod bookmark;
 mod codec;
 mod commit;
 mod dial;
@@ -18,6 +20,7 @@ mod operations;
 mod read;
 mod records;
 mod reports;
+mod restore;
 mod scope;
 mod silence;
 mod stacks;
@@ -25,6 +28,8 @@ mod units;
 
 use std::time::Duration;
 
+pub use backup::{Backup, InvalidBackup};
+pub use bookmark::Bookmark;
 pub use dial::{Dialer, Stream, Tls};
 pub use error::Error;
 pub use etcd::{DEFAULT_ENDPOINTS, DEFAULT_KEY_PREFIX, Login, Settings};
@@ -55,4 +60,9 @@ impl Registry {
             etcd: etcd::Etcd::new(settings),
         }
     }
+}
+
+/// The time as records hold it, in seconds since 1970.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

@@ -166,7 +166,9 @@ impl Registry {
     pub(crate) async fn found_or_check_cluster(&self) -> Result<(), Error> {
         let mut found = self.conditional();
         let id = ClusterId(format!("{:032x}", fastrand::u128(..)));
-        found.if_written_at(&Key::Cluster, 0).put(&Key::Cluster, codec::encode_cluster(&id));
+        found
+            .if_written_at(&Key::Cluster, 0)
+            .put(&Key::Cluster, codec::encode_cluster(&id, 0, false));
         let mut stored = self.get(Key::Cluster).await?.1;
         if stored.is_none() && self.commit_one(found).await?.is_none() {
             stored = self.get(Key::Cluster).await?.1;

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::etcd::{Connection, MAX_RESPONSE_BYTES, describe};
-use crate::key::{Range, Selection};
+use crate::key::{Key, Range, Selection};
 use crate::{Error, News, Records, Registry, Scope};
 
 pub struct Mirror {
@@ -112,6 +112,8 @@ impl Mirror {
 
     async fn follow(&mut self, mut following: Box<Following>) -> Result<News, Error> {
         let mut news = None;
+        // It changes when all the others may have.
+        let cluster_key = self.registry.keys.of(&Key::Cluster);
         loop {
             let Following { watch, relist, audit, auditor } = &mut *following;
             let responses = tokio::select! {
@@ -135,14 +137,15 @@ impl Mirror {
             for event in responses.iter().flat_map(WatchResponse::events) {
                 // An agent's watches are not in step with each other, and a deletion stops a
                 // workload. So it acts on a fresh listing, which is of one moment.
-                if matches!(self.scope, Scope::Agent(..)) && event.event_type() == EventType::Delete
-                {
+                let may_stop_a_unit = matches!(self.scope, Scope::Agent(..))
+                    && event.event_type() == EventType::Delete;
+                if may_stop_a_unit || event.kv().is_some_and(|kv| kv.key() == cluster_key) {
                     return self.list().await;
                 }
                 news = news.max(self.absorb(event));
             }
             let Some(news) = news else { continue };
-            self.records.check_format()?;
+
             self.registry.fetch_references(&self.scope, &mut self.records, false).await?;
             if !self.scope.lists_texts() {
                 let used: BTreeSet<_> = self.records.texts_in_use().collect();

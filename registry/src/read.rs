@@ -64,6 +64,14 @@ impl Registry {
         scope: &Scope,
         earlier: &Records,
     ) -> Result<Records, Error> {
+        let mut records = self.read_unchecked(scope).await?;
+        records.check_usable()?;
+        records.inherit(earlier, scope.lists_texts());
+        self.fetch_references(scope, &mut records, true).await?;
+        Ok(records)
+    }
+
+    pub(crate) async fn read_unchecked(&self, scope: &Scope) -> Result<Records, Error> {
         let mut records = Records::default();
         records.revision = self
             .list(scope.selections(), |key, kv| {
@@ -72,9 +80,7 @@ impl Registry {
                 }
             })
             .await?;
-        records.check_format()?;
-        records.inherit(earlier, scope.lists_texts());
-        self.fetch_references(scope, &mut records, true).await?;
+
         Ok(records)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use fleet_model::{MachineId, OperationId, UnitName, UnitStatus};
+use fleet_model::{MachineId, OperationId, Trouble, UnitName, UnitStatus};
 use tokio::sync::watch;
 use tokio::time::timeout_at;
 
@@ -17,6 +17,7 @@ pub struct Reports {
     pub units: BTreeMap<UnitName, UnitStatus>,
     /// The drain that has closed the machine, once no unit is left on it.
     pub vacated_for: Option<OperationId>,
+    pub trouble: Option<Trouble>,
 }
 
 impl Reports {
@@ -26,8 +27,17 @@ impl Reports {
         });
         let vacancy =
             self.vacated_for.map(|id| (Key::Vacancy(machine.clone()), codec::encode_vacancy(id)));
-        statuses.chain(vacancy).collect()
+        let trouble = self
+            .trouble
+            .map(|trouble| (Key::Trouble(machine.clone()), codec::encode_trouble(trouble)));
+        statuses.chain(vacancy).chain(trouble).collect()
     }
+}
+
+pub(crate) fn reported_by(machine: &MachineId) -> [Selection; 3] {
+    let [vacancy, trouble] =
+        [Key::Vacancy, Key::Trouble].map(|key| Selection::One(key(machine.clone())));
+    [Selection::Under(format!("{}{machine}/", key::STATUSES)), vacancy, trouble]
 }
 
 impl Registry {
@@ -60,10 +70,9 @@ impl Registry {
         let resync = self.next_resync();
         // `None` is a record that must be written again whatever it says.
         let mut stored = BTreeMap::new();
-        let statuses = Selection::Under(format!("{}{machine}/", key::STATUSES));
-        let own = vec![statuses, Selection::One(Key::Vacancy(machine.clone()))];
+
         let mut revision = self
-            .list(own, |key, kv| {
+            .list(reported_by(machine).into(), |key, kv| {
                 drop(stored.insert(key, (kv.lease() == lease.0).then(|| kv.value().to_vec())))
             })
             .await?;

@@ -53,7 +53,9 @@ impl Scope {
                 orders(machine).into_iter().chain(asked).collect()
             }
             Self::UnitNames => vec![under(key::UNITS)],
-            Self::Machines => [key::PRESENCES, key::SETTINGS, key::ROSTER].map(under).into(),
+            Self::Machines => {
+                [key::PRESENCES, key::SETTINGS, key::ROSTER, key::TROUBLES].map(under).into()
+            }
             Self::Statuses => vec![under(key::PRESENCES), under(key::STATUSES)],
             Self::Policy => vec![Selection::One(Key::Policy)],
             Self::Operations => vec![under(key::OPERATIONS)],

@@ -35,15 +35,8 @@ impl Registry {
         units: &[Imported],
     ) -> Result<Vec<bool>, Error> {
         self.prepare(seen, units.iter().map(|unit| &unit.write).collect()).await?;
-        let machines: BTreeSet<_> = units.iter().filter_map(|unit| unit.machine.as_ref()).collect();
-        let mut holds = Vec::new();
-        for machine in machines {
-            let mut txn = self.conditional();
-            txn.if_written_at(&Key::Presence(machine.clone()), 0);
-            txn.put(&Key::Roster(machine.clone()), codec::encode_attendance(Attendance::Held));
-            holds.push(txn);
-        }
-        self.commit(&self.conditional(), holds).await?;
+        self.await_machines(units.iter().filter_map(|unit| unit.machine.as_ref()).collect())
+            .await?;
 
         let writes = units.iter().map(|Imported { name, write, machine }| {
             let mut txn = self.unit_write(seen, name, write);
@@ -66,6 +59,18 @@ impl Registry {
             txn
         });
         self.commit_units(writes.collect()).await
+    }
+
+    /// Has the engine hold the units of those that are not alive, as after a mass loss.
+    pub(crate) async fn await_machines(&self, machines: BTreeSet<&MachineId>) -> Result<(), Error> {
+        let mut holds = Vec::new();
+        for machine in machines {
+            let mut txn = self.conditional();
+            txn.if_written_at(&Key::Presence(machine.clone()), 0);
+            txn.put(&Key::Roster(machine.clone()), codec::encode_attendance(Attendance::Held));
+            holds.push(txn);
+        }
+        self.commit(&self.conditional(), holds).await.map(drop)
     }
 
     /// Stores each machine's settings unless they have changed since `seen`. Says whether all were.
@@ -126,7 +131,7 @@ impl Registry {
     /// Text goes first and apart, so that a command's units fit one transaction however long
     /// their files are. So does the format, if a client gets to etcd before any daemon.
     pub(crate) async fn prepare(&self, seen: &Records, writes: Vec<&Write>) -> Result<(), Error> {
-        if !seen.has_cluster() {
+        if seen.header().is_none() {
             self.found_or_check_cluster().await?;
         }
         let mut puts = BTreeMap::new();

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod allocator;
+mod production;
 mod stacks;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use fleet_model::{parse_boolean, parse_duration};
 
 pub(crate) use allocator::*;
+pub(crate) use production::*;
 pub(crate) use stacks::*;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -149,6 +151,8 @@ pub(crate) enum Command {
     Allocator(Allocator),
     #[command(flatten)]
     Stacks(Stacks),
+    #[command(flatten)]
+    Production(Production),
     /// Check unit files and stack files, with no cluster
     #[command(after_help = examples!("lint units/*"))]
     Lint(Lint),

@@ -69,6 +69,10 @@ pub(crate) async fn machines(client: &Client, args: &Listing) -> Result<bool> {
         complain!("Machine {} is {}.", machine.id, output::availability(machine.availability()));
     }
     response.cordoned.iter().for_each(|id| complain!("Machine {id} is cordoned, and not alive."));
+    response
+        .troubles
+        .iter()
+        .for_each(|(id, why)| complain!("Machine {id} takes no orders: {why}."));
     for id in &response.awaited {
         complain!("Machine {id} is gone. Its units are held for it until mass_loss_grace ends.");
     }

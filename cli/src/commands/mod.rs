@@ -11,6 +11,7 @@ mod manual;
 mod metadata;
 mod moves;
 mod operations;
+mod recovery;
 mod remote;
 mod rollout;
 mod watch;
@@ -23,7 +24,7 @@ use fleet_proto::v1::command::Verb;
 use fleet_proto::v1::control_rollout_request::Control;
 
 use crate::args::{
-    Activate, Allocator, Cli, Command, Connection, Rollout, Stack, Stacks, Submit, Wait,
+    Activate, Allocator, Cli, Command, Connection, Production, Rollout, Stack, Stacks, Submit, Wait,
 };
 use crate::client::Client;
 use crate::output::complain;
@@ -69,6 +70,7 @@ pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode
         Command::Metadata(args) => metadata::run(&client()?, args).await,
         Command::Allocator(command) => allocate(&connection, command).await,
         Command::Stacks(command) => roll(&mut client()?, command).await,
+        Command::Production(command) => operate(&connection, command).await,
         Command::Import(args) => import::run(&client()?, &connection, args).await,
         Command::Status(args) => return remote::status(&client()?, &connection, args).await,
         Command::Journal(args) => return remote::journal(&client()?, &connection, args).await,
@@ -122,6 +124,15 @@ async fn roll(client: &mut Client, command: &Stacks) -> Result<bool> {
             rollout::list(client, args, StackName::is_declared).await
         }
         Stacks::Stack(Stack::Delete(args)) => apply::delete(client, args).await,
+    }
+}
+
+async fn operate(connection: &Connection, command: &Production) -> Result<bool> {
+    let client = Client::new(connection)?;
+    match command {
+        Production::Backup { file } => recovery::backup(&client.patient(), file).await,
+        Production::Restore(args) => recovery::restore(&client.patient(), args).await,
+        Production::AcceptRewind => recovery::accept_rewind(&client).await,
     }
 }
 

@@ -9,13 +9,14 @@ use fleet_model::{
 };
 
 use super::{ClusterId, Records, entries_of};
-use crate::Error;
 use crate::key::Key;
+use crate::{Bookmark, Error};
 
 /// What one machine has been told to run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Orders {
     pub cluster: ClusterId,
+    pub bookmark: Bookmark,
     pub settings: Option<MachineSettings>,
     pub assigned: Vec<Assignment>,
     pub globals: Vec<Global>,
@@ -241,16 +242,36 @@ impl Records {
         names
     }
 
+    /// The record that was written last of those that tell machines what to run, and when.
+    fn latest_order(&self) -> Option<(Key, i64)> {
+        let assigned = self
+            .assignments
+            .iter()
+            .map(|((name, id), entry)| (Key::Assignment(id.clone(), name.clone()), entry.modified));
+        let staged = self
+            .staged
+            .iter()
+            .map(|((name, id), entry)| (Key::Staged(id.clone(), name.clone()), entry.modified));
+        let globals =
+            self.globals.iter().map(|(name, entry)| (Key::Global(name.clone()), entry.modified));
+        let settings =
+            self.settings.iter().map(|(id, entry)| (Key::Settings(id.clone()), entry.modified));
+        assigned.chain(staged).chain(globals).chain(settings).max_by_key(|(_, written)| *written)
+    }
+
     /// From the records of [`Scope::Agent`](crate::Scope::Agent).
     pub fn orders(&mut self, machine: &MachineId) -> Result<Orders, Error> {
         self.intact(&Key::Settings(machine.clone()))?;
         let emptied = || Error::Unreadable("the registry has lost its cluster record".into());
-        let id = self.cluster.get(&()).ok_or_else(emptied)?.value.1.clone();
+        let header = self.header().ok_or_else(emptied)?;
+        let (id, bookmark) =
+            (header.id.clone(), Bookmark::new(header.epoch, self.revision, self.latest_order()));
         let cluster = self.assemble();
         let globals = cluster.globals_on(machine).cloned().collect();
         let Cluster { assignments, unreadable, .. } = cluster;
         Ok(Orders {
             cluster: id,
+            bookmark,
             settings: self.settings(machine).cloned(),
             known: self.units.keys().cloned().collect(),
             assigned: assignments.into_values().filter_map(|mut on| on.remove(machine)).collect(),

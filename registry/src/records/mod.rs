@@ -12,8 +12,8 @@ use etcd_client::KeyValue;
 use fleet_model::stack::{Revision, RevisionId, Stack, StackName, Tags};
 use fleet_model::{
     Attendance, Changes, FailureDomain, Intent, Machine, MachineId, MachineSettings, Operation,
-    OperationId, Placement, Presence, Rank, Step, TextId, Unit, UnitFile, UnitName, UnitSpec,
-    UnitStatus,
+    OperationId, Placement, Presence, Rank, Step, TextId, Trouble, Unit, UnitFile, UnitName,
+    UnitSpec, UnitStatus,
 };
 
 pub use assemble::Orders;
@@ -26,6 +26,23 @@ use crate::{Error, Lease};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterId(pub String);
+
+/// The cluster's own record.
+pub(crate) struct Header {
+    pub format: u32,
+    pub id: ClusterId,
+    pub epoch: u64,
+    pub restoring: bool,
+}
+
+/// A record as etcd or a backup has it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Raw<'a> {
+    pub value: &'a [u8],
+    pub created: i64,
+    pub modified: i64,
+    pub lease: i64,
+}
 
 #[derive(Clone)]
 pub(crate) struct Entry<T> {
@@ -40,7 +57,7 @@ type Table<K, T> = BTreeMap<K, Entry<T>>;
 pub struct Records {
     pub(crate) revision: i64,
     pub(crate) digest: Digest,
-    cluster: Table<(), (u32, ClusterId)>,
+    cluster: Table<(), Header>,
     pub(crate) texts: Table<TextId, Arc<UnitFile>>,
     units: Table<UnitName, (Intent, Tags)>,
     globals: Table<UnitName, (Intent, Rank)>,
@@ -58,6 +75,7 @@ pub struct Records {
     stacks: Table<StackName, Stack>,
     revisions: Table<(StackName, RevisionId), Arc<Revision>>,
     staged: Table<(UnitName, MachineId), (Intent, Rank)>,
+    troubles: Table<MachineId, Trouble>,
     /// A record that cannot be read is not one that has been deleted.
     pub(crate) damaged: Table<Key, String>,
     /// Each unit's text as it was last read, which saves reading its options again.
@@ -69,7 +87,7 @@ pub struct Records {
 
 /// One record's change, on its way into a table.
 struct Swap<'a> {
-    stored: Option<&'a KeyValue>,
+    stored: Option<Raw<'a>>,
     /// When the entry that it displaced was written.
     displaced: Option<i64>,
 }
@@ -82,9 +100,8 @@ impl Swap<'_> {
         decode: impl FnOnce(&[u8]) -> Result<T, Damage>,
     ) -> Result<(), Damage> {
         self.displaced = table.remove(&key).map(|entry| entry.modified);
-        if let Some(kv) = self.stored {
-            let (created, modified) = (kv.create_revision(), kv.mod_revision());
-            table.insert(key, Entry { value: decode(kv.value())?, created, modified });
+        if let Some(Raw { value, created, modified, .. }) = self.stored {
+            table.insert(key, Entry { value: decode(value)?, created, modified });
         }
         Ok(())
     }
@@ -101,7 +118,19 @@ fn entries_of<'a, T>(
 impl Records {
     /// Takes in a record's new value, or its deletion.
     pub(crate) fn absorb(&mut self, key: Key, kv: Option<&KeyValue>) {
-        let mut swap = Swap { stored: kv, displaced: None };
+        self.absorb_raw(
+            key,
+            kv.map(|kv| Raw {
+                value: kv.value(),
+                created: kv.create_revision(),
+                modified: kv.mod_revision(),
+                lease: kv.lease(),
+            }),
+        );
+    }
+
+    pub(crate) fn absorb_raw(&mut self, key: Key, raw: Option<Raw>) {
+        let mut swap = Swap { stored: raw, displaced: None };
         let outcome = match key.clone() {
             Key::Leader | Key::UnitWrites | Key::StackWrites | Key::Fence(_) => Ok(()),
             Key::Cluster => swap.set(&mut self.cluster, (), codec::decode_cluster),
@@ -116,7 +145,7 @@ impl Records {
                 swap.set(&mut self.statuses, (name, machine), codec::decode_status)
             }
             Key::Presence(id) => {
-                let lease = Lease(kv.map_or(0, KeyValue::lease));
+                let lease = Lease(raw.map_or(0, |raw| raw.lease));
                 swap.set(&mut self.presences, id, |bytes| {
                     Ok((codec::decode_presence(bytes)?, lease))
                 })
@@ -134,16 +163,17 @@ impl Records {
             Key::Staged(machine, name) => {
                 swap.set(&mut self.staged, (name, machine), codec::decode_global)
             }
+            Key::Trouble(machine) => swap.set(&mut self.troubles, machine, codec::decode_trouble),
             Key::Step(id, index) => swap.set(&mut self.steps, (id, index), codec::decode_step),
         };
         let displaced = self.damaged.remove(&key).map(|entry| entry.modified).or(swap.displaced);
-        for written in displaced.into_iter().chain(kv.map(KeyValue::mod_revision)) {
+        for written in displaced.into_iter().chain(raw.map(|raw| raw.modified)) {
             self.digest.toggle(&key, written);
         }
-        if let (Err(Damage(cause)), Some(kv)) = (outcome, kv) {
+        if let (Err(Damage(cause)), Some(Raw { created, modified, .. })) = (outcome, raw) {
             let value = format!("the record {key} cannot be read: {cause}");
             tracing::warn!("{value}");
-            let (created, modified) = (kv.create_revision(), kv.mod_revision());
+
             self.damaged.insert(key, Entry { value, created, modified });
         }
     }
@@ -168,16 +198,31 @@ impl Records {
 
     pub(crate) fn check_format(&self) -> Result<(), Error> {
         self.intact(&Key::Cluster)?;
-        match self.cluster.get(&()) {
-            Some(Entry { value: (format, _), .. }) if *format > FORMAT => {
-                Err(Error::NewerFormat(*format))
-            }
+        match self.header() {
+            Some(header) if header.format > FORMAT => Err(Error::NewerFormat(header.format)),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn has_cluster(&self) -> bool {
-        self.cluster.contains_key(&())
+    pub(crate) fn check_usable(&self) -> Result<(), Error> {
+        self.check_format()?;
+        if self.is_being_restored() { Err(Error::Restoring) } else { Ok(()) }
+    }
+
+    pub(crate) fn header(&self) -> Option<&Header> {
+        self.cluster.get(&()).map(|entry| &entry.value)
+    }
+
+    pub fn cluster_id(&self) -> Option<&ClusterId> {
+        self.header().map(|header| &header.id)
+    }
+
+    pub fn is_being_restored(&self) -> bool {
+        self.header().is_some_and(|header| header.restoring)
+    }
+
+    pub fn troubles(&self) -> impl Iterator<Item = (&MachineId, Trouble)> {
+        self.troubles.iter().map(|(machine, entry)| (machine, entry.value))
     }
 
     fn intact(&self, key: &Key) -> Result<(), Error> {

@@ -27,7 +27,8 @@ impl Records {
             self.specs.remove(name);
         }
         let news = match &key {
-            Key::Text(_) | Key::Fence(_) => News::Reports,
+            Key::Text(_) | Key::Trouble(_) => News::Reports,
+            Key::Fence(_) => News::Reports,
             Key::Status(_, name) => {
                 let is_moving = entries_of(&self.assignments, name).nth(1).is_some();
                 let is_awaited = is_moving
@@ -79,7 +80,8 @@ impl Records {
             | Key::Step(..)
             | Key::StackWrites
             | Key::Stack(_)
-            | Key::Revision(..) => {}
+            | Key::Revision(..)
+            | Key::Trouble(_) => {}
         }
     }
 }

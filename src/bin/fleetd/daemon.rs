@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure, Systemd};
 use fleet_api::{Routes, Service};
 use fleet_model::Presence;
-use fleet_registry::{Member, Registry, Standing};
+use fleet_registry::{Member, Registry, Reports, Standing};
 use listenfd::ListenFd;
 use sd_notify::NotifyState;
 use tokio::sync::watch;
@@ -75,7 +75,8 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
     let standing = standing_sender.subscribe();
     logging::set_verbose(config.verbose);
     config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
-    let (agent, member) = prepare(config)?;
+    let (reports_sender, reports) = watch::channel(None);
+    let (agent, member) = prepare(config, reports_sender)?;
 
     let (exit, exit_receiver) = watch::channel(None);
 
@@ -96,7 +97,7 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
             std::future::pending().await
         });
     }
-    let reports = agent.reports();
+
     let dump = || crate::dump::state(&member, &standing.borrow(), reports.borrow().as_ref());
     let user = config.systemd_user;
     let agent = agent.run(
@@ -111,7 +112,7 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
     let mut next = None;
     let departure = tokio::select! {
         Some(ended) = parts.join_next() => ended.context("a part of fleetd has crashed")??,
-        never = tell_systemd(standing.clone()) => match never {},
+        never = tell_systemd(standing.clone(), reports.clone()) => match never {},
         never = signals.relay(config, &exit, &mut next, dump) => match never {},
     };
     parts.shutdown().await;
@@ -124,18 +125,24 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
     Ok(next)
 }
 
-fn prepare(config: &Config) -> Result<(Agent, Member)> {
+fn prepare(config: &Config, reports: watch::Sender<Option<Reports>>) -> Result<(Agent, Member)> {
     let id = host::machine_id()?;
     let runtime = host::runtime(config.systemd_user)?;
-    let agent = Agent::open(fleet_agent::Settings {
-        machine: id.clone(),
-        units_directory: config.units_directory.clone().unwrap_or(runtime.root.join("fleet/units")),
-        state_directory: runtime.root.join("fleet/state"),
-        links_directory: runtime.unit_links,
-        program: host::program()?,
-        systemd_user: config.systemd_user,
-        resync_interval: config.etcd.resync_interval,
-    })?;
+    let agent = Agent::open(
+        fleet_agent::Settings {
+            machine: id.clone(),
+            units_directory: config
+                .units_directory
+                .clone()
+                .unwrap_or(runtime.root.join("fleet/units")),
+            state_directory: runtime.root.join("fleet/state"),
+            links_directory: runtime.unit_links,
+            program: host::program()?,
+            systemd_user: config.systemd_user,
+            resync_interval: config.etcd.resync_interval,
+        },
+        reports,
+    )?;
     let presence = Presence {
         hostname: host::hostname()?,
         public_ip: config.public_ip.or_else(host::default_route_ip),
@@ -148,21 +155,30 @@ fn prepare(config: &Config) -> Result<(Agent, Member)> {
 }
 
 /// Ready means that registering has been tried. An etcd outage must not hold up a host's boot.
-async fn tell_systemd(mut standing: watch::Receiver<Standing>) -> std::convert::Infallible {
+async fn tell_systemd(
+    mut standing: watch::Receiver<Standing>,
+    mut reports: watch::Receiver<Option<Reports>>,
+) -> std::convert::Infallible {
     let mut told = String::new();
     loop {
+        let trouble = reports.borrow_and_update().as_ref().and_then(|reports| reports.trouble);
         let (ready, status) = match &*standing.borrow_and_update() {
             Standing::Joining => (None, "Registering".to_owned()),
-            Standing::Member { .. } => (Some(NotifyState::Ready), "Registered".to_owned()),
+            Standing::Member { .. } => (
+                Some(NotifyState::Ready),
+                trouble.map_or("Registered".into(), |trouble| format!("Registered, but {trouble}")),
+            ),
             Standing::Outside(why) => (Some(NotifyState::Ready), why.clone()),
         };
         if status != told {
             notify(&Vec::from_iter(ready.into_iter().chain([NotifyState::Status(&status)])));
             told = status;
         }
-        if standing.changed().await.is_err() {
-            return std::future::pending().await;
-        }
+        tokio::select! {
+        Ok(()) = standing.changed() => {}
+                    Ok(()) = reports.changed() => {}
+                    else => return std::future::pending().await,
+                }
     }
 }
 

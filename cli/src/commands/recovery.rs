@@ -1,0 +1,62 @@
+//! backup, restore and accept-rewind.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use fleet_proto::PIECE_BYTES;
+use fleet_proto::v1 as pb;
+use serde_json::json;
+
+use crate::args::Restore;
+use crate::client::Client;
+use crate::files;
+use crate::output::{self, complain, json, say};
+
+pub(crate) async fn backup(client: &Client, file: &Path) -> Result<bool> {
+    let mut pieces = client.call(client.api().backup(pb::BackupRequest {})).await?;
+    let mut bytes = Vec::new();
+    while let Some(piece) = client.next_if_any(&mut pieces).await? {
+        bytes.extend(piece.data);
+    }
+    files::write(file, &String::from_utf8(bytes)?)?;
+    Ok(true)
+}
+
+pub(crate) async fn restore(client: &Client, args: &Restore) -> Result<bool> {
+    let (bytes, &Restore { dry_run, force, .. }) = (files::read(&args.file)?, args);
+    let pieces: Vec<_> = bytes
+        .chunks(PIECE_BYTES)
+        .map(|data| pb::RestorePiece { data: data.into(), dry_run, force })
+        .collect();
+    let answer = client.call(client.api().restore(futures_util::stream::iter(pieces))).await;
+    let pb::RestoreResponse { created, units, stacks, disturbed, unheard } =
+        answer.with_context(|| args.file.display().to_string())?;
+    let created = output::time(created);
+    if args.format.json {
+        json::print(
+            &json!({"created": created, "units": units, "stacks": stacks, "disturbed": disturbed, "unheard": unheard}),
+        );
+        return Ok(true);
+    }
+    disturbed.iter().for_each(|line| say!("{line}"));
+    for id in unheard {
+        complain!(
+            "Machine {id} reports no units, so it is not known whether it differs from the backup."
+        );
+    }
+    say!(
+        "{} the backup of {created} (units: {units}, stacks: {stacks})",
+        if dry_run { "Would restore" } else { "Restored" }
+    );
+    Ok(true)
+}
+
+pub(crate) async fn accept_rewind(client: &Client) -> Result<bool> {
+    let machines =
+        client.call(client.api().accept_rewind(pb::AcceptRewindRequest {})).await?.machines;
+    if machines.is_empty() {
+        say!("No machine has found etcd rewound");
+    }
+    machines.iter().for_each(|id| say!("Machine {id} will follow etcd as it is"));
+    Ok(true)
+}

@@ -1,0 +1,56 @@
+//! Telling that etcd has gone back in time, as when it is restored from its own snapshot.
+//!
+//! Its revision is then lower than one that has been seen, but soon catches up. So its history is
+//! also asked for the last write that was seen.
+
+use etcd_client::GetOptions;
+use serde::{Deserialize, Serialize};
+
+use crate::key::Key;
+use crate::{Error, Registry};
+
+/// How far a reader has come. Agents store it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    epoch: u64,
+    revision: i64,
+    /// A key, and the revision that wrote it.
+    latest: Option<(String, i64)>,
+}
+
+impl Bookmark {
+    pub(crate) fn new(epoch: u64, revision: i64, latest: Option<(Key, i64)>) -> Self {
+        Self { epoch, revision, latest: latest.map(|(key, written)| (key.to_string(), written)) }
+    }
+
+    /// Whether an operator has vouched for the registry since `earlier`.
+    pub fn is_vouched_for_since(&self, earlier: &Self) -> bool {
+        self.epoch > earlier.epoch
+    }
+}
+
+impl Registry {
+    /// Whether etcd, which is at `now`, is known never to have been at `earlier`.
+    pub async fn has_lost(&self, earlier: &Bookmark, now: &Bookmark) -> Result<bool, Error> {
+        if now.is_vouched_for_since(earlier) {
+            return Ok(false);
+        }
+        if now.epoch < earlier.epoch || now.revision < earlier.revision {
+            return Ok(true);
+        }
+        let overtaken = earlier.latest.as_ref().filter(|_| earlier.latest != now.latest);
+        let Some((Some(key), written)) =
+            overtaken.map(|(key, written)| (Key::parse(key), *written))
+        else {
+            return Ok(false);
+        };
+        match self
+            .etcd
+            .get(&self.keys.of(&key), Some(GetOptions::new().with_revision(written)))
+            .await
+        {
+            Err(error) if error.is_refusal_for("has been compacted") => Ok(false),
+            then => Ok(then?.kvs().iter().all(|kv| kv.mod_revision() != written)),
+        }
+    }
+}
