@@ -4,6 +4,11 @@ use fleet_model::{InvalidName, Rejection};
 pub(crate) enum ApiError {
     #[error("{0}")]
     Invalid(String),
+    /// The caller has not proved who it is.
+    #[error("{0}")]
+    Unknown(String),
+    #[error("{0}")]
+    Denied(String),
     #[error("{0}")]
     NotFound(String),
     /// The request is well formed, but not for the unit as it is now.
@@ -36,9 +41,14 @@ impl From<Rejection> for ApiError {
 
 impl From<fleet_registry::Error> for ApiError {
     fn from(error: fleet_registry::Error) -> Self {
-        use fleet_registry::Error::{Restoring, Unreachable, WatchEnded};
+        use fleet_registry::Error::{Contended, Restoring, Unreachable, WatchEnded};
         match error {
-            Unreachable(_) | WatchEnded(_) | Restoring => Self::Unavailable(error.to_string()),
+            Unreachable(_) | WatchEnded(_) | Restoring | Contended => {
+                Self::Unavailable(error.to_string())
+            }
+            _ if error.is_denial() => Self::Denied(format!(
+                "{error}. A worker cannot answer for the cluster; run fleetctl on a control host, or with --credential"
+            )),
             _ => Self::Internal(error.to_string()),
         }
     }
@@ -59,5 +69,14 @@ impl From<fleet_proto::Malformed> for ApiError {
 impl From<fleet_model::stack::InvalidStack> for ApiError {
     fn from(error: fleet_model::stack::InvalidStack) -> Self {
         Self::Invalid(error.to_string())
+    }
+}
+
+impl From<fleet_pki::Error> for ApiError {
+    fn from(error: fleet_pki::Error) -> Self {
+        match error {
+            fleet_pki::Error::Malformed(why) => Self::Invalid(why),
+            _ => Self::Internal(error.to_string()),
+        }
     }
 }

@@ -9,6 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Service;
+use crate::access::Caller;
 use crate::error::ApiError;
 use crate::execute::parse_command;
 use crate::recovery::MAX_BACKUP_BYTES;
@@ -22,6 +23,8 @@ impl From<ApiError> for Status {
     fn from(error: ApiError) -> Self {
         match error {
             ApiError::Invalid(message) => Self::invalid_argument(message),
+            ApiError::Unknown(message) => Self::unauthenticated(message),
+            ApiError::Denied(message) => Self::permission_denied(message),
             ApiError::NotFound(message) => Self::not_found(message),
             ApiError::Conflict(message) => Self::failed_precondition(message),
             ApiError::Unavailable(message) => Self::unavailable(message),
@@ -100,6 +103,7 @@ impl Fleet for Grpc {
 
     async fn headroom(&self, request: Request<pb::HeadroomRequest>) -> Reply<pb::HeadroomResponse> {
         if let Some(by) = request.into_inner().set {
+            Caller::current().must_be_admin()?;
             let by = (!by.is_empty()).then(|| by.parse()).transpose().map_err(ApiError::from)?;
             self.0.set_headroom(by.as_ref()).await?;
         }
@@ -141,6 +145,9 @@ impl Fleet for Grpc {
     }
 
     async fn roll(&self, request: Request<pb::RollRequest>) -> Reply<pb::RollResponse> {
+        if !request.get_ref().dry_run {
+            Caller::current().must_be_admin()?;
+        }
         Ok(Response::new(self.0.roll(request.into_inner()).await?))
     }
 
@@ -206,5 +213,38 @@ impl Fleet for Grpc {
         _: Request<pb::AcceptRewindRequest>,
     ) -> Reply<pb::AcceptRewindResponse> {
         Ok(Response::new(self.0.accept_rewind().await?))
+    }
+
+    async fn issue_credential(
+        &self,
+        request: Request<pb::IssueCredentialRequest>,
+    ) -> Reply<pb::IssueCredentialResponse> {
+        Ok(Response::new(self.0.issue(request.into_inner()).await?))
+    }
+
+    async fn list_credentials(
+        &self,
+        _: Request<pb::ListCredentialsRequest>,
+    ) -> Reply<pb::ListCredentialsResponse> {
+        Ok(Response::new(self.0.credentials().await?))
+    }
+
+    async fn revoke_credential(
+        &self,
+        request: Request<pb::RevokeCredentialRequest>,
+    ) -> Reply<pb::RevokeCredentialResponse> {
+        self.0.revoke(&request.into_inner().name.parse().map_err(ApiError::from)?).await?;
+        Ok(Response::new(pb::RevokeCredentialResponse {}))
+    }
+
+    async fn enrol(&self, request: Request<pb::EnrolRequest>) -> Reply<pb::EnrolResponse> {
+        Ok(Response::new(self.0.enrol(request.into_inner()).await?))
+    }
+
+    async fn remove_machine(
+        &self,
+        request: Request<pb::RemoveMachineRequest>,
+    ) -> Reply<pb::RemoveMachineResponse> {
+        Ok(Response::new(self.0.remove_machine(request.into_inner()).await?))
     }
 }

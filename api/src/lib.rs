@@ -1,5 +1,8 @@
 //! The API: one service, and a thin face on it for each protocol.
 
+mod access;
+mod credentials;
+mod enrolment;
 mod error;
 mod execute;
 mod explain;
@@ -7,6 +10,7 @@ mod follow;
 mod grpc;
 mod http;
 mod import;
+mod listener;
 mod listing;
 mod operations;
 mod recovery;
@@ -15,5 +19,6 @@ mod service;
 mod settings;
 mod stacks;
 
-pub use serve::{Listener, Routes, in_process, serve};
-pub use service::Service;
+pub use listener::Listener;
+pub use serve::{Routes, in_process, serve};
+pub use service::{Daemon, Service};

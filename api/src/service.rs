@@ -1,11 +1,13 @@
 //! What every operation starts from.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_model::{DesiredState, MachineId, UnitName};
+use fleet_pki::{Identity, ServerFiles};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Records, Registry, Standing};
+use fleet_registry::{Records, Registry, Reports, Standing};
 use tokio::sync::watch;
 
 use crate::error::ApiError;
@@ -13,26 +15,45 @@ use crate::error::ApiError;
 /// How long a request that arrives as the daemon starts waits for it to register.
 const JOINING_WAIT: Duration = Duration::from_secs(5);
 
+/// What the API knows of the daemon that it is part of.
+pub struct Daemon {
+    pub machine: MachineId,
+    pub hostname: String,
+    pub standing: watch::Receiver<Standing>,
+    pub reports: watch::Receiver<Option<Reports>>,
+    pub systemd_user: bool,
+    pub identity: Option<Identity>,
+    /// Of those that it signs.
+    pub certificate_lifetime: Duration,
+    pub tls: Option<ServerFiles>,
+    pub insecure_tcp: bool,
+}
+
 /// It holds no cluster state: an idle API costs the same however large the cluster is.
 #[derive(Clone)]
 pub struct Service {
     pub(crate) registry: Registry,
     /// Absent in a client that goes straight to etcd.
-    standing: Option<watch::Receiver<Standing>>,
+    pub(crate) daemon: Option<Arc<Daemon>>,
 }
 
 impl Service {
-    pub fn new(registry: Registry, standing: watch::Receiver<Standing>) -> Self {
-        Self { registry, standing: Some(standing) }
+    pub fn new(registry: Registry, daemon: Daemon) -> Self {
+        Self { registry, daemon: Some(Arc::new(daemon)) }
     }
 
     pub(crate) fn without_daemon(registry: Registry) -> Self {
-        Self { registry, standing: None }
+        Self { registry, daemon: None }
+    }
+
+    pub(crate) fn identity(&self) -> Option<&Identity> {
+        self.daemon.as_ref()?.identity.as_ref()
     }
 
     /// The registry, unless this daemon is no part of the cluster.
     pub(crate) async fn registry(&self) -> Result<&Registry, ApiError> {
-        let Some(mut standing) = self.standing.clone() else { return Ok(&self.registry) };
+        let Some(daemon) = &self.daemon else { return Ok(&self.registry) };
+        let mut standing = daemon.standing.clone();
         let known = standing.wait_for(|standing| *standing != Standing::Joining);
         let cause = match tokio::time::timeout(JOINING_WAIT, known).await {
             Ok(Ok(standing)) => match &*standing {

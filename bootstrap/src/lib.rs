@@ -1,1 +1,15 @@
+//! Founding a cluster, joining one, getting its etcd back, and keeping a host's part in it fresh.
+//!
+//! Each command looks at what is there and does what is missing, so it can be run again.
 
+mod enrol;
+mod etcd;
+mod found;
+mod host;
+mod join;
+mod upkeep;
+
+pub use found::{init, join_tokens, recover};
+pub use host::{DIRECTORY, Host};
+pub use join::join;
+pub use upkeep::Upkeep;

@@ -13,16 +13,19 @@ use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{self as pb};
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::args::Connection;
-use crate::connect::{Route, route};
+use crate::connect::{Bearer, Route, route};
 use crate::output::complain;
 use crate::wait::OUTAGE_PATIENCE;
 
+pub(crate) type Api = FleetClient<InterceptedService<Channel, Bearer>>;
+
 pub(crate) struct Client {
-    api: FleetClient<Channel>,
+    api: Api,
     route: Route,
     debug: bool,
     /// When the whole command must end.
@@ -38,7 +41,8 @@ impl Client {
     /// Connects on first use, and again after a break.
     pub fn new(connection: &Connection) -> Result<Self> {
         let route = route(connection)?;
-        let api = FleetClient::new(route.channel.clone()).max_decoding_message_size(usize::MAX);
+        let api = FleetClient::with_interceptor(route.channel.clone(), route.bearer.clone())
+            .max_decoding_message_size(usize::MAX);
         Ok(Self { api, route, debug: connection.debug, deadline: None })
     }
 
@@ -54,7 +58,7 @@ impl Client {
     }
 
     /// Its calls go through [`Self::call`].
-    pub fn api(&self) -> FleetClient<Channel> {
+    pub fn api(&self) -> Api {
         self.api.clone()
     }
 
@@ -90,7 +94,7 @@ impl Client {
             };
         };
         let fix = match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
-            Some(ErrorKind::PermissionDenied) => "run fleetctl as root, or in the socket's group",
+            Some(ErrorKind::PermissionDenied) => "run fleetctl as root, or in the group fleet",
             _ => self.route.fix,
         };
         Unavailable(format!("cannot reach fleetd at {}: {cause}; {fix}", self.route.name)).into()

@@ -5,6 +5,7 @@ mod argv;
 mod client;
 mod commands;
 mod connect;
+mod credential;
 mod files;
 mod openssh;
 mod output;

@@ -1,5 +1,6 @@
 //! Unit files, machines and the rules that bind them, as plain values: no I/O and no async.
 
+mod access;
 mod admission;
 mod cluster;
 mod command;
@@ -26,6 +27,7 @@ mod trouble;
 mod unit_file;
 mod words;
 
+pub use access::{Credential, CredentialName, Enrolment, Role};
 pub use admission::{Admission, Obstacle, Occupancy, Room, Shortage, admit};
 pub use cluster::{Assignment, Cluster, Global, Holds, Placement, Site, Unit, Update, Wait};
 pub use command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};

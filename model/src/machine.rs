@@ -109,6 +109,8 @@ pub struct Presence {
     pub version: String,
     /// Tells a restarted daemon from a second host that has the same ID.
     pub instance: String,
+    /// Control hosts can ask the daemon for its units' logs.
+    pub serves_logs: bool,
 }
 
 /// What operators have set for a machine. It outlives the machine's daemon.

@@ -7,6 +7,8 @@ mod stacks;
 use std::fmt::Display;
 use std::str::FromStr;
 
+use fleet_model::Role;
+
 /// The gRPC API.
 pub mod v1 {
     tonic::include_proto!("fleet.v1");
@@ -56,3 +58,10 @@ fn parse_any<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>, Malforme
 fn or_empty(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
+
+pub const ROLES: [(Role, v1::Role); 4] = [
+    (Role::Admin, v1::Role::Admin),
+    (Role::ReadOnly, v1::Role::ReadOnly),
+    (Role::JoinWorker, v1::Role::JoinWorker),
+    (Role::JoinControl, v1::Role::JoinControl),
+];

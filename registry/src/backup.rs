@@ -61,6 +61,8 @@ pub(crate) fn message_of(key: &Key) -> Option<&'static str> {
         Key::Assignment(..) => "fleet.records.Assignment",
         Key::Settings(_) => "fleet.records.MachineSettings",
         Key::Imported(_) => "fleet.records.Mark",
+        Key::Credential(_) => "fleet.records.Credential",
+        Key::Enrolment(_) => "fleet.records.Enrolment",
         Key::Policy => "fleet.records.Policy",
         Key::Operation(_) => "fleet.v1.Operation",
         Key::Step(..) => "fleet.v1.Step",
@@ -75,7 +77,8 @@ pub(crate) fn message_of(key: &Key) -> Option<&'static str> {
         | Key::Roster(_)
         | Key::Fence(_)
         | Key::Vacancy(_)
-        | Key::Trouble(_) => return None,
+        | Key::Trouble(_)
+        | Key::Control(_) => return None,
     })
 }
 

@@ -1,15 +1,17 @@
 //! Model values to stored bytes and back.
 
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use fleet_model::stack::{Revision, Stack, StackName, Tags};
 use fleet_model::{
-    Attendance, DesiredState, FailureDomain, Intent, MachineId, MachineSettings, Operation,
-    OperationId, Phase, Placement, Presence, Rank, Refusal, RefusalKind, Resources, Site, Step,
-    SystemdState, TextId, Token, Trouble, UnitFile, UnitHash, UnitStatus, Wait,
+    Attendance, Credential, DesiredState, Enrolment, FailureDomain, Intent, MachineId,
+    MachineSettings, Operation, OperationId, Phase, Placement, Presence, Rank, Refusal,
+    RefusalKind, Resources, Site, Step, SystemdState, TextId, Token, Trouble, UnitFile, UnitHash,
+    UnitStatus, Wait,
 };
-use fleet_proto::{meaning, number, records as pb, v1};
+use fleet_proto::{ROLES, meaning, number, records as pb, v1};
 use prost::Message;
 
 use crate::ClusterId;
@@ -193,18 +195,20 @@ pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
 }
 
 pub(crate) fn encode_presence(presence: &Presence) -> Vec<u8> {
-    let Presence { hostname, public_ip, metadata, resources, version, instance } = presence.clone();
+    let Presence { hostname, public_ip, metadata, resources, version, instance, serves_logs } =
+        presence.clone();
     let resources = resources.to_pairs();
     let public_ip = public_ip.map(|ip| ip.to_string()).unwrap_or_default();
-    pb::Presence { hostname, public_ip, metadata, resources, version, instance }.encode_to_vec()
+    pb::Presence { hostname, public_ip, metadata, resources, version, instance, serves_logs }
+        .encode_to_vec()
 }
 
 pub(crate) fn decode_presence(bytes: &[u8]) -> Result<Presence, Damage> {
-    let pb::Presence { hostname, public_ip, metadata, resources, version, instance } =
+    let pb::Presence { hostname, public_ip, metadata, resources, version, instance, serves_logs } =
         Message::decode(bytes)?;
     let public_ip = (!public_ip.is_empty()).then(|| public_ip.parse()).transpose()?;
     let resources = Resources::from_pairs(resources.iter().map(|(name, n)| (&**name, &**n)))?;
-    Ok(Presence { hostname, public_ip, metadata, resources, version, instance })
+    Ok(Presence { hostname, public_ip, metadata, resources, version, instance, serves_logs })
 }
 
 pub(crate) fn encode_attendance(attendance: Attendance) -> Vec<u8> {
@@ -244,6 +248,41 @@ pub(crate) fn encode_trouble(trouble: Trouble) -> Vec<u8> {
 
 pub(crate) fn decode_trouble(bytes: &[u8]) -> Result<Trouble, Damage> {
     Ok(meaning(&TROUBLES, pb::Trouble::decode(bytes)?.kind)?)
+}
+
+pub(crate) fn encode_credential(credential: &Credential) -> Vec<u8> {
+    let Credential { role, hash, created, expires } = credential.clone();
+    pb::Credential { role: number(&ROLES, role), hash, created, expires }.encode_to_vec()
+}
+
+pub(crate) fn decode_credential(bytes: &[u8]) -> Result<Credential, Damage> {
+    let pb::Credential { role, hash, created, expires } = Message::decode(bytes)?;
+    Ok(Credential { role: meaning(&ROLES, role)?, hash, created, expires })
+}
+
+pub(crate) fn encode_enrolment(enrolment: &Enrolment) -> Vec<u8> {
+    let Enrolment { is_control, public_key, address, hostname, expires } = enrolment.clone();
+    pb::Enrolment {
+        control: is_control,
+        public_key,
+        address: address.to_string(),
+        hostname,
+        expires,
+    }
+    .encode_to_vec()
+}
+
+pub(crate) fn decode_enrolment(bytes: &[u8]) -> Result<Enrolment, Damage> {
+    let pb::Enrolment { control, public_key, address, hostname, expires } = Message::decode(bytes)?;
+    Ok(Enrolment { is_control: control, public_key, address: address.parse()?, hostname, expires })
+}
+
+pub(crate) fn encode_control(address: IpAddr) -> Vec<u8> {
+    pb::Control { address: address.to_string() }.encode_to_vec()
+}
+
+pub(crate) fn decode_control(bytes: &[u8]) -> Result<IpAddr, Damage> {
+    Ok(pb::Control::decode(bytes)?.address.parse()?)
 }
 
 pub(crate) fn encode_policy(headroom: Option<&FailureDomain>) -> Vec<u8> {

@@ -14,6 +14,8 @@ pub enum Error {
     NewerFormat(u32),
     #[error("a restore is under way, or was cut short; if so, run `fleetctl restore` again")]
     Restoring,
+    #[error("someone else has changed the record meanwhile; try again")]
+    Contended,
     #[error("{0}")]
     Unreadable(String),
     #[error(
@@ -27,6 +29,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether etcd does not let this user do that.
+    pub fn is_denial(&self) -> bool {
+        self.is_refusal_for("permission denied")
+    }
+
     /// etcd's codes are too coarse to tell its refusals apart.
     pub(crate) fn is_refusal_for(&self, words: &str) -> bool {
         matches!(self, Self::Refused(why) if why.contains(words))

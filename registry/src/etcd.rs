@@ -76,7 +76,9 @@ pub(crate) struct Connection {
 
 #[derive(Clone)]
 pub(crate) struct Etcd {
-    settings: Arc<Settings>,
+    pub settings: Arc<Settings>,
+    /// Those of the settings, until the members change.
+    endpoints: watch::Sender<Vec<String>>,
     /// The longest that the first member may be given.
     hurry: Duration,
     load: watch::Sender<Load>,
@@ -88,6 +90,7 @@ impl Etcd {
     pub fn new(settings: Settings) -> Self {
         Self {
             hurry: Duration::MAX,
+            endpoints: watch::Sender::new(settings.endpoints.clone()),
             load: watch::Sender::default(),
             settings: Arc::new(settings),
             connection: watch::Sender::default(),
@@ -97,6 +100,24 @@ impl Etcd {
     /// The same connection, with no more patience for a member than this.
     pub fn hurried(&self, hurry: Duration) -> Self {
         Self { hurry, ..self.clone() }
+    }
+
+    /// The connection in use is kept for as long as it works.
+    pub fn set_endpoints(&self, endpoints: Vec<String>) {
+        if !endpoints.is_empty() {
+            self.endpoints.send_replace(endpoints);
+        }
+    }
+
+    /// A connection of its own to each member.
+    pub fn each_member(&self) -> Vec<Self> {
+        let alone = |endpoint: &String| {
+            Self::new(Settings {
+                endpoints: vec![endpoint.clone()],
+                ..Settings::clone(&self.settings)
+            })
+        };
+        self.endpoints.borrow().iter().map(alone).collect()
     }
 
     /// Gives way to others while etcd is busy.
@@ -180,11 +201,12 @@ impl Etcd {
             if self.load.borrow().is_slow(Instant::now()) { long.min(self.hurry) } else { short };
         [first, short + long - first]
             .into_iter()
-            .flat_map(|wait| repeat_n(wait, self.settings.endpoints.len()))
+            .flat_map(|wait| repeat_n(wait, self.endpoints.borrow().len()))
     }
 
-    fn endpoint(&self, connection: usize) -> &str {
-        &self.settings.endpoints[connection % self.settings.endpoints.len()]
+    pub fn endpoint(&self, connection: usize) -> String {
+        let endpoints = self.endpoints.borrow();
+        endpoints[connection % endpoints.len()].clone()
     }
 
     /// etcd's answer, or the connection that failed and how. The first to answer is kept.
@@ -219,7 +241,7 @@ impl Etcd {
         if let Some(client) = seen.client {
             return Ok(client);
         }
-        let mut client = Arc::new(self.connect(self.endpoint(seen.number)).await?);
+        let mut client = Arc::new(self.connect(&self.endpoint(seen.number)).await?);
         self.connection.send_if_modified(|current| {
             if current.number == seen.number {
                 client = current.client.get_or_insert_with(|| client.clone()).clone();
@@ -254,15 +276,17 @@ impl Etcd {
 /// Whether every member would answer the same. An expired token is cured by connecting again.
 fn is_final(error: &etcd_client::Error) -> bool {
     let etcd_client::Error::GRpcStatus(status) = error else { return false };
-    matches!(
-        status.code(),
-        Code::InvalidArgument
-            | Code::NotFound
-            | Code::PermissionDenied
-            | Code::ResourceExhausted
-            | Code::FailedPrecondition
-            | Code::OutOfRange
-    )
+    // Some user was added or deleted while the request was under way.
+    !status.message().contains("revision of auth store is old")
+        && matches!(
+            status.code(),
+            Code::InvalidArgument
+                | Code::NotFound
+                | Code::PermissionDenied
+                | Code::ResourceExhausted
+                | Code::FailedPrecondition
+                | Code::OutOfRange
+        )
 }
 
 /// The innermost cause, which is the one that says something.
@@ -270,6 +294,7 @@ pub(crate) fn describe(error: &etcd_client::Error) -> String {
     let (outer, source) = match error {
         etcd_client::Error::GRpcStatus(status) => (status.message().to_owned(), status.source()),
         etcd_client::Error::TransportError(error) => (error.to_string(), error.source()),
+        etcd_client::Error::IoError(error) => (error.to_string(), error.source()),
         other => (other.to_string(), None),
     };
     std::iter::successors(source, |&cause| cause.source()).last().map_or(outer, |e| e.to_string())

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use fleet_model::stack::{RevisionId, StackName};
-use fleet_model::{MachineId, OperationId, TextId, UnitName};
+use fleet_model::{CredentialName, MachineId, OperationId, TextId, UnitName};
 
 pub(crate) const TEXTS: &str = "text/";
 pub(crate) const UNITS: &str = "unit/";
@@ -22,6 +22,9 @@ const HEAD: &str = "head";
 pub(crate) const STACKS: &str = "stack/";
 pub(crate) const REVISIONS: &str = "revision/";
 pub(crate) const STAGED: &str = "staged/";
+pub(crate) const CREDENTIALS: &str = "credential/";
+pub(crate) const ENROLMENTS: &str = "enrolled/";
+pub(crate) const CONTROLS: &str = "control/";
 pub(crate) const TROUBLES: &str = "trouble/";
 pub(crate) const VACANCIES: &str = "vacant/";
 const POLICY: &str = "policy";
@@ -59,6 +62,9 @@ pub(crate) enum Key {
     Revision(StackName, RevisionId),
     Staged(MachineId, UnitName),
     Trouble(MachineId),
+    Credential(CredentialName),
+    Enrolment(MachineId),
+    Control(MachineId),
 }
 
 impl Key {
@@ -93,6 +99,9 @@ impl Key {
                 Some(Self::Revision(name.parse().ok()?, RevisionId(id.parse().ok()?)))
             }
             STAGED => on_machine(Self::Staged),
+            CREDENTIALS => rest.parse().ok().map(Self::Credential),
+            ENROLMENTS => rest.parse().ok().map(Self::Enrolment),
+            CONTROLS => rest.parse().ok().map(Self::Control),
             TROUBLES => rest.parse().ok().map(Self::Trouble),
             OPERATIONS => {
                 let (id, part) = rest.split_once('/')?;
@@ -145,6 +154,9 @@ impl fmt::Display for Key {
             Self::Stack(name) => write!(f, "{STACKS}{name}"),
             Self::Revision(name, id) => write!(f, "{REVISIONS}{name}/{id}"),
             Self::Staged(machine, name) => write!(f, "{STAGED}{machine}/{name}"),
+            Self::Credential(name) => write!(f, "{CREDENTIALS}{name}"),
+            Self::Enrolment(machine) => write!(f, "{ENROLMENTS}{machine}"),
+            Self::Control(machine) => write!(f, "{CONTROLS}{machine}"),
             Self::Trouble(machine) => write!(f, "{TROUBLES}{machine}"),
             Self::Imported(name) => write!(f, "{IMPORTED}{name}"),
         }
@@ -255,6 +267,9 @@ mod tests {
             "revision/db/3",
             "staged/m1/log.service",
             "trouble/m1",
+            "credential/ann@example.org",
+            "enrolled/m1",
+            "control/m1",
         ] {
             let stored = format!("/fleet/{path}").into_bytes();
             assert_eq!(keys.of(&keys.parse(&stored).unwrap()), stored);

@@ -88,7 +88,7 @@ pub fn fetch(
     get().map_err(|error| Error::Fetch(url.clone(), error))
 }
 
-fn tls_config(tls: &Tls) -> Result<TlsConfig, ureq::Error> {
+pub(crate) fn tls_config(tls: &Tls) -> Result<TlsConfig, ureq::Error> {
     let certificates = |pem: &[u8]| -> Result<Vec<Certificate<'static>>, ureq::Error> {
         let items = parse_pem(pem).collect::<Result<Vec<_>, _>>()?.into_iter();
         Ok(items
@@ -97,11 +97,13 @@ fn tls_config(tls: &Tls) -> Result<TlsConfig, ureq::Error> {
     };
     let mut config = TlsConfig::builder();
     if let Some(pem) = &tls.authority {
-        config = config.root_certs(RootCerts::new_with_certs(&certificates(pem)?));
+        config = config.root_certs(RootCerts::new_with_certs(&certificates(&pem.read()?)?));
     }
     if let Some((chain, key)) = &tls.certificate_and_key {
-        let identity =
-            ClientCert::new_with_certs(&certificates(chain)?, PrivateKey::from_pem(key)?);
+        let identity = ClientCert::new_with_certs(
+            &certificates(&chain.read()?)?,
+            PrivateKey::from_pem(&key.read()?)?,
+        );
         config = config.client_cert(Some(identity));
     }
     Ok(config.build())

@@ -149,7 +149,8 @@ impl Registry {
                 .put_leased(&key, record, lease);
             self.commit_one(claim).await?.ok_or(Error::Superseded)?;
         }
-        if let Some(earlier) = earlier {
+        let leader = self.get(Key::Leader).await?.1.map(|kv| Lease(kv.lease()));
+        if let Some(earlier) = earlier.filter(|_| earlier == leader) {
             // The engine that held this has gone, and this daemon may not run one.
             let mut resign = self.conditional();
             resign.if_leased_to(&Key::Leader, earlier).delete(&Key::Leader);
@@ -257,8 +258,15 @@ impl Registry {
 
     /// Some etcd releases renew a lease that they have revoked, so the key has the last word.
     async fn holds_key(&self, member: &Member, lease: Lease) -> Result<bool, Error> {
-        let (_, own) = self.get(Key::Presence(member.id.clone())).await?;
-        Ok(own.is_some_and(|kv| kv.lease() == lease.0))
+        match self.get(Key::Presence(member.id.clone())).await {
+            // The machine has been removed, though etcd may still let it renew.
+            Err(error) if error.is_denial() => Ok(false),
+            own => Ok(own?.1.is_some_and(|kv| kv.lease() == lease.0)),
+        }
+    }
+
+    pub async fn is_registered(&self, machine: &MachineId) -> Result<bool, Error> {
+        Ok(self.get(Key::Presence(machine.clone())).await?.1.is_some())
     }
 
     /// Whether the lease is certain to last a TTL from `sent`. A deposed etcd leader may have taken

@@ -6,7 +6,7 @@ use crate::backup::message_of;
 use crate::key::{self, Key, Selection};
 use crate::{Backup, ClusterId, Error, Records, Registry, Scope, codec, now};
 
-/// What a restore empties first.
+/// What a restore empties first. Credentials and enrolments are only added to.
 const REPLACED: [&str; 11] = [
     key::UNITS,
     key::GLOBALS,
@@ -83,6 +83,11 @@ impl Registry {
             _ => None,
         });
         self.await_machines(homes.collect()).await?;
+        if seen.controls().next().is_some() {
+            for (machine, enrolment) in self.read_for_restore().await?.enrolments() {
+                self.open_account(machine, enrolment.is_control).await?;
+            }
+        }
 
         unrivalled.put(&Key::Cluster, codec::encode_cluster(&backup.cluster, epoch, false));
         self.commit_one(unrivalled).await?.map(|_| true).ok_or(Error::Restoring)

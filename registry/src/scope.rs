@@ -17,6 +17,9 @@ pub enum Scope {
     Machines,
     Statuses,
     Policy,
+    Credentials,
+    Enrolment(MachineId),
+    Controls,
     Operations,
     Operation(OperationId),
     /// Without their revisions.
@@ -57,6 +60,11 @@ impl Scope {
                 [key::PRESENCES, key::SETTINGS, key::ROSTER, key::TROUBLES].map(under).into()
             }
             Self::Statuses => vec![under(key::PRESENCES), under(key::STATUSES)],
+            Self::Credentials => vec![under(key::CREDENTIALS), under(key::CONTROLS)],
+            Self::Enrolment(machine) => {
+                vec![Selection::One(Key::Enrolment(machine.clone())), under(key::CONTROLS)]
+            }
+            Self::Controls => vec![under(key::CONTROLS)],
             Self::Policy => vec![Selection::One(Key::Policy)],
             Self::Operations => vec![under(key::OPERATIONS)],
             Self::Operation(id) => vec![Selection::operation(*id)],

@@ -18,7 +18,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 
 use crate::Service;
-use reply::Failure;
+pub(crate) use reply::Failure;
 
 const PREFIXES: [&str; 2] = ["/fleet/v1", "/v1-alpha"];
 const SERVER: &str = concat!("fleetd/", env!("CARGO_PKG_VERSION"));

@@ -15,7 +15,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) type Reply = Result<Response, Failure>;
 
-pub(super) struct Failure {
+pub(crate) struct Failure {
     status: StatusCode,
     message: String,
 }
@@ -34,6 +34,8 @@ impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         match error {
             ApiError::Invalid(message) => Self::bad_request(message),
+            ApiError::Unknown(message) => Self::new(StatusCode::UNAUTHORIZED, message),
+            ApiError::Denied(message) => Self::new(StatusCode::FORBIDDEN, message),
             ApiError::NotFound(message) => Self::new(StatusCode::NOT_FOUND, message),
             ApiError::Conflict(message) => Self::new(StatusCode::CONFLICT, message),
             ApiError::Internal(message) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, message),

@@ -86,7 +86,7 @@ pub(crate) struct Machines {
     pub what_if: WhatIf,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Moving {
     /// How many groups may be moving at once [default: 3]
     #[arg(long, value_name = "N")]

@@ -61,6 +61,9 @@ pub(crate) struct Connection {
     /// Where the cluster is in etcd, for --driver=etcd and import
     #[arg(long, global = true, value_name = "PREFIX", default_value = fleet_registry::DEFAULT_KEY_PREFIX)]
     pub etcd_key_prefix: String,
+    /// A file from `credential issue`. It names the endpoints too, unless --endpoint does
+    #[arg(long, global = true, value_name = "FILE")]
+    pub credential: Option<String>,
     /// The authority for an https endpoint, in PEM
     #[arg(long, global = true, alias = "etcd-cafile", value_name = "FILE")]
     pub ca_file: Option<String>,
@@ -174,7 +177,7 @@ pub(crate) enum Command {
     Verify { units: Vec<String> },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Format {
     /// Print JSON
     #[arg(long)]

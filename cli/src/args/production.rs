@@ -1,13 +1,37 @@
 //! The command line of the commands that secure, watch and recover a cluster.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
+use fleet_model::parse_duration;
 
-use super::{Format, examples};
+use super::{Format, Listing, examples};
 
 #[derive(Subcommand)]
 pub(crate) enum Production {
+    /// Print a token for `fleetd join`
+    #[command(after_help = examples!("join-token", "join-token --control --expires 10m"))]
+    JoinToken {
+        /// For a host that is to run etcd and an engine, and hold the authority's key
+        #[arg(long)]
+        control: bool,
+        /// How long it works, for any number of hosts
+        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = parse_duration)]
+        expires: Duration,
+    },
+    /// Drain a machine, and take away its access and its etcd member
+    #[command(after_help = examples!("remove-machine host4"))]
+    RemoveMachine {
+        /// A hostname, an ID or the start of one
+        machine: String,
+        /// Do not drain it. It goes on running its units, beside their replacements
+        #[arg(long)]
+        force: bool,
+    },
+    /// Issue, list and revoke credentials for the API on TCP
+    #[command(subcommand, after_help = examples!("credential issue ann ann.json --role admin", "--credential ann.json list-units"))]
+    Credential(Credential),
     /// Save all units, placements, stacks and settings to a file
     #[command(after_help = examples!("backup /var/backups/fleet.jsonl", "backup - | gzip >fleet.jsonl.gz"))]
     Backup {
@@ -34,4 +58,33 @@ pub(crate) struct Restore {
     pub force: bool,
     #[command(flatten)]
     pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Credential {
+    /// Make one, and write it to a file that only you can read
+    Issue(Issue),
+    /// List them, and join tokens. Their secrets are stored nowhere
+    List(Listing),
+    /// End one, or a join token, at once
+    Revoke { name: String },
+}
+
+#[derive(Args)]
+pub(crate) struct Issue {
+    /// Who it is for, as events will show it
+    pub name: String,
+    /// Or - for standard output
+    pub file: PathBuf,
+    #[arg(long)]
+    pub role: Role,
+    /// How long it works [default: until it is revoked]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub expires: Option<Duration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Role {
+    Admin,
+    ReadOnly,
 }

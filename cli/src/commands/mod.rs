@@ -1,5 +1,6 @@
 //! One file for each family of commands.
 
+mod access;
 mod apply;
 mod foresight;
 mod import;
@@ -24,7 +25,8 @@ use fleet_proto::v1::command::Verb;
 use fleet_proto::v1::control_rollout_request::Control;
 
 use crate::args::{
-    Activate, Allocator, Cli, Command, Connection, Production, Rollout, Stack, Stacks, Submit, Wait,
+    Activate, Allocator, Cli, Command, Connection, Credential, Production, Rollout, Stack, Stacks,
+    Submit, Wait,
 };
 use crate::client::Client;
 use crate::output::complain;
@@ -130,6 +132,15 @@ async fn roll(client: &mut Client, command: &Stacks) -> Result<bool> {
 async fn operate(connection: &Connection, command: &Production) -> Result<bool> {
     let client = Client::new(connection)?;
     match command {
+        Production::JoinToken { control, expires } => {
+            access::join_token(&client, *control, *expires).await
+        }
+        Production::RemoveMachine { machine, force } => {
+            access::remove_machine(&client.patient(), connection, machine, *force).await
+        }
+        Production::Credential(Credential::Issue(args)) => access::issue(&client, args).await,
+        Production::Credential(Credential::List(args)) => access::list(&client, args).await,
+        Production::Credential(Credential::Revoke { name }) => access::revoke(&client, name).await,
         Production::Backup { file } => recovery::backup(&client.patient(), file).await,
         Production::Restore(args) => recovery::restore(&client.patient(), args).await,
         Production::AcceptRewind => recovery::accept_rewind(&client).await,

@@ -1,19 +1,21 @@
 //! The decoded records of one scope at one revision.
 
+mod access;
 mod assemble;
 mod news;
 mod operations;
 mod stacks;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use etcd_client::KeyValue;
 use fleet_model::stack::{Revision, RevisionId, Stack, StackName, Tags};
 use fleet_model::{
-    Attendance, Changes, FailureDomain, Intent, Machine, MachineId, MachineSettings, Operation,
-    OperationId, Placement, Presence, Rank, Step, TextId, Trouble, Unit, UnitFile, UnitName,
-    UnitSpec, UnitStatus,
+    Attendance, Changes, Credential, CredentialName, Enrolment, FailureDomain, Intent, Machine,
+    MachineId, MachineSettings, Operation, OperationId, Placement, Presence, Rank, Step, TextId,
+    Trouble, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
 };
 
 pub use assemble::Orders;
@@ -76,6 +78,9 @@ pub struct Records {
     revisions: Table<(StackName, RevisionId), Arc<Revision>>,
     staged: Table<(UnitName, MachineId), (Intent, Rank)>,
     troubles: Table<MachineId, Trouble>,
+    credentials: Table<CredentialName, Credential>,
+    enrolments: Table<MachineId, Enrolment>,
+    controls: Table<MachineId, IpAddr>,
     /// A record that cannot be read is not one that has been deleted.
     pub(crate) damaged: Table<Key, String>,
     /// Each unit's text as it was last read, which saves reading its options again.
@@ -163,6 +168,13 @@ impl Records {
             Key::Staged(machine, name) => {
                 swap.set(&mut self.staged, (name, machine), codec::decode_global)
             }
+            Key::Credential(name) => {
+                swap.set(&mut self.credentials, name, codec::decode_credential)
+            }
+            Key::Enrolment(machine) => {
+                swap.set(&mut self.enrolments, machine, codec::decode_enrolment)
+            }
+            Key::Control(machine) => swap.set(&mut self.controls, machine, codec::decode_control),
             Key::Trouble(machine) => swap.set(&mut self.troubles, machine, codec::decode_trouble),
             Key::Step(id, index) => swap.set(&mut self.steps, (id, index), codec::decode_step),
         };

@@ -27,8 +27,12 @@ impl Records {
             self.specs.remove(name);
         }
         let news = match &key {
-            Key::Text(_) | Key::Trouble(_) => News::Reports,
-            Key::Fence(_) => News::Reports,
+            Key::Text(_)
+            | Key::Fence(_)
+            | Key::Trouble(_)
+            | Key::Credential(_)
+            | Key::Enrolment(_)
+            | Key::Control(_) => News::Reports,
             Key::Status(_, name) => {
                 let is_moving = entries_of(&self.assignments, name).nth(1).is_some();
                 let is_awaited = is_moving
@@ -81,7 +85,10 @@ impl Records {
             | Key::StackWrites
             | Key::Stack(_)
             | Key::Revision(..)
-            | Key::Trouble(_) => {}
+            | Key::Trouble(_)
+            | Key::Credential(_)
+            | Key::Enrolment(_)
+            | Key::Control(_) => {}
         }
     }
 }

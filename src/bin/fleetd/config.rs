@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_model::{Metadata, Resources, closest, parse_boolean, parse_duration};
-use fleet_registry::{Login, Tls};
+use fleet_pki::{Identity, ServerFiles, etcd_url};
+use fleet_registry::{Login, Pem, Tls};
 
 use crate::conf_file;
 
-const DEFAULT_FILE: &str = "/etc/fleet/fleet.conf";
+pub const DEFAULT_FILE: &str = "/etc/fleet/fleet.conf";
 const DEFAULT_PAGE_SIZE: NonZeroU16 = NonZeroU16::new(100).unwrap();
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// etcd grants no shorter lease.
 const SHORTEST_TTL: Duration = Duration::from_secs(2);
 
@@ -29,6 +31,11 @@ const RETIRED: [(&str, &str); 5] = [
 
 pub struct Config {
     pub etcd: fleet_registry::Settings,
+    pub has_own_etcd: bool,
+    pub identity: Option<Identity>,
+    pub certificate_lifetime: Duration,
+    pub api_tls: Option<ServerFiles>,
+    pub insecure_tcp: bool,
     pub agent_ttl: Duration,
     pub engine: fleet_engine::Settings,
     pub token_limit: NonZeroU16,
@@ -46,6 +53,16 @@ pub struct Config {
 
 impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self> {
+        let config = Self::load_unfinished(path)?;
+        ensure!(
+            !config.etcd.endpoints.is_empty(),
+            "identity_directory names no control host; run `fleetd init` or `fleetd join`"
+        );
+        Ok(config)
+    }
+
+    /// For the commands that fill `identity_directory`.
+    pub fn load_unfinished(path: Option<&Path>) -> Result<Self> {
         let file = path.unwrap_or(Path::new(DEFAULT_FILE));
         let text = match std::fs::read_to_string(file) {
             Err(error) if error.kind() == ErrorKind::NotFound && path.is_none() => String::new(),
@@ -60,16 +77,22 @@ impl Config {
     /// Fails if taking up `next` in a running daemon would cut it off from its units or clients.
     pub fn check_successor(&self, next: &Self) -> Result<()> {
         ensure!(
-            (&self.api_socket, self.systemd_user) == (&next.api_socket, next.systemd_user),
-            "api_socket and systemd_user change only when fleetd is stopped and started"
+            (&self.api_socket, &self.identity, self.systemd_user)
+                == (&next.api_socket, &next.identity, next.systemd_user),
+            "api_socket, identity_directory and systemd_user cannot be reloaded"
         );
         Ok(())
     }
 
     fn read(mut given: Given) -> Result<Self> {
         let usual = fleet_registry::Settings::default();
-        let etcd = fleet_registry::Settings {
-            endpoints: given.take("etcd_servers", servers)?.unwrap_or(usual.endpoints),
+        let (own_etcd, identity) = (
+            given.take("etcd_servers", servers)?,
+            given.take("identity_directory", absolute)?.map(Identity),
+        );
+        let has_own_etcd = own_etcd.is_some();
+        let mut etcd = fleet_registry::Settings {
+            endpoints: own_etcd.unwrap_or(usual.endpoints),
             key_prefix: given.take("etcd_key_prefix", text)?.unwrap_or(usual.key_prefix),
             request_timeout: given
                 .take("etcd_request_timeout", duration)?
@@ -79,14 +102,34 @@ impl Config {
                 .unwrap_or(usual.resync_interval),
             dialer: None,
             tls: Tls {
-                authority: given.take("etcd_cafile", pem)?,
-                certificate_and_key: given.take_both(["etcd_certfile", "etcd_keyfile"], pem)?,
+                authority: given.take("etcd_cafile", pem)?.map(Pem::File),
+                certificate_and_key: given
+                    .take_both(["etcd_certfile", "etcd_keyfile"], pem)?
+                    .map(|(certificate, key)| (Pem::File(certificate), Pem::File(key))),
+                server_name: None,
             },
             login: (given.take_both(["etcd_username", "etcd_password"], text)?)
                 .map(|(user, password)| Login { user, password }),
         };
+        let mut api_tls = given
+            .take_both(["api_certfile", "api_keyfile"], pem)?
+            .map(|(certificate, key)| ServerFiles { certificate, key, authority: None });
+        if let Some(identity) = &identity {
+            ensure!(
+                !has_own_etcd && api_tls.is_none(),
+                "identity_directory takes the place of etcd_servers and api_certfile; remove one side"
+            );
+            etcd.endpoints = identity.controls()?.into_iter().map(etcd_url).collect();
+            (etcd.tls, api_tls) = (identity.into(), Some(identity.server_files()));
+        }
+        let is_worker = identity.as_ref().is_some_and(|host| !host.is_control());
         Ok(Self {
             etcd,
+            has_own_etcd,
+            identity,
+            api_tls,
+            certificate_lifetime: given.take("certificate_lifetime", lifetime)?.unwrap_or(30 * DAY),
+            insecure_tcp: given.take("insecure_tcp", switch)?.unwrap_or(false),
             agent_ttl: given.take("agent_ttl", ttl)?.unwrap_or(Duration::from_secs(30)),
             engine: fleet_engine::Settings {
                 mass_loss_grace: given
@@ -102,7 +145,7 @@ impl Config {
             units_directory: given.take("units_directory", absolute)?,
             api_socket: given.take("api_socket", absolute)?,
             systemd_user: given.take("systemd_user", switch)?.unwrap_or(false),
-            disable_engine: given.take("disable_engine", switch)?.unwrap_or(false),
+            disable_engine: given.take("disable_engine", switch)?.unwrap_or(false) || is_worker,
             verbose: given.take("verbosity", number)?.is_some_and(|level| level > 0),
             remarks: given.remarks(),
         })
@@ -205,15 +248,24 @@ fn ttl(value: &str) -> Result<Duration> {
     Ok(Duration::from_secs(ttl.as_secs()))
 }
 
+fn lifetime(value: &str) -> Result<Duration> {
+    let lifetime = duration(value)?;
+    ensure!(
+        (Duration::from_secs(10)..=3_650 * DAY).contains(&lifetime),
+        "give a time from 10 seconds to 10 years"
+    );
+    Ok(lifetime)
+}
+
 fn absolute(value: &str) -> Result<PathBuf> {
     ensure!(value.starts_with('/'), "write an absolute path");
     Ok(value.into())
 }
 
-fn pem(path: &str) -> Result<Vec<u8>> {
+fn pem(path: &str) -> Result<PathBuf> {
     let contents = std::fs::read(path)?;
     ensure!(String::from_utf8_lossy(&contents).contains("-----BEGIN "), "it is not a PEM file");
-    Ok(contents)
+    Ok(path.into())
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {
@@ -298,6 +350,7 @@ mod tests {
             ("metadata=az=a role=web", "commas"),
             ("etcd_servers=10.0.0.1", "http://10.0.0.1:2379"),
             ("resources=memory=lots", "512M"),
+            ("certificate_lifetime=1", "10 seconds"),
             ("public_ip=me", "not an IP address"),
             ("units_directory=units", "absolute"),
             ("etcd_cafile=/nonexistent", "No such file"),

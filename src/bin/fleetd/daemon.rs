@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure, Systemd};
-use fleet_api::{Routes, Service};
+use fleet_api::{Daemon, Routes, Service};
+use fleet_bootstrap::Upkeep;
 use fleet_model::Presence;
 use fleet_registry::{Member, Registry, Reports, Standing};
 use listenfd::ListenFd;
@@ -26,16 +27,17 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(WORKER_THREADS).enable_all().build()?.block_on(async {
         let mut signals = Signals::listen(config_file)?;
-        let default_socket = host::runtime(config.systemd_user)?.root.join("fleet.sock");
-        let listeners =
-            sockets::open(passed, config.api_socket.as_ref().unwrap_or(&default_socket))?;
+        let mut listeners = sockets::open(passed, &host::api_socket(&config)?)?;
+        if config.identity.is_some() {
+            listeners.extend(sockets::open_secure().await);
+        }
         let first = Link::new(config);
-        let (routes, current_routes) = watch::channel(first.routes());
+        let (routes, current_routes) = watch::channel(first.routes()?);
         let each_configuration = async {
             let mut link = first;
             while let Some(reloaded) = serve(link, &mut signals).await? {
                 link = Link::new(reloaded);
-                routes.send_replace(link.routes());
+                routes.send_replace(link.routes()?);
             }
             Ok(())
         };
@@ -52,6 +54,7 @@ struct Link {
     config: Config,
     registry: Registry,
     standing: watch::Sender<Standing>,
+    reports: watch::Sender<Option<Reports>>,
 }
 
 impl Link {
@@ -59,23 +62,35 @@ impl Link {
         Self {
             registry: Registry::new(config.etcd.clone()),
             standing: watch::Sender::default(),
+            reports: watch::Sender::default(),
             config,
         }
     }
 
-    fn routes(&self) -> Routes {
-        let service = Service::new(self.registry.clone(), self.standing.subscribe());
-        Routes::new(service, self.config.token_limit)
+    fn routes(&self) -> Result<Routes> {
+        let config = &self.config;
+        let daemon = Daemon {
+            machine: host::machine_id()?,
+            hostname: host::hostname()?,
+            standing: self.standing.subscribe(),
+            reports: self.reports.subscribe(),
+            systemd_user: config.systemd_user,
+            identity: config.identity.clone(),
+            certificate_lifetime: config.certificate_lifetime,
+            tls: config.api_tls.clone(),
+            insecure_tcp: config.insecure_tcp,
+        };
+        Ok(Routes::new(Service::new(self.registry.clone(), daemon), config.token_limit))
     }
 }
 
 /// Runs under one configuration, and returns the next if there is one.
 async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> {
-    let Link { ref config, registry, standing: standing_sender } = link;
-    let standing = standing_sender.subscribe();
+    let Link { ref config, registry, standing: standing_sender, reports: reports_sender } = link;
+    let (standing, reports) = (standing_sender.subscribe(), reports_sender.subscribe());
     logging::set_verbose(config.verbose);
     config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
-    let (reports_sender, reports) = watch::channel(None);
+
     let (agent, member) = prepare(config, reports_sender)?;
 
     let (exit, exit_receiver) = watch::channel(None);
@@ -86,6 +101,16 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
         let (registry, member) = (registry.clone(), member.clone());
         async move { Err(registry.stay_registered(&member, &standing_sender).await) }
     });
+    if let Some(identity) = config.identity.clone() {
+        let upkeep = Upkeep {
+            identity,
+            registry: registry.clone(),
+            machine: member.id.clone(),
+            hostname: member.presence.hostname.clone(),
+            certificate_lifetime: config.certificate_lifetime,
+        };
+        parts.spawn(async { match upkeep.run().await {} });
+    }
     if !config.disable_engine {
         let (registry, standing, id) = (registry.clone(), standing.clone(), member.id.clone());
         let settings = config.engine;
@@ -150,6 +175,7 @@ fn prepare(config: &Config, reports: watch::Sender<Option<Reports>>) -> Result<(
         resources: host::resources(config.resources.clone())?,
         version: VERSION.to_owned(),
         instance: agent.instance()?,
+        serves_logs: config.identity.is_some(),
     };
     Ok((agent, Member { id, presence, ttl: config.agent_ttl }))
 }

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use fleet_model::{MachineId, Resource, Resources};
 
+use crate::config::Config;
+
 pub fn machine_id() -> Result<MachineId> {
     let fix = "cannot use /etc/machine-id; run systemd-machine-id-setup";
     fs::read_to_string("/etc/machine-id").context(fix)?.trim().parse().context(fix)
@@ -62,4 +64,8 @@ pub fn runtime(systemd_user: bool) -> Result<Runtime> {
     let fix = "systemd_user needs XDG_RUNTIME_DIR; run fleetd as a service of that user's systemd";
     let root = PathBuf::from(std::env::var_os("XDG_RUNTIME_DIR").context(fix)?);
     Ok(Runtime { unit_links: root.join("systemd/user"), root })
+}
+
+pub fn api_socket(config: &Config) -> Result<PathBuf> {
+    Ok(config.api_socket.clone().unwrap_or(runtime(config.systemd_user)?.root.join("fleet.sock")))
 }

@@ -1,5 +1,6 @@
 //! fleetd: the agent, the engine and the API in one daemon.
 
+mod bootstrap;
 mod conf_file;
 mod config;
 mod daemon;
@@ -35,6 +36,8 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Bootstrap(bootstrap::Bootstrap),
     /// Print the version
     Version,
     /// Print the manual page, in roff
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Some(Command::FenceEnforce { folder, user }) => {
             guard::enforce(&folder, user).map_err(Into::into)
         }
+        Some(Command::Bootstrap(command)) => bootstrap::run(&command, args.config.as_deref()),
         None => daemon::run(args.config.as_deref()),
     };
     match outcome {

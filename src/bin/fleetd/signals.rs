@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use fleet_agent::Exit;
-use fleet_registry::{Registry, Scope};
+use fleet_registry::Registry;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
@@ -69,8 +69,10 @@ async fn reload(file: Option<&Path>, current: &Config) -> Result<Config> {
     // A mistyped address or prefix would cut the machine off, and its units would be run again.
     let id = host::machine_id()?;
     let finds_us = async |config: &Config| {
-        let records = Registry::new(config.etcd.clone()).read(&Scope::Machines).await?;
-        ensure!(records.is_alive(&id), "this machine is not registered there");
+        ensure!(
+            Registry::new(config.etcd.clone()).is_registered(&id).await?,
+            "this machine is not registered there"
+        );
         Ok(())
     };
     match finds_us(&next).await {

@@ -1,13 +1,16 @@
 //! The API's sockets: those that systemd passes in, or else one of our own.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use fleet_api::Listener;
+use fleet_pki::API_PORT;
 use listenfd::ListenFd;
+use nix::unistd::{Group, getuid};
+use tokio::net::TcpListener;
 
 pub fn open(mut passed: ListenFd, own: &Path) -> Result<Vec<Listener>> {
     let count = passed.len();
@@ -25,6 +28,18 @@ pub fn open(mut passed: ListenFd, own: &Path) -> Result<Vec<Listener>> {
         Ok(Listener::Tcp(listener.try_into()?))
     };
     (0..count).map(take).collect()
+}
+
+/// The port of a host that has joined. Without it the daemon can still look after its units.
+pub async fn open_secure() -> Option<Listener> {
+    let listener = match TcpListener::bind(("::", API_PORT)).await {
+        Err(_) => TcpListener::bind(("0.0.0.0", API_PORT)).await,
+        both => both,
+    };
+    listener
+        .inspect_err(|error| tracing::error!("cannot listen on port {API_PORT}: {error}"))
+        .ok()
+        .map(Listener::SecureTcp)
 }
 
 fn unix(listener: UnixListener) -> Result<Listener> {
@@ -49,6 +64,9 @@ fn bind(path: &Path) -> Result<UnixListener> {
     }
     let listener = UnixListener::bind(&draft)?;
     fs::set_permissions(&draft, Permissions::from_mode(0o660))?;
+    if let Some(group) = Group::from_name("fleet")?.filter(|_| getuid().is_root()) {
+        chown(&draft, None, Some(group.gid.into()))?;
+    }
     fs::rename(&draft, path)?;
     fs::remove_dir(&private)?;
     Ok(listener)

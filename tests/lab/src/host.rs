@@ -54,6 +54,10 @@ impl Host {
         for copied in ["passwd", "group", "os-release", "nsswitch.conf"] {
             fs::copy(Path::new("/etc").join(copied), root.join("etc").join(copied))?;
         }
+        let groups = fs::read_to_string(host.path("/etc/group"))?;
+        if !groups.contains("\nfleet:") {
+            host.write("/etc/group", &format!("{groups}fleet:x:64000:\n"))?;
+        }
         host.write("/etc/machine-id", &format!("{}\n", host.machine_id))?;
         host.write("/etc/fleet/fleet.conf", &format!("public_ip={}\n{settings}", host.ip))?;
         host.write("/etc/systemd/system/lab.target", TARGET)?;

@@ -1,0 +1,109 @@
+//! Issuing, checking and revoking credentials. A token is the credential's name, a dot and a secret.
+
+use fleet_model::{Credential, CredentialName, Role};
+use fleet_pki::{JoinToken, api_url};
+use fleet_proto::{ROLES, meaning, number, v1 as pb};
+use fleet_registry::{Scope, now};
+use sha2::{Digest, Sha256};
+
+use crate::Service;
+use crate::error::ApiError;
+
+fn random<const BYTES: usize>() -> Result<String, ApiError> {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| ApiError::Internal(format!("no random numbers: {error}")))?;
+    Ok(hex::encode(bytes))
+}
+
+fn hash(token: &str) -> Vec<u8> {
+    Sha256::digest(token).to_vec()
+}
+
+impl Service {
+    pub(crate) async fn authenticate(
+        &self,
+        token: &str,
+    ) -> Result<(CredentialName, Role), ApiError> {
+        let unknown =
+            || ApiError::Unknown("the token is wrong, has expired or has been revoked".into());
+        let name =
+            token.rsplit_once('.').and_then(|(name, _)| name.parse().ok()).ok_or_else(unknown)?;
+        let credential = self.registry.credential(&name).await?;
+        // What the time of this comparison gives away is of the hash, and not of the token.
+        let valid =
+            credential.filter(|known| known.hash == hash(token) && !known.has_expired(now()));
+        Ok((name, valid.ok_or_else(unknown)?.role))
+    }
+
+    pub(crate) async fn issue(
+        &self,
+        request: pb::IssueCredentialRequest,
+    ) -> Result<pb::IssueCredentialResponse, ApiError> {
+        let role = meaning(&ROLES, request.role)?;
+        let name: CredentialName = match request.name.as_str() {
+            "" if role.is_for_joining() => format!("join-{}", random::<4>()?).parse()?,
+            name => name.parse()?,
+        };
+        if role.is_for_joining() && request.lifetime_seconds.is_none() {
+            return Err(ApiError::Invalid("a join token must expire".into()));
+        }
+        let registry = self.registry().await?;
+        let records = registry.read(&Scope::Credentials).await?;
+        let controls: Vec<_> = records.controls().map(|(_, address)| address).collect();
+        let authority =
+            self.identity().map(|host| host.authority_certificate()).transpose()?.flatten();
+
+        let (secret, created) = (format!("{name}.{}", random::<24>()?), now());
+        let token = match &authority {
+            _ if !role.is_for_joining() => secret.clone(),
+            Some(authority) => JoinToken { controls: controls.clone(), secret: secret.clone(), authority: authority.clone() }.encode()?,
+            None => return Err(ApiError::Conflict("join tokens come from a control host of a cluster that `fleetd init` has founded. With your own etcd, set etcd_servers on the new host".into())),
+        };
+        let expires = request.lifetime_seconds.map(|lifetime| created.saturating_add(lifetime));
+        if !registry
+            .add_credential(
+                &records,
+                &name,
+                &Credential { role, hash: hash(&secret), created, expires },
+            )
+            .await?
+        {
+            return Err(ApiError::Conflict(format!(
+                "there is a credential {name} already; revoke it, or choose another name"
+            )));
+        }
+        Ok(pb::IssueCredentialResponse {
+            name: name.to_string(),
+            token,
+            authority: authority.unwrap_or_default(),
+            endpoints: controls.into_iter().map(api_url).collect(),
+        })
+    }
+
+    pub(crate) async fn credentials(&self) -> Result<pb::ListCredentialsResponse, ApiError> {
+        let records = self.registry().await?.read(&Scope::Credentials).await?;
+        let valid = records.credentials().filter(|(_, credential)| !credential.has_expired(now()));
+        let credentials = valid.map(|(name, &Credential { role, created, expires, .. })| {
+            pb::list_credentials_response::Credential {
+                name: name.to_string(),
+                role: number(&ROLES, role),
+                created,
+                expires,
+            }
+        });
+        Ok(pb::ListCredentialsResponse {
+            credentials: credentials.collect(),
+            unreadable: records.damage(),
+        })
+    }
+
+    pub(crate) async fn revoke(&self, name: &CredentialName) -> Result<(), ApiError> {
+        if !self.registry().await?.delete_credential(name).await? {
+            return Err(ApiError::NotFound(format!(
+                "there is no credential {name}; see `fleetctl credential list`"
+            )));
+        }
+        Ok(())
+    }
+}

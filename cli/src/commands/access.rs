@@ -1,0 +1,129 @@
+//! credential, join-token and remove-machine.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fleet_proto::v1::list_credentials_response::Credential;
+use fleet_proto::{ROLES, meaning, v1 as pb};
+use serde_json::json;
+
+use super::{list, moves};
+use crate::args::{Connection, Drain, Issue, Listing, Moving, Role};
+use crate::client::Client;
+use crate::credential::CredentialFile;
+use crate::files;
+use crate::output::table::{Field, Table};
+use crate::output::{complain, say, time};
+
+const FIELDS: &[Field<Credential>] = &[
+    ("name", |credential, _| credential.name.clone()),
+    ("role", |credential, _| role(credential)),
+    ("created", |credential, _| time(credential.created)),
+    ("expires", |credential, _| credential.expires.map(time).unwrap_or_default()),
+];
+
+fn role(credential: &Credential) -> String {
+    meaning(&ROLES, credential.role).map_or("unknown".into(), |role| role.to_string())
+}
+
+async fn ask(
+    client: &Client,
+    name: &str,
+    role: pb::Role,
+    lifetime: Option<Duration>,
+) -> Result<pb::IssueCredentialResponse> {
+    let request = pb::IssueCredentialRequest {
+        name: name.into(),
+        role: role.into(),
+        lifetime_seconds: lifetime.map(|time| time.as_secs().max(1)),
+    };
+    client.call(client.api().issue_credential(request)).await
+}
+
+pub(crate) async fn join_token(client: &Client, control: bool, lifetime: Duration) -> Result<bool> {
+    let role = if control { pb::Role::JoinControl } else { pb::Role::JoinWorker };
+    say!("{}", ask(client, "", role, Some(lifetime)).await?.token);
+    Ok(true)
+}
+
+pub(crate) async fn issue(client: &Client, args: &Issue) -> Result<bool> {
+    let role = match args.role {
+        Role::Admin => pb::Role::Admin,
+        Role::ReadOnly => pb::Role::ReadOnly,
+    };
+    let pb::IssueCredentialResponse { name, token, authority, endpoints } =
+        ask(client, &args.name, role, args.expires).await?;
+    let file = CredentialFile {
+        token,
+        endpoints,
+        authority: Some(authority).filter(|pem| !pem.is_empty()),
+    };
+    if let Err(error) = files::write(&args.file, &(serde_json::to_string_pretty(&file)? + "\n")) {
+        // Nobody has the token, and the name should be free for another try.
+        withdraw(client, &name)
+            .await
+            .with_context(|| format!("{error:#}, and {name} could not be revoked"))?;
+        return Err(error);
+    }
+    Ok(true)
+}
+
+pub(crate) async fn list(client: &Client, args: &Listing) -> Result<bool> {
+    let table = Table::new(FIELDS, "name,role,created,expires", args)?;
+    let answer = client.call(client.api().list_credentials(pb::ListCredentialsRequest {})).await?;
+    let to_json = |credential: &Credential| json!({"name": credential.name, "role": role(credential), "created": time(credential.created), "expires": credential.expires.map(time)});
+    Ok(list::show(&table, &answer.credentials, to_json, &answer.unreadable))
+}
+
+async fn withdraw(client: &Client, name: &str) -> Result<()> {
+    client
+        .call(client.api().revoke_credential(pb::RevokeCredentialRequest { name: name.into() }))
+        .await
+        .map(drop)
+}
+
+pub(crate) async fn revoke(client: &Client, name: &str) -> Result<bool> {
+    withdraw(client, name).await?;
+    say!("Revoked {name}");
+    Ok(true)
+}
+
+pub(crate) async fn remove_machine(
+    client: &Client,
+    connection: &Connection,
+    machine: &str,
+    force: bool,
+) -> Result<bool> {
+    let remove = async |machine: &str, dry_run| {
+        client
+            .call(client.api().remove_machine(pb::RemoveMachineRequest {
+                machine: machine.into(),
+                dry_run,
+                force,
+            }))
+            .await
+    };
+    let pb::RemoveMachineResponse { id, alive, .. } = remove(machine, true).await?;
+    let drain = Drain { machines: vec![id.clone()], force: false, moving: Moving::default() };
+    if alive && !force && !moves::drain(connection, &drain).await? {
+        complain!(
+            "Machine {id} stays, cordoned, as not all its units could move. See `fleetctl drain --help`."
+        );
+        return Ok(false);
+    }
+    match remove(&id, false).await? {
+        pb::RemoveMachineResponse { enrolled: true, .. } => {
+            say!("Machine {id} is removed, and its access revoked")
+        }
+        pb::RemoveMachineResponse { alive: false, .. } => say!(
+            "Machine {id} is removed. It did not join with a token, so revoke its access to etcd yourself"
+        ),
+        _ => {
+            complain!(
+                "Machine {id} did not join with a token, so it cannot be kept out. Run `systemctl disable --now fleet.socket fleet` there, and then this again."
+            );
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
