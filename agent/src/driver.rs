@@ -96,7 +96,7 @@ impl<M: Manager> Driver<'_, M> {
             Err(failure) => (Phase::Failed, failure.to_string()),
         };
         if earlier.is_none_or(|earlier| earlier.detail != detail) {
-            tracing::warn!("{name}: {detail}");
+            tracing::warn!(unit = %name, "{name}: {detail}");
         }
         let request = self.desired.request(name);
         self.local.setbacks.insert(name.clone(), Setback { request, phase, detail, retry: false });
@@ -133,7 +133,7 @@ impl<M: Manager> Driver<'_, M> {
                 return Err(Failure::NameTaken(alias.clone(), "named in Alias=".into()));
             }
         }
-        tracing::info!("loading {}", spec.name);
+        tracing::info!(unit = %spec.name, "loading {}", spec.name);
         // If it was started just as its old file went, that process belongs to no run of this one.
         let revived = !seen.is_down() && self.local.outdated.contains(&spec.name);
         let run = Some(if revived { Token::NONE } else { unit.intent.run });
@@ -186,7 +186,7 @@ impl<M: Manager> Driver<'_, M> {
         let Some(unit) = self.local.installed.get(name).filter(|unit| unit.seen.is_down()) else {
             return Ok(());
         };
-        tracing::info!("unloading {name}");
+        tracing::info!(unit = %name, "unloading {name}");
         if unit.seen.is_failed() {
             self.confirm_ours(name).await?;
             unless_refused(self.systemd.reset_failed(name).await)?;
@@ -221,7 +221,7 @@ impl<M: Manager> Driver<'_, M> {
                 let queued = self.systemd.queue(&trigger, JobKind::Stop).await?;
                 self.stopped_with(&trigger, queued.job, name, run);
             }
-            tracing::info!("stopping {name}");
+            tracing::info!(unit = %name, "stopping {name}");
             let queued = self.systemd.queue(name, JobKind::Stop).await?;
             self.await_job(name, queued.job);
             for (other, job) in queued.others.iter().filter(|(_, job)| job.kind == JobKind::Stop) {
@@ -271,7 +271,7 @@ impl<M: Manager> Driver<'_, M> {
         if failed {
             unless_refused(self.systemd.reset_failed(name).await)?;
         }
-        tracing::info!("starting {name}");
+        tracing::info!(unit = %name, "starting {name}");
         let pinned = unit.spec.has_conditions();
         if pinned {
             self.systemd.pin(name, true).await?;

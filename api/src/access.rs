@@ -10,10 +10,13 @@ use crate::Service;
 use crate::error::ApiError;
 
 /// gRPC methods that change nothing. `Headroom` and `Roll` ask for more when they would.
-const READING: [&str; 12] = [
+const READING: [&str; 15] = [
+    "Diagnose",
+    "Events",
     "Explain",
     "Follow",
     "FollowOperation",
+    "FollowOverview",
     "FollowStacks",
     "Headroom",
     "ListMachines",

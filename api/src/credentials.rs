@@ -1,6 +1,6 @@
 //! Issuing, checking and revoking credentials. A token is the credential's name, a dot and a secret.
 
-use fleet_model::{Credential, CredentialName, Role};
+use fleet_model::{Credential, CredentialName, Event, Role};
 use fleet_pki::{JoinToken, api_url};
 use fleet_proto::{ROLES, meaning, number, v1 as pb};
 use fleet_registry::{Scope, now};
@@ -73,6 +73,7 @@ impl Service {
                 "there is a credential {name} already; revoke it, or choose another name"
             )));
         }
+        self.note([Event::new(format!("issued the credential {name} ({role})"))]).await;
         Ok(pb::IssueCredentialResponse {
             name: name.to_string(),
             token,
@@ -104,6 +105,7 @@ impl Service {
                 "there is no credential {name}; see `fleetctl credential list`"
             )));
         }
+        self.note([Event::new(format!("revoked the credential {name}"))]).await;
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Letting machines in, renewing their certificates, and removing them.
 
-use fleet_model::{Enrolment, MachineId, Role, find_machine};
+use fleet_model::{Enrolment, Event, MachineId, Role, find_machine};
 use fleet_pki::{Applicant, etcd_peer_url};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Scope, now};
@@ -89,6 +89,18 @@ impl Service {
         };
         let certificate = authority.certify(&machine, &enrolment)?;
         self.registry.enrol(&records, &machine, &enrolment).await?;
+        if known.is_none_or(|known| known.is_control != enrolment.is_control) {
+            let (Enrolment { hostname, address, .. }, role) =
+                (&enrolment, if enrolment.is_control { "control host" } else { "worker" });
+            let token = request.token.rsplit_once('.').map_or("", |(name, _)| name);
+            self.registry
+                .record(
+                    token,
+                    [Event::new(format!("joined as a {role}: {hostname} at {address}"))
+                        .on(&machine)],
+                )
+                .await;
+        }
         Ok(pb::EnrolResponse {
             certificate,
             control: enrolment.is_control,
@@ -140,6 +152,7 @@ impl Service {
         // A daemon that nothing keeps out would register again, and without its cordon.
         if enrolled || !alive {
             registry.forget_machine(machine).await?;
+            self.note([Event::new("removed").on(machine)]).await;
         }
         Ok(response)
     }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Command, Decision, FileOutcome, Replace, Token, UnitName, UnitSpec, Verb, Write, check, decide,
+    Command, Decision, Event, FileOutcome, Replace, Token, UnitName, UnitSpec, Verb, Write, check,
+    decide,
 };
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
@@ -47,7 +48,7 @@ impl Service {
         }
         let registry = self.registry().await?;
         let token = Token(fastrand::u64(Token::IMPORTED.0 + 1..));
-        let mut outcomes = BTreeMap::new();
+        let (mut outcomes, mut written) = (BTreeMap::new(), BTreeSet::new());
         let mut pending: Vec<_> = commands.iter().collect();
         for _ in 0..ROUNDS {
             let names = pending.iter().map(|command| command.name.clone()).collect();
@@ -68,13 +69,39 @@ impl Service {
             let stored = registry.store_units(&records, &named).await?;
             let lost = writes.iter().zip(stored).filter(|(_, stored)| !stored);
             pending = lost.map(|((command, _), _)| *command).collect();
+            written.extend(writes.iter().map(|(command, _)| &command.name));
             if pending.is_empty() {
+                let done = commands.iter().filter(|command| written.contains(&command.name));
+                self.note(
+                    done.filter_map(|command| Some(event(command, outcomes.get(&command.name)?)))
+                        .collect::<Vec<_>>(),
+                )
+                .await;
                 return Ok(commands.iter().filter_map(|c| outcomes.remove(&c.name)).collect());
             }
         }
         let names: Vec<_> = pending.iter().map(|command| command.name.as_str()).collect();
         Err(ApiError::Conflict(format!("others keep changing {}; try again", names.join(", "))))
     }
+}
+
+fn event(command: &Command, outcome: &pb::Outcome) -> Event {
+    let verb = match command.verb {
+        Verb::Submit => "submitted",
+        Verb::Load => "loaded",
+        Verb::Start => "started",
+        Verb::Stop => "stopped",
+        Verb::Restart => "restarted",
+        Verb::Unload => "unloaded",
+        Verb::Destroy => "destroyed",
+    };
+    let is_new = matches!(outcome.file(), pb::outcome::File::Created | pb::outcome::File::Replaced);
+    let file = command
+        .spec
+        .as_ref()
+        .filter(|_| is_new)
+        .map(|spec| format!(", with the new file {:.7}", spec.hash().to_string()));
+    Event::new(format!("{verb}{}", file.unwrap_or_default())).of(&command.name)
 }
 
 fn decide_one(

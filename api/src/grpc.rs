@@ -1,6 +1,6 @@
 //! The gRPC face.
 
-use fleet_model::OperationId;
+use fleet_model::{Event, OperationId};
 use fleet_proto::PIECE_BYTES;
 use fleet_proto::v1::fleet_server::Fleet;
 use fleet_proto::v1::{self as pb};
@@ -17,7 +17,7 @@ use crate::service::parse_names;
 use crate::settings::parse_change;
 
 type Reply<T> = Result<Response<T>, Status>;
-type Flow<T> = BoxStream<'static, Result<T, Status>>;
+pub(crate) type Flow<T> = BoxStream<'static, Result<T, Status>>;
 
 impl From<ApiError> for Status {
     fn from(error: ApiError) -> Self {
@@ -37,6 +37,9 @@ pub(crate) struct Grpc(pub Service);
 
 #[tonic::async_trait]
 impl Fleet for Grpc {
+    type InspectStream = Flow<pb::InspectOutput>;
+    type EventsStream = Flow<pb::EventsResponse>;
+    type FollowOverviewStream = Flow<pb::Overview>;
     type BackupStream = Flow<pb::BackupPiece>;
     type FollowStream = Flow<pb::Progress>;
     type FollowStacksStream = Flow<pb::ListStacksResponse>;
@@ -88,7 +91,10 @@ impl Fleet for Grpc {
     }
 
     async fn import(&self, request: Request<pb::ImportRequest>) -> Reply<pb::ImportResponse> {
-        Ok(Response::new(self.0.import(request.into_inner()).await?))
+        let (dry_run, response) =
+            (request.get_ref().dry_run, self.0.import(request.into_inner()).await?);
+        self.0.note((!dry_run).then(|| Event::new("imported from fleet"))).await;
+        Ok(Response::new(response))
     }
 
     async fn set_cordon(
@@ -246,5 +252,24 @@ impl Fleet for Grpc {
         request: Request<pb::RemoveMachineRequest>,
     ) -> Reply<pb::RemoveMachineResponse> {
         Ok(Response::new(self.0.remove_machine(request.into_inner()).await?))
+    }
+
+    async fn inspect(&self, request: Request<pb::InspectRequest>) -> Reply<Self::InspectStream> {
+        Ok(Response::new(self.0.inspect(request.into_inner()).await?))
+    }
+
+    async fn events(&self, request: Request<pb::EventsRequest>) -> Reply<Self::EventsStream> {
+        Ok(Response::new(self.0.events(request.into_inner()).await?.err_into().boxed()))
+    }
+
+    async fn diagnose(&self, _: Request<pb::DiagnoseRequest>) -> Reply<pb::DiagnoseResponse> {
+        Ok(Response::new(pb::DiagnoseResponse { findings: self.0.diagnose().await }))
+    }
+
+    async fn follow_overview(
+        &self,
+        _: Request<pb::OverviewRequest>,
+    ) -> Reply<Self::FollowOverviewStream> {
+        Ok(Response::new(self.0.follow_overview().await?.err_into().boxed()))
     }
 }

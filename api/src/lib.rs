@@ -2,17 +2,21 @@
 
 mod access;
 mod credentials;
+mod doctor;
 mod enrolment;
 mod error;
+mod events;
 mod execute;
 mod explain;
 mod follow;
 mod grpc;
 mod http;
 mod import;
+mod inspect;
 mod listener;
 mod listing;
 mod operations;
+mod overview;
 mod recovery;
 mod serve;
 mod service;

@@ -16,44 +16,7 @@ impl Service {
         request: pb::ListMachinesRequest,
     ) -> Result<pb::ListMachinesResponse, ApiError> {
         let scope = if request.with_reserved { Scope::Everything } else { Scope::Machines };
-        let mut records = self.registry().await?.read(&scope).await?;
-        let reserved = if request.with_reserved {
-            fleet_engine::reserved(&records.cluster())
-        } else {
-            [].into()
-        };
-        let machines = records.machines().map(|machine| {
-            let pb::MachineRef { id, ip } = machine_ref(&records, &machine.id);
-            let availability = match machine.availability {
-                Availability::Open => pb::machine::Availability::Open,
-                Availability::Cordoned => pb::machine::Availability::Cordoned,
-                Availability::Drained => pb::machine::Availability::Drained,
-            };
-            pb::Machine {
-                id,
-                ip,
-                availability: availability.into(),
-                resources: machine.resources.to_pairs(),
-                reserved: reserved.get(&machine.id).map(Resources::to_pairs).unwrap_or_default(),
-                metadata: machine.metadata,
-                hostname: machine.hostname,
-            }
-        });
-        let cordoned = records.cordoned().filter(|id| !records.is_alive(id));
-        let held = records
-            .roster()
-            .filter(|&(id, entry)| entry == Attendance::Held && !records.is_alive(id));
-        let awaited = held.map(|(id, _)| id.to_string()).collect();
-        Ok(pb::ListMachinesResponse {
-            machines: machines.collect(),
-            awaited,
-            cordoned: cordoned.map(ToString::to_string).collect(),
-            troubles: records
-                .troubles()
-                .map(|(id, trouble)| (id.to_string(), format!("{trouble}. {}", trouble.advice())))
-                .collect(),
-            unreadable: records.damage(),
-        })
+        Ok(machines_in(&mut self.registry().await?.read(&scope).await?, request.with_reserved))
     }
 
     pub(crate) async fn units(
@@ -93,6 +56,42 @@ impl Service {
             })
         });
         Ok(pb::ListUnitStatesResponse { states: states.collect(), unreadable: records.damage() })
+    }
+}
+
+pub(crate) fn machines_in(records: &mut Records, with_reserved: bool) -> pb::ListMachinesResponse {
+    let reserved =
+        if with_reserved { fleet_engine::reserved(&records.cluster()) } else { [].into() };
+    let machines = records.machines().map(|machine| {
+        let pb::MachineRef { id, ip } = machine_ref(records, &machine.id);
+        let availability = match machine.availability {
+            Availability::Open => pb::machine::Availability::Open,
+            Availability::Cordoned => pb::machine::Availability::Cordoned,
+            Availability::Drained => pb::machine::Availability::Drained,
+        };
+        pb::Machine {
+            id,
+            ip,
+            availability: availability.into(),
+            resources: machine.resources.to_pairs(),
+            reserved: reserved.get(&machine.id).map(Resources::to_pairs).unwrap_or_default(),
+            metadata: machine.metadata,
+            hostname: machine.hostname,
+        }
+    });
+    let cordoned = records.cordoned().filter(|id| !records.is_alive(id));
+    let held =
+        records.roster().filter(|&(id, entry)| entry == Attendance::Held && !records.is_alive(id));
+    let awaited = held.map(|(id, _)| id.to_string()).collect();
+    pb::ListMachinesResponse {
+        machines: machines.collect(),
+        awaited,
+        cordoned: cordoned.map(ToString::to_string).collect(),
+        troubles: records
+            .troubles()
+            .map(|(id, trouble)| (id.to_string(), format!("{trouble}. {}", trouble.advice())))
+            .collect(),
+        unreadable: records.damage(),
     }
 }
 

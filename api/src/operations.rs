@@ -1,7 +1,7 @@
 //! Drains, moves and rebalances: planned here, and carried out by the leader.
 
 use fleet_engine::{Proposal, propose};
-use fleet_model::{Operation, OperationId, Pace, Request, Stage, Steps, Token};
+use fleet_model::{Event, Operation, OperationId, Pace, Request, Stage, Steps, Token};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Error, Mirror, Records, Scope};
 use futures_util::{Stream, TryStreamExt, stream};
@@ -69,6 +69,8 @@ impl Service {
             }
             if let Some(id) = stored {
                 registry.add_steps(id, &proposal.queue()).await?;
+                self.note([Event::new(format!("began operation {id}: {}", operation.request))])
+                    .await;
                 response.id = id.0;
                 return Ok(response);
             }
@@ -99,7 +101,10 @@ impl Service {
                         outcome.verdict
                     )));
                 }
-                _ if registry.cancel_operation(&records, id).await? => return Ok(()),
+                _ if registry.cancel_operation(&records, id).await? => {
+                    self.note([Event::new(format!("cancelled operation {id}"))]).await;
+                    return Ok(());
+                }
                 _ => {}
             }
         }
@@ -159,7 +164,7 @@ fn unknown(id: OperationId) -> ApiError {
     ApiError::NotFound(format!("there is no operation {id}; see `fleetctl list-operations`"))
 }
 
-fn state(id: OperationId, operation: &Operation, steps: &Steps) -> pb::OperationState {
+pub(crate) fn state(id: OperationId, operation: &Operation, steps: &Steps) -> pb::OperationState {
     let steps = steps.iter().map(|(index, step)| (*index, step.into())).collect();
     pb::OperationState { id: id.0, operation: Some(operation.into()), steps }
 }

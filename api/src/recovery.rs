@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{Cluster, MachineId, Token, Trouble, UnitName, UnitStatus};
+use fleet_model::{Cluster, Event, MachineId, Token, Trouble, UnitName, UnitStatus};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Backup, InvalidBackup, Records, Scope};
 
@@ -121,6 +121,7 @@ impl Service {
         if !self.registry.restore(&live, &backup).await? {
             return refuse("the cluster has changed meanwhile; try again".into());
         }
+        self.note([Event::new(format!("restored a backup (units: {})", response.units))]).await;
         Ok(response)
     }
 
@@ -133,6 +134,10 @@ impl Service {
         {
             return Err(ApiError::Conflict("the cluster has changed meanwhile; try again".into()));
         }
+        self.note(
+            (!machines.is_empty()).then(|| Event::new("accepted etcd as it is after a rewind")),
+        )
+        .await;
         Ok(pb::AcceptRewindResponse { machines })
     }
 }

@@ -29,6 +29,26 @@ pub struct Daemon {
     pub insecure_tcp: bool,
 }
 
+impl Daemon {
+    /// Why the machine cannot be relied on to do as it is told, if it cannot.
+    pub(crate) fn unreadiness(&self) -> Option<String> {
+        match &*self.standing.borrow() {
+            Standing::Joining => Some("it has not registered yet".into()),
+            Standing::Outside(cause) => Some(cause.clone()),
+            member if member.is_out_of_touch() => {
+                Some("its heartbeats are not getting through".into())
+            }
+            _ => self
+                .reports
+                .borrow()
+                .as_ref()
+                .map_or(Some("it has not read its orders yet".into()), |reports| {
+                    reports.trouble.map(|trouble| trouble.to_string())
+                }),
+        }
+    }
+}
+
 /// It holds no cluster state: an idle API costs the same however large the cluster is.
 #[derive(Clone)]
 pub struct Service {

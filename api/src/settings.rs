@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{FailureDomain, MachineId, MachineSettings, MetadataChange};
+use fleet_model::{Event, FailureDomain, MachineId, MachineSettings, MetadataChange};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
 
@@ -29,7 +29,16 @@ fn applied(records: &Records, changes: &[MetadataChange]) -> BTreeMap<MachineId,
 
 impl Service {
     pub(crate) async fn set_metadata(&self, changes: &[MetadataChange]) -> Result<(), ApiError> {
-        self.change_settings(|records| Ok(applied(records, changes))).await
+        self.change_settings(|records| Ok(applied(records, changes))).await?;
+        let events: Vec<_> = changes
+            .iter()
+            .map(|MetadataChange { machine, key, value }| {
+                Event::new(format!("metadata {key}={}", value.as_deref().unwrap_or("(unset)")))
+                    .on(machine)
+            })
+            .collect();
+        self.note(events).await;
+        Ok(())
     }
 
     pub(crate) async fn set_cordon(
@@ -47,7 +56,13 @@ impl Service {
             Ok((id.clone(), settings))
         };
         self.change_settings(|records| machines.iter().map(|id| change(records, id)).collect())
-            .await
+            .await?;
+        let events: Vec<_> = machines
+            .iter()
+            .map(|id| Event::new(if cordoned { "cordoned" } else { "uncordoned" }).on(id))
+            .collect();
+        self.note(events).await;
+        Ok(())
     }
 
     async fn change_settings(
@@ -76,6 +91,11 @@ impl Service {
         }
         for _ in 0..ROUNDS {
             if registry.store_headroom(&registry.read(&Scope::Policy).await?, by).await? {
+                self.note([Event::new(format!(
+                    "set the headroom to {}",
+                    by.map_or("off".into(), ToString::to_string)
+                ))])
+                .await;
                 return Ok(());
             }
         }

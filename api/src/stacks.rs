@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_engine::rollout::{Control, Draft, Order, Scene, Stamp, Terms, control, draft};
-use fleet_model::UnitName;
 use fleet_model::stack::{Catalog, RevisionId, StackName, StackWrite, Stacks, Tags, Vars};
+use fleet_model::{Event, UnitName};
 use fleet_proto::v1::{self as pb, control_rollout_request, roll_request};
 use fleet_registry::{Error, Records, Scope};
 use futures_util::{Stream, stream};
@@ -54,7 +54,8 @@ impl Service {
             let is_stored = records
                 .stacks()
                 .any(|(_, stack)| stack.rollouts().any(|rollout| rollout.token == stamp.token));
-            if let Some(response) = last_try.filter(|_| is_stored) {
+            if let Some((response, event)) = last_try.filter(|_| is_stored) {
+                self.note(event).await;
                 return Ok(response);
             }
             let asked = asked.clone();
@@ -72,12 +73,18 @@ impl Service {
             })
             .await?;
             let response = describe(&records, &draft);
-            match draft.write.filter(|_| !dry_run) {
-                Some(write) if !registry.store_stack(&records, &write).await? => {
-                    last_try = Some(response)
-                }
-                _ => return Ok(response),
+            let Some(write) = draft.write.filter(|_| !dry_run) else { return Ok(response) };
+            let event = write.stack.as_ref().map(|stack| {
+                Event::new(format!(
+                    "began revision {} of {} ({})",
+                    stack.rollout.revision, write.name, stack.rollout.purpose
+                ))
+            });
+            if registry.store_stack(&records, &write).await? {
+                self.note(event).await;
+                return Ok(response);
             }
+            last_try = Some((response, event));
         }
         Err(ApiError::Conflict("others keep changing the stacks; try again".into()))
     }
@@ -87,11 +94,11 @@ impl Service {
         request: pb::ControlRolloutRequest,
     ) -> Result<pb::Stack, ApiError> {
         use control_rollout_request::Control as Wire;
-        let asked = match request.control() {
-            Wire::Pause => Control::Pause,
-            Wire::Resume => Control::Resume,
-            Wire::Promote => Control::Promote,
-            Wire::Reverse => Control::Reverse,
+        let (asked, done) = match request.control() {
+            Wire::Pause => (Control::Pause, "paused"),
+            Wire::Resume => (Control::Resume, "resumed"),
+            Wire::Promote => (Control::Promote, "promoted"),
+            Wire::Reverse => (Control::Reverse, "reversed"),
             Wire::Unspecified => {
                 return Err(ApiError::Invalid("the kind of control is unknown".into()));
             }
@@ -113,6 +120,10 @@ impl Service {
                     .store_stack(&records, &StackWrite::of(name.clone(), next.clone()))
                     .await?
             {
+                self.note(
+                    (next != *stack).then(|| Event::new(format!("{done} the rollout of {name}"))),
+                )
+                .await;
                 return Ok((&next).into());
             }
         }
@@ -177,6 +188,9 @@ impl Service {
                 tags.insert(name.clone(), Tags { owner: owner.filter(exists), ignored, rolling });
             }
             if registry.store_tags(&records, &tags).await? {
+                let text = if ignored { "ignored by rollouts" } else { "no longer ignored" };
+                self.note(names.iter().map(|name| Event::new(text).of(name)).collect::<Vec<_>>())
+                    .await;
                 return Ok(());
             }
         }
@@ -236,7 +250,7 @@ fn differences(old: &Vars, new: &Vars) -> Vec<String> {
 }
 
 /// With a name: that stack, its parent and its descendants.
-fn listing(records: &Records, name: Option<&StackName>) -> pb::ListStacksResponse {
+pub(crate) fn listing(records: &Records, name: Option<&StackName>) -> pb::ListStacksResponse {
     let all: Stacks = records.stacks().map(|(name, stack)| (name.clone(), stack.clone())).collect();
     let parent = name.and_then(|name| all.get(name)?.parent.as_ref());
     let is_kin = |other| {

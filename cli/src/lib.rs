@@ -11,6 +11,7 @@ mod openssh;
 mod output;
 mod sources;
 mod stack_file;
+mod ui;
 mod wait;
 mod what_if;
 

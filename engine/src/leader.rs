@@ -3,13 +3,16 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Attendance, Cluster, MachineId};
+use fleet_model::{Attendance, Cluster, Event, MachineId};
+use fleet_registry::metrics::METRICS;
 use fleet_registry::{
-    Error, Housekeeper, Leadership, Lease, Mirror, News, Registry, Scope, Silence, Standing, Stored,
+    ENGINE, Error, Housekeeper, Leadership, Lease, Mirror, News, Registry, Scope, Silence,
+    Standing, Stored,
 };
 use tokio::sync::watch;
 
 use crate::gathering::Gathering;
+use crate::observer::Observer;
 use crate::plan;
 use crate::roll_call::{RollCall, Roster};
 use crate::rollout::{Clock, Need, Rolled, Scene, Stamp, need, roll};
@@ -41,6 +44,7 @@ pub async fn run(
             roll_call: RollCall::new(settings.mass_loss_grace),
             silence: Silence::default(),
             gathering: Gathering::default(),
+            observer: Observer::new(),
             housekeeper: Housekeeper::new(settings.compact_after),
             stopwatch: Stopwatch::default(),
             clock: Clock::new(Instant::now()),
@@ -50,6 +54,7 @@ pub async fn run(
             call_again_at: None,
         };
         tracing::info!("this machine now leads the cluster");
+        registry.record(ENGINE, [Event::new("now leads the cluster").on(machine)]).await;
         leader.lead().await;
         tracing::warn!("this machine no longer leads the cluster");
     }
@@ -64,6 +69,7 @@ struct Leader<'a> {
     roll_call: RollCall,
     silence: Silence,
     gathering: Gathering,
+    observer: Observer,
     housekeeper: Housekeeper,
     stopwatch: Stopwatch,
     clock: Clock,
@@ -81,6 +87,7 @@ impl Leader<'_> {
                 Ok(()) => failing = false,
                 Err(Error::Superseded) => return,
                 Err(error) => {
+                    METRICS.reconcile_failures.of("run").inc();
                     if !std::mem::replace(&mut failing, true) {
                         tracing::warn!("scheduling is held up: {error}");
                     }
@@ -97,6 +104,7 @@ impl Leader<'_> {
         let news = self.mirror.advance().await?;
         self.must_plan |= news != News::Reports;
         self.gathering.note(self.mirror.records().take_count_of_commands(), Instant::now());
+        self.registry.record(ENGINE, self.observer.look_at(self.mirror.records())).await;
         // A plan made without the last one's writes would hand out the same places again.
         let is_current =
             news == News::Listing || self.stored.is_reflected_in(self.mirror.records());
@@ -109,6 +117,7 @@ impl Leader<'_> {
                 }
             }
         }
+
         if news >= News::Audit {
             self.housekeeper.round(&self.leadership, self.mirror.records()).await?;
         }
@@ -116,7 +125,7 @@ impl Leader<'_> {
     }
 
     async fn plan_and_store(&mut self) -> Result<(), Error> {
-        let records = self.mirror.records();
+        let (records, began) = (self.mirror.records(), Instant::now());
         // Heartbeats move to another thread while this one is busy.
         let (plan, writes, stale) = tokio::task::block_in_place(|| {
             let (cluster, now, need) = (&mut self.cluster, Instant::now(), need(records.stacks()));
@@ -138,6 +147,8 @@ impl Leader<'_> {
         self.stored =
             self.stored.max(self.leadership.store_rollouts(records, &writes, &stale).await?);
         tokio::task::block_in_place(|| self.cluster.rest(plan.updates()));
+        METRICS.reconciles.inc();
+        METRICS.reconcile_seconds.observe(began.elapsed().as_secs_f64());
         self.mirror.set_alarm(
             self.stopwatch.next_deadline().into_iter().chain(self.clock.next_deadline()).min(),
         );
@@ -166,17 +177,21 @@ impl Leader<'_> {
         };
         let changes = self.roll_call.judge(&roster, &silent, Instant::now());
         self.stored = self.leadership.amend_roster(records, &changes).await?;
+        let mut events = Vec::new();
         for (machine, change) in &changes {
             self.gathering.cut_short();
-            match change {
-                None => tracing::warn!("machine {machine} is lost"),
-                Some(Attendance::Held) => tracing::warn!(
-                    "machine {machine} has vanished along with most others, so its units are held \
-                     for mass_loss_grace"
-                ),
-                Some(_) => {}
-            }
+            let text = match change {
+                None => "is lost",
+                Some(Attendance::Held) => {
+                    "has vanished along with most others, so its units are held for mass_loss_grace"
+                }
+                Some(_) => continue,
+            };
+            tracing::warn!(%machine, "machine {machine} {text}");
+            METRICS.reconcile_failures.of("machine_away").inc_by(change.is_none().into());
+            events.push(Event::new(text).on(machine));
         }
+        self.registry.record(ENGINE, events).await;
         Ok(!changes.is_empty())
     }
 }

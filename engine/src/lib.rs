@@ -2,6 +2,7 @@
 
 mod gathering;
 mod leader;
+mod observer;
 mod planner;
 mod roll_call;
 pub mod rollout;

@@ -7,6 +7,7 @@ mod command;
 mod comparison;
 mod constraints;
 mod duration;
+mod event;
 mod glob;
 mod health;
 mod install;
@@ -33,6 +34,7 @@ pub use cluster::{Assignment, Cluster, Global, Holds, Placement, Site, Unit, Upd
 pub use command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};
 pub use constraints::{Constraints, OnMachineLoss};
 pub use duration::parse_duration;
+pub use event::Event;
 pub use health::HealthCheck;
 pub use install::Install;
 pub use intent::{DesiredState, Intent, Rank, Token};

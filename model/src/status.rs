@@ -49,6 +49,28 @@ pub struct Refusal {
     pub detail: String,
 }
 
+impl Phase {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Loading => "loading",
+            Self::Loaded => "loaded",
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Unhealthy => "unhealthy",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+            Self::Stopping => "stopping",
+            Self::Refused(_) => "refused",
+        }
+    }
+
+    /// Whether someone must see to the unit.
+    pub fn is_bad(self) -> bool {
+        matches!(self, Self::Failed | Self::Unhealthy | Self::Refused(RefusalKind::NameTaken))
+    }
+}
+
 impl UnitStatus {
     /// Whether the machine has done all that the request asks.
     pub fn is_ready(&self) -> bool {
@@ -68,18 +90,7 @@ impl UnitStatus {
 
 impl fmt::Display for UnitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.phase {
-            Phase::Waiting => "waiting",
-            Phase::Loading => "loading",
-            Phase::Loaded => "loaded",
-            Phase::Starting => "starting",
-            Phase::Running => "running",
-            Phase::Unhealthy => "unhealthy",
-            Phase::Finished => "finished",
-            Phase::Failed => "failed",
-            Phase::Stopping => "stopping",
-            Phase::Refused(_) => "refused",
-        })?;
+        f.write_str(self.phase.word())?;
         if self.detail.is_empty() { Ok(()) } else { write!(f, ": {}", self.detail) }
     }
 }

@@ -78,7 +78,8 @@ pub(crate) fn message_of(key: &Key) -> Option<&'static str> {
         | Key::Fence(_)
         | Key::Vacancy(_)
         | Key::Trouble(_)
-        | Key::Control(_) => return None,
+        | Key::Control(_)
+        | Key::Events(_) => return None,
     })
 }
 

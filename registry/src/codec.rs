@@ -81,6 +81,10 @@ pub(crate) fn encode_leader(machine: &MachineId) -> Vec<u8> {
     pb::Leader { machine: machine.to_string() }.encode_to_vec()
 }
 
+pub(crate) fn decode_leader(bytes: &[u8]) -> Result<MachineId, Damage> {
+    Ok(pb::Leader::decode(bytes)?.machine.parse()?)
+}
+
 pub(crate) fn encode_fence(machine: &MachineId, instance: &str) -> Vec<u8> {
     pb::Fence { machine: machine.to_string(), instance: instance.to_owned() }.encode_to_vec()
 }

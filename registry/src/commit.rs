@@ -9,6 +9,7 @@ use etcd_client::{
 };
 
 use crate::key::{GLOBALS, Key, Keyspace, Range, Selection};
+use crate::metrics::METRICS;
 use crate::read::revision;
 use crate::{Error, Lease, Registry};
 
@@ -132,7 +133,7 @@ impl Registry {
 
     /// The revision of the write, if its conditions held.
     pub(crate) async fn commit_one(&self, write: Conditional<'_>) -> Result<Option<i64>, Error> {
-        let response = self.etcd.txn(write.into_txn()).await?;
+        let response = METRICS.time("set", self.etcd.txn(write.into_txn())).await?;
         Ok(response.succeeded().then(|| revision(response.header())))
     }
 
@@ -156,7 +157,7 @@ impl Registry {
             }
             let mut whole = each.clone();
             whole.operations.extend(bundled(batch));
-            let response = self.etcd.txn(whole.into_txn()).await?;
+            let response = METRICS.time("set", self.etcd.txn(whole.into_txn())).await?;
             if !response.succeeded() {
                 return Err(Error::Superseded);
             }

@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::Code;
 
 use crate::load::Load;
+use crate::metrics::METRICS;
 use crate::{Dialer, Error, Tls};
 
 /// Each member is tried twice. The longer wait comes second, unless etcd is known to be busy.
@@ -144,12 +145,12 @@ impl Etcd {
     }
 
     pub async fn get(&self, key: &[u8], options: Option<GetOptions>) -> Result<GetResponse, Error> {
-        self.call(|client| {
+        let request = self.call(|client| {
             let mut kv = client.kv_client().max_decoding_message_size(MAX_RESPONSE_BYTES);
             let (key, options) = (key.to_vec(), options.clone());
             async move { kv.get(key, options).await }
-        })
-        .await
+        });
+        METRICS.time("get", request).await
     }
 
     /// A member that is late may only be busy, so its answer is awaited while the next is asked. To

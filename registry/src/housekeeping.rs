@@ -82,6 +82,7 @@ impl Housekeeper {
                 outcome => _ = outcome?,
             }
         }
+        registry.trim_events().await?;
         let mut old = registry.deletions_of_old_operations(seen);
         old.extend(registry.deletions_of_old_rollouts(seen));
         registry.commit(&leadership.while_leading(), old).await.map(drop)

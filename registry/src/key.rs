@@ -22,6 +22,8 @@ const HEAD: &str = "head";
 pub(crate) const STACKS: &str = "stack/";
 pub(crate) const REVISIONS: &str = "revision/";
 pub(crate) const STAGED: &str = "staged/";
+/// It sorts last, so that the cluster can be read and watched without its history.
+pub(crate) const EVENTS: &str = "~event/";
 pub(crate) const CREDENTIALS: &str = "credential/";
 pub(crate) const ENROLMENTS: &str = "enrolled/";
 pub(crate) const CONTROLS: &str = "control/";
@@ -65,6 +67,7 @@ pub(crate) enum Key {
     Credential(CredentialName),
     Enrolment(MachineId),
     Control(MachineId),
+    Events(String),
 }
 
 impl Key {
@@ -99,6 +102,7 @@ impl Key {
                 Some(Self::Revision(name.parse().ok()?, RevisionId(id.parse().ok()?)))
             }
             STAGED => on_machine(Self::Staged),
+            EVENTS => Some(Self::Events(rest.into())),
             CREDENTIALS => rest.parse().ok().map(Self::Credential),
             ENROLMENTS => rest.parse().ok().map(Self::Enrolment),
             CONTROLS => rest.parse().ok().map(Self::Control),
@@ -118,7 +122,10 @@ impl Key {
 
     /// Whether a mirror holds such records. The others are read when they are needed.
     pub fn is_mirrored(&self) -> bool {
-        !matches!(self, Self::Leader | Self::UnitWrites | Self::StackWrites | Self::Fence(_))
+        !matches!(
+            self,
+            Self::Leader | Self::UnitWrites | Self::StackWrites | Self::Fence(_) | Self::Events(_)
+        )
     }
 
     pub fn unit(&self) -> Option<&UnitName> {
@@ -154,6 +161,7 @@ impl fmt::Display for Key {
             Self::Stack(name) => write!(f, "{STACKS}{name}"),
             Self::Revision(name, id) => write!(f, "{REVISIONS}{name}/{id}"),
             Self::Staged(machine, name) => write!(f, "{STAGED}{machine}/{name}"),
+            Self::Events(id) => write!(f, "{EVENTS}{id}"),
             Self::Credential(name) => write!(f, "{CREDENTIALS}{name}"),
             Self::Enrolment(machine) => write!(f, "{ENROLMENTS}{machine}"),
             Self::Control(machine) => write!(f, "{CONTROLS}{machine}"),
@@ -163,11 +171,11 @@ impl fmt::Display for Key {
     }
 }
 
-/// One key, or all the keys in a folder.
 #[derive(Clone, Debug)]
 pub(crate) enum Selection {
     One(Key),
     Under(String),
+    AllButEvents,
 }
 
 impl Selection {
@@ -224,6 +232,10 @@ impl Keyspace {
     pub fn range(&self, selection: &Selection) -> Range {
         match selection {
             Selection::One(key) => Range { start: self.of(key), end: Vec::new() },
+            Selection::AllButEvents => Range {
+                start: self.prefix.as_bytes().into(),
+                end: self.range(&Selection::Under(EVENTS.into())).start,
+            },
             Selection::Under(folder) => {
                 let start = format!("{}{folder}", self.prefix);
                 // `0` is the byte after `/`.
@@ -270,6 +282,7 @@ mod tests {
             "credential/ann@example.org",
             "enrolled/m1",
             "control/m1",
+            "~event/0005",
         ] {
             let stored = format!("/fleet/{path}").into_bytes();
             assert_eq!(keys.of(&keys.parse(&stored).unwrap()), stored);

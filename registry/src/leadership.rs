@@ -6,8 +6,9 @@ use fleet_model::{Advance, Attendance, MachineId, OperationId, Update};
 
 use crate::commit::{Conditional, FAN_OUT};
 use crate::key::{Key, Selection};
+use crate::metrics::METRICS;
 use crate::mirror::pause_before_retry;
-use crate::{Error, Lease, Records, Registry, codec, operations};
+use crate::{ENGINE, Error, Lease, Records, Registry, chronicle, codec, operations};
 
 /// The most updates that one write can carry. A larger group is stored in parts.
 const MAX_GROUP: usize = 256;
@@ -43,6 +44,13 @@ impl Registry {
                 }
             }
         }
+    }
+
+    pub async fn leader(&self) -> Result<Option<MachineId>, Error> {
+        let stored = self.get(Key::Leader).await?.1.map(|kv| codec::decode_leader(kv.value()));
+        stored.transpose().map_err(|damage| {
+            Error::Unreadable(format!("the record leader cannot be read: {}", damage.0))
+        })
     }
 
     async fn stand_once(&self, machine: &MachineId, lease: Lease) -> Result<Option<i64>, Error> {
@@ -95,21 +103,17 @@ impl Leadership {
             txn
         });
         let committed = self.registry.commit(&self.while_leading(), writes).await?;
-        let stored = parts
-            .iter()
-            .zip(committed.applied)
-            .filter_map(|(part, applied)| applied.then_some(part));
-        let stored: Vec<_> = stored.collect();
-        for (id, advance) in stored.iter().filter_map(|(_, advance)| *advance) {
-            tracing::info!("operation {id}: {advance}");
-        }
-        for Update { name, placement, .. } in stored.iter().flat_map(|(updates, _)| *updates) {
-            match placement.as_ref().map(|placement| (placement.machine(), &placement.reason)) {
-                Some((Some(machine), reason)) => tracing::info!("{name} is on {machine}: {reason}"),
-                Some((None, reason)) => tracing::info!("{name} is waiting: {reason}"),
-                None => tracing::info!("{name} no longer needs a machine"),
+        let mut events = Vec::new();
+        for ((updates, advance), applied) in parts.iter().zip(committed.applied) {
+            updates.iter().for_each(|update| {
+                METRICS.count_tasks(update.assign.len(), update.withdraw.len(), applied)
+            });
+            if applied {
+                events.extend(advance.map(|(id, advance)| chronicle::advance(id, advance)));
+                events.extend(updates.iter().filter_map(|update| chronicle::update(seen, update)));
             }
         }
+        self.registry.record(ENGINE, events).await;
         Ok(Stored(committed.revision))
     }
 

@@ -44,6 +44,11 @@ impl Standing {
         renewed.filter(|_| lease == of)
     }
 
+    /// Whether no heartbeat has got through for half a TTL.
+    pub fn is_out_of_touch(&self) -> bool {
+        matches!(self, Self::Member { steady: Some(steady), .. } if steady.end < Instant::now())
+    }
+
     /// Whether this machine is out of touch with etcd, or has just been. Others may be too.
     pub fn is_shaken(&self) -> bool {
         matches!(self, Self::Member { steady: Some(steady), .. } if !steady.contains(&Instant::now()))

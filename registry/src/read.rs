@@ -7,6 +7,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use crate::key::{Key, Range, Selection};
+use crate::metrics::METRICS;
 use crate::{Error, Records, Registry, Scope};
 
 /// Below etcd's 128 operations.
@@ -171,7 +172,7 @@ impl Registry {
                 .iter()
                 .map(|r| TxnOp::get(r.start.clone(), reading.options(r, limit)))
                 .collect();
-            match self.etcd.txn(Txn::new().and_then(gets)).await {
+            match METRICS.time("get_all", self.etcd.txn(Txn::new().and_then(gets))).await {
                 // Out of quota, some releases of etcd refuse even a transaction that only reads.
                 Err(Error::Refused(_)) => {}
                 response => {

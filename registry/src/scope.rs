@@ -50,7 +50,7 @@ impl Scope {
         };
         let mut selections = vec![Selection::One(Key::Cluster)];
         selections.extend(match self {
-            Self::Everything => return vec![under("")],
+            Self::Everything => return vec![Selection::AllButEvents],
             Self::Agent(machine, asked) => {
                 let asked = asked.iter().map(|name| Selection::One(Key::Unit(name.clone())));
                 orders(machine).into_iter().chain(asked).collect()
@@ -84,7 +84,7 @@ impl Scope {
     /// A unit's status can turn up under any machine, so its followers watch all and filter.
     pub(crate) fn watched(&self) -> Vec<Selection> {
         match self {
-            Self::Units(_) | Self::UnitsAnywhere(_) => vec![under("")],
+            Self::Units(_) | Self::UnitsAnywhere(_) => vec![Selection::AllButEvents],
             // A unit asked about must never be seen ahead of its assignment, so it is only listed.
             Self::Agent(machine, _) => Self::Agent(machine.clone(), [].into()).selections(),
             _ => self.selections(),

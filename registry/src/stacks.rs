@@ -8,7 +8,7 @@ use fleet_model::{Global, MachineId, UnitName, Write};
 use crate::commit::Conditional;
 use crate::key::Key;
 use crate::units::write_unit;
-use crate::{Error, Leadership, Records, Registry, Stored, codec};
+use crate::{ENGINE, Error, Leadership, Records, Registry, Stored, chronicle, codec};
 
 /// How many templates and units of no stack keep their rollouts' history.
 const UNDECLARED_KEPT: usize = 100;
@@ -62,7 +62,7 @@ impl Leadership {
             write_stack(&mut txn, seen, write);
             if let Some(revision) = self.registry.commit_one(txn).await? {
                 stored = Stored(Some(revision));
-                log(seen, write);
+                self.registry.record(ENGINE, chronicle::rollout(seen, write)).await;
             }
         }
         Ok(stored)
@@ -116,29 +116,5 @@ fn write_head(txn: &mut Conditional, seen: &Records, name: &StackName, stack: Op
     };
     for id in seen.revisions_of(name).difference(&stack.map(Stack::kept).unwrap_or_default()) {
         txn.delete(&Key::Revision(name.clone(), *id));
-    }
-}
-
-fn log(seen: &Records, StackWrite { name, stack, .. }: &StackWrite) {
-    let Some(Stack { rollout, trouble, .. }) = stack else {
-        return tracing::info!("stack {name} is deleted");
-    };
-    let Some((_, before)) = seen.stacks().find(|(other, _)| *other == name) else { return };
-    let about = format!("{name}, revision {}", rollout.revision);
-    for (slot, flight) in
-        rollout.flights.iter().filter(|(slot, _)| !before.rollout.flights.contains_key(slot))
-    {
-        tracing::info!("{about}: {slot} is in flight ({:?})", flight.leg);
-    }
-    for problem in rollout
-        .problems
-        .iter()
-        .skip(before.rollout.problems.len())
-        .chain(trouble.iter().filter(|_| *trouble != before.trouble))
-    {
-        tracing::warn!("{about}: {problem}");
-    }
-    if (rollout.revision, rollout.status()) != (before.rollout.revision, before.rollout.status()) {
-        tracing::info!("{about}: {}", rollout.status());
     }
 }

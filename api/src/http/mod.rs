@@ -4,6 +4,7 @@ mod discovery;
 mod lag;
 mod machines;
 mod page;
+mod probes;
 mod reply;
 mod states;
 mod units;
@@ -31,7 +32,7 @@ struct Api {
 }
 
 pub(crate) fn routes(service: Service, page_size: NonZeroU16) -> Router {
-    let api = Api { service, page_size, lag: Default::default() };
+    let api = Api { service: service.clone(), page_size, lag: Default::default() };
     let bare = |status| move || async move { Failure::new(status, "") };
     let wrong_method = bare(StatusCode::METHOD_NOT_ALLOWED);
     let mut router = Router::new().route("/", any(wrong_method));
@@ -52,7 +53,10 @@ pub(crate) fn routes(service: Service, page_size: NonZeroU16) -> Router {
         }
     }
     let router = router.fallback(bare(StatusCode::NOT_FOUND));
-    router.layer(from_fn_with_state(api.clone(), around_each)).with_state(api)
+    router
+        .layer(from_fn_with_state(api.clone(), around_each))
+        .with_state(api)
+        .merge(probes::routes(service))
 }
 
 async fn around_each(State(api): State<Api>, request: Request, next: Next) -> Response {

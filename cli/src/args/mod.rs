@@ -141,7 +141,7 @@ pub(crate) enum Command {
     /// Run `systemctl status` for units, on their machines
     #[command(after_help = examples!("status web@1 web@2"))]
     Status(Status),
-    /// Run `journalctl` for a unit, on its machine
+    /// Run `journalctl` for a unit, on its machine or on a global's machines
     #[command(after_help = examples!("journal --lines 50 --follow web@1"))]
     Journal(Journal),
     /// Open a shell, or run a command, on a machine
@@ -274,11 +274,23 @@ pub(crate) struct Port {
 }
 
 #[derive(Args)]
+pub(crate) struct Reach {
+    /// Only on this machine, as for a global: a hostname, an ID or the start of one
+    #[arg(long)]
+    pub machine: Option<String>,
+    /// Go by SSH, though the API could answer
+    #[arg(long)]
+    pub ssh: bool,
+    #[command(flatten)]
+    pub port: Port,
+}
+
+#[derive(Args)]
 pub(crate) struct Status {
     #[arg(value_name = "UNIT")]
     pub units: Vec<String>,
     #[command(flatten)]
-    pub port: Port,
+    pub reach: Reach,
     #[command(flatten)]
     pub format: Format,
 }
@@ -292,14 +304,14 @@ pub(crate) struct Journal {
     /// Go on printing new lines
     #[arg(long, short = 'f')]
     pub follow: bool,
-    /// Run journalctl through sudo
+    /// By SSH, run journalctl through sudo
     #[arg(long)]
     pub sudo: bool,
     /// journalctl's output mode
     #[arg(long, value_name = "MODE", default_value = "short", conflicts_with = "json")]
     pub output: String,
     #[command(flatten)]
-    pub port: Port,
+    pub reach: Reach,
     #[command(flatten)]
     pub format: Format,
 }

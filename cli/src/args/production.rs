@@ -10,6 +10,19 @@ use super::{Format, Listing, examples};
 
 #[derive(Subcommand)]
 pub(crate) enum Production {
+    /// Say who changed what, and why units were placed, moved or failed
+    #[command(after_help = examples!("events", "events web@ --follow", "events --machine 2c250b5a --lines 500"))]
+    Events(Events),
+    /// Check etcd, the leader, D-Bus, certificates and units, and say what to do
+    #[command(after_help = examples!("doctor"))]
+    Doctor(Format),
+    /// Serve a read-only page of the cluster on loopback, until interrupted
+    #[command(after_help = examples!("ui", "--credential ann.json ui --port 8000"))]
+    Ui {
+        /// [default: any that is free]
+        #[arg(long, default_value = "0", hide_default_value = true)]
+        port: u16,
+    },
     /// Print a token for `fleetd join`
     #[command(after_help = examples!("join-token", "join-token --control --expires 10m"))]
     JoinToken {
@@ -87,4 +100,21 @@ pub(crate) struct Issue {
 pub(crate) enum Role {
     Admin,
     ReadOnly,
+}
+
+#[derive(Args)]
+pub(crate) struct Events {
+    /// Only those of this unit, or of this template's instances
+    pub unit: Option<String>,
+    /// Only those of this machine: a hostname, an ID or the start of one
+    #[arg(long)]
+    pub machine: Option<String>,
+    /// How many recent ones to print
+    #[arg(long, value_name = "N", default_value = "100")]
+    pub lines: u32,
+    /// Go on printing new ones. With --json, each is then a line
+    #[arg(long, short = 'f')]
+    pub follow: bool,
+    #[command(flatten)]
+    pub format: Format,
 }

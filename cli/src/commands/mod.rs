@@ -4,10 +4,12 @@ mod access;
 mod apply;
 mod foresight;
 mod import;
+mod insight;
 mod inspect;
 mod lifecycle;
 mod lint;
 mod list;
+mod logs;
 mod manual;
 mod metadata;
 mod moves;
@@ -74,8 +76,8 @@ pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode
         Command::Stacks(command) => roll(&mut client()?, command).await,
         Command::Production(command) => operate(&connection, command).await,
         Command::Import(args) => import::run(&client()?, &connection, args).await,
-        Command::Status(args) => return remote::status(&client()?, &connection, args).await,
-        Command::Journal(args) => return remote::journal(&client()?, &connection, args).await,
+        Command::Status(args) => return logs::status(&client()?, &connection, args).await,
+        Command::Journal(args) => return logs::journal(&client()?, &connection, args).await,
         Command::Ssh(args) => return remote::ssh(&client()?, &connection, args).await,
         Command::FdForward { socket } => remote::fd_forward(socket).await,
         Command::Lint(args) => lint::run(args),
@@ -132,6 +134,9 @@ async fn roll(client: &mut Client, command: &Stacks) -> Result<bool> {
 async fn operate(connection: &Connection, command: &Production) -> Result<bool> {
     let client = Client::new(connection)?;
     match command {
+        Production::Events(args) => insight::events(&client, args).await,
+        Production::Doctor(format) => insight::doctor(&client.patient(), format).await,
+        Production::Ui { port } => crate::ui::serve(client, *port).await,
         Production::JoinToken { control, expires } => {
             access::join_token(&client, *control, *expires).await
         }

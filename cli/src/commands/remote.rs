@@ -1,4 +1,4 @@
-//! status, journal and ssh, which run a program on a unit's machine, and fd-forward.
+//! Running a program on a unit's machine by SSH, and fd-forward.
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -10,63 +10,11 @@ use fleet_proto::v1::{MachineRef, State, Unit};
 use tokio::io::{AsyncWriteExt, copy};
 use tokio::process::Command;
 
-use crate::args::{Connection, Journal, Ssh, Status};
+use crate::args::{Connection, Ssh};
 use crate::client::Client;
 use crate::openssh::{OpenSsh, SSH_FAILED, quoted, without_tokens};
-use crate::output::{self, complain, json, say};
+use crate::output::complain;
 use crate::sources::Argument;
-
-pub(crate) async fn status(
-    client: &Client,
-    connection: &Connection,
-    args: &Status,
-) -> Result<ExitCode> {
-    let arguments = Argument::parse_all(&args.units)?;
-    if args.format.json {
-        let mut states = client.states().await?.states;
-        for Argument { name, .. } in &arguments {
-            machines_of(client, &client.unit(name).await?).await?;
-        }
-        states
-            .retain(|state| arguments.iter().any(|argument| argument.name.as_str() == state.name));
-        json::print(&states.iter().map(json::unit_state).collect());
-        return Ok(ExitCode::SUCCESS);
-    }
-    let mut first = true;
-    for Argument { name, .. } in &arguments {
-        let unit = client.unit(name).await?;
-        for machine in machines_of(client, &unit).await? {
-            if !std::mem::take(&mut first) {
-                say!("");
-            }
-            if unit.global {
-                say!("On {}:", output::machine(&machine, false));
-            }
-            let words = ["systemctl", "status", "-l", "--no-pager", "--", name.as_str()];
-            let code = run_on(connection, &machine, args.port.ssh_port, &words).await?;
-            if code != 0 {
-                return Ok(code.into());
-            }
-        }
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-pub(crate) async fn journal(
-    client: &Client,
-    connection: &Connection,
-    args: &Journal,
-) -> Result<ExitCode> {
-    let name = Argument::parse(&args.unit)?.name;
-    let machine = machine_of(client, &name).await?;
-    let (lines, mode) =
-        (args.lines.to_string(), if args.format.json { "json" } else { &args.output });
-    let words =
-        ["journalctl", "--unit", name.as_str(), "--no-pager", "-n", &lines, "--output", mode];
-    let words =
-        args.sudo.then_some("sudo").into_iter().chain(words).chain(args.follow.then_some("-f"));
-    Ok(run_on(connection, &machine, args.port.ssh_port, &Vec::from_iter(words)).await?.into())
-}
 
 pub(crate) async fn ssh(client: &Client, connection: &Connection, args: &Ssh) -> Result<ExitCode> {
     let (machine, words) = match (&args.machine, &args.unit, &args.words[..]) {
@@ -141,7 +89,7 @@ async fn machine_of(client: &Client, name: &UnitName) -> Result<MachineRef> {
 }
 
 /// The machines that have the unit. It is an error if none has.
-async fn machines_of(client: &Client, unit: &Unit) -> Result<Vec<MachineRef>> {
+pub(super) async fn machines_of(client: &Client, unit: &Unit) -> Result<Vec<MachineRef>> {
     let machines: Vec<_> = if unit.global {
         let states = client.states().await?.states.into_iter();
         let installed = states.filter(|state| state.name == unit.name && !state.hash.is_empty());
@@ -166,7 +114,7 @@ fn at_a_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
 }
 
-async fn run_on(
+pub(super) async fn run_on(
     connection: &Connection,
     machine: &MachineRef,
     port: u16,
@@ -203,6 +151,10 @@ async fn run_on(
 
 async fn finish(mut command: Command) -> Result<u8> {
     let program = command.as_std().get_program().display().to_string();
-    let status = command.status().await.with_context(|| format!("cannot run {program}"))?;
+    let status = command
+        .kill_on_drop(true)
+        .status()
+        .await
+        .with_context(|| format!("cannot run {program}"))?;
     Ok(status.code().and_then(|code| code.try_into().ok()).unwrap_or(SSH_FAILED))
 }

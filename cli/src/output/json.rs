@@ -1,15 +1,15 @@
 //! What `--json` prints. Keys are always present, with null where there is no value.
 
-use fleet_proto::v1::{ExplainResponse, Machine, MachineRef, Unit, UnitState};
+use fleet_proto::v1::{Event, ExplainResponse, Machine, MachineRef, Unit, UnitState};
 use serde_json::{Value, json};
 
-use crate::output::{availability, say, state};
+use crate::output::{availability, say, state, time};
 
 pub(crate) fn print(value: &Value) {
     say!("{value:#}");
 }
 
-pub(super) fn text(text: &str) -> Option<&str> {
+pub(crate) fn text(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -66,4 +66,8 @@ pub(crate) fn explanation(explanation: &ExplainResponse) -> Value {
         "reason": explanation.reason,
         "machines": machines.collect::<Value>(),
     })
+}
+
+pub(crate) fn event(event: &Event) -> Value {
+    json!({ "time": time(event.time), "actor": event.actor, "unit": text(&event.unit), "machine": text(&event.machine), "text": event.text, })
 }

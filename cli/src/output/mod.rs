@@ -29,12 +29,18 @@ pub(crate) use {complain, say};
 
 /// A reader that has gone, as `head` does, is no reason to leave a command half done.
 pub(crate) fn print(text: Arguments) {
+    relay(text.to_string().as_bytes());
+}
+
+/// Says whether there is still a reader.
+pub(crate) fn relay(bytes: &[u8]) -> bool {
     let mut stdout = std::io::stdout().lock();
-    if let Err(error) = above_spinner(|| stdout.write_fmt(text).and_then(|()| stdout.flush()))
-        && error.kind() != ErrorKind::BrokenPipe
-    {
-        complain!("Error: cannot write the output: {error}");
-        std::process::exit(1);
+    match above_spinner(|| stdout.write_all(bytes).and_then(|()| stdout.flush())) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            complain!("Error: cannot write the output: {error}");
+            std::process::exit(1);
+        }
+        outcome => outcome.is_ok(),
     }
 }
 

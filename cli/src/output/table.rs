@@ -60,8 +60,10 @@ fn lay_out(rows: &[Vec<String>], colour: bool) -> String {
             // A cell's own line breaks would make rows that are not there.
             let plain = cell.replace(char::is_control, " ");
             text.push_str(&match plain.as_str() {
-                "active" if colour => painted(&plain, AnsiColor::Green),
-                "failed" | "refused" | "left-out" if colour => painted(&plain, AnsiColor::Red),
+                "active" | "ok" if colour => painted(&plain, AnsiColor::Green),
+                "failed" | "refused" | "left-out" | "problem" if colour => {
+                    painted(&plain, AnsiColor::Red)
+                }
                 _ => plain,
             });
             text.push_str(

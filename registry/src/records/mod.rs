@@ -2,6 +2,7 @@
 
 mod access;
 mod assemble;
+mod ledger;
 mod news;
 mod operations;
 mod stacks;
@@ -19,6 +20,8 @@ use fleet_model::{
 };
 
 pub use assemble::Orders;
+use ledger::Ledger;
+pub use ledger::UNPLACED;
 pub use news::News;
 
 use crate::audit::Digest;
@@ -88,6 +91,8 @@ pub struct Records {
     /// Since the last refresh. `None` stands for everything.
     changes: Option<Changes>,
     commands: usize,
+    /// Kept only once it has been asked for.
+    ledger: Option<Ledger>,
 }
 
 /// One record's change, on its way into a table.
@@ -137,7 +142,9 @@ impl Records {
     pub(crate) fn absorb_raw(&mut self, key: Key, raw: Option<Raw>) {
         let mut swap = Swap { stored: raw, displaced: None };
         let outcome = match key.clone() {
-            Key::Leader | Key::UnitWrites | Key::StackWrites | Key::Fence(_) => Ok(()),
+            Key::Leader | Key::UnitWrites | Key::StackWrites | Key::Fence(_) | Key::Events(_) => {
+                Ok(())
+            }
             Key::Cluster => swap.set(&mut self.cluster, (), codec::decode_cluster),
             Key::Text(id) => swap.set(&mut self.texts, id, |bytes| codec::decode_text(id, bytes)),
             Key::Unit(name) => swap.set(&mut self.units, name, codec::decode_unit),

@@ -21,7 +21,7 @@ impl Records {
     /// Absorbs a watched change, and notes it for the next refresh.
     pub(crate) fn take_in(&mut self, key: Key, kv: Option<&KeyValue>) -> News {
         let was_refusal = self.is_refusal(&key);
-        self.absorb(key.clone(), kv);
+        self.keeping_ledger(&key, |records| records.absorb(key.clone(), kv));
         let is_refusal = was_refusal || self.is_refusal(&key);
         if let (Some(name), None) = (key.unit(), kv) {
             self.specs.remove(name);
@@ -88,7 +88,8 @@ impl Records {
             | Key::Trouble(_)
             | Key::Credential(_)
             | Key::Enrolment(_)
-            | Key::Control(_) => {}
+            | Key::Control(_)
+            | Key::Events(_) => {}
         }
     }
 }

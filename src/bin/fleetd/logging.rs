@@ -1,19 +1,40 @@
-//! Log lines on standard error.
+//! The log: in the journal with its fields if standard error leads there, and otherwise as lines.
 
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::Level;
+use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
 
 static VERBOSE: AtomicBool = AtomicBool::new(false);
 
-pub fn start() {
+/// The variable is inherited, so it may tell of another process's stream.
+fn stderr_is_the_journal() -> bool {
+    let stream =
+        std::fs::metadata("/proc/self/fd/2").map(|file| format!("{}:{}", file.dev(), file.ino()));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+}
+
+/// The journal cannot tell whose a message is once its sender has gone, so commands write lines.
+pub fn start(is_daemon: bool) {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    // The journal adds the time itself.
-    let lines = match std::env::var_os("JOURNAL_STREAM") {
-        Some(_) => lines.without_time().boxed(),
-        None => lines.boxed(),
+    let output = match (is_daemon, stderr_is_the_journal().then(tracing_journald::layer)) {
+        (true, Some(Ok(journal))) => {
+            let priorities = PriorityMappings {
+                info: Priority::Informational,
+                debug: Priority::Debug,
+                ..PriorityMappings::new()
+            };
+            journal
+                .with_field_prefix(Some("FLEET".into()))
+                .with_priority_mappings(priorities)
+                .boxed()
+        }
+        (true, None) => lines.boxed(),
+        _ => lines.without_time().boxed(),
     };
     let filter = dynamic_filter_fn(|event, _| {
         let ours = if VERBOSE.load(Ordering::Relaxed) { Level::DEBUG } else { Level::INFO };
@@ -21,9 +42,16 @@ pub fn start() {
             && *event.level()
                 <= if event.target().starts_with("fleet") { ours } else { Level::ERROR }
     });
-    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+    tracing_subscriber::registry().with(output.with_filter(filter)).init();
 }
 
 pub fn set_verbose(verbose: bool) {
     VERBOSE.store(verbose, Ordering::Relaxed);
+}
+
+/// A daemon's last words go on its stream, which the journal knows to be its own.
+pub fn fatal(error: &anyhow::Error) {
+    let priority = if stderr_is_the_journal() { "<3>" } else { "" };
+    // There is nowhere left to report a failure of this.
+    _ = writeln!(std::io::stderr(), "{priority}Error: {error:#}");
 }

@@ -62,7 +62,7 @@ fn main() -> ExitCode {
         }
         _ => arg,
     }));
-    logging::start();
+    logging::start(args.command.is_none());
     let outcome = match args.command {
         Some(Command::Version) => {
             writeln!(stdout(), "fleetd version {VERSION}").map_err(Into::into)
@@ -78,7 +78,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            tracing::error!("{error:#}");
+            logging::fatal(&error);
             ExitCode::FAILURE
         }
     }

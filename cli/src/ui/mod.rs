@@ -1,0 +1,89 @@
+//! The read-only page, served on loopback with the caller's own access to the cluster.
+
+mod feed;
+
+use std::convert::Infallible;
+use std::io::IsTerminal;
+use std::net::Ipv4Addr;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use futures_util::StreamExt;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+
+use crate::client::Client;
+use crate::output::{complain, say};
+
+const FILES: [(&str, &str, &str); 3] = [
+    ("", "text/html; charset=utf-8", include_str!("page.html")),
+    ("page.css", "text/css; charset=utf-8", include_str!("page.css")),
+    ("page.js", "text/javascript; charset=utf-8", include_str!("page.js")),
+];
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
+
+fn respond(kind: &'static str, body: impl Into<Body>) -> Response {
+    (
+        [
+            (header::CONTENT_TYPE, kind),
+            (header::CONTENT_SECURITY_POLICY, POLICY),
+            (header::CACHE_CONTROL, "no-store"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ],
+        body.into(),
+    )
+        .into_response()
+}
+
+fn routes(client: Arc<Client>, folder: &str) -> Router {
+    let messages = move || {
+        feed::messages(client)
+            .map(|message| Ok::<_, Infallible>(Bytes::from(format!("data: {message}\n\n"))))
+    };
+    let router = Router::new().route(
+        &format!("{folder}feed"),
+        get(async || respond("text/event-stream", Body::from_stream(messages()))),
+    );
+    FILES.into_iter().fold(router, |router, (name, kind, text)| {
+        router.route(&format!("{folder}{name}"), get(async move || respond(kind, text)))
+    })
+}
+
+pub(crate) async fn serve(client: Client, port: u16) -> Result<bool> {
+    client.machines().await?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .await
+        .with_context(|| format!("cannot listen on port {port}"))?;
+    // Other users of this computer, and other sites in the browser, can reach loopback too.
+    let mut secret = [0; 16];
+    getrandom::fill(&mut secret).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+    let folder = format!("/{}/", hex::encode(secret));
+    let (url, router) =
+        (format!("http://{}{folder}", listener.local_addr()?), routes(Arc::new(client), &folder));
+    say!("{url}");
+    let has_a_desktop =
+        ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(|name| std::env::var_os(name).is_some());
+    if has_a_desktop
+        && std::io::stdout().is_terminal()
+        && let Err(error) =
+            tokio::process::Command::new("xdg-open").arg(&url).stdout(Stdio::null()).spawn()
+    {
+        complain!("Open that in a browser; xdg-open failed: {error}");
+    }
+    loop {
+        let (stream, service) =
+            (TokioIo::new(listener.accept().await?.0), TowerToHyperService::new(router.clone()));
+        // A browser that hangs up is no news.
+        tokio::spawn(async move {
+            auto::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await.is_ok()
+        });
+    }
+}

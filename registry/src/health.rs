@@ -1,0 +1,68 @@
+//! How each of etcd's members says that it is.
+
+use etcd_client::Client;
+use futures_util::future::join_all;
+
+use crate::etcd::Etcd;
+use crate::{Error, Registry, Settings, legacy};
+
+#[derive(Clone, Debug, Default)]
+pub struct MemberHealth {
+    pub version: String,
+    pub has_leader: bool,
+    pub alarms: Vec<String>,
+    pub bytes: u64,
+    /// Unless it would not tell.
+    pub quota: Option<u64>,
+}
+
+/// Before 3.6, only etcd's metrics have it.
+fn quota_in_metrics(endpoint: &str, settings: &Settings) -> Option<u64> {
+    let config =
+        ureq::Agent::config_builder().timeout_global(Some(settings.request_timeout)).proxy(None);
+    let agent = config.tls_config(legacy::tls_config(&settings.tls).ok()?).build().new_agent();
+    let text = agent
+        .get(format!("{}/metrics", endpoint.trim_end_matches('/')))
+        .call()
+        .ok()?
+        .body_mut()
+        .read_to_string()
+        .ok()?;
+    let value =
+        text.lines().find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes "))?;
+    Some(value.parse::<f64>().ok()? as u64)
+}
+
+async fn health_of(member: &Etcd) -> Result<MemberHealth, Error> {
+    let status = member.call(|mut client: Client| async move { client.status().await }).await?;
+    let mut quota = u64::try_from(status.db_size_quota()).ok().filter(|quota| *quota > 0);
+    if quota.is_none() && member.settings.dialer.is_none() {
+        let member = member.clone();
+        quota = tokio::task::spawn_blocking(move || {
+            quota_in_metrics(&member.endpoint(0), &member.settings)
+        })
+        .await
+        .ok()
+        .flatten();
+    }
+    Ok(MemberHealth {
+        version: status.version().into(),
+        has_leader: status.leader() != 0,
+        alarms: status.errors().into(),
+        bytes: status.db_size().try_into().unwrap_or(0),
+        quota,
+    })
+}
+
+impl Registry {
+    /// By endpoint.
+    pub async fn etcd_health(&self) -> Vec<(String, Result<MemberHealth, Error>)> {
+        let members = self.etcd.each_member();
+        let answers = join_all(members.iter().map(health_of)).await;
+        members.iter().map(|member| member.endpoint(0)).zip(answers).collect()
+    }
+
+    pub fn tls(&self) -> &crate::Tls {
+        &self.etcd.settings.tls
+    }
+}

@@ -1,0 +1,176 @@
+//! The daemon's figures, for Prometheus. Those that fleet had keep their names.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// With one label.
+pub struct Labelled<M> {
+    label: &'static str,
+    family: Family<[(&'static str, &'static str); 1], M>,
+}
+
+impl<M: Clone> Labelled<M> {
+    pub fn of(&self, value: &'static str) -> M {
+        self.family.get_or_create_owned(&[(self.label, value)])
+    }
+
+    pub fn clear(&self) {
+        self.family.clear();
+    }
+}
+
+pub struct Metrics {
+    registry: Registry,
+    pub leader_start_time: Gauge,
+    pub reconciles: Counter,
+    pub reconcile_seconds: Histogram,
+    pub reconcile_failures: Labelled<Counter>,
+    tasks: Labelled<Counter>,
+    task_failures: Labelled<Counter>,
+    operations: Labelled<Counter>,
+    operation_failures: Labelled<Counter>,
+    operation_seconds: Labelled<Histogram>,
+    pub cluster_machines: Labelled<Gauge>,
+    pub cluster_units: Labelled<Gauge>,
+    pub agent_units: Labelled<Gauge>,
+    pub ready: Gauge,
+    pub certificate_expiry: Labelled<Gauge>,
+}
+
+fn seconds() -> Histogram {
+    Histogram::new(exponential_buckets(0.001, 4.0, 8))
+}
+
+struct Catalogue(Registry);
+
+impl Catalogue {
+    fn one<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
+        self.0.register(name, help, metric.clone());
+        metric
+    }
+
+    fn by<M>(&mut self, label: &'static str, name: &str, help: &str, new: fn() -> M) -> Labelled<M>
+    where
+        Family<[(&'static str, &'static str); 1], M>: Metric + Clone,
+    {
+        Labelled { label, family: self.one(name, help, Family::new_with_constructor(new)) }
+    }
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+    let mut all = Catalogue(Registry::with_prefix("fleet"));
+    let metrics = Metrics {
+        leader_start_time: all.one(
+            "engine_leader_start_time",
+            "When this daemon began to lead, or 0",
+            Gauge::default(),
+        ),
+        reconciles: all.one("engine_reconcile_count", "Plans made", Counter::default()),
+        reconcile_seconds: all.one(
+            "engine_reconcile_duration_second",
+            "Time to make and store a plan",
+            seconds(),
+        ),
+        reconcile_failures: all.by(
+            "type",
+            "engine_reconcile_failure_count",
+            "Machines lost, passes that failed, and units that found no place",
+            Counter::default,
+        ),
+        tasks: all.by(
+            "type",
+            "engine_task_count",
+            "Assignments made and withdrawn",
+            Counter::default,
+        ),
+        task_failures: all.by(
+            "type",
+            "engine_task_failure_count",
+            "Those that lost to another write",
+            Counter::default,
+        ),
+        operations: all.by(
+            "type",
+            "registry_operation_count",
+            "Requests to etcd",
+            Counter::default,
+        ),
+        operation_failures: all.by(
+            "type",
+            "registry_operation_failed_count",
+            "Those that failed",
+            Counter::default,
+        ),
+        operation_seconds: all.by(
+            "ops",
+            "registry_operation_duration_second",
+            "Their time",
+            seconds,
+        ),
+        cluster_machines: all.by(
+            "state",
+            "cluster_machines",
+            "On the leader: machines",
+            Gauge::default,
+        ),
+        cluster_units: all.by(
+            "state",
+            "cluster_units",
+            "On the leader: units, a global once for each machine",
+            Gauge::default,
+        ),
+        agent_units: all.by("state", "agent_units", "Units on this machine", Gauge::default),
+        ready: all.one(
+            "ready",
+            "1 if this machine is in touch with etcd and follows its orders",
+            Gauge::default(),
+        ),
+        certificate_expiry: all.by(
+            "certificate",
+            "certificate_expiry_timestamp_seconds",
+            "When a certificate ends",
+            Gauge::default,
+        ),
+        registry: all.0,
+    };
+    // An alert on a rise needs the zero before it.
+    for kind in ["machine_away", "run", "schedule"] {
+        metrics.reconcile_failures.of(kind);
+    }
+    metrics.count_tasks(0, 0, false);
+    metrics
+});
+
+impl Metrics {
+    pub fn encode(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+    }
+
+    pub(crate) fn count_tasks(&self, assigned: usize, withdrawn: usize, applied: bool) {
+        for (kind, count) in [("attemptscheduleunit", assigned), ("unscheduleunit", withdrawn)] {
+            self.tasks.of(kind).inc_by(count as u64);
+            self.task_failures.of(kind).inc_by(if applied { 0 } else { count as u64 });
+        }
+    }
+
+    pub(crate) async fn time<T, E>(
+        &self,
+        kind: &'static str,
+        request: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let (sent, outcome) = (Instant::now(), request.await);
+        self.operations.of(kind).inc();
+        self.operation_failures.of(kind).inc_by(outcome.is_err().into());
+        self.operation_seconds.of(kind).observe(sent.elapsed().as_secs_f64());
+        outcome
+    }
+}
