@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, to_bytes};
 use axum::http::{Request, header};
 use axum::response::{IntoResponse, Response};
 use fleet_proto::MAX_REQUEST_BYTES;
@@ -17,7 +17,7 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 use tower::ServiceExt;
 
@@ -30,6 +30,8 @@ use crate::{Listener, Service};
 
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+const DRAINED_BYTES: usize = 64 * 1024;
 const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a connection is kept on which nobody has proved who they are.
 const STRANGERS_STAY: Duration = Duration::from_secs(60);
@@ -97,10 +99,14 @@ impl Routes {
                 }
                 caller.serve(self.router.oneshot(Request::from_parts(head, body))).await
             }
-            Err(refusal) if header(header::CONTENT_TYPE).starts_with("application/grpc") => {
-                Ok(Status::from(refusal).into_http())
+            Err(refusal) => {
+                // Some clients lose an answer that comes while they are still sending.
+                _ = timeout(DRAIN_TIMEOUT, to_bytes(body, DRAINED_BYTES)).await;
+                Ok(match header(header::CONTENT_TYPE).starts_with("application/grpc") {
+                    true => Status::from(refusal).into_http(),
+                    false => Failure::from(refusal).into_response(),
+                })
             }
-            Err(refusal) => Ok(Failure::from(refusal).into_response()),
         }
     }
 }

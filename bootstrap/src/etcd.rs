@@ -21,9 +21,11 @@ pub(crate) enum Start<'a> {
     Found,
     /// Go on alone with the data that it has.
     Secede,
-    /// Take its place among these, or go on in it. With its data gone it fails, rather than begin
-    /// a cluster that has no accounts.
+    /// Take its place among these.
     Among(&'a [EtcdMember]),
+    /// Go on from its data. With that gone it fails, rather than begin a cluster that has no
+    /// accounts, or come back having forgotten its votes.
+    Resume,
 }
 
 pub(crate) fn has_data() -> bool {
@@ -70,6 +72,7 @@ impl Host {
             Start::Found => (&[][..], ""),
             Start::Secede => (&[][..], "ETCD_FORCE_NEW_CLUSTER=true\n"),
             Start::Among(members) => (*members, SETTLED),
+            Start::Resume => (&[][..], SETTLED),
         };
         let others = others.iter().filter(|member| member.peer_url != peer);
         let others: String =

@@ -87,7 +87,7 @@ async fn stand_alone(host: &Host, address: IpAddr, start: &Start<'_>) -> Result<
         registry.announce_control(machine, Some(address)).await
     })
     .await?;
-    host.configure_etcd(address, &Start::Among(&[]))?;
+    host.configure_etcd(address, &Start::Resume)?;
     Ok(host.identity().store_controls(&[address])?)
 }
 

@@ -119,5 +119,6 @@ async fn add_member(host: &Host, registry: &Registry, address: IpAddr) -> Result
             anyhow::Ok(registry.announce_control(&host.machine, Some(address)).await?)
         },
     )
-    .await
+    .await?;
+    host.configure_etcd(address, &Start::Resume)
 }

@@ -82,6 +82,8 @@ pub(crate) struct Etcd {
     endpoints: watch::Sender<Vec<String>>,
     /// The longest that the first member may be given.
     hurry: Duration,
+    /// Whether a member that has no leader is to refuse, and to end its streams.
+    needs_leader: bool,
     load: watch::Sender<Load>,
     /// Notifies only when a connection is given up.
     connection: watch::Sender<Connection>,
@@ -91,6 +93,7 @@ impl Etcd {
     pub fn new(settings: Settings) -> Self {
         Self {
             hurry: Duration::MAX,
+            needs_leader: true,
             endpoints: watch::Sender::new(settings.endpoints.clone()),
             load: watch::Sender::default(),
             settings: Arc::new(settings),
@@ -110,10 +113,11 @@ impl Etcd {
         }
     }
 
-    /// A connection of its own to each member.
+    /// A connection of its own to each member, whatever state that is in.
     pub fn each_member(&self) -> Vec<Self> {
-        let alone = |endpoint: &String| {
-            Self::new(Settings {
+        let alone = |endpoint: &String| Self {
+            needs_leader: false,
+            ..Self::new(Settings {
                 endpoints: vec![endpoint.clone()],
                 ..Settings::clone(&self.settings)
             })
@@ -265,7 +269,7 @@ impl Etcd {
 
     async fn connect(&self, endpoint: &str) -> Result<Client, etcd_client::Error> {
         let Settings { tls, login, dialer, .. } = &*self.settings;
-        let mut options = ConnectOptions::new().with_require_leader(true);
+        let mut options = ConnectOptions::new().with_require_leader(self.needs_leader);
         if let Some(Login { user, password }) = login {
             options = options.with_user(user, password);
         }

@@ -20,21 +20,10 @@ fn the_socket_starts_the_daemon_and_the_daemon_binds_one_if_it_has_none() {
         "systemd-run --unit by-hand --service-type notify --setenv FLEET_METADATA=from=env fleetd",
     );
     assert_eq!(c.rows("list-machines --fields=metadata"), ["from=env"]);
-    assert_eq!(c.on(1, "stat --format %a /run/fleet.sock"), "660\n");
+    assert_eq!(c.on(1, "stat --format %a:%G /run/fleet.sock"), "660:fleet\n");
 
     let second = finish(&mut c.host(1).command("FLEET_API_SOCKET=/run/other fleetd").unwrap());
     assert_has(&second.unwrap().stderr, "another fleetd is running");
-}
-
-#[test]
-#[ignore = "needs the lab, and so root: run scripts/test"]
-fn the_api_answers_on_a_tcp_socket_that_systemd_passes() {
-    let c = Cluster::boot(&[""]);
-    c.host(1)
-        .write("/etc/systemd/system/fleet.socket.d/tcp.conf", "[Socket]\nListenStream=49153\n")
-        .unwrap();
-    c.on(1, "systemctl daemon-reload; systemctl stop fleet fleet.socket; systemctl start fleet");
-    assert_eq!(c.ctl("--endpoint http://10.77.0.1:49153 list-machines"), c.ctl("list-machines"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use fleet_lab::{Lab, eventually, finish};
 
 use crate::harness::{Cluster, SLEEP, assert_has, becomes, blueprint};
 
-const CERTIFICATES: &str = "set -e
+pub const CERTIFICATES: &str = "set -e
     key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
     openssl req -x509 $key -subj /CN=ca -keyout ca.key -out ca.pem
     openssl req -x509 $key -subj /CN=peer -keyout peer.key -out peer.pem -CA ca.pem -CAkey ca.key \

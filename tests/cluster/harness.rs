@@ -144,7 +144,7 @@ impl Cluster {
     /// Every workload as host, name and first process, from the hosts' cgroups.
     pub fn workloads(&self) -> Vec<(usize, String, u32)> {
         let is_the_hosts = |name: &str| {
-            ["systemd-", "dbus.", "fleet.", "fleet-fence.", "user@", "ssh."]
+            ["systemd-", "dbus.", "fleet.", "fleet-fence.", "fleet-etcd.", "user@", "ssh."]
                 .iter()
                 .any(|own| name.starts_with(own))
         };

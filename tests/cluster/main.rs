@@ -1,9 +1,13 @@
 //! fleetd and fleetctl on real etcd and real systemd. `scripts/test` runs these as root.
 #![cfg(test)]
 
+mod access;
 mod agent;
 mod allocation;
 mod bad_input;
+mod bare;
+mod bootstrap;
+mod browser;
 mod chaos;
 mod commands;
 mod control_plane;
@@ -15,11 +19,15 @@ mod harness;
 mod health;
 mod http;
 mod import;
+mod insight;
 mod lab;
 mod loss;
 mod moves;
 mod outcomes;
+mod package;
+mod page;
 mod peer;
+mod recovery;
 mod registry;
 mod rollouts;
 mod scheduling;

@@ -54,6 +54,7 @@ fn status_and_journal_run_on_the_units_machine() {
         trusting(&c, &format!("journal --output cat {there}")).stdout.contains("hello from host2")
     });
     assert_has(&trusting(&c, &format!("journal --json --lines 1 {there}")).stdout, "{\"");
+    becomes(3, || trusting(&c, "journal all").stdout.matches("Started all").count());
     becomes(3, || trusting(&c, "status all").stdout.matches("Active: active").count());
 
     assert_eq!(
@@ -62,7 +63,7 @@ fn status_and_journal_run_on_the_units_machine() {
         "no SSH is needed"
     );
     assert_eq!(trusting(&c, &format!("status --ssh-port 1 {there}")).code, Some(255));
-    for refused in ["status idle", "journal idle", "status nothing", "journal all"] {
+    for refused in ["status idle", "journal idle", "status nothing"] {
         assert_eq!(trusting(&c, refused).code, Some(1), "{refused}");
     }
     c.ctl(r"stop a\x2db@22222222");

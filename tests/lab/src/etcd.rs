@@ -1,6 +1,7 @@
 //! The lab's etcd members.
 
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -43,6 +44,10 @@ impl Etcd {
         format!("http://{}:2379", self.ip)
     }
 
+    pub fn data(&self) -> PathBuf {
+        self.dir().join("data")
+    }
+
     /// It keeps its data from an earlier start. `LAB_ETCD` names another binary to run.
     pub fn start(&self) -> Result<()> {
         self.start_with(&[])
@@ -55,7 +60,7 @@ impl Etcd {
             format!("--net={}", self.namespace_path()),
             std::env::var("LAB_ETCD").unwrap_or("etcd".into()),
             format!("--name={}", self.name),
-            format!("--data-dir={}", self.dir().join("data").display()),
+            format!("--data-dir={}", self.data().display()),
             format!("--listen-client-urls={}", self.url()),
             format!("--advertise-client-urls={}", self.url()),
             format!("--listen-peer-urls={}", peer_url(self)),

@@ -12,10 +12,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::node::subfolders;
 use crate::site::Site;
-use crate::{Node, eventually, finish};
+use crate::{Blueprint, Node, eventually, finish};
 
-const TARGET: &str =
-    "[Unit]\nWants=dbus.service systemd-journald.service fleet.socket fleet.service\n";
+const TARGET: &str = "[Unit]\nWants=dbus.service systemd-journald.service\n";
 /// systemd runs its generators once at boot and once for each reload.
 const RELOAD_COUNTER: &str = "#!/bin/sh\necho >>/run/lab-reloads\n";
 
@@ -23,6 +22,7 @@ pub struct Host {
     node: Node,
     pub machine_id: String,
     binaries: PathBuf,
+    is_bare: bool,
 }
 
 impl Deref for Host {
@@ -34,18 +34,18 @@ impl Deref for Host {
 }
 
 impl Host {
-    pub(crate) fn build(
-        site: &Arc<Site>,
-        number: u8,
-        binaries: &Path,
-        settings: &str,
-    ) -> Result<Self> {
+    pub(crate) fn build(site: &Arc<Site>, number: u8, blueprint: &Blueprint) -> Result<Self> {
         let node = Node::attach(site, format!("host{number}"), number)?;
         // Host 2 is 22222222…, which sorts and reads well.
         let machine_id = format!("{number:x}").repeat(32)[..32].to_owned();
-        let host = Self { node, machine_id, binaries: binaries.canonicalize()? };
+        let host = Self {
+            node,
+            machine_id,
+            binaries: blueprint.binaries.canonicalize()?,
+            is_bare: blueprint.is_bare,
+        };
         let root = host.root();
-        for folder in ["usr", "var", "shared", "etc", "root"] {
+        for folder in ["usr", "var/lib/dpkg", "shared", "etc", "root"] {
             fs::create_dir_all(root.join(folder))?;
         }
         for link in ["bin", "sbin", "lib", "lib64"] {
@@ -54,24 +54,52 @@ impl Host {
         for copied in ["passwd", "group", "os-release", "nsswitch.conf"] {
             fs::copy(Path::new("/etc").join(copied), root.join("etc").join(copied))?;
         }
-        let groups = fs::read_to_string(host.path("/etc/group"))?;
-        if !groups.contains("\nfleet:") {
-            host.write("/etc/group", &format!("{groups}fleet:x:64000:\n"))?;
-        }
         host.write("/etc/machine-id", &format!("{}\n", host.machine_id))?;
-        host.write("/etc/fleet/fleet.conf", &format!("public_ip={}\n{settings}", host.ip))?;
+        host.write("/etc/fleet/fleet.conf", "")?;
         host.write("/etc/systemd/system/lab.target", TARGET)?;
-        host.write(
-            "/etc/systemd/system/fleet.service",
-            include_str!("../../../units/fleet.service"),
-        )?;
-        host.write(
-            "/etc/systemd/system/fleet.socket",
-            include_str!("../../../units/fleet.socket"),
-        )?;
+        // What is enabled then starts at boot, without all that the distribution's target wants.
+        fs::create_dir(host.path("/etc/systemd/system/lab.target.wants"))?;
+        symlink("lab.target.wants", host.path("/etc/systemd/system/multi-user.target.wants"))?;
         let counter = host.write("/etc/systemd/system-generators/lab", RELOAD_COUNTER)?;
         fs::set_permissions(counter, Permissions::from_mode(0o755))?;
         Ok(host)
+    }
+
+    /// Does what the package and an operator with an etcd of their own would.
+    pub(crate) fn install(&self, etcd_servers: &str) -> Result<()> {
+        let groups = fs::read_to_string(self.path("/etc/group"))?;
+        if !groups.contains("\nfleet:") {
+            self.write("/etc/group", &format!("{groups}fleet:x:64000:\n"))?;
+        }
+        self.write(
+            "/etc/systemd/system/fleet.service",
+            include_str!("../../../units/fleet.service"),
+        )?;
+        self.write(
+            "/etc/systemd/system/fleet.socket",
+            include_str!("../../../units/fleet.socket"),
+        )?;
+        self.write(
+            "/etc/systemd/system/lab.target",
+            &format!("{TARGET}Wants=fleet.socket fleet.service\n"),
+        )?;
+        self.configure(&format!("public_ip={}\netcd_servers={etcd_servers}", self.ip))
+    }
+
+    /// nspawn's flags for the programs that the host has.
+    fn programs(&self) -> Result<Vec<String>> {
+        if !self.is_bare {
+            return Ok(vec![
+                "--bind-ro=/usr".into(),
+                format!("--bind-ro={}:/usr/local/bin", self.binaries.display()),
+            ]);
+        }
+        let overlay = |folder: &str| {
+            let changes = self.dir().join(folder.replace('/', "-"));
+            fs::create_dir_all(&changes)?;
+            Ok(format!("--overlay=/{folder}:{}:/{folder}", changes.display()))
+        };
+        ["usr", "var/lib/dpkg"].into_iter().map(overlay).collect()
     }
 
     fn root(&self) -> PathBuf {
@@ -103,13 +131,13 @@ impl Host {
             ["unshare", "--mount", "sh", "-c", isolate, "sh"].map(String::from).to_vec();
         let nspawn = "env SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 SYSTEMD_NSPAWN_LOCK=0 systemd-nspawn \
             --quiet --register=no --keep-unit --link-journal=no --resolv-conf=off --timezone=off \
-            --bind-ro=/usr --boot";
+            --boot";
         command.extend(nspawn.split_whitespace().map(String::from));
+        command.extend(self.programs()?);
         command.extend([
             format!("--directory={}", self.root().display()),
             format!("--machine={}", self.name),
             format!("--network-namespace-path={}", self.namespace_path()),
-            format!("--bind-ro={}:/usr/local/bin", self.binaries.display()),
             format!("--bind={}:/shared", self.site.shared().display()),
             "--".into(),
             "--unit=lab.target".into(),
@@ -186,7 +214,7 @@ impl Host {
     /// fleetd's log, or if that cannot be had, the console.
     pub fn diagnosis(&self) -> String {
         let log =
-            self.run("journalctl --unit 'fleet*' --output short-precise --lines 120 --no-pager");
+            self.run("journalctl --unit fleet --unit fleet-fence --output short-precise --lines 120 --no-pager");
         log.unwrap_or_else(|_| self.console())
     }
 }

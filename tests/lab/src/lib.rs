@@ -36,12 +36,20 @@ pub struct Blueprint {
     pub hosts: Vec<String>,
     pub etcd_members: u8,
     pub etcd_flags: Vec<String>,
+    /// The hosts have nothing of ours but their lines, and can install packages.
+    pub is_bare: bool,
 }
 
 impl Blueprint {
     pub fn new(binaries: impl Into<PathBuf>, hosts: impl IntoIterator<Item: Into<String>>) -> Self {
         let hosts = hosts.into_iter().map(Into::into).collect();
-        Self { binaries: binaries.into(), hosts, etcd_members: 1, etcd_flags: Vec::new() }
+        Self {
+            binaries: binaries.into(),
+            hosts,
+            etcd_members: 1,
+            etcd_flags: Vec::new(),
+            is_bare: false,
+        }
     }
 }
 
@@ -66,8 +74,11 @@ impl Lab {
         let etcd = Etcd::build_all(&site, blueprint)?;
         let servers: Vec<_> = etcd.iter().map(Etcd::url).collect();
         let hosts = (1..).zip(&blueprint.hosts).map(|(number, settings)| {
-            let settings = format!("etcd_servers={}\n{settings}\n", servers.join(","));
-            Host::build(&site, number, &blueprint.binaries, &settings)
+            let host = Host::build(&site, number, blueprint)?;
+            if !blueprint.is_bare {
+                host.install(&servers.join(","))?;
+            }
+            host.configure(settings).map(|()| host)
         });
         Ok(Self { hosts: hosts.collect::<Result<_>>()?, etcd, site })
     }

@@ -1,0 +1,251 @@
+//! Clusters that init and join have made, from their first minute to their worst.
+
+use crate::harness::{Cluster, PREFIX, SLEEP, assert_has, becomes};
+
+const STACK: &str = "name = 'shop'\n[update]\nmin_healthy = '0.2s'\n[[group]]\nname = 'web'\nunit = 'web@.service'\ncount = 4\n";
+const TALKER: &str = "[Service]\nExecStart=/bin/sh -c 'echo hello from %H; exec sleep infinity'\n[X-Fleet]\nGlobal=true\n";
+
+fn members(c: &Cluster, host: usize) -> Vec<String> {
+    let listing = c.etcd_as(host, host, "member list").stdout;
+    let member = |line: &str| {
+        line.split(", ")
+            .skip(2)
+            .step_by(3)
+            .map(|cell| cell[..5].to_owned())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let mut members: Vec<_> = listing.lines().map(member).collect();
+    members.sort();
+    members
+}
+
+fn await_running(c: &Cluster, count: usize) {
+    becomes(count, || c.try_ctl("list-units --fields=ready").stdout.matches("true").count());
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
+    let c = Cluster::bare(&["agent_ttl=10"; 4]);
+    c.init();
+    let etcd = c.pid(1, "fleet-etcd");
+    let [control, worker] = c.init();
+    assert_has(
+        &c.on(4, &format!("echo {} | fleetd join -", worker.split(' ').nth(2).unwrap())),
+        "as a worker",
+    );
+    std::thread::scope(|together| {
+        [2, 3]
+            .map(|host| {
+                together.spawn({
+                    let (c, control) = (&c, &control);
+                    move || assert_has(&c.on(host, control), "as a control host")
+                })
+            })
+            .map(|joining| joining.join().unwrap())
+    });
+    let daemons = [2, 4].map(|host| c.pid(host, "fleet"));
+    c.on(2, &control);
+    c.on(4, &worker);
+    assert_eq!(([2, 4].map(|host| c.pid(host, "fleet")), c.pid(1, "fleet-etcd")), (daemons, etcd));
+    assert_eq!(members(&c, 1), ["11111 false", "22222 false", "33333 false"]);
+
+    assert_has(&c.fails_on(4, "fleetd init"), "has joined a cluster already");
+    assert_has(&c.fails_on(2, "fleetd recover"), "etcd has its quorum");
+
+    c.file("web@", SLEEP);
+    c.file("all", TALKER);
+    c.share("shop.toml", STACK).unwrap();
+    c.ctl("apply shop.toml");
+    c.ctl("start all");
+    await_running(&c, 8);
+    becomes(true, || c.ctl("doctor").contains("3 members answer"));
+
+    // No host has an sshd.
+    assert_eq!(c.ctl("status all").matches("Active: active").count(), 4);
+    becomes(4, || c.ctl("journal all --output cat").matches("hello from host").count());
+    let mut following = c.spawn_ctl("journal all --follow --machine host4 --lines 0 --output cat");
+    let journalctls = || c.host(4).processes()["fleet.service"].len() - 1;
+    becomes(1, journalctls);
+    let mut lines =
+        std::io::BufRead::lines(std::io::BufReader::new(following.stdout.take().unwrap()));
+    c.on(4, "systemctl restart all");
+    assert!(lines.any(|line| line.unwrap() == "hello from host4"));
+    following.kill().and_then(|()| following.wait()).unwrap();
+    becomes(0, journalctls);
+
+    c.ctl("credential issue ann ann.json --role admin");
+    let mut survivors = c.workloads();
+    survivors.retain(|(host, ..)| *host != 1);
+    c.host(1).power_off().unwrap();
+    becomes(4 + 3, || c.workloads().len());
+    assert!(survivors.iter().all(|workload| c.workloads().contains(workload)));
+    // The worker joined before the other members did.
+    c.on(4, "systemctl restart fleet");
+    c.unit("late", "MachineID=44444444");
+    c.on(4, "cd /shared && fleetctl --credential ann.json start late");
+    assert_has(&c.try_ctl("doctor").stdout, "11111111 (host1) has joined, but is not alive");
+
+    assert_has(&c.ctl_fails("remove-machine host2"), "cannot remove itself");
+    c.ctl("remove-machine host1");
+    assert_eq!(members(&c, 2), ["22222 false", "33333 false"]);
+    assert_has(&c.ctl_fails("remove-machine host4"), "not all its units could move");
+    c.ctl("destroy late");
+    c.ctl("remove-machine host4");
+    await_running(&c, 4 + 2);
+    assert_eq!((c.hosts_of("all"), c.machines_via(2)), (vec![2, 3], 2));
+    assert_has(&c.etcd_as(4, 2, &format!("get {PREFIX}cluster")).stderr, "permission denied");
+    becomes(true, || {
+        c.on(4, "systemctl show fleet --property StatusText").contains("permission denied")
+    });
+
+    let secret = worker.split('/').nth(2).unwrap().rsplit('.').next().unwrap();
+    for host in 2..=4 {
+        assert!(!c.on(host, "journalctl --output verbose").contains(secret));
+        assert_eq!(c.on(host, "stat --format %a /var/lib/fleet/*.key | uniq"), "600\n");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_worker_has_its_own_keys_alone_and_a_token_is_good_only_for_what_it_says() {
+    let c = Cluster::bare(&["agent_ttl=10", "agent_ttl=10", ""]);
+    let [_, worker] = c.init();
+    c.on(2, &worker);
+    c.unit("db", "MachineID=22222222\nOnMachineLoss=fence");
+    c.ctl("start db");
+    let (own, other) = (&c.host(2).machine_id, &c.host(1).machine_id);
+    c.etcd_as(2, 1, &format!("get --prefix {PREFIX}assignment/{own}/")).ok().unwrap();
+    for request in [
+        "put @unit/evil.service x",
+        "put @global/evil.service x",
+        "put @text/x x",
+        "put @leader x",
+        "del @leader",
+        "put @cluster x",
+        "put @assignment/OWN/evil.service x",
+        "put @machine/OWN x",
+        "put @enrolled/OWN x",
+        "put @control/OWN x",
+        "put @credential/evil x",
+        "put @status/OTHER/db.service x",
+        "put @alive/OTHER x",
+        "del @roster/OTHER",
+        "put @~event/0 x",
+        "get --prefix @assignment/OTHER/",
+        "get --prefix @credential/",
+        "user list",
+    ] {
+        let request = request.replace('@', PREFIX).replace("OWN", own).replace("OTHER", other);
+        assert_has(&c.etcd_as(2, 1, &request).stderr, "permission denied");
+    }
+    let as_a_peer = "cd /var/lib/fleet && curl --silent --http1.1 --cacert ca.pem --cert host.pem --key host.key https://10.77.0.1:2380/members";
+    assert_ne!(c.try_on(2, as_a_peer).code, Some(0));
+    assert_has(&c.on(1, &as_a_peer.replace("host.", "etcd.")), "peerURLs");
+    assert_has(&c.fails_on(2, "fleetctl start /shared/db"), "A worker cannot answer");
+    assert_has(&c.on(2, "fleetctl doctor"), "this is a worker");
+    assert_has(&c.ctl("doctor"), "etcd version");
+
+    let join = |token: &str| c.fails_on(3, &format!("fleetd join {} --timeout 1", token.trim()));
+    let token = c.ctl("join-token");
+    assert_has(&join(&token[..token.len() / 2]), "not a whole join token");
+    assert_has(&join(&token.replacen(".1/join-", ".1/join-x", 1)), "the token is wrong");
+    let brief = c.ctl("join-token --expires 1");
+    becomes(false, || {
+        c.ctl("credential list")
+            .contains(&brief.split('/').nth(2).unwrap()[.."join-12345678".len()])
+    });
+    assert_has(&join(&brief), "has expired");
+    c.on(3, &format!("echo {own} >/etc/machine-id"));
+    assert_has(&join(&token), "host2 at 10.77.0.2 has joined with the machine ID");
+
+    // Host 3 founds a cluster of its own, whose authority the first cluster's tokens do not pin.
+    c.on(3, "fleetd init --address 10.77.0.3 --no-tokens");
+    assert_has(&join(&token), "belongs to another cluster");
+    c.on(2, "mv /var/lib/fleet/ca.pem /root");
+    let misled = c.fails_on(
+        2,
+        &format!(
+            "mv /var/lib/fleet/controls /root; fleetd join {} --timeout 1",
+            token.trim().replace("10.77.0.1", "10.77.0.3")
+        ),
+    );
+    assert!(misled.contains("BadSignature") || misled.contains("UnknownIssuer"), "{misled}");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn certificates_renew_with_no_restart_and_after_they_have_expired() {
+    let c = Cluster::bare(&["agent_ttl=30\ncertificate_lifetime=16", "agent_ttl=30"]);
+    let [_, worker] = c.init();
+    c.on(2, &worker);
+    c.unit("all", "Global=true");
+    c.ctl("start all");
+    await_running(&c, 2);
+    let processes = || {
+        (
+            c.workloads(),
+            [(1, "fleet"), (1, "fleet-etcd"), (2, "fleet")].map(|(host, unit)| c.pid(host, unit)),
+        )
+    };
+    let before = processes();
+    let await_expiry = |file: &str| {
+        becomes(Some(1), || c.try_on(2, &format!("openssl x509 -checkend 0 -in {file}")).code)
+    };
+    c.on(2, "cp /var/lib/fleet/host.pem /root/first.pem");
+    await_expiry("/root/first.pem");
+
+    // Each of these is a new connection, which shows both sides' certificates.
+    c.etcd_as(2, 1, &format!("get {PREFIX}cluster")).ok().unwrap();
+    assert_has(&c.ctl("status all --machine host2"), "Active: active");
+    assert_eq!(processes(), before);
+
+    c.on(2, "cp /root/first.pem /var/lib/fleet/host.pem && systemctl restart fleet");
+    c.sync();
+    assert_eq!(c.workloads(), before.0);
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_lost_quorum_and_then_a_lost_disk_change_no_process() {
+    let c = Cluster::bare(&["agent_ttl=10"; 3]);
+    let [control, worker] = c.init();
+    c.on(2, &control);
+    c.on(3, &worker);
+    c.file("web@", SLEEP);
+    c.ctl("start web@1 web@2 web@3");
+    c.ctl("credential issue ann ann.json --role read-only");
+    c.ctl("backup saved");
+    let before = c.workloads();
+    let assert_unharmed = || {
+        becomes(3, || c.machines_via(1));
+        c.sync();
+        await_running(&c, 3);
+        assert_eq!(c.workloads(), before);
+    };
+    let wipe = |host| {
+        c.on(
+            host,
+            "systemctl stop fleet-etcd && rm -r /var/lib/fleet-etcd && systemctl start fleet-etcd",
+        )
+    };
+
+    wipe(2);
+    becomes(true, || c.try_ctl("doctor").stdout.contains("has no quorum"));
+    assert_has(&c.on(1, "fleetd recover --timeout 60"), "with the data that this host had");
+    assert_unharmed();
+    c.on(2, &control);
+    assert_eq!(members(&c, 2), ["11111 false", "22222 false"]);
+
+    [1, 2].into_iter().for_each(|host| _ = wipe(host));
+    assert_has(&c.on(1, "fleetd recover --timeout 60"), "is empty");
+    assert_has(&c.etcd_as(3, 1, &format!("put {PREFIX}leader x")).stderr, "permission denied");
+    c.await_log(1, "so they are left running");
+    c.ctl("restore saved");
+    assert_unharmed();
+    c.on(2, &control);
+    assert_eq!(members(&c, 2), ["11111 false", "22222 false"]);
+    c.on(3, "fleetctl --credential /shared/ann.json list-units");
+    assert_unharmed();
+}

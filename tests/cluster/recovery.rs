@@ -1,0 +1,172 @@
+//! Backups, and an etcd that is wiped or goes back in time.
+
+use std::process::Command;
+
+use fleet_lab::{eventually, finish};
+
+use crate::harness::{Cluster, PREFIX, SLEEP, assert_has, becomes};
+
+const STACK: &str = "name = 'shop'\n[vars]\nport = 80\n[update]\nmin_healthy = '0.2s'\n[[group]]\nname = 'app'\nunit = 'app@.service'\ncount = 2\n";
+
+/// Powers etcd off, runs a script beside its folder `data`, and starts it again.
+fn tamper(c: &Cluster, script: &str) {
+    c.etcd[0].power_off().unwrap();
+    finish(Command::new("sh").args(["-c", script]).current_dir(c.etcd[0].data().parent().unwrap()))
+        .unwrap()
+        .ok()
+        .unwrap();
+    c.etcd[0].start().unwrap();
+    eventually(|| finish(c.etcdctl().args(["endpoint", "health"]))?.ok()).unwrap();
+}
+
+fn await_objections(c: &Cluster, count: usize, words: &str) {
+    becomes((Some(0), count), || {
+        let listing = c.try_ctl("list-machines");
+        (listing.code, listing.stderr.matches(words).count())
+    });
+}
+
+/// All that an operator can see of what is desired.
+fn desired(c: &Cluster) -> Vec<String> {
+    [
+        "list-unit-files --json",
+        "list-machines --json",
+        "rollout history shop",
+        "list-operations",
+        "headroom",
+        "cat idle",
+        "credential list",
+    ]
+    .map(|listing| c.ctl(listing))
+    .into()
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_wiped_etcd_is_restored_and_no_process_changes() {
+    let c = Cluster::boot(&["agent_ttl=10"; 3]);
+    ["web@", "app@", "idle"].into_iter().for_each(|name| c.file(name, SLEEP));
+    c.unit("all", "Global=true");
+    c.share("shop.toml", STACK).unwrap();
+    for command in [
+        "start all web@1 web@2",
+        "submit idle",
+        "apply shop.toml",
+        "ignore app@2",
+        "metadata set 22 az=b",
+        "drain host3",
+        "headroom machine",
+        "credential issue ann ann.json --role admin",
+        "backup saved",
+    ] {
+        c.ctl(command);
+    }
+    let (before, wanted) = (c.workloads(), desired(&c));
+    let revision = c.revision();
+    assert_has(&c.ctl_fails("restore saved"), "this cluster is in use");
+    assert_eq!(c.revision(), revision);
+    tamper(&c, "rm -r data");
+    c.on(2, "systemctl restart fleet");
+    await_objections(&c, 2, "etcd is empty or holds another cluster");
+    assert_has(&c.on(2, "systemctl status fleet"), "so they are left running");
+    assert_has(&c.try_ctl("doctor").stdout, "fleetctl restore FILE");
+    assert_has(&c.ctl_fails("backup saved"), "no backup is made");
+
+    let saved = c.shared_text("saved");
+    for (text, cause) in [
+        (&saved[..saved.len() - 100], "checksum"),
+        (&saved.replace("sleep", "sloop"), "checksum"),
+        ("", "not a file that"),
+    ] {
+        c.share("damaged", text).unwrap();
+        assert_has(&c.ctl_fails("restore damaged"), cause);
+    }
+    assert_has(&c.ctl("restore --dry-run saved"), "Would restore");
+    assert!(c.keys("unit/").is_empty() && c.keys("text/").is_empty());
+
+    assert_has(&c.on(2, "fleetctl restore - </shared/saved"), "Restored");
+    await_objections(&c, 0, "takes no orders");
+    becomes(3, || c.machines_via(1));
+    becomes(wanted, || desired(&c));
+    c.ctl("headroom off");
+    c.ctl("uncordon host3");
+    c.sync();
+    assert!(before.iter().all(|workload| c.workloads().contains(workload)));
+    assert_eq!(c.workloads().len(), before.len() + 1, "the global on host 3");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_backup_that_lacks_a_running_unit_needs_force_and_a_restore_can_be_finished() {
+    let c = Cluster::boot(&["agent_ttl=10"]);
+    c.file("web@", SLEEP);
+    c.ctl("start web@1");
+    c.ctl("backup saved");
+    let first = c.pid(1, "web@1");
+    c.ctl("start web@2");
+    let before = c.workloads();
+    tamper(&c, "rm -r data");
+    await_objections(&c, 1, "another cluster");
+    assert_has(&c.ctl_fails("restore saved"), "web@2.service on 11111111 would be stopped");
+
+    // Format 1, the ID "x" and the mark of a restore, as one that was cut short leaves them.
+    c.on(
+        1,
+        &format!(
+            r"printf '\010\001\022\001x\040\001' | etcdctl --endpoints {} put {PREFIX}cluster",
+            c.etcd[0].url()
+        ),
+    );
+    assert_has(&c.ctl_fails("start web@3"), "run `fleetctl restore` again");
+    assert_eq!(c.workloads(), before);
+    c.ctl("restore --force saved");
+    c.await_layout("1: web@1");
+    assert_eq!(c.pid(1, "web@1"), first);
+}
+
+/// `catch_up` is how many writes the old etcd has had by the time that the machines find it.
+fn rewound(catch_up: usize) -> Cluster {
+    let c = Cluster::boot(&["agent_ttl=1h"; 2]);
+    c.file("web@", SLEEP);
+    c.ctl("start web@1 web@2");
+    tamper(&c, "cp -a data old");
+    eventually(|| c.try_ctl("start web@3 web@4").ok()).unwrap();
+    c.ctl("backup saved");
+    let (before, revision) = (c.workloads(), c.revision());
+
+    c.hosts.iter().for_each(|host| host.set_frozen(true).unwrap());
+    tamper(&c, "rm -r data && mv old data");
+    (0..catch_up).for_each(|_| _ = c.etcd("put filler x"));
+    assert_eq!(c.revision() > revision, catch_up > 0);
+    c.hosts.iter().for_each(|host| host.set_frozen(false).unwrap());
+    await_objections(&c, 2, "gone back in time");
+
+    // The proof goes with the history, and the daemon's memory with the daemon.
+    (0..30).for_each(|_| _ = c.etcd("put filler x"));
+    c.etcd(&format!("compact --physical {}", c.revision()));
+    c.on(2, "systemctl restart fleet");
+    becomes(2, || c.on(2, "journalctl --unit fleet").matches("gone back in time").count());
+    await_objections(&c, 2, "gone back in time");
+    assert_eq!(c.workloads(), before);
+    c
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_rewound_etcd_stops_nothing_and_takes_a_newer_backup() {
+    let c = rewound(0);
+    let before = c.workloads();
+    c.ctl("restore saved");
+    c.sync();
+    assert_eq!((c.workloads(), c.rows("list-unit-files").len()), (before, 4));
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_rewound_etcd_that_has_caught_up_is_noticed_and_can_be_accepted() {
+    let c = rewound(30);
+    let first = c.pid(1, "web@1");
+    assert_eq!(c.ctl("accept-rewind").matches("will follow").count(), 2);
+    c.await_layout("1: web@1 | 2: web@2");
+    assert_eq!(c.pid(1, "web@1"), first);
+}
