@@ -13,6 +13,8 @@ pub(crate) struct Desired {
     pub refused: BTreeMap<UnitName, (Token, String)>,
     /// Units whose orders cannot be read. They are left as they are.
     pub unreadable: BTreeSet<UnitName>,
+    /// No orders have been accepted yet, so all that is installed counts as unreadable.
+    pub is_unordered: bool,
     /// Units that were found here and that the cluster has never heard of. So are these.
     pub strays: BTreeSet<UnitName>,
     /// What the machine offers.

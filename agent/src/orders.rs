@@ -23,7 +23,7 @@ pub(crate) struct Progress {
 }
 
 impl Delivery {
-    /// Why a machine that has units from that cluster must not follow these orders.
+    /// Why a machine of that cluster must not follow these orders.
     pub fn objection(&self, cluster: &ClusterId, progress: &Progress) -> Option<Trouble> {
         if self.orders.cluster != *cluster {
             return Some(Trouble::OtherCluster);
@@ -34,6 +34,7 @@ impl Delivery {
     }
 }
 
+/// It sends `None` when etcd answers, but not with orders that can be read.
 pub(crate) async fn read_orders(
     registry: &Registry,
     machine: &MachineId,
@@ -50,8 +51,13 @@ pub(crate) async fn read_orders(
             tracing::warn!("cannot read this machine's orders: {error}; units keep running");
         }
         failing = delivery.is_err();
-        if let Ok(delivery) = delivery {
-            sender.send_replace(Some(delivery));
+        match delivery {
+            Ok(delivery) => _ = sender.send_replace(Some(delivery)),
+            // These last, and the heartbeat would not show them.
+            Err(Error::Restoring | Error::Unreadable(_)) => {
+                _ = sender.send_if_modified(|last| last.take().is_some())
+            }
+            Err(_) => {}
         }
     }
 }

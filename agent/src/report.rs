@@ -27,6 +27,9 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
             match (agenda.get(name), desired.wanted.get(name), unit) {
                 (Some(next), ..) => under_way(next),
                 (None, Some(wanted), Some(unit)) => outcome(wanted, unit, desired, now),
+                (None, ..) if desired.is_unordered => {
+                    (Phase::Waiting, "its machine takes no orders, and leaves it as it is".into())
+                }
                 (None, ..) if desired.strays.contains(name) => (
                     Phase::Failed,
                     "it was found here but is not in the registry, so it is left alone".into(),
@@ -34,7 +37,8 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
                 (None, ..) => (Phase::Waiting, "its record in the registry cannot be read".into()),
             }
         };
-        let request = asked.unwrap_or(Token::NONE);
+        let served = unit.filter(|_| desired.is_unordered).map(|unit| unit.memory.request);
+        let request = asked.or(served).unwrap_or(Token::NONE);
         let installed = unit.map(|unit| (unit.spec.hash(), unit.seen.state.clone()));
         let started = unit.and_then(|unit| unit.started).filter(|_| phase == Phase::Running);
         (name.clone(), UnitStatus { request, phase, detail, installed, started })

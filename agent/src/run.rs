@@ -266,18 +266,21 @@ impl Agent {
     }
 
     fn take_orders(&mut self, inputs: &mut Inputs) {
-        if inputs.orders.has_changed().unwrap_or(false)
-            && let Some(orders) = &*inputs.orders.borrow_and_update()
-        {
-            self.accept(orders);
+        if inputs.orders.has_changed().unwrap_or(false) {
+            match &*inputs.orders.borrow_and_update() {
+                Some(delivery) => self.accept(delivery),
+                None => _ = self.objection.get_or_insert(Trouble::NoOrders),
+            }
         }
     }
 
     /// Says whether the orders are to be followed, and notes how far they have come.
     fn trusts(&mut self, delivery: &Delivery) -> Result<bool, DiskError> {
         let (ours, progress) = (self.store.cluster()?, self.progress.borrow().clone());
-        let with_units = ours.as_ref().filter(|_| !self.local.installed.is_empty());
-        let objection = with_units.and_then(|ours| delivery.objection(ours, &progress));
+        let objection = ours.as_ref().and_then(|ours| delivery.objection(ours, &progress));
+        // An empty machine may change clusters. After a rewind, it would start units that have moved.
+        let objection = objection
+            .filter(|trouble| *trouble == Trouble::Rewound || !self.local.installed.is_empty());
         match (std::mem::replace(&mut self.objection, objection), objection) {
             (before, Some(now)) if before != objection => {
                 tracing::error!("this machine takes no orders: {now}. {}", now.advice())
@@ -306,7 +309,11 @@ impl Agent {
             Ok(false) => {
                 // A daemon that has had no orders yet must still report what it has found.
                 let unreadable = self.local.installed.keys().cloned().collect();
-                self.desired.get_or_insert(Desired { unreadable, ..Desired::default() });
+                self.desired.get_or_insert(Desired {
+                    unreadable,
+                    is_unordered: true,
+                    ..Desired::default()
+                });
                 return;
             }
             Err(error) => return tracing::error!("{error}; units are left as they are"),

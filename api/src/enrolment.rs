@@ -79,7 +79,8 @@ impl Service {
             offer => offer,
         };
         // A signing request can be sent again by anyone, so it does not earn the authority's key.
-        let gets_authority = offer.as_ref().is_ok_and(|offer| offer.is_control);
+        let (has_token, gets_authority) =
+            (offer.is_ok(), offer.as_ref().is_ok_and(|offer| offer.is_control));
 
         let records = self.registry.read(&Scope::Enrolment(machine.clone())).await?;
         let known = records.enrolment(&machine)?;
@@ -89,6 +90,10 @@ impl Service {
         };
         let certificate = authority.certify(&machine, &enrolment)?;
         self.registry.enrol(&records, &machine, &enrolment).await?;
+        // A renewal must not undo a removal that is under way.
+        if has_token {
+            self.registry.open_account(&machine, enrolment.is_control).await?;
+        }
         if known.is_none_or(|known| known.is_control != enrolment.is_control) {
             let (Enrolment { hostname, address, .. }, role) =
                 (&enrolment, if enrolment.is_control { "control host" } else { "worker" });
@@ -121,7 +126,12 @@ impl Service {
             .map_err(|error| ApiError::NotFound(error.to_string()))?;
         let (enrolment, alive) = (records.enrolment(machine), records.is_alive(machine));
         let enrolled = !matches!(enrolment, Ok(None));
-        let response = pb::RemoveMachineResponse { id: machine.to_string(), alive, enrolled };
+        let response = pb::RemoveMachineResponse {
+            id: machine.to_string(),
+            alive,
+            enrolled,
+            control: matches!(enrolment, Ok(Some(known)) if known.is_control),
+        };
         let refuse =
             |cause: &str| Err(ApiError::Conflict(format!("machine {} {cause}", machine.short())));
         if enrolled && self.daemon.as_ref().is_some_and(|daemon| daemon.machine == *machine) {

@@ -19,7 +19,7 @@ fn is_wanted(request: &pb::EventsRequest, event: &pb::Event) -> bool {
 impl Service {
     /// For what the caller has just done.
     pub(crate) async fn note(&self, events: impl IntoIterator<Item = Event>) {
-        let (actor, events) = (Caller::current().name, Vec::from_iter(events));
+        let (actor, events) = (Caller::current().name, fleet_registry::bounded(events));
         for Event { unit, machine, text } in &events {
             let (unit, machine) =
                 (unit.as_ref().map(UnitName::as_str), machine.as_ref().map(|id| id.as_str()));

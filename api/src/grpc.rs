@@ -93,7 +93,17 @@ impl Fleet for Grpc {
     async fn import(&self, request: Request<pb::ImportRequest>) -> Reply<pb::ImportResponse> {
         let (dry_run, response) =
             (request.get_ref().dry_run, self.0.import(request.into_inner()).await?);
-        self.0.note((!dry_run).then(|| Event::new("imported from fleet"))).await;
+        let imported = response
+            .items
+            .iter()
+            .filter(|item| item.result() == pb::import_response::item::Result::Imported)
+            .count();
+        self.0
+            .note(
+                (!dry_run && imported > 0)
+                    .then(|| Event::new(format!("imported from fleet (items: {imported})"))),
+            )
+            .await;
         Ok(Response::new(response))
     }
 

@@ -1,10 +1,11 @@
 //! Backups, and the decision whether one may be restored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
-use fleet_model::{Cluster, Event, MachineId, Token, Trouble, UnitName, UnitStatus};
+use fleet_model::{Cluster, Event, Machine, MachineId, Trouble, UnitStatus};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Backup, InvalidBackup, Records, Scope};
+use fleet_registry::{Backup, InvalidBackup, Records, Scope, now};
 
 use crate::Service;
 use crate::error::ApiError;
@@ -12,6 +13,9 @@ use crate::operations::aside;
 
 /// Ten times the backup of 50,000 units.
 pub(crate) const MAX_BACKUP_BYTES: usize = 512 * 1024 * 1024;
+
+/// For machines that have just got etcd back.
+const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 
 fn rewound(records: &Records) -> impl Iterator<Item = &MachineId> {
     records
@@ -27,41 +31,58 @@ fn is_in_use(live: &Records, backup: &Backup) -> bool {
     !(is_empty || is_rewound || live.is_being_restored())
 }
 
-/// What the machine would do to a unit that it has, if it followed the saved cluster.
-fn disturbance(
-    saved: &Cluster,
-    name: &UnitName,
-    machine: &MachineId,
-    status: &UnitStatus,
-) -> Option<String> {
-    let (hash, _) = status.installed.as_ref()?;
-    let assigned = saved.assignments.get(name).and_then(|on| Some(&on.get(machine)?.unit));
-    let fate = match assigned.or_else(|| Some(&saved.global_on(name, machine)?.unit)) {
-        None => "would be stopped, as the backup does not have it there",
-        Some(unit) if unit.spec.hash() != *hash => "would go back to an older file",
-        Some(unit) if ![Token::NONE, unit.intent.request].contains(&status.request) => {
-            "has had a command since, and may be stopped or restarted"
+/// A line for each unit that a live machine has, and would not leave as it is under the backup.
+fn disturbances(live: &Records, records: &Records, saved: &Cluster) -> Vec<String> {
+    let (mut assigned, mut reported) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    saved
+        .assignments
+        .values()
+        .flatten()
+        .for_each(|(id, assignment)| assigned.entry(id).or_default().push(assignment));
+    live.statuses()
+        .for_each(|(name, id, status)| reported.entry(id).or_default().push((name, status)));
+    let mut lines = Vec::new();
+    for (id, statuses) in reported {
+        let Some(presence) = live.presence(id) else { continue };
+        let machine = Machine::new(id.clone(), presence, records.settings(id));
+        let admission = saved.admission(&machine, assigned.remove(id).unwrap_or_default());
+        for (name, UnitStatus { installed, request, .. }) in statuses {
+            let Some((hash, _)) = installed else { continue };
+            let fate = match admission.get(name) {
+                None => "would be stopped, as the backup does not have it there".into(),
+                Some((_, Err(obstacle))) => format!("would be stopped: {obstacle}"),
+                Some((unit, _)) if unit.spec.hash() != *hash => {
+                    "would go back to an older file".into()
+                }
+                Some((unit, _)) if unit.intent.request != *request => {
+                    "has had a command since, and may be stopped or restarted".into()
+                }
+                Some(_) => continue,
+            };
+            lines.push(format!("{name} on {} {fate}", id.short()));
         }
-        Some(_) => return None,
-    };
-    Some(format!("{name} on {} {fate}", machine.short()))
+    }
+    lines
 }
 
-fn foresee(live: &Records, backup: &Backup) -> Result<pb::RestoreResponse, InvalidBackup> {
-    let mut records = backup.records()?;
-    let saved = records.cluster();
-    let heard: BTreeSet<_> = live.statuses().map(|(_, machine, _)| machine).collect();
-    let homes: BTreeSet<_> = saved.assignments.values().flat_map(|on| on.keys()).collect();
-    Ok(pb::RestoreResponse {
-        created: backup.created,
-        units: records.unit_names().count() as u32,
-        stacks: records.stacks().filter(|(name, _)| name.is_declared()).count() as u32,
-        disturbed: live
-            .statuses()
-            .filter_map(|(name, machine, status)| disturbance(&saved, name, machine, status))
-            .collect(),
-        unheard: homes.difference(&heard).map(ToString::to_string).collect(),
-    })
+/// What the saved cluster has, and what the live one knows nothing of.
+fn readmitted(live: &Records, saved: &Records) -> Vec<String> {
+    let credentials = saved.credentials().filter(|(name, credential)| {
+        !credential.has_expired(now()) && live.credentials().all(|(known, _)| known != *name)
+    });
+    let machines = saved.enrolments().filter(|(id, _)| matches!(live.enrolment(id), Ok(None)));
+    let credentials = credentials
+        .map(|(name, credential)| format!("the credential {name} ({})", credential.role));
+    credentials
+        .chain(
+            machines
+                .map(|(id, enrolment)| format!("machine {} ({})", id.short(), enrolment.hostname)),
+        )
+        .collect()
+}
+
+fn homes(saved: &Cluster) -> BTreeSet<&MachineId> {
+    saved.assignments.values().flat_map(|on| on.keys()).collect()
 }
 
 impl Service {
@@ -69,8 +90,9 @@ impl Service {
         let registry = self.registry().await?;
         // A nightly job would otherwise put what is left after a disaster in place of a good backup.
         let machines = registry.read(&Scope::Machines).await?;
-        if let Some((machine, trouble)) =
-            machines.troubles().find(|(_, trouble)| *trouble != Trouble::NoSystemd)
+        if let Some((machine, trouble)) = machines
+            .troubles()
+            .find(|(_, trouble)| matches!(trouble, Trouble::OtherCluster | Trouble::Rewound))
         {
             return Err(ApiError::Conflict(format!(
                 "no backup is made while machine {} says that {trouble}. {}",
@@ -91,35 +113,67 @@ impl Service {
         &self,
         pb::RestorePiece { data, dry_run, force }: pb::RestorePiece,
     ) -> Result<pb::RestoreResponse, ApiError> {
-        let unusable = |error| ApiError::Invalid(format!("the backup cannot be used: {error}"));
-        let backup = aside(move || Backup::parse(&data).map_err(unusable)).await?;
+        let read = move || {
+            let backup = Backup::parse(&data)?;
+            let mut records = backup.records()?;
+            Ok((records.cluster(), records, backup))
+        };
+        let unusable =
+            |error: InvalidBackup| ApiError::Invalid(format!("the backup cannot be used: {error}"));
+        let (saved, records, backup) = aside(move || read().map_err(unusable)).await?;
+        let refuse = |cause: String| ApiError::Conflict(format!("nothing was restored: {cause}"));
         // The daemon need not have been able to register with what etcd holds now.
-        let live = self.registry.read_for_restore().await?;
-        let (live, backup, response) = aside(move || {
-            let response = foresee(&live, &backup).map_err(unusable)?;
-            Ok((live, backup, response))
-        })
-        .await?;
+        let unused = async || {
+            let live = self.registry.read_for_restore().await?;
+            match is_in_use(&live, &backup) {
+                true => Err(refuse(format!(
+                    "this cluster is in use, with {} units. Restore into an empty etcd, or destroy them first",
+                    live.unit_names().count()
+                ))),
+                false => Ok(live),
+            }
+        };
 
-        let refuse =
-            |cause: String| Err(ApiError::Conflict(format!("nothing was restored: {cause}")));
-        if is_in_use(&live, &backup) {
-            return refuse(format!(
-                "this cluster is in use, with {} units. Restore into an empty etcd, or destroy them first",
-                live.unit_names().count()
-            ));
+        let mut live = unused().await?;
+        let readmitted = readmitted(&live, &records);
+        if !dry_run {
+            // Workers can say what they run only once they have their accounts.
+            self.registry.readmit(&live, &records).await?;
+            let deadline = Instant::now() + TIME_TO_REPORT;
+            while !live
+                .statuses()
+                .map(|(_, id, _)| id)
+                .collect::<BTreeSet<_>>()
+                .is_superset(&homes(&saved))
+                && Instant::now() < deadline
+            {
+                tokio::time::sleep(TIME_TO_REPORT / 20).await;
+                live = unused().await?;
+            }
         }
+        let response = pb::RestoreResponse {
+            created: backup.created,
+            units: records.unit_names().count() as u32,
+            stacks: records.stacks().filter(|(name, _)| name.is_declared()).count() as u32,
+            disturbed: disturbances(&live, &records, &saved),
+            unheard: homes(&saved)
+                .into_iter()
+                .filter(|id| !live.is_alive(id))
+                .map(ToString::to_string)
+                .collect(),
+            readmitted,
+        };
         if dry_run {
             return Ok(response);
         }
-        if let (Some(first), false) = (response.disturbed.first(), force) {
-            return refuse(format!(
-                "{first}. Units that would be disturbed: {}. --dry-run lists them, and --force goes on",
-                response.disturbed.len()
-            ));
+        let unheard = response.unheard.first().map(|id| {
+            format!("machine {id} is not alive, so what it runs cannot be compared with the backup")
+        });
+        if let (Some(risk), false) = (response.disturbed.first().or(unheard.as_ref()), force) {
+            return Err(refuse(format!("{risk}. --dry-run lists all such, and --force goes on")));
         }
         if !self.registry.restore(&live, &backup).await? {
-            return refuse("the cluster has changed meanwhile; try again".into());
+            return Err(refuse("the cluster has changed meanwhile; try again".into()));
         }
         self.note([Event::new(format!("restored a backup (units: {})", response.units))]).await;
         Ok(response)

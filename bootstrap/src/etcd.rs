@@ -13,7 +13,8 @@ use crate::Host;
 use crate::host::systemctl;
 
 const DATA: &str = "/var/lib/fleet-etcd";
-const SETTLED: &str = "ETCD_INITIAL_CLUSTER_STATE=existing\n";
+const SETTLED: &str = "# This member has taken its place.\n";
+const EXISTING: &str = "ETCD_INITIAL_CLUSTER_STATE=existing\n";
 
 /// What etcd does when it next starts.
 pub(crate) enum Start<'a> {
@@ -71,8 +72,8 @@ impl Host {
         let (others, mode) = match start {
             Start::Found => (&[][..], ""),
             Start::Secede => (&[][..], "ETCD_FORCE_NEW_CLUSTER=true\n"),
-            Start::Among(members) => (*members, SETTLED),
-            Start::Resume => (&[][..], SETTLED),
+            Start::Among(members) => (*members, EXISTING),
+            Start::Resume => (&[][..], &*format!("{EXISTING}{SETTLED}")),
         };
         let others = others.iter().filter(|member| member.peer_url != peer);
         let others: String =

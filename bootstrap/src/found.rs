@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{IssueCredentialRequest, Role};
-use fleet_registry::{Scope, Tls};
+use fleet_registry::{Error, Tls};
 
 use crate::Host;
 use crate::etcd::{self, Start};
@@ -23,6 +23,7 @@ pub(crate) fn check_own(address: IpAddr) -> Result<()> {
 /// `address` counts only the first time.
 pub async fn init(host: &Host, address: Option<IpAddr>) -> Result<()> {
     let identity = host.identity();
+    host.check_free()?;
     etcd::check_installed()?;
     let address = identity
         .address()
@@ -34,7 +35,7 @@ pub async fn init(host: &Host, address: Option<IpAddr>) -> Result<()> {
         host.start_etcd()?;
     } else {
         ensure!(
-            identity.controls()?.is_empty(),
+            identity.controls()?.iter().all(|control| *control == address),
             "this host has joined a cluster already. To found another, delete {} first",
             identity.0.display()
         );
@@ -58,12 +59,21 @@ pub async fn recover(host: &Host) -> Result<bool> {
     let address = identity.address()?;
     // With a certificate that has expired, every etcd would seem to be down.
     host.certify_control(address)?;
-    if host.is_etcd_settled()
-        && host.registry(&identity.controls()?).is_registered(&host.machine).await.is_ok()
+    // This host's own member may be running alone, from a recovery that was cut short.
+    for control in identity
+        .controls()?
+        .into_iter()
+        .filter(|control| *control != address || host.is_etcd_settled())
     {
-        bail!(
-            "etcd has its quorum, so nothing was done. For a dead control host, use `fleetctl remove-machine`; for this one's member, `fleetd join` with a control token"
-        );
+        // Even a refusal comes from an etcd that works, and a second cluster would run its units again.
+        if !matches!(
+            host.registry(&[control]).is_registered(&host.machine).await,
+            Err(Error::Unreachable(_))
+        ) {
+            bail!(
+                "etcd has its quorum at {control}, so nothing was done. For a dead control host, use `fleetctl remove-machine`; for this one's member, `fleetd join` with a control token"
+            );
+        }
     }
     etcd::stop()?;
     let has_data = etcd::has_data();
@@ -75,11 +85,13 @@ async fn stand_alone(host: &Host, address: IpAddr, start: &Start<'_>) -> Result<
     let enrolment = host.certify_control(address)?;
     host.configure_etcd(address, start)?;
     host.start_etcd()?;
+    // Whatever becomes of this command, etcd must not secede at each later start.
+    host.configure_etcd(address, &Start::Found)?;
     let (registry, machine) = (host.registry(&[address]), &host.machine);
     host.persist("setting etcd up (its log: `journalctl --unit fleet-etcd`)", async || {
         registry.open_account(machine, true).await?;
         registry.require_accounts().await?;
-        let records = registry.read(&Scope::Enrolment(machine.clone())).await?;
+        let records = registry.read_for_restore().await?;
         registry.enrol(&records, machine, &enrolment).await?;
         for (other, _) in records.controls().filter(|(id, _)| *id != machine) {
             registry.announce_control(other, None).await?;
@@ -87,8 +99,8 @@ async fn stand_alone(host: &Host, address: IpAddr, start: &Start<'_>) -> Result<
         registry.announce_control(machine, Some(address)).await
     })
     .await?;
-    host.configure_etcd(address, &Start::Resume)?;
-    Ok(host.identity().store_controls(&[address])?)
+    host.identity().store_controls(&[address])?;
+    host.configure_etcd(address, &Start::Resume)
 }
 
 /// From the local daemon: one for workers, and one for control hosts.

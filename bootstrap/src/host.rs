@@ -45,6 +45,15 @@ impl Host {
         Identity(DIRECTORY.into())
     }
 
+    /// A daemon with no `etcd_servers` may yet be in a cluster, on an etcd at the default address.
+    pub(crate) fn check_free(&self) -> Result<()> {
+        ensure!(
+            self.has_identity || systemctl("is-active fleet.service").is_err(),
+            "fleetd is running here, perhaps in another cluster. Run `systemctl stop fleet.socket fleet` first, which stops its units"
+        );
+        Ok(())
+    }
+
     pub(crate) fn registry(&self, controls: &[IpAddr]) -> Registry {
         let endpoints = controls.iter().copied().map(etcd_url).collect();
         Registry::new(Settings {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, UdpSocket};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_pki::{API_PORT, JoinToken, etcd_peer_url};
 use fleet_proto::v1::EnrolRequest;
 use fleet_registry::{Pem, Registry};
@@ -21,7 +21,7 @@ fn address_towards(other: IpAddr) -> Option<IpAddr> {
 
 /// Says whether it is now a control host.
 pub async fn join(mut host: Host, token: &str, address: Option<IpAddr>) -> Result<bool> {
-    let (JoinToken { mut controls, secret, authority }, identity) =
+    let (JoinToken { is_for_control, mut controls, secret, authority }, identity) =
         (JoinToken::decode(token)?, host.identity());
     ensure!(
         identity.authority_certificate()?.is_none_or(|ours| ours == authority),
@@ -35,6 +35,13 @@ pub async fn join(mut host: Host, token: &str, address: Option<IpAddr>) -> Resul
         .or_else(|| controls.iter().copied().find_map(address_towards));
     let address = address
         .context("this host has no route to the cluster; check its network, or give --address")?;
+    host.check_free()?;
+    if is_for_control {
+        check_own(address)?;
+        etcd::check_installed()?;
+    }
+    let (was_member, was_control) =
+        (identity.authority_certificate()?.is_some(), host.is_etcd_settled());
     // The hosts in an old token may have been replaced since.
     controls.extend(identity.controls()?);
 
@@ -53,8 +60,6 @@ pub async fn join(mut host: Host, token: &str, address: Option<IpAddr>) -> Resul
     let answer = answer.map_err(|why| anyhow!("the cluster refuses this host: {why}"))?;
     let is_promoted = answer.control && !identity.is_control();
     if answer.control {
-        check_own(address)?;
-        etcd::check_installed()?;
         ensure!(
             !is_promoted || !answer.authority_key.is_empty(),
             "this host has begun to join as a control host; finish with a token from `fleetctl join-token --control`"
@@ -76,7 +81,9 @@ pub async fn join(mut host: Host, token: &str, address: Option<IpAddr>) -> Resul
         add_member(&host, &host.registry(&controls), address).await?;
         identity.store_controls(&in_order(controls.into_iter().chain([address]), address))?;
     }
-    host.start_daemon(address, is_promoted).await.map(|()| answer.control)
+    host.start_daemon(address, !was_member || answer.control != was_control)
+        .await
+        .map(|()| answer.control)
 }
 
 async fn add_member(host: &Host, registry: &Registry, address: IpAddr) -> Result<()> {
@@ -92,7 +99,9 @@ async fn add_member(host: &Host, registry: &Registry, address: IpAddr) -> Result
                 Some(emptied) => registry.remove_member(emptied).await?,
                 None => {}
             }
-            etcd::set_data_aside()?;
+            if let Some(other) = members.iter().find(|member| member.is_learner && member.peer_url != peer_url) {
+bail!("{} is a learner, and etcd takes one at a time. If that host has given up, run `fleetctl remove-machine` for it", other.peer_url); }
+etcd::set_data_aside()?;
             registry.add_learner(&peer_url).await?;
             let members = registry.etcd_members().await?;
             ensure!(

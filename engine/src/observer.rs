@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use fleet_model::Event;
+use fleet_model::{Event, MachineId, UnitName};
 use fleet_registry::metrics::METRICS;
 use fleet_registry::{Records, now};
 
 /// A unit that keeps crashing must not push all else out of the history.
-const SAID_ONCE_IN: Duration = Duration::from_secs(10 * 60);
+const MOST_TOLD: u32 = 5;
+const WITHIN: Duration = Duration::from_secs(10 * 60);
 
 /// It lasts as long as the leadership.
 pub(crate) struct Observer {
-    said: HashMap<Event, Instant>,
+    /// Since when each subject has had how many incidents.
+    said: HashMap<(Option<UnitName>, Option<MachineId>), (Instant, u32)>,
 }
 
 impl Observer {
@@ -39,10 +41,16 @@ impl Observer {
 
     fn unsaid(&mut self, mut events: Vec<Event>, now: Instant) -> Vec<Event> {
         if !events.is_empty() {
-            self.said.retain(|_, at| now < *at + SAID_ONCE_IN);
+            self.said.retain(|_, (since, _)| now < *since + WITHIN);
         }
-        events.retain(|event| {
-            !self.said.contains_key(event) && self.said.insert(event.clone(), now).is_none()
+        events.retain_mut(|event| {
+            let (_, count) =
+                self.said.entry((event.unit.clone(), event.machine.clone())).or_insert((now, 0));
+            *count += 1;
+            if *count == MOST_TOLD {
+                event.text += " (it keeps changing, so up to 10 minutes of that are left out)";
+            }
+            *count <= MOST_TOLD
         });
         events
     }
@@ -61,11 +69,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_same_incident_is_told_once_in_ten_minutes() {
+    fn a_unit_that_keeps_changing_is_told_of_five_times_in_ten_minutes_and_the_gap_is_too() {
         let (mut observer, start) = (Observer::new(), Instant::now());
-        let told = [(0, "a"), (1, "a"), (2, "b"), (599, "a"), (600, "a")].map(|(second, text)| {
-            observer.unsaid(vec![Event::new(text)], start + Duration::from_secs(second)).len()
+        let told = [0, 1, 2, 3, 4, 599, 600].map(|second| {
+            observer
+                .unsaid(vec![Event::new("failed")], start + Duration::from_secs(second))
+                .pop()
+                .map(|event| event.text.contains("left out"))
         });
-        assert_eq!(told, [1, 0, 1, 0, 1]);
+        assert_eq!(told[3..], [Some(false), Some(true), None, Some(false)]);
     }
 }

@@ -7,9 +7,12 @@ use pem::{EncodeConfig, LineEnding, Pem};
 
 use crate::Error;
 
-const MARK: &str = "fleet1";
+const WORKER: &str = "fleet1-worker";
+const CONTROL: &str = "fleet1-control";
 
 pub struct JoinToken {
+    /// Only so that a host can check itself first. The cluster goes by the secret.
+    pub is_for_control: bool,
     pub controls: Vec<IpAddr>,
     pub secret: String,
     /// The whole certificate, in PEM, so that the very first connection is verified.
@@ -22,7 +25,7 @@ impl JoinToken {
             pem::parse(&self.authority).map_err(|error| Error::Malformed(error.to_string()))?;
         let controls: Vec<_> = self.controls.iter().map(IpAddr::to_string).collect();
         Ok([
-            MARK,
+            if self.is_for_control { CONTROL } else { WORKER },
             &controls.join(","),
             &self.secret,
             &BASE64_URL_SAFE_NO_PAD.encode(authority.contents()),
@@ -33,7 +36,7 @@ impl JoinToken {
     /// Its error does not quote the token.
     pub fn decode(text: &str) -> Result<Self, Error> {
         let decode = || {
-            let [MARK, controls, secret, authority] =
+            let [mark @ (WORKER | CONTROL), controls, secret, authority] =
                 text.trim().split('/').collect::<Vec<_>>()[..]
             else {
                 return None;
@@ -41,6 +44,7 @@ impl JoinToken {
             let authority = BASE64_URL_SAFE_NO_PAD.decode(authority).ok()?;
             x509_parser::parse_x509_certificate(&authority).ok()?;
             Some(Self {
+                is_for_control: mark == CONTROL,
                 controls: controls
                     .split(',')
                     .map(|address| address.parse().ok())
@@ -70,6 +74,7 @@ mod tests {
     fn a_token_is_read_back_whole_or_not_at_all() {
         let controls = vec!["10.0.0.1".parse().unwrap(), "fd00::2".parse().unwrap()];
         let token = JoinToken {
+            is_for_control: true,
             controls,
             secret: "join-1.abc".into(),
             authority: Authority::generate().unwrap().certificate,

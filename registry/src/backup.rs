@@ -99,7 +99,11 @@ impl Schema {
     fn write(&self, key: &Key, stored: &[u8]) -> Result<String, Damage> {
         let value = DynamicMessage::decode(self.of(key)?, stored)?;
         let size = value.encoded_len();
-        let line = serde_json::to_string(&Line { key: key.to_string(), value })?;
+        // As a `Value` its maps are sorted, so that two backups can be compared.
+        let line = serde_json::to_string(&Line {
+            key: key.to_string(),
+            value: serde_json::to_value(value)?,
+        })?;
         // JSON leaves out the fields that this version does not know.
         if self.read(&line)?.1.len() != size {
             return Err("a newer fleetd has written it; ask that one".into());
@@ -221,10 +225,14 @@ mod tests {
                 (1, 1, 1)
             );
             assert_eq!(backup.values.len(), SAMPLE.lines().count() - 2);
-            assert_eq!(
-                Backup::parse(backup.to_text().unwrap().as_bytes()).unwrap().values,
-                backup.values
-            );
+            let parsed = |text: &str| {
+                let lines = text.lines().filter(|line| line.starts_with("{\"key"));
+                let mut lines: Vec<_> =
+                    lines.map(|line| line.parse::<Value>().unwrap().to_string()).collect();
+                lines.sort();
+                lines
+            };
+            assert_eq!(parsed(&backup.to_text().unwrap()), parsed(SAMPLE));
         }
     }
 

@@ -49,7 +49,10 @@ impl Registry {
             .get(&self.keys.of(&key), Some(GetOptions::new().with_revision(written)))
             .await
         {
-            Err(error) if error.is_refusal_for("has been compacted") => Ok(false),
+            // An older record is still proof. A missing one may have been deleted.
+            Err(error) if error.is_refusal_for("has been compacted") => {
+                Ok(self.get(key).await?.1.is_some_and(|kv| kv.mod_revision() < written))
+            }
             then => Ok(then?.kvs().iter().all(|kv| kv.mod_revision() != written)),
         }
     }

@@ -49,7 +49,8 @@ const PHASES: [(Phase, pb::Phase); 11] = [
     (Phase::Refused(RefusalKind::NameTaken), pb::Phase::NameTaken),
 ];
 
-const TROUBLES: [(Trouble, pb::trouble::Kind); 3] = [
+const TROUBLES: [(Trouble, pb::trouble::Kind); 4] = [
+    (Trouble::NoOrders, pb::trouble::Kind::NoOrders),
     (Trouble::NoSystemd, pb::trouble::Kind::NoSystemd),
     (Trouble::OtherCluster, pb::trouble::Kind::OtherCluster),
     (Trouble::Rewound, pb::trouble::Kind::Rewound),

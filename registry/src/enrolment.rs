@@ -106,7 +106,7 @@ impl Registry {
         )
     }
 
-    /// Stores it and opens the account, unless the machine's enrolment has changed since `seen`.
+    /// Stores it, unless the machine's enrolment has changed since `seen`.
     pub async fn enrol(
         &self,
         seen: &Records,
@@ -118,8 +118,7 @@ impl Registry {
             txn.if_exists(&key);
         }
         txn.if_not_written_after(&key, seen.revision).put(&key, codec::encode_enrolment(enrolment));
-        self.commit_one(txn).await?.ok_or(Error::Contended)?;
-        self.open_account(machine, enrolment.is_control).await
+        self.commit_one(txn).await?.map(drop).ok_or(Error::Contended)
     }
 
     /// Tells every machine of an etcd member to use, or with `None`, to use it no more.

@@ -21,11 +21,14 @@ fn folder() -> Selection {
     Selection::Under(EVENTS.into())
 }
 
-fn bounded(events: impl IntoIterator<Item = Event>) -> Vec<Event> {
+/// The first few hundred, and a count of the rest.
+pub fn bounded(events: impl IntoIterator<Item = Event>) -> Vec<Event> {
     let mut events = events.into_iter();
     let mut kept: Vec<_> = events.by_ref().take(MOST_AT_ONCE).collect();
     if let left @ 1.. = events.count() {
-        kept.push(Event::new(format!("and {left} more, which only the journal has")));
+        kept.pop();
+        let left = left + 1;
+        kept.push(Event::new(format!("and {left} more at the same time")));
     }
     kept
 }
@@ -133,6 +136,6 @@ mod tests {
     fn a_flood_is_cut_short_and_says_so() {
         let flood = |count| bounded(vec![Event::new("started"); count]);
         assert_eq!(flood(500).len(), 500);
-        assert_eq!(flood(503)[500..], [Event::new("and 3 more, which only the journal has")]);
+        assert_eq!(flood(503)[499..], [Event::new("and 4 more at the same time")]);
     }
 }

@@ -40,7 +40,7 @@ pub use bookmark::Bookmark;
 pub use dial::{Dialer, Pem, Stream, Tls};
 pub use error::Error;
 pub use etcd::{DEFAULT_ENDPOINTS, DEFAULT_KEY_PREFIX, Login, Settings};
-pub use events::{ENGINE, EventPage, EventWatch};
+pub use events::{ENGINE, EventPage, EventWatch, bounded};
 pub use fences::Claims;
 pub use health::MemberHealth;
 pub use housekeeping::Housekeeper;

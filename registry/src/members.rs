@@ -41,7 +41,7 @@ impl Registry {
         Ok(members.collect())
     }
 
-    /// A learner does not count towards the quorum, so one that never starts costs nothing.
+    /// A learner does not count towards the quorum, so one that never starts cannot break it.
     pub async fn add_learner(&self, peer_url: &str) -> Result<(), Error> {
         let add = |mut client: Client| async move {
             client.member_add([peer_url], Some(MemberAddOptions::new().with_is_learner())).await

@@ -67,7 +67,10 @@ impl Registry {
         lease: Lease,
         reports: &mut watch::Receiver<Option<Reports>>,
     ) -> Result<(), Error> {
-        let resync = self.next_resync();
+        let trouble = |reports: &watch::Receiver<Option<Reports>>| {
+            reports.borrow().as_ref().and_then(|reports| reports.trouble)
+        };
+        let (resync, first_trouble) = (self.next_resync(), trouble(reports));
         // `None` is a record that must be written again whatever it says.
         let mut stored = BTreeMap::new();
 
@@ -80,6 +83,10 @@ impl Registry {
         registered.if_leased_to(&Key::Presence(machine.clone()), lease);
         loop {
             self.etcd.give_way().await;
+            // An etcd that has gone back in time has old reports too.
+            if trouble(reports) != first_trouble {
+                return Ok(());
+            }
             let wanted =
                 reports.borrow_and_update().as_ref().map(|reports| reports.records(machine));
             let changes = wanted.map(|wanted| differences(&stored, wanted)).unwrap_or_default();

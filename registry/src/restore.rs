@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::backup::message_of;
+use crate::commit::Conditional;
 use crate::key::{self, Key, Selection};
 use crate::{Backup, ClusterId, Error, Records, Registry, Scope, codec, now};
 
@@ -62,12 +63,14 @@ impl Registry {
         for key in [Key::Cluster, Key::UnitWrites, Key::StackWrites] {
             opening.if_not_written_after(&key, seen.revision);
         }
-        opening.put(&Key::Cluster, codec::encode_cluster(&backup.cluster, epoch, true));
+
         opening.delete(&Key::Leader).delete(&Key::Policy);
         for folder in REPLACED {
             opening.delete_all(&Selection::Under(folder.into()));
         }
-        let Some(opened) = self.commit_one(opening).await? else { return Ok(false) };
+        let Some(opened) = self.mark(opening, &backup.cluster, epoch, true).await? else {
+            return Ok(false);
+        };
         let mut unrivalled = self.conditional();
         unrivalled.if_written_at(&Key::Cluster, opened);
 
@@ -83,21 +86,52 @@ impl Registry {
             _ => None,
         });
         self.await_machines(homes.collect()).await?;
-        if seen.controls().next().is_some() {
-            for (machine, enrolment) in self.read_for_restore().await?.enrolments() {
-                self.open_account(machine, enrolment.is_control).await?;
-            }
-        }
 
-        unrivalled.put(&Key::Cluster, codec::encode_cluster(&backup.cluster, epoch, false));
-        self.commit_one(unrivalled).await?.map(|_| true).ok_or(Error::Restoring)
+        self.mark(unrivalled, &backup.cluster, epoch, false)
+            .await?
+            .map(|_| true)
+            .ok_or(Error::Restoring)
+    }
+
+    /// Commits with the cluster's record, and gives the revision if that is now stored.
+    async fn mark(
+        &self,
+        mut txn: Conditional<'_>,
+        cluster: &ClusterId,
+        epoch: u64,
+        restoring: bool,
+    ) -> Result<Option<i64>, Error> {
+        let record = codec::encode_cluster(cluster, epoch, restoring);
+        txn.put(&Key::Cluster, record.clone());
+        self.commit_one(txn).await?;
+        // A write that seemed to fail may have been our own, repeated after a timeout.
+        Ok(self
+            .get(Key::Cluster)
+            .await?
+            .1
+            .filter(|kv| kv.value() == record)
+            .map(|kv| kv.mod_revision()))
+    }
+
+    /// Gives the machines of a backup their accounts again, in an etcd that `fleetd init` has set up.
+    pub async fn readmit(&self, seen: &Records, saved: &Records) -> Result<(), Error> {
+        if seen.controls().next().is_none() {
+            return Ok(());
+        }
+        for (machine, enrolment) in saved.enrolments() {
+            let known = seen.enrolment(machine)?;
+            if known.is_none() {
+                self.enrol(seen, machine, enrolment).await?;
+            }
+            self.open_account(machine, known.unwrap_or(enrolment).is_control).await?;
+        }
+        Ok(())
     }
 
     /// Has agents follow the registry, whatever they have seen. Says whether it was as `seen`.
     pub async fn vouch_for(&self, seen: &Records, cluster: &ClusterId) -> Result<bool, Error> {
         let mut txn = self.conditional();
-        txn.if_not_written_after(&Key::Cluster, seen.revision)
-            .put(&Key::Cluster, codec::encode_cluster(cluster, next_epoch(seen), false));
-        Ok(self.commit_one(txn).await?.is_some())
+        txn.if_not_written_after(&Key::Cluster, seen.revision);
+        Ok(self.mark(txn, cluster, next_epoch(seen), false).await?.is_some())
     }
 }

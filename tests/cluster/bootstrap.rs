@@ -242,6 +242,8 @@ fn a_lost_quorum_and_then_a_lost_disk_change_no_process() {
     assert_has(&c.on(1, "fleetd recover --timeout 60"), "is empty");
     assert_has(&c.etcd_as(3, 1, &format!("put {PREFIX}leader x")).stderr, "permission denied");
     c.await_log(1, "so they are left running");
+    assert_has(&c.fails_on(2, "fleetd recover"), "etcd has its quorum at 10.77.0.1");
+    assert_has(&c.try_ctl("restore --dry-run saved").stderr, "gives access to the credential ann");
     c.ctl("restore saved");
     assert_unharmed();
     c.on(2, &control);

@@ -21,7 +21,7 @@ fn it_installs_upgrades_without_touching_a_unit_or_etcd_and_is_removed() {
     assert_eq!(c.pid(1, "fleet"), None);
     assert_has(&c.fails_on(1, "fleetd init"), "--address");
     assert_has(&c.fails_on(1, "fleetd init --address 10.77.0.9"), "not an address of this host");
-    assert!(!c.on(1, "umask 077; fleetd init --address 10.77.0.1 --no-tokens").contains("fleet1/"));
+    assert!(!c.on(1, "umask 077; fleetd init --address 10.77.0.1 --no-tokens").contains("fleet1-"));
 
     let as_nobody = |groups| {
         c.try_on(

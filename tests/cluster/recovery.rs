@@ -91,6 +91,7 @@ fn a_wiped_etcd_is_restored_and_no_process_changes() {
     c.ctl("headroom off");
     c.ctl("uncordon host3");
     c.sync();
+    becomes([1, 2, 3], || c.hosts_of("all"));
     assert!(before.iter().all(|workload| c.workloads().contains(workload)));
     assert_eq!(c.workloads().len(), before.len() + 1, "the global on host 3");
 }
@@ -100,14 +101,29 @@ fn a_wiped_etcd_is_restored_and_no_process_changes() {
 fn a_backup_that_lacks_a_running_unit_needs_force_and_a_restore_can_be_finished() {
     let c = Cluster::boot(&["agent_ttl=10"]);
     c.file("web@", SLEEP);
-    c.ctl("start web@1");
+    c.file("again", SLEEP);
+    c.unit("all", "Global=true\nMachineMetadata=az=b");
+    c.ctl("start web@1 again all");
     c.ctl("backup saved");
+    c.ctl("metadata set 11 az=b");
     let first = c.pid(1, "web@1");
     c.ctl("start web@2");
+    becomes([1], || c.hosts_of("all"));
+    c.ctl("restart again");
     let before = c.workloads();
     tamper(&c, "rm -r data");
+    c.on(1, "systemctl restart fleet");
     await_objections(&c, 1, "another cluster");
-    assert_has(&c.ctl_fails("restore saved"), "web@2.service on 11111111 would be stopped");
+    assert_has(&c.ctl_fails("restore saved"), "--force goes on");
+    let foreseen = c.ctl("restore --dry-run saved");
+    for line in [
+        "again.service on 11111111 has had a command since",
+        "all.service on 11111111 would be stopped: MachineMetadata",
+        "web@2.service on 11111111 would be stopped",
+    ] {
+        assert_has(&foreseen, line);
+    }
+    assert!(!foreseen.contains("web@1"));
 
     // Format 1, the ID "x" and the mark of a restore, as one that was cut short leaves them.
     c.on(
@@ -120,17 +136,26 @@ fn a_backup_that_lacks_a_running_unit_needs_force_and_a_restore_can_be_finished(
     assert_has(&c.ctl_fails("start web@3"), "run `fleetctl restore` again");
     assert_eq!(c.workloads(), before);
     c.ctl("restore --force saved");
-    c.await_layout("1: web@1");
+    c.await_layout("1: again web@1");
     assert_eq!(c.pid(1, "web@1"), first);
+
+    // With the host's memory gone too, nothing tells the new cluster that it is empty by mistake.
+    c.host(1).power_off().unwrap();
+    tamper(&c, "rm -r data");
+    c.host(1).power_on().unwrap();
+    c.host(1).await_registration().unwrap();
+    assert_has(&c.ctl_fails("backup saved"), "choose another name");
 }
 
 /// `catch_up` is how many writes the old etcd has had by the time that the machines find it.
 fn rewound(catch_up: usize) -> Cluster {
-    let c = Cluster::boot(&["agent_ttl=1h"; 2]);
+    let c = Cluster::boot(&["agent_ttl=1h"; 3]);
     c.file("web@", SLEEP);
-    c.ctl("start web@1 web@2");
+    c.ctl("start web@1 web@2 web@5");
     tamper(&c, "cp -a data old");
-    eventually(|| c.try_ctl("start web@3 web@4").ok()).unwrap();
+    // The old etcd has web@5 on a machine that is empty by then.
+    eventually(|| c.try_ctl("drain host3").ok()).unwrap();
+    c.ctl("start web@3 web@4");
     c.ctl("backup saved");
     let (before, revision) = (c.workloads(), c.revision());
 
@@ -139,14 +164,14 @@ fn rewound(catch_up: usize) -> Cluster {
     (0..catch_up).for_each(|_| _ = c.etcd("put filler x"));
     assert_eq!(c.revision() > revision, catch_up > 0);
     c.hosts.iter().for_each(|host| host.set_frozen(false).unwrap());
-    await_objections(&c, 2, "gone back in time");
+    await_objections(&c, 3, "gone back in time");
 
     // The proof goes with the history, and the daemon's memory with the daemon.
-    (0..30).for_each(|_| _ = c.etcd("put filler x"));
+    (0..100).for_each(|_| _ = c.etcd("put filler x"));
     c.etcd(&format!("compact --physical {}", c.revision()));
     c.on(2, "systemctl restart fleet");
     becomes(2, || c.on(2, "journalctl --unit fleet").matches("gone back in time").count());
-    await_objections(&c, 2, "gone back in time");
+    await_objections(&c, 3, "gone back in time");
     assert_eq!(c.workloads(), before);
     c
 }
@@ -158,15 +183,15 @@ fn a_rewound_etcd_stops_nothing_and_takes_a_newer_backup() {
     let before = c.workloads();
     c.ctl("restore saved");
     c.sync();
-    assert_eq!((c.workloads(), c.rows("list-unit-files").len()), (before, 4));
+    assert_eq!((c.workloads(), c.rows("list-unit-files").len()), (before, 5));
 }
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_rewound_etcd_that_has_caught_up_is_noticed_and_can_be_accepted() {
-    let c = rewound(30);
+    let c = rewound(100);
     let first = c.pid(1, "web@1");
-    assert_eq!(c.ctl("accept-rewind").matches("will follow").count(), 2);
-    c.await_layout("1: web@1 | 2: web@2");
+    assert_eq!(c.ctl("accept-rewind").matches("will follow").count(), 3);
+    c.await_layout("1: web@1 | 2: web@2 | 3: web@5");
     assert_eq!(c.pid(1, "web@1"), first);
 }

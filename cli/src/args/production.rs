@@ -66,7 +66,7 @@ pub(crate) struct Restore {
     /// Check it, say what it would disturb, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Go on though running units would be stopped or restarted
+    /// Go on though running units would be, or may be, stopped or restarted
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]

@@ -112,8 +112,18 @@ pub(crate) async fn remove_machine(
         return Ok(false);
     }
     match remove(&id, false).await? {
-        pb::RemoveMachineResponse { enrolled: true, .. } => {
-            say!("Machine {id} is removed, and its access revoked")
+        pb::RemoveMachineResponse { enrolled: true, control, .. } => {
+            say!("Machine {id} is removed, and its access to etcd revoked");
+            if !alive || force {
+                complain!(
+                    "Nothing can stop its units now but `systemctl stop fleet` there, or its power."
+                );
+            }
+            if control {
+                complain!(
+                    "It still has the authority's key. Stop fleet there, and delete /var/lib/fleet and /var/lib/fleet-etcd."
+                );
+            }
         }
         pb::RemoveMachineResponse { alive: false, .. } => say!(
             "Machine {id} is removed. It did not join with a token, so revoke its access to etcd yourself"

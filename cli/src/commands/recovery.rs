@@ -1,16 +1,23 @@
 //! backup, restore and accept-rewind.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fleet_proto::PIECE_BYTES;
 use fleet_proto::v1 as pb;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::args::Restore;
 use crate::client::Client;
 use crate::files;
 use crate::output::{self, complain, json, say};
+
+fn cluster_of(backup: impl Read) -> Option<Value> {
+    let mut lines = serde_json::Deserializer::from_reader(backup).into_iter::<Value>();
+    lines.next()?.ok()?.get("cluster").cloned()
+}
 
 pub(crate) async fn backup(client: &Client, file: &Path) -> Result<bool> {
     let mut pieces = client.call(client.api().backup(pb::BackupRequest {})).await?;
@@ -18,6 +25,18 @@ pub(crate) async fn backup(client: &Client, file: &Path) -> Result<bool> {
     while let Some(piece) = client.next_if_any(&mut pieces).await? {
         bytes.extend(piece.data);
     }
+    // After a disaster, a nightly job would put an empty cluster in place of the good one.
+    let old = std::fs::metadata(file)
+        .is_ok_and(|old| old.is_file())
+        .then(|| File::open(file).ok())
+        .flatten();
+    let is_of_another =
+        old.and_then(cluster_of).is_some_and(|old| Some(old) != cluster_of(&bytes[..]));
+    ensure!(
+        !is_of_another,
+        "{} is a backup of another cluster, or of this one before etcd was emptied; choose another name",
+        file.display()
+    );
     files::write(file, &String::from_utf8(bytes)?)?;
     Ok(true)
 }
@@ -29,20 +48,23 @@ pub(crate) async fn restore(client: &Client, args: &Restore) -> Result<bool> {
         .map(|data| pb::RestorePiece { data: data.into(), dry_run, force })
         .collect();
     let answer = client.call(client.api().restore(futures_util::stream::iter(pieces))).await;
-    let pb::RestoreResponse { created, units, stacks, disturbed, unheard } =
+    let pb::RestoreResponse { created, units, stacks, disturbed, unheard, readmitted } =
         answer.with_context(|| args.file.display().to_string())?;
     let created = output::time(created);
     if args.format.json {
         json::print(
-            &json!({"created": created, "units": units, "stacks": stacks, "disturbed": disturbed, "unheard": unheard}),
+            &json!({"created": created, "units": units, "stacks": stacks, "disturbed": disturbed, "unheard": unheard, "readmitted": readmitted}),
         );
         return Ok(true);
     }
     disturbed.iter().for_each(|line| say!("{line}"));
-    for id in unheard {
+    for holder in readmitted {
         complain!(
-            "Machine {id} reports no units, so it is not known whether it differs from the backup."
+            "The backup gives access to {holder}. If that was revoked since, revoke it again."
         );
+    }
+    for id in unheard {
+        complain!("Machine {id} is not alive, so what it runs cannot be compared with the backup.");
     }
     say!(
         "{} the backup of {created} (units: {units}, stacks: {stacks})",
