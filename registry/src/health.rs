@@ -19,7 +19,7 @@ pub struct MemberHealth {
 /// Before 3.6, only etcd's metrics have it.
 fn quota_in_metrics(endpoint: &str, settings: &Settings) -> Option<u64> {
     let config =
-        ureq::Agent::config_builder().timeout_global(Some(settings.request_timeout)).proxy(None);
+        ureq::Agent::config_builder().timeout_global(Some(settings.longest_request())).proxy(None);
     let agent = config.tls_config(legacy::tls_config(&settings.tls).ok()?).build().new_agent();
     let text = agent
         .get(format!("{}/metrics", endpoint.trim_end_matches('/')))

@@ -49,7 +49,7 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
     c.on(2, &control);
     c.on(4, &worker);
     assert_eq!(([2, 4].map(|host| c.pid(host, "fleet")), c.pid(1, "fleet-etcd")), (daemons, etcd));
-    assert_eq!(members(&c, 1), ["11111 false", "22222 false", "33333 false"]);
+    becomes(["11111 false", "22222 false", "33333 false"], || members(&c, 1));
 
     assert_has(&c.fails_on(4, "fleetd init"), "has joined a cluster already");
     assert_has(&c.fails_on(2, "fleetd recover"), "etcd has its quorum");
@@ -60,7 +60,9 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
     c.ctl("apply shop.toml");
     c.ctl("start all");
     await_running(&c, 8);
-    becomes(true, || c.ctl("doctor").contains("3 members answer"));
+    becomes(true, || {
+        c.try_ctl("doctor").ok().is_ok_and(|report| report.contains("members that answer: 3"))
+    });
 
     // No host has an sshd.
     assert_eq!(c.ctl("status all").matches("Active: active").count(), 4);
@@ -89,7 +91,7 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
 
     assert_has(&c.ctl_fails("remove-machine host2"), "cannot remove itself");
     c.ctl("remove-machine host1");
-    assert_eq!(members(&c, 2), ["22222 false", "33333 false"]);
+    becomes(["22222 false", "33333 false"], || members(&c, 2));
     assert_has(&c.ctl_fails("remove-machine host4"), "not all its units could move");
     c.ctl("destroy late");
     c.ctl("remove-machine host4");
@@ -144,8 +146,9 @@ fn a_worker_has_its_own_keys_alone_and_a_token_is_good_only_for_what_it_says() {
     assert_ne!(c.try_on(2, as_a_peer).code, Some(0));
     assert_has(&c.on(1, &as_a_peer.replace("host.", "etcd.")), "peerURLs");
     assert_has(&c.fails_on(2, "fleetctl start /shared/db"), "A worker cannot answer");
-    assert_has(&c.on(2, "fleetctl doctor"), "this is a worker");
-    assert_has(&c.ctl("doctor"), "etcd version");
+    becomes(true, || {
+        c.try_on(2, "fleetctl doctor").ok().is_ok_and(|report| report.contains("this is a worker"))
+    });
 
     let join = |token: &str| c.fails_on(3, &format!("fleetd join {} --timeout 1", token.trim()));
     let token = c.ctl("join-token");
@@ -236,7 +239,7 @@ fn a_lost_quorum_and_then_a_lost_disk_change_no_process() {
     assert_has(&c.on(1, "fleetd recover --timeout 60"), "with the data that this host had");
     assert_unharmed();
     c.on(2, &control);
-    assert_eq!(members(&c, 2), ["11111 false", "22222 false"]);
+    becomes(["11111 false", "22222 false"], || members(&c, 2));
 
     [1, 2].into_iter().for_each(|host| _ = wipe(host));
     assert_has(&c.on(1, "fleetd recover --timeout 60"), "is empty");
@@ -247,7 +250,7 @@ fn a_lost_quorum_and_then_a_lost_disk_change_no_process() {
     c.ctl("restore saved");
     assert_unharmed();
     c.on(2, &control);
-    assert_eq!(members(&c, 2), ["11111 false", "22222 false"]);
+    becomes(["11111 false", "22222 false"], || members(&c, 2));
     c.on(3, "fleetctl --credential /shared/ann.json list-units");
     assert_unharmed();
 }

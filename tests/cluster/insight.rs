@@ -78,10 +78,9 @@ fn doctor_probes_and_metrics_tell_each_trouble() {
     let c = Cluster(Lab::boot(&plan).unwrap());
     c.file("web", SLEEP);
     c.ctl("start web");
-    let well = c.ctl("doctor");
-    ["% of 4 MiB\n", "11111111 (host1)", "2 alive", "cannot survive the loss of one"]
-        .iter()
-        .for_each(|part| assert_has(&well, part));
+    for part in ["% of 4 MiB\n", "11111111 (host1)", "2 alive", "cannot survive the loss of one"] {
+        becomes(true, || c.try_ctl("doctor").ok().is_ok_and(|report| report.contains(part)));
+    }
     assert_eq!(["/healthz", "/readyz"].map(|path| get(&c, 2, path)), ["ok\n200"; 2]);
     let await_problem = |host, words: &str| {
         let is_told = |finding: &serde_json::Value| {

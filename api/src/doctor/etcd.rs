@@ -56,10 +56,23 @@ fn quota(health: &MemberHealth) -> Finding {
     }
 }
 
-fn fault(endpoint: &str, health: &Result<MemberHealth, Error>) -> Option<Finding> {
+/// `all_answer` says that every member has, under some address.
+fn fault(
+    endpoint: &str,
+    health: &Result<MemberHealth, Error>,
+    all_answer: bool,
+) -> Option<Finding> {
     let (cause, advice) = match health {
         // Newer releases tell only root how they are.
         Err(error) if error.is_denial() => return None,
+        Err(_) if all_answer => {
+            return Some(finding(
+                "etcd health",
+                Level::Warning,
+                format!("{endpoint} is no member"),
+                "Set etcd_servers to the members alone",
+            ));
+        }
         Err(error) => (
             error.to_string(),
             "Start that member. If its host is gone for good, run `fleetctl remove-machine`",
@@ -103,11 +116,13 @@ pub(super) fn judge(
     has_workers: bool,
 ) -> Vec<Finding> {
     let answers = || health.iter().filter_map(|(_, health)| health.as_ref().ok());
+    let all_answer = members.is_some_and(|members| answers().count() >= members.len());
     let faults = health
         .iter()
-        .filter_map(|(endpoint, health)| fault(endpoint, health))
+        .filter_map(|(endpoint, health)| fault(endpoint, health, all_answer))
         .chain(members.and_then(size));
-    let mut found = or_fine("etcd health", faults, format!("{} members answer", health.len()));
+    let mut found =
+        or_fine("etcd health", faults, format!("members that answer: {}", answers().count()));
     found.extend(answers().map(quota).max_by_key(|finding| finding.level));
     found.extend(
         answers()

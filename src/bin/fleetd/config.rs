@@ -250,10 +250,7 @@ fn ttl(value: &str) -> Result<Duration> {
 
 fn lifetime(value: &str) -> Result<Duration> {
     let lifetime = duration(value)?;
-    ensure!(
-        (Duration::from_secs(10)..=3_650 * DAY).contains(&lifetime),
-        "give a time from 10 seconds to 10 years"
-    );
+    ensure!(lifetime >= Duration::from_secs(10), "give at least 10 seconds");
     Ok(lifetime)
 }
 
