@@ -15,8 +15,21 @@ struct Folder(TempDir);
 impl Folder {
     /// With the least that a snapshot written by hand needs, as `now.json`.
     fn new() -> Self {
-        let machine = |id, az| json!({"id": id, "metadata": {"az": az}, "resources": {"memory": "8G", "cpu": 4}});
-        let unit = |name| json!({"name": name, "contents": WEB, "desiredState": "launched", "machineID": "m1"});
+        let machine = |id, az| {
+            json!({
+                "id": id,
+                "metadata": {"az": az},
+                "resources": {"memory": "8G", "cpu": 4},
+            })
+        };
+        let unit = |name| {
+            json!({
+                "name": name,
+                "contents": WEB,
+                "desiredState": "launched",
+                "machineID": "m1",
+            })
+        };
         let machines =
             [machine("m1", "a"), machine("m2", "a"), machine("m3", "b"), json!({"id": "bare"})];
         let folder = Self(tempfile::tempdir().unwrap());

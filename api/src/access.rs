@@ -109,10 +109,22 @@ impl Service {
         let token = match (origin, need, token) {
             (Origin::Local(user), ..) => return admin(user.clone()),
             (Origin::Open(address), ..) => return admin(format!("anyone at {address}")),
-            (_, Need::Nothing, _) | (Origin::Tls { .. }, Need::Encryption, _) => return Ok(Caller::default()),
-            (Origin::Plain, ..) => return Err(ApiError::Denied("TCP needs TLS and a credential. To let anyone who can reach a socket of fleet.socket run anything as root, set insecure_tcp=true in fleet.conf".into())),
-            (Origin::Tls { is_control_host: true }, Need::Logs, _) => return Ok(Caller { name: "a control host".into(), is_admin: false }),
-            (.., None) => return Err(ApiError::Unknown("this needs a credential; make one with `fleetctl credential issue`, and give it with --credential or as a bearer token".into())),
+            (_, Need::Nothing, _) | (Origin::Tls { .. }, Need::Encryption, _) => {
+                return Ok(Caller::default());
+            }
+            (Origin::Plain, ..) => {
+                return Err(ApiError::Denied(
+                    "TCP needs TLS and a credential. To let anyone who can reach a socket of fleet.socket run anything as root, set insecure_tcp=true in fleet.conf".into(),
+                ));
+            }
+            (Origin::Tls { is_control_host: true }, Need::Logs, _) => {
+                return Ok(Caller { name: "a control host".into(), is_admin: false });
+            }
+            (.., None) => {
+                return Err(ApiError::Unknown(
+                    "this needs a credential; make one with `fleetctl credential issue`, and give it with --credential or as a bearer token".into(),
+                ));
+            }
             (.., Some(token)) => token,
         };
         let (name, role) = self.authenticate(token).await?;

@@ -57,8 +57,18 @@ impl Service {
         let (secret, created) = (format!("{name}.{}", random::<24>()?), now());
         let token = match &authority {
             _ if !role.is_for_joining() => secret.clone(),
-            Some(authority) => JoinToken { is_for_control: role == Role::JoinControl, controls: controls.clone(), secret: secret.clone(), authority: authority.clone() }.encode()?,
-            None => return Err(ApiError::Conflict("join tokens come from a control host of a cluster that `fleetd init` has founded. With your own etcd, set etcd_servers on the new host".into())),
+            Some(authority) => JoinToken {
+                is_for_control: role == Role::JoinControl,
+                controls: controls.clone(),
+                secret: secret.clone(),
+                authority: authority.clone(),
+            }
+            .encode()?,
+            None => {
+                return Err(ApiError::Conflict(
+                    "join tokens come from a control host of a cluster that `fleetd init` has founded. With your own etcd, set etcd_servers on the new host".into(),
+                ));
+            }
         };
         let expires = request.lifetime_seconds.map(|lifetime| created.saturating_add(lifetime));
         if !registry

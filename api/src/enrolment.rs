@@ -42,7 +42,9 @@ impl Service {
         public_key: Vec<u8>,
     ) -> Result<Enrolment, ApiError> {
         if request.token.is_empty() {
-            return Err(ApiError::Unknown("the cluster does not know this machine and its key; run `fleetd join` with a new token".into()));
+            return Err(ApiError::Unknown(
+                "the cluster does not know this machine and its key; run `fleetd join` with a new token".into(),
+            ));
         }
         let (name, role) = self.authenticate(&request.token).await?;
         if !role.is_for_joining() {

@@ -68,10 +68,18 @@ impl Generated {
 
     pub fn snapshot(&self, headroom: bool) -> String {
         let machines = self.machines.iter().enumerate().map(|(index, (memory, cores))| {
-            json!({"id": format!("m{index}"), "resources": {"memory": format!("{memory}M"), "cpu": cores * self.cpu_ratio}})
+            json!({
+                "id": format!("m{index}"),
+                "resources": {"memory": format!("{memory}M"), "cpu": cores * self.cpu_ratio},
+            })
         });
         let units = self.units.iter().enumerate().map(|(index, (size, machine))| {
-            json!({"name": format!("u{index}.service"), "contents": Self::unit_text(*size), "desiredState": "launched", "machineID": format!("m{machine}")})
+            json!({
+                "name": format!("u{index}.service"),
+                "contents": Self::unit_text(*size),
+                "desiredState": "launched",
+                "machineID": format!("m{machine}"),
+            })
         });
         let (machines, units) = (machines.collect::<Value>(), units.collect::<Value>());
         json!({"machines": machines, "units": units, "headroom": headroom.then_some("machine")})

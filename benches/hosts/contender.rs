@@ -88,7 +88,13 @@ impl Contender {
                 });
                 let write = "text=$(cat /shared/load@.service); for name; do echo \"$text\" >/run/systemd/system/$name; done";
                 let commands = shares.filter(|(_, names)| !names.is_empty());
-                return commands.map(|(host, names)| host.command(&format!("set {names}; mkdir -p /run/systemd/system; {write}; exec systemctl start $@"))).collect();
+                return commands
+                    .map(|(host, names)| {
+                        host.command(&format!(
+                            "set {names}; mkdir -p /run/systemd/system; {write}; exec systemctl start $@"
+                        ))
+                    })
+                    .collect();
             }
             Self::Ours => format!("fleetctl start {}", names(&mut numbers.clone())),
             Self::Fleet(_) => {

@@ -99,9 +99,16 @@ async fn add_member(host: &Host, registry: &Registry, address: IpAddr) -> Result
                 Some(emptied) => registry.remove_member(emptied).await?,
                 None => {}
             }
-            if let Some(other) = members.iter().find(|member| member.is_learner && member.peer_url != peer_url) {
-bail!("{} is a learner, and etcd takes one at a time. If that host has given up, run `fleetctl remove-machine` for it", other.peer_url); }
-etcd::set_data_aside()?;
+            if let Some(other) =
+                members.iter().find(|member| member.is_learner && member.peer_url != peer_url)
+            {
+                bail!(
+                    "{} is a learner, and etcd takes one at a time. If that host has given up, \
+                     run `fleetctl remove-machine` for it",
+                    other.peer_url
+                );
+            }
+            etcd::set_data_aside()?;
             registry.add_learner(&peer_url).await?;
             let members = registry.etcd_members().await?;
             ensure!(

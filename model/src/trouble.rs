@@ -30,7 +30,8 @@ impl Trouble {
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::NoOrders => "its orders cannot be read, so its units are left as they are", Self::NoSystemd => "it cannot reach systemd over D-Bus",
+            Self::NoOrders => "its orders cannot be read, so its units are left as they are",
+            Self::NoSystemd => "it cannot reach systemd over D-Bus",
             Self::OtherCluster => "etcd is empty or holds another cluster than its units came from, so they are left running",
             Self::Rewound => "etcd has gone back in time, so its units are left running",
         })

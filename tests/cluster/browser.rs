@@ -49,7 +49,10 @@ impl<'a> Browser<'a> {
         );
         // The lab's tests run as root, for whom Chromium has no sandbox.
         let flags: Vec<_> = FLAGS.split(' ').chain(["--no-sandbox"]).collect();
-        let wishes = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}}}});
+        let wishes = json!({"capabilities": {"alwaysMatch": {
+            "goog:chromeOptions": {"args": flags},
+            "goog:loggingPrefs": {"browser": "SEVERE"},
+        }}});
         let answer =
             eventually(|| send(lab, "POST", &format!("{DRIVER}/session"), wishes.clone())).unwrap();
         let browser = Self {

@@ -48,8 +48,11 @@ impl Keeper {
     async fn under(&self, lease: Lease, standing: watch::Receiver<Standing>) -> Infallible {
         self.fences.send_modify(|fences| (fences.held, fences.permitted_until) = ([].into(), None));
         let confirmed = watch::Sender::new(None);
-        tokio::select! { never = self.hold_locks(lease) => never, never = self.renew_permit(confirmed.subscribe()) => never,
-        never = self.confirm_heartbeats(lease, standing, &confirmed) => never, }
+        tokio::select! {
+            never = self.hold_locks(lease) => never,
+            never = self.renew_permit(confirmed.subscribe()) => never,
+            never = self.confirm_heartbeats(lease, standing, &confirmed) => never,
+        }
     }
 
     /// While a lock is asked for, passes on when the last heartbeat that etcd stands by was sent.

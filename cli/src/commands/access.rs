@@ -71,7 +71,14 @@ pub(crate) async fn issue(client: &Client, args: &Issue) -> Result<bool> {
 pub(crate) async fn list(client: &Client, args: &Listing) -> Result<bool> {
     let table = Table::new(FIELDS, "name,role,created,expires", args)?;
     let answer = client.call(client.api().list_credentials(pb::ListCredentialsRequest {})).await?;
-    let to_json = |credential: &Credential| json!({"name": credential.name, "role": role(credential), "created": time(credential.created), "expires": credential.expires.map(time)});
+    let to_json = |credential: &Credential| {
+        json!({
+            "name": credential.name,
+            "role": role(credential),
+            "created": time(credential.created),
+            "expires": credential.expires.map(time),
+        })
+    };
     Ok(list::show(&table, &answer.credentials, to_json, &answer.unreadable))
 }
 

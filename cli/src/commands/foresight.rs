@@ -96,9 +96,12 @@ pub(crate) async fn capacity(connection: &Connection, args: &Capacity) -> Result
         let machines =
             machines.map(|(id, fits, limit)| json!({"id": id, "fits": fits, "limit": limit}));
         let limit = limit.map(ToString::to_string);
-        json::print(
-            &json!({"unit": name, "fits": total, "limit": limit, "machines": machines.collect::<Value>()}),
-        );
+        json::print(&json!({
+            "unit": name,
+            "fits": total,
+            "limit": limit,
+            "machines": machines.collect::<Value>(),
+        }));
         return Ok(is_whole);
     }
     match (total, limit) {
@@ -143,12 +146,20 @@ pub(crate) async fn check(connection: &Connection, args: &Check) -> Result<bool>
             units.map(|(unit, why)| json!({"unit": unit, "reason": why})).collect::<Value>()
         };
         let losses = losses.iter().map(|loss| {
-            json!({"zone": loss.zone, "machines": loss.machines, "units": loss.units, "stranded": reasons(&mut loss.stranded.iter())})
+            json!({
+                "zone": loss.zone,
+                "machines": loss.machines,
+                "units": loss.units,
+                "stranded": reasons(&mut loss.stranded.iter()),
+            })
         });
         let waiting = reasons(&mut waiting.into_iter());
-        json::print(
-            &json!({"by": by.to_string(), "ok": passes, "waiting": waiting, "losses": losses.collect::<Value>()}),
-        );
+        json::print(&json!({
+            "by": by.to_string(),
+            "ok": passes,
+            "waiting": waiting,
+            "losses": losses.collect::<Value>(),
+        }));
         return Ok(passes && is_whole);
     }
     waiting.iter().for_each(|(unit, why)| say!("{unit} has no place even now: {why}"));

@@ -84,7 +84,14 @@ fn level(finding: &Finding) -> &'static str {
 pub(crate) async fn doctor(client: &Client, format: &Format) -> Result<bool> {
     let findings = client.call(client.api().diagnose(pb::DiagnoseRequest {})).await?.findings;
     if format.json {
-        let to_json = |finding: &Finding| json!({"check": finding.check, "level": level(finding), "detail": finding.detail, "advice": json::text(&finding.advice)});
+        let to_json = |finding: &Finding| {
+            json!({
+                "check": finding.check,
+                "level": level(finding),
+                "detail": finding.detail,
+                "advice": json::text(&finding.advice),
+            })
+        };
         json::print(&findings.iter().map(to_json).collect());
     } else {
         let rows = findings.iter().flat_map(|finding| {

@@ -32,7 +32,13 @@ pub(crate) fn run(args: &Lint) -> Result<bool> {
     if args.format.json {
         let whole_file = unreadable.iter().map(|(file, error)| {
             let message = format!("{error:#}");
-            json!({"file": file, "line": null, "severity": "error", "message": message, "help": null})
+            json!({
+                "file": file,
+                "line": null,
+                "severity": "error",
+                "message": message,
+                "help": null,
+            })
         });
         let placed = findings.iter().map(|(text, problem)| {
             json!({

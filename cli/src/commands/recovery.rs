@@ -52,9 +52,14 @@ pub(crate) async fn restore(client: &Client, args: &Restore) -> Result<bool> {
         answer.with_context(|| args.file.display().to_string())?;
     let created = output::time(created);
     if args.format.json {
-        json::print(
-            &json!({"created": created, "units": units, "stacks": stacks, "disturbed": disturbed, "unheard": unheard, "readmitted": readmitted}),
-        );
+        json::print(&json!({
+            "created": created,
+            "units": units,
+            "stacks": stacks,
+            "disturbed": disturbed,
+            "unheard": unheard,
+            "readmitted": readmitted,
+        }));
         return Ok(true);
     }
     disturbed.iter().for_each(|line| say!("{line}"));

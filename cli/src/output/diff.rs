@@ -127,12 +127,22 @@ impl Changes<'_> {
     pub fn json(&self) -> Value {
         let units = self.revision.groups.iter().flat_map(|group| {
             group.changes().map(|change| {
-                json!({"group": group.name, "name": change.name, "action": self.action(change).words().0, "diff": text_diff(change)})
+                json!({
+                    "group": group.name,
+                    "name": change.name,
+                    "action": self.action(change).words().0,
+                    "diff": text_diff(change),
+                })
             })
         });
         let (units, children): (Value, Value) =
             (units.collect(), self.children().map(|child| child.json()).collect());
-        json!({"name": self.name.as_str(), "vars": self.revision.vars, "units": units, "children": children})
+        json!({
+            "name": self.name.as_str(),
+            "vars": self.revision.vars,
+            "units": units,
+            "children": children,
+        })
     }
 }
 

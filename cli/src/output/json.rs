@@ -69,5 +69,11 @@ pub(crate) fn explanation(explanation: &ExplainResponse) -> Value {
 }
 
 pub(crate) fn event(event: &Event) -> Value {
-    json!({ "time": time(event.time), "actor": event.actor, "unit": text(&event.unit), "machine": text(&event.machine), "text": event.text, })
+    json!({
+        "time": time(event.time),
+        "actor": event.actor,
+        "unit": text(&event.unit),
+        "machine": text(&event.machine),
+        "text": event.text,
+    })
 }

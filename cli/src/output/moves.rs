@@ -56,10 +56,25 @@ pub(crate) fn progress(steps: &Steps) -> String {
 }
 
 pub(crate) fn steps_json<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> Value {
-    let whole = |step: &Step| json!({"units": step.units, "from": step.from, "to": step.to, "stage": step.stage.to_string(), "reason": text(&step.detail)});
+    let whole = |step: &Step| {
+        json!({
+            "units": step.units,
+            "from": step.from,
+            "to": step.to,
+            "stage": step.stage.to_string(),
+            "reason": text(&step.detail),
+        })
+    };
     let at = |stage| {
         let units = steps.clone().filter(move |step| step.stage == stage).flat_map(|step| {
-            step.units.iter().map(|unit| json!({"unit": unit, "from": step.from, "to": step.to, "reason": text(&step.detail)}))
+            step.units.iter().map(|unit| {
+                json!({
+                    "unit": unit,
+                    "from": step.from,
+                    "to": step.to,
+                    "reason": text(&step.detail),
+                })
+            })
         });
         units.collect::<Value>()
     };

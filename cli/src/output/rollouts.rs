@@ -122,7 +122,13 @@ pub(crate) fn progress(rollout: &Rollout) -> String {
 
 pub(crate) fn rollout_json(rollout: &Rollout) -> Value {
     let zones = rollout.tallies.iter().map(|Tally { group, zone, done, in_flight, total }| {
-        json!({"group": group, "zone": text(zone), "done": done, "inFlight": in_flight, "total": total})
+        json!({
+            "group": group,
+            "zone": text(zone),
+            "done": done,
+            "inFlight": in_flight,
+            "total": total,
+        })
     });
     let flights = rollout.flights.iter().map(|(slot, flight)| {
         json!({"unit": slot.unit, "machine": slot.machine, "stage": leg(flight, rollout).1})

@@ -20,7 +20,14 @@ fn machine(machine: &pb::Machine) -> Result<Value> {
         Resources::from_pairs(pairs.iter().map(|(name, amount)| (&**name, &**amount)))
     });
     let (offered, reserved) = (offered?, reserved?);
-    let uses = offered.iter().map(|(resource, amount)| json!({"name": resource.to_string(), "share": reserved.get(resource) as f64 / amount.max(1) as f64, "reserved": resource.format(reserved.get(resource)), "offered": resource.format(amount)}));
+    let uses = offered.iter().map(|(resource, amount)| {
+        json!({
+            "name": resource.to_string(),
+            "share": reserved.get(resource) as f64 / amount.max(1) as f64,
+            "reserved": resource.format(reserved.get(resource)),
+            "offered": resource.format(amount),
+        })
+    });
     let mut value = json::machine(machine);
     value["uses"] = uses.collect();
     Ok(value)
@@ -39,11 +46,25 @@ fn work(stacks: pb::ListStacksResponse, operations: Vec<pb::OperationState>) -> 
             .into_iter()
             .map(|(index, step)| Ok((index, step.try_into()?)))
             .collect::<Result<Steps>>()?;
-        rows.push(json!({"name": format!("operation {id}"), "what": operation.request.to_string(), "state": moves::state(&operation), "progress": moves::progress(&steps), "detail": "", "open": true}));
+        rows.push(json!({
+            "name": format!("operation {id}"),
+            "what": operation.request.to_string(),
+            "state": moves::state(&operation),
+            "progress": moves::progress(&steps),
+            "detail": "",
+            "open": true,
+        }));
     }
     for entry in stacks.keys().filter_map(|name| Entry::of(&stacks, name)) {
         let rollout = &entry.stack.rollout;
-        rows.push(json!({"name": entry.name.as_str(), "what": format!("{}, revision {}", rollout.purpose, rollout.revision), "state": rollout.status(), "progress": progress(rollout), "detail": entry.detail(), "open": rollout.state.is_open()}));
+        rows.push(json!({
+            "name": entry.name.as_str(),
+            "what": format!("{}, revision {}", rollout.purpose, rollout.revision),
+            "state": rollout.status(),
+            "progress": progress(rollout),
+            "detail": entry.detail(),
+            "open": rollout.state.is_open(),
+        }));
     }
     Ok(rows)
 }
@@ -54,7 +75,16 @@ fn cluster(pb::Overview { machines, rows, stacks, operations }: pb::Overview) ->
     let awaited =
         awaited.iter().map(|id| format!("Machine {id} is gone, and its units are held for it."));
     let troubles = troubles.iter().map(|(id, why)| format!("Machine {id} takes no orders: {why}."));
-    let units = rows.into_iter().map(|row| json!({"name": row.unit, "machine": row.machine, "state": row.state, "detail": row.detail, "stack": row.stack, "stuck": row.stuck}));
+    let units = rows.into_iter().map(|row| {
+        json!({
+            "name": row.unit,
+            "machine": row.machine,
+            "state": row.state,
+            "detail": row.detail,
+            "stack": row.stack,
+            "stuck": row.stuck,
+        })
+    });
     Ok(json!({"cluster": {
         "machines": machines.iter().map(machine).collect::<Result<Value>>()?,
         "units": units.collect::<Value>(),

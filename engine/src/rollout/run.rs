@@ -177,7 +177,10 @@ impl<'a> Run<'a> {
             if let Some(earlier) =
                 stack.history.last().filter(|earlier| earlier.state == State::Superseded)
             {
-                stack.rollout.problems.push(format!("what revision {} had changed before it was superseded may still stand; see `fleetctl diff`", earlier.revision));
+                stack.rollout.problems.push(format!(
+                    "what revision {} had changed before it was superseded may still stand; see `fleetctl diff`",
+                    earlier.revision
+                ));
             }
             return stack.rollout.end(State::RolledBack);
         }

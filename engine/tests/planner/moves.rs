@@ -58,12 +58,16 @@ fn a_group_moves_whole_and_only_when_all_of_it_is_ready() {
 fn a_copy_that_fails_or_never_gets_ready_leaves_the_old_one_running() {
     let mut w = all_on_m1(&[("a b c", ""), ("log", "Global=true")], &["m2"]);
     let mut op = w.ask(drain("m1", false), 3);
-    op.trouble("a", "m2", Phase::Failed).trouble("b", "m2", Phase::Unhealthy).run().time_out().ends(&[
-        "Cannot move a.service from m1: on m2, a.service failed: the agent's word",
-        "Cannot move b.service from m1: on m2, b.service was not ready within 300s (unhealthy: the agent's word)",
-        "Moved c.service from m1 to m2",
-        "failed; machine m1 still has units, so its globals keep running too",
-    ]);
+    op.trouble("a", "m2", Phase::Failed)
+        .trouble("b", "m2", Phase::Unhealthy)
+        .run()
+        .time_out()
+        .ends(&[
+            "Cannot move a.service from m1: on m2, a.service failed: the agent's word",
+            "Cannot move b.service from m1: on m2, b.service was not ready within 300s (unhealthy: the agent's word)",
+            "Moved c.service from m1 to m2",
+            "failed; machine m1 still has units, so its globals keep running too",
+        ]);
     op.expect("m1: a b log | m2: c log");
 }
 

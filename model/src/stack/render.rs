@@ -219,7 +219,10 @@ impl<'a> Renderer<'a> {
                     })
                 };
                 if written.split("{{").skip(1).any(names_a_variable) {
-                    self.warnings.push(format!("{}: {file} names a variable, but is not rendered; end its name in {TEMPLATE_SUFFIX}", source.place(path.span())));
+                    self.warnings.push(format!(
+                        "{}: {file} names a variable, but is not rendered; end its name in {TEMPLATE_SUFFIX}",
+                        source.place(path.span())
+                    ));
                 }
                 written.clone()
             }
