@@ -182,6 +182,8 @@ fn a_rewound_etcd_stops_nothing_and_takes_a_newer_backup() {
     let c = rewound(0);
     let before = c.workloads();
     c.ctl("restore saved");
+    assert_eq!(c.rows("list-machines --fields=state"), ["open", "open", "drained"]);
+    c.ctl("uncordon host3");
     c.sync();
     assert_eq!((c.workloads(), c.rows("list-unit-files").len()), (before, 5));
 }
