@@ -318,6 +318,7 @@ fn a_machine_that_is_lost_with_a_global_in_flight_fails_the_rollout() {
     let (code, errors) = exit_and_errors(apply);
     assert_has(&errors, "machine 33333333 was lost while log.service was being updated there");
     c.host(3).power_on().unwrap();
+    becomes(true, || c.shared_text("log").contains("+log=1:host3"));
     c.await_layout("1: log | 2: log | 3: log");
     assert_eq!(
         (code, c.starts()),
