@@ -154,7 +154,7 @@ impl Agent {
         let mut inputs = Inputs { orders, exit, fences: self.fences.subscribe() };
         tokio::select! {
             departure = self.stay_connected(connect, &mut inputs) => departure,
-            () = link => Departure::UnitsKept,
+            never = link => match never {},
         }
     }
 

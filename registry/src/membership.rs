@@ -54,8 +54,12 @@ impl Standing {
         matches!(self, Self::Member { steady: Some(steady), .. } if !steady.contains(&Instant::now()))
     }
 
-    /// Runs `work` under each lease in turn, and drops it when that lease is lost.
-    pub async fn while_member<F>(mut standing: watch::Receiver<Self>, work: impl Fn(Lease) -> F)
+    /// Runs `work` under each lease in turn, and drops it when that lease is lost. It does not end
+    /// when registering does, or its end could be taken for the cause, and hide that error.
+    pub async fn while_member<F>(
+        mut standing: watch::Receiver<Self>,
+        work: impl Fn(Lease) -> F,
+    ) -> Infallible
     where
         F: Future<Output = Infallible>,
     {
@@ -69,11 +73,12 @@ impl Standing {
             };
             tokio::select! {
                 change = standing.wait_for(|now| now.lease() != lease) => if change.is_err() {
-                    return;
+                    break;
                 },
                 never = work => match never {},
             }
         }
+        std::future::pending().await
     }
 }
 

@@ -115,11 +115,8 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
         let (registry, standing, id) = (registry.clone(), standing.clone(), member.id.clone());
         let settings = config.engine;
         parts.spawn(async move {
-            Standing::while_member(standing.clone(), |lease| {
-                fleet_engine::run(&registry, &id, lease, &standing, settings)
-            })
-            .await;
-            std::future::pending().await
+            let lead = |lease| fleet_engine::run(&registry, &id, lease, &standing, settings);
+            match Standing::while_member(standing.clone(), lead).await {}
         });
     }
 
@@ -201,10 +198,10 @@ async fn tell_systemd(
             told = status;
         }
         tokio::select! {
-        Ok(()) = standing.changed() => {}
-                    Ok(()) = reports.changed() => {}
-                    else => return std::future::pending().await,
-                }
+            Ok(()) = standing.changed() => {}
+            Ok(()) = reports.changed() => {}
+            else => return std::future::pending().await,
+        }
     }
 }
 
