@@ -20,7 +20,8 @@ const CROWDS: usize = 10;
 const TRIALS: usize = 21;
 /// What is left of one scene must not slow the next.
 const INTERVAL: Duration = Duration::from_secs(5);
-const CHURN_MINUTES: u32 = 5;
+/// A text outlives two resyncs and its history two more, so the size is level only after four.
+const CHURN_MINUTES: u32 = 8;
 
 pub fn play(machines: usize) -> Result<()> {
     ensure!(machines >= 100, "BENCH_MACHINES must be at least 100");
