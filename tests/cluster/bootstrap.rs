@@ -1,5 +1,7 @@
 //! Clusters that init and join have made, from their first minute to their worst.
 
+use fleet_lab::eventually;
+
 use crate::harness::{Cluster, PREFIX, SLEEP, assert_has, becomes};
 
 const STACK: &str = "name = 'shop'\n[update]\nmin_healthy = '0.2s'\n[[group]]\nname = 'web'\nunit = 'web@.service'\ncount = 4\n";
@@ -253,4 +255,33 @@ fn a_lost_quorum_and_then_a_lost_disk_change_no_process() {
     becomes(["11111 false", "22222 false"], || members(&c, 2));
     c.on(3, "fleetctl --credential /shared/ann.json list-units");
     assert_unharmed();
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_new_host_with_a_copy_of_the_keys_stands_in_for_the_last_control_host() {
+    let c = Cluster::bare(&["agent_ttl=10"; 2]);
+    let [_, worker] = c.init();
+    c.on(2, &worker);
+    c.unit("stays", "MachineID=22222222");
+    c.unit("returns", "MachineID=11111111");
+    c.ctl("start stays returns");
+    c.ctl("backup saved");
+    c.on(1, "cp --archive /var/lib/fleet /shared/keys");
+    let pid = c.pid(2, "stays");
+
+    c.on(1, "rm /etc/systemd/system/multi-user.target.wants/fleet*");
+    c.host(1).power_off().unwrap();
+    for folder in ["/var/lib/fleet", "/var/lib/fleet-etcd", "/etc/fleet"] {
+        std::fs::remove_dir_all(c.host(1).path(folder)).unwrap();
+    }
+    c.host(1).power_on().unwrap();
+    eventually(|| c.host(1).run("systemctl is-active dbus")).unwrap();
+
+    c.on(1, "cp --archive /shared/keys /var/lib/fleet");
+    assert_has(&c.on(1, "fleetd recover --timeout 60"), "is empty");
+    c.ctl("restore saved");
+    c.await_layout("1: returns | 2: stays");
+    await_running(&c, 2);
+    assert_eq!(c.pid(2, "stays"), pid);
 }
