@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use fleet_model::stack::{Stack, StackName};
-use fleet_model::{MachineId, OperationId, Pace, Request, UnitName};
+use fleet_model::{MachineId, OperationId, Pace, Request, UnitName, UnknownMachine, find_machine};
 use fleet_proto::MAX_REQUEST_BYTES;
 use fleet_proto::v1::control_rollout_request::Control;
 use fleet_proto::v1::fleet_client::FleetClient;
@@ -111,24 +111,12 @@ impl Client {
         self.call(self.api().list_machines(request)).await
     }
 
-    /// The live machine whose ID starts so.
-    pub async fn find_machine(&self, start: &str) -> Result<Option<pb::Machine>> {
-        let start = start.trim_end_matches('.');
-        let mut machines = self.machines().await?.machines;
-        machines.retain(|machine| !start.is_empty() && machine.id.starts_with(start));
-        if machines.len() > 1 {
-            bail!(
-                "{} machines have an ID that starts with {start}; give more of it",
-                machines.len()
-            );
-        }
-        Ok(machines.pop())
-    }
-
-    pub async fn machine(&self, start: &str) -> Result<pb::Machine> {
-        let machine = self.find_machine(start).await?;
+    pub async fn machine(&self, wanted: &str) -> Result<pb::Machine> {
+        let machine = pick_machine(&self.machines().await?.machines, wanted)?;
         machine.ok_or_else(|| {
-            anyhow!("no live machine's ID starts with {start:?}; see `fleetctl list-machines`")
+            anyhow!(
+                "no live machine is named {wanted:?} or has an ID that starts so; see `fleetctl list-machines`"
+            )
         })
     }
 
@@ -276,5 +264,17 @@ impl Client {
 
     pub async fn cancel(&self, OperationId(id): OperationId) -> Result<()> {
         self.call(self.api().cancel_operation(pb::OperationRef { id })).await.map(drop)
+    }
+}
+
+/// The one with that hostname, or whose ID starts so.
+pub(crate) fn pick_machine(machines: &[pb::Machine], wanted: &str) -> Result<Option<pb::Machine>> {
+    let ids = machines.iter().map(|machine| machine.id.parse());
+    let ids = ids.collect::<Result<Vec<MachineId>, _>>()?;
+    let hostnames = machines.iter().map(|machine| machine.hostname.as_str());
+    match find_machine(wanted, ids.iter().zip(hostnames)) {
+        Ok(id) => Ok(machines.iter().find(|machine| machine.id == id.as_str()).cloned()),
+        Err(UnknownMachine::None(_)) => Ok(None),
+        Err(several) => Err(several.into()),
     }
 }

@@ -77,9 +77,12 @@ fn ssh_finds_the_machine_keeps_arguments_whole_and_relays_the_code() {
     let c = with_sshd();
     c.unit("web", "MachineID=22222222");
     c.file("33", SLEEP);
-    c.ctl("load web 33");
+    c.unit("host1", "MachineID=22222222");
+    c.ctl("load web 33 host1");
     let output = |arguments| trusting(&c, arguments).ok().unwrap();
     assert_eq!(output("ssh web uname -- -n"), "host2\n");
+    assert_eq!(output("ssh host3 uname -- -n"), "host3\n");
+    assert_eq!(output("ssh host1 uname -- -n"), "host2\n", "the unit of that name");
     assert_eq!(output("ssh -machine 33 --ssh-port 2222 'uname -n | tr a-z A-Z'"), "HOST3\n");
     assert_eq!(output("ssh --unit web printf '[%s]' 'a b' '$HOME;'"), "[a b][$HOME;]");
     assert_has(&output("ssh -A 2 -- ssh-add -l"), "ED25519");

@@ -6,7 +6,7 @@ use fleet_proto::v1::MetadataChange;
 use serde_json::json;
 
 use crate::args::Metadata;
-use crate::client::Client;
+use crate::client::{Client, pick_machine};
 use crate::output::{complain, json, say};
 
 pub(crate) async fn run(client: &Client, args: &Metadata) -> Result<bool> {
@@ -41,13 +41,14 @@ pub(crate) async fn run(client: &Client, args: &Metadata) -> Result<bool> {
 }
 
 async fn change(client: &Client, wanted: &str, keys: Vec<(&str, Option<&str>)>) -> Result<()> {
-    let machine =
-        if wanted.len() == MachineId::WHOLE_CHARS && client.find_machine(wanted).await?.is_none() {
-            complain!("Machine {wanted} is not alive. This takes effect when it joins.");
-            wanted.to_owned()
-        } else {
-            client.machine(wanted).await?.id
-        };
+    let machine = if wanted.len() == MachineId::WHOLE_CHARS
+        && pick_machine(&client.machines().await?.machines, wanted)?.is_none()
+    {
+        complain!("Machine {wanted} is not alive. This takes effect when it joins.");
+        wanted.to_owned()
+    } else {
+        client.machine(wanted).await?.id
+    };
     let changes = keys.into_iter().map(|(key, value)| MetadataChange {
         machine: machine.clone(),
         key: key.to_owned(),

@@ -11,7 +11,7 @@ use tokio::io::{AsyncWriteExt, copy};
 use tokio::process::Command;
 
 use crate::args::{Connection, Ssh};
-use crate::client::Client;
+use crate::client::{Client, pick_machine};
 use crate::openssh::{OpenSsh, SSH_FAILED, quoted, without_tokens};
 use crate::output::complain;
 use crate::sources::Argument;
@@ -72,7 +72,12 @@ async fn either(client: &Client, target: &str) -> Result<MachineRef> {
         Ok(Argument { name, .. }) => client.units([&name]).await?.pop().map(|_| name),
         Err(_) => None,
     };
-    match (client.find_machine(target).await?, unit) {
+    let mut machines = client.machines().await?.machines;
+    // Hosts are often named for their units, and to fleet such a name meant the unit.
+    if unit.is_some() {
+        machines.iter_mut().for_each(|machine| machine.hostname.clear());
+    }
+    match (pick_machine(&machines, target)?, unit) {
         (Some(machine), None) => Ok(reference(machine)),
         (None, Some(name)) => machine_of(client, &name).await,
         (None, None) => bail!("{target} is neither a live machine nor a unit"),
