@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fleet_model::{Cluster, Event, Machine, MachineId, Trouble, UnitStatus};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Backup, InvalidBackup, Records, Scope, now};
+use fleet_registry::{Backup, Error, InvalidBackup, Records, Scope, now};
 
 use crate::Service;
 use crate::error::ApiError;
@@ -14,7 +14,10 @@ use crate::operations::aside;
 /// Ten times the backup of 50,000 units.
 pub(crate) const MAX_BACKUP_BYTES: usize = 512 * 1024 * 1024;
 
-/// For machines that have just got etcd back.
+pub(crate) const IF_EMPTIED: &str =
+    "Run `fleetctl restore FILE`. With no backup, submit your units again";
+
+/// For machines that have just got etcd back, or their orders.
 const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 
 fn rewound(records: &Records) -> impl Iterator<Item = &MachineId> {
@@ -100,7 +103,12 @@ impl Service {
                 trouble.advice()
             )));
         }
-        let backup = registry.backup().await?;
+        let backup = registry.backup().await.map_err(|error| match error {
+            Error::Emptied => {
+                ApiError::Conflict(format!("no backup is made, as {error}. {IF_EMPTIED}"))
+            }
+            error => error.into(),
+        })?;
         aside(move || {
             backup
                 .to_text()
@@ -167,7 +175,9 @@ impl Service {
             return Ok(response);
         }
         let unheard = response.unheard.first().map(|id| {
-            format!("machine {id} is not alive, so what it runs cannot be compared with the backup")
+            format!(
+                "machine {id} has not reported, so what it runs cannot be compared with the backup"
+            )
         });
         if let (Some(risk), false) = (response.disturbed.first().or(unheard.as_ref()), force) {
             return Err(refuse(format!("{risk}. --dry-run lists all such, and --force goes on")));
@@ -176,7 +186,23 @@ impl Service {
             return Err(refuse("the cluster has changed meanwhile; try again".into()));
         }
         self.note([Event::new(format!("restored a backup (units: {})", response.units))]).await;
+        self.await_assent().await;
         Ok(response)
+    }
+
+    /// Until then, a listing would call for the restore that has just been made.
+    async fn await_assent(&self) {
+        let assent = async {
+            // The restore has succeeded, whatever a read says.
+            while let Ok(machines) = self.registry.read(&Scope::Machines).await
+                && machines.troubles().any(|(_, trouble)| trouble != Trouble::NoSystemd)
+            {
+                tokio::time::sleep(TIME_TO_REPORT / 100).await;
+            }
+        };
+        if tokio::time::timeout(TIME_TO_REPORT, assent).await.is_err() {
+            tracing::warn!("not every machine follows the restored orders yet");
+        }
     }
 
     pub(crate) async fn accept_rewind(&self) -> Result<pb::AcceptRewindResponse, ApiError> {

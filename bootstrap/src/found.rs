@@ -36,7 +36,7 @@ pub async fn init(host: &Host, address: Option<IpAddr>) -> Result<()> {
     } else {
         ensure!(
             identity.controls()?.iter().all(|control| *control == address),
-            "this host has joined a cluster already. To found another, delete {} first",
+            "this host has joined a cluster already. To found another, first run `fleetctl remove-machine` for it there, stop fleet here, and delete {}",
             identity.0.display()
         );
         if identity.authority()?.is_none() {
@@ -78,6 +78,10 @@ pub async fn recover(host: &Host) -> Result<bool> {
     etcd::stop()?;
     let has_data = etcd::has_data();
     stand_alone(host, address, if has_data { &Start::Secede } else { &Start::Found }).await?;
+    if !has_data {
+        let registry = host.registry(&[address]);
+        host.persist("noting that etcd is empty", async || registry.mark_emptied().await).await?;
+    }
     host.start_daemon(address, true).await.map(|()| has_data)
 }
 

@@ -89,7 +89,7 @@ pub async fn join(mut host: Host, token: &str, address: Option<IpAddr>) -> Resul
 async fn add_member(host: &Host, registry: &Registry, address: IpAddr) -> Result<()> {
     let peer_url = etcd_peer_url(address);
     let members = host
-        .persist("adding an etcd member, as a learner", async || {
+        .persist("giving this host an etcd member, unless it has one", async || {
             // A member that is cut off would list its own idea of the members, but fails this.
             registry.is_registered(&host.machine).await?;
             let members = registry.etcd_members().await?;

@@ -96,7 +96,12 @@ pub(crate) fn route(connection: &Connection) -> Result<Route> {
     let tunnel = connection.tunnel.as_deref().filter(|host| !host.is_empty());
     let ssh = tunnel.map(|_| OpenSsh::new(connection)).transpose()?;
     let mut request_timeout = connection.request_timeout;
-    let mut fix = "start it with `systemctl start fleet.socket`, or name another with --endpoint";
+    let mut fix = match connection.credential.as_deref() {
+        None | Some("") => {
+            "start it with `systemctl start fleet.socket`, or name another with --endpoint. A new host needs `fleetd init` or `fleetd join`"
+        }
+        Some(_) => "check that it runs there, and that the credential has not been revoked",
+    };
     if ssh.is_some() {
         let prompt = if std::io::stdin().is_terminal() { PROMPT_TIME } else { Duration::ZERO };
         request_timeout += connection.ssh_timeout + prompt;

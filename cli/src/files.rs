@@ -16,6 +16,10 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     outcome.with_context(|| format!("cannot read {}", path.display()))
 }
 
+pub(crate) fn has_contents(path: &Path) -> bool {
+    path != "-" && path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+}
+
 /// Only its owner can read the new file, and a failure leaves the old one whole.
 pub(crate) fn write(path: &Path, contents: &str) -> Result<()> {
     if path == "-" {

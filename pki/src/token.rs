@@ -42,7 +42,8 @@ impl JoinToken {
                 return None;
             };
             let authority = BASE64_URL_SAFE_NO_PAD.decode(authority).ok()?;
-            x509_parser::parse_x509_certificate(&authority).ok()?;
+            // Its own signature shows a slip of one character.
+            x509_parser::parse_x509_certificate(&authority).ok()?.1.verify_signature(None).ok()?;
             Some(Self {
                 is_for_control: mark == CONTROL,
                 controls: controls
@@ -85,6 +86,10 @@ mod tests {
             (read.controls, read.secret, read.authority),
             (token.controls, token.secret, token.authority)
         );
+        let at = text.len() - 250;
+        let slip = if text[at..].starts_with('A') { "B" } else { "A" };
+        let mistyped = [&text[..at], slip, &text[at + 1..]].concat();
+        assert!(JoinToken::decode(&mistyped).is_err());
         for cut in 0..text.len() {
             assert!(
                 JoinToken::decode(&text[..cut])

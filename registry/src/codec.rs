@@ -15,7 +15,7 @@ use fleet_proto::{ROLES, meaning, number, records as pb, v1};
 use prost::Message;
 
 use crate::ClusterId;
-use crate::records::Header;
+use crate::records::{Contents, Header};
 
 /// The newest format that this version reads, and the one that it writes.
 pub(crate) const FORMAT: u32 = 1;
@@ -66,16 +66,22 @@ impl<E: Display> From<E> for Damage {
     }
 }
 
-pub(crate) fn encode_cluster(id: &ClusterId, epoch: u64, restoring: bool) -> Vec<u8> {
-    pb::Cluster { format: FORMAT, id: id.0.clone(), epoch, restoring }.encode_to_vec()
+pub(crate) fn encode_cluster(id: &ClusterId, epoch: u64, contents: Contents) -> Vec<u8> {
+    let (restoring, emptied) = (contents == Contents::BeingRestored, contents == Contents::Emptied);
+    pb::Cluster { format: FORMAT, id: id.0.clone(), epoch, restoring, emptied }.encode_to_vec()
 }
 
 pub(crate) fn decode_cluster(bytes: &[u8]) -> Result<Header, Damage> {
-    let pb::Cluster { format, id, epoch, restoring } = Message::decode(bytes)?;
+    let pb::Cluster { format, id, epoch, restoring, emptied } = Message::decode(bytes)?;
     if format == 0 {
         return Err("it names no format".into());
     }
-    Ok(Header { format, id: ClusterId(id), epoch, restoring })
+    let contents = match (restoring, emptied) {
+        (true, _) => Contents::BeingRestored,
+        (false, true) => Contents::Emptied,
+        (false, false) => Contents::Whole,
+    };
+    Ok(Header { format, id: ClusterId(id), epoch, contents })
 }
 
 pub(crate) fn encode_leader(machine: &MachineId) -> Vec<u8> {

@@ -14,6 +14,8 @@ pub enum Error {
     NewerFormat(u32),
     #[error("a restore is under way, or was cut short; if so, run `fleetctl restore` again")]
     Restoring,
+    #[error("etcd has been empty since `fleetd recover`")]
+    Emptied,
     #[error("someone else has changed the record meanwhile; try again")]
     Contended,
     #[error("{0}")]

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::key::Key;
 use crate::mirror::pause_before_retry;
+use crate::records::Contents;
 use crate::{ClusterId, Error, Records, Registry, codec};
 
 const RENEWALS_PER_TTL: u32 = 6;
@@ -179,7 +180,7 @@ impl Registry {
         let id = ClusterId(format!("{:032x}", fastrand::u128(..)));
         found
             .if_written_at(&Key::Cluster, 0)
-            .put(&Key::Cluster, codec::encode_cluster(&id, 0, false));
+            .put(&Key::Cluster, codec::encode_cluster(&id, 0, Contents::Whole));
         let mut stored = self.get(Key::Cluster).await?.1;
         if stored.is_none() && self.commit_one(found).await?.is_none() {
             stored = self.get(Key::Cluster).await?.1;

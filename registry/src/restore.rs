@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::backup::message_of;
 use crate::commit::Conditional;
 use crate::key::{self, Key, Selection};
+use crate::records::Contents;
 use crate::{Backup, ClusterId, Error, Records, Registry, Scope, codec, now};
 
 /// What a restore empties first. Credentials and enrolments are only added to.
@@ -33,11 +34,11 @@ impl Registry {
     pub async fn backup(&self) -> Result<Backup, Error> {
         let (mut values, mut head) = (BTreeMap::new(), Records::default());
         self.list(Scope::Everything.selections(), |key, kv| match key {
-            Key::Cluster => head.absorb(key, Some(kv)),
+            Key::Cluster | Key::UnitWrites => head.absorb(key, Some(kv)),
             _ => values.extend(message_of(&key).map(|_| (key, kv.value().to_vec()))),
         })
         .await?;
-        head.check_usable()?;
+        head.check_usable().and_then(|()| head.check_not_emptied())?;
         let cluster = head
             .cluster_id()
             .ok_or_else(|| Error::Unreadable("etcd holds no cluster".into()))?
@@ -68,7 +69,9 @@ impl Registry {
         for folder in REPLACED {
             opening.delete_all(&Selection::Under(folder.into()));
         }
-        let Some(opened) = self.mark(opening, &backup.cluster, epoch, true).await? else {
+        let Some(opened) =
+            self.mark(opening, &backup.cluster, epoch, Contents::BeingRestored).await?
+        else {
             return Ok(false);
         };
         let mut unrivalled = self.conditional();
@@ -87,7 +90,7 @@ impl Registry {
         });
         self.await_machines(homes.collect()).await?;
 
-        self.mark(unrivalled, &backup.cluster, epoch, false)
+        self.mark(unrivalled, &backup.cluster, epoch, Contents::Whole)
             .await?
             .map(|_| true)
             .ok_or(Error::Restoring)
@@ -99,9 +102,9 @@ impl Registry {
         mut txn: Conditional<'_>,
         cluster: &ClusterId,
         epoch: u64,
-        restoring: bool,
+        contents: Contents,
     ) -> Result<Option<i64>, Error> {
-        let record = codec::encode_cluster(cluster, epoch, restoring);
+        let record = codec::encode_cluster(cluster, epoch, contents);
         txn.put(&Key::Cluster, record.clone());
         self.commit_one(txn).await?;
         // A write that seemed to fail may have been our own, repeated after a timeout.
@@ -111,6 +114,16 @@ impl Registry {
             .1
             .filter(|kv| kv.value() == record)
             .map(|kv| kv.mod_revision()))
+    }
+
+    /// Keeps an etcd that has lost its data from passing for a new cluster's.
+    pub async fn mark_emptied(&self) -> Result<(), Error> {
+        self.found_or_check_cluster().await?;
+        let (seen, mut txn) = (self.read(&Scope::Policy).await?, self.conditional());
+        let header = seen.header().ok_or(Error::Contended)?;
+        txn.if_not_written_after(&Key::Cluster, seen.revision);
+        let marked = self.mark(txn, &header.id, header.epoch, Contents::Emptied).await?;
+        marked.map(drop).ok_or(Error::Contended)
     }
 
     /// Gives the machines of a backup their accounts again, in an etcd that `fleetd init` has set up.
@@ -132,6 +145,6 @@ impl Registry {
     pub async fn vouch_for(&self, seen: &Records, cluster: &ClusterId) -> Result<bool, Error> {
         let mut txn = self.conditional();
         txn.if_not_written_after(&Key::Cluster, seen.revision);
-        Ok(self.mark(txn, cluster, next_epoch(seen), false).await?.is_some())
+        Ok(self.mark(txn, cluster, next_epoch(seen), Contents::Whole).await?.is_some())
     }
 }

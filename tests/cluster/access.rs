@@ -134,6 +134,8 @@ fn each_role_gets_its_own_routes_and_no_more() {
         &c.ctl_fails("--credential admin.json --endpoint http://10.77.0.1:49153 list-units"),
         "in TLS",
     );
+    assert_has(&c.ctl_fails("credential issue other admin.json --role admin"), "admin.json exists");
+    assert!(!c.ctl("credential list").contains("other"));
     assert_has(&c.ctl_fails("credential issue admin again.json --role admin"), "already");
     assert_has(
         &c.ctl_fails("credential issue lost /nowhere/lost.json --role admin"),

@@ -94,7 +94,7 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
     assert_has(&c.ctl_fails("remove-machine host2"), "cannot remove itself");
     c.ctl("remove-machine host1");
     becomes(["22222 false", "33333 false"], || members(&c, 2));
-    assert_has(&c.ctl_fails("remove-machine host4"), "not all its units could move");
+    assert_has(&c.ctl_fails("remove-machine host4"), "its drain is not done");
     c.ctl("destroy late");
     c.ctl("remove-machine host4");
     await_running(&c, 4 + 2);
@@ -280,8 +280,34 @@ fn a_new_host_with_a_copy_of_the_keys_stands_in_for_the_last_control_host() {
 
     c.on(1, "cp --archive /shared/keys /var/lib/fleet");
     assert_has(&c.on(1, "fleetd recover --timeout 60"), "is empty");
+    // No machine that knows of the loss can get in to say so.
+    assert_has(&c.ctl_fails("backup empty"), "empty since `fleetd recover`");
+    assert_has(&c.try_ctl("doctor").stdout, "empty since `fleetd recover`");
+    assert_has(&c.try_ctl("restore --dry-run saved").stderr, "first lets machines back in");
     c.ctl("restore saved");
+    c.ctl("backup saved");
     c.await_layout("1: returns | 2: stays");
     await_running(&c, 2);
     assert_eq!(c.pid(2, "stays"), pid);
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_host_that_has_just_died_is_removed_and_a_cluster_goes_on_without_a_backup() {
+    let c = Cluster::bare(&["agent_ttl=10"; 2]);
+    let [_, worker] = c.init();
+    c.on(2, &worker);
+    c.unit("all", "Global=true\nMachineMetadata=az=b");
+    c.ctl("metadata set host2 az=b");
+    c.ctl("start all");
+    await_running(&c, 1);
+    c.host(2).power_off().unwrap();
+    assert_has(&c.ctl("remove-machine host2 --timeout 2m"), "is removed");
+
+    c.on(1, "systemctl stop fleet-etcd && rm -r /var/lib/fleet-etcd");
+    c.on(1, "fleetd recover --timeout 60");
+    assert_has(&c.ctl_fails("backup saved"), "submit your units again");
+    c.ctl("submit all");
+    c.ctl("destroy all");
+    c.ctl("backup saved");
 }

@@ -85,6 +85,7 @@ fn a_wiped_etcd_is_restored_and_no_process_changes() {
     assert!(c.keys("unit/").is_empty() && c.keys("text/").is_empty());
 
     assert_has(&c.on(2, "fleetctl restore - </shared/saved"), "Restored");
+    assert!(!c.try_ctl("doctor").stdout.contains("fleetctl restore FILE"));
     await_objections(&c, 0, "takes no orders");
     becomes(3, || c.machines_via(1));
     becomes(wanted, || desired(&c));

@@ -75,7 +75,7 @@ fn fault(
         }
         Err(error) => (
             error.to_string(),
-            "Start that member. If its host is gone for good, run `fleetctl remove-machine`",
+            "Start that member. If its data is gone, run `fleetd join` there, or `fleetd recover` if no quorum is left. If its host is gone, run `fleetctl remove-machine`",
         ),
         Ok(health) if !health.has_leader => (
             format!("{endpoint} has no quorum"),

@@ -11,6 +11,7 @@ use fleet_proto::v1::finding::Level;
 use fleet_registry::{Error, Records};
 
 use crate::overview::rows;
+use crate::recovery::IF_EMPTIED;
 
 const MOST_OF_A_KIND: usize = 10;
 /// For a certificate that does not renew itself.
@@ -98,16 +99,18 @@ pub(super) fn certificate(
     }
 }
 
-pub(super) fn unread(error: &Error, is_worker: bool) -> Finding {
-    match is_worker && error.is_denial() {
-        true => fine("cluster", "not checked, as this is a worker; ask a control host"),
-        false => finding(
-            "cluster",
-            Level::Problem,
-            format!("not checked: {error}"),
-            "Mend that, and ask again",
-        ),
-    }
+/// `is_control` is `None` on a host that has not joined with a token.
+pub(super) fn unread(error: &Error, is_control: Option<bool>) -> Finding {
+    let advice = match is_control.filter(|_| error.is_denial()) {
+        Some(false) => {
+            return fine("cluster", "not checked, as this is a worker; ask a control host");
+        }
+        Some(true) => {
+            "If etcd was emptied, restore it. If this host was removed, stop fleet here, or run `fleetd join` with a new token"
+        }
+        None => "Mend that, and ask again",
+    };
+    finding("cluster", Level::Problem, format!("not checked: {error}"), advice)
 }
 
 /// A certificate that ends before `horizon` should have been renewed.
@@ -198,6 +201,11 @@ pub(super) fn cluster(records: &Records, leader: Option<&MachineId>, horizon: u6
         .filter(|row| ["pending", "waiting", "starting", "stopping"].contains(&row.state.as_str()))
         .count();
 
+    let emptied = records
+        .check_not_emptied()
+        .err()
+        .map(|error| finding("units", Level::Problem, error.to_string(), IF_EMPTIED));
+
     [
         vec![leader],
         or_fine(
@@ -209,7 +217,7 @@ pub(super) fn cluster(records: &Records, leader: Option<&MachineId>, horizon: u6
         or_fine("certificates", overdue, "no other machine's is overdue for renewal"),
         or_fine(
             "units",
-            damaged.chain(stalled).chain(stuck),
+            damaged.chain(emptied).chain(stalled).chain(stuck),
             format!("none has failed or lacks a place; {pending} on their way"),
         ),
     ]

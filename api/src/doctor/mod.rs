@@ -60,10 +60,9 @@ impl Service {
                     self.daemon.as_ref().map_or(0, |daemon| daemon.certificate_lifetime.as_secs());
                 found.extend(findings::cluster(&records, leader.as_ref(), now() + lifetime / 4));
             }
-            Err(error) => found.push(findings::unread(
-                &error,
-                self.identity().is_some_and(|host| !host.is_control()),
-            )),
+            Err(error) => {
+                found.push(findings::unread(&error, self.identity().map(|host| host.is_control())))
+            }
         }
         found
     }

@@ -237,6 +237,10 @@ pub(crate) struct Wait {
 }
 
 impl Wait {
+    pub fn at_most(timeout: Option<Duration>) -> Self {
+        Self { timeout, ..Self::default() }
+    }
+
     pub fn blocks(&self) -> bool {
         !self.no_block && self.block_attempts >= 0
     }

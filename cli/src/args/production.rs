@@ -35,13 +35,7 @@ pub(crate) enum Production {
     },
     /// Drain a machine, and take away its access and its etcd member
     #[command(after_help = examples!("remove-machine host4"))]
-    RemoveMachine {
-        /// A hostname, an ID or the start of one
-        machine: String,
-        /// Do not drain it. It goes on running its units, beside their replacements
-        #[arg(long)]
-        force: bool,
-    },
+    RemoveMachine(RemoveMachine),
     /// Issue, list and revoke credentials for the API on TCP
     #[command(subcommand, after_help = examples!("credential issue ann ann.json --role admin", "--credential ann.json list-units"))]
     Credential(Credential),
@@ -57,6 +51,18 @@ pub(crate) enum Production {
     /// Have machines follow an etcd that has gone back in time. Units may be stopped
     #[command(after_help = examples!("accept-rewind"))]
     AcceptRewind,
+}
+
+#[derive(Args)]
+pub(crate) struct RemoveMachine {
+    /// A hostname, an ID or the start of one
+    pub machine: String,
+    /// Do not drain it. It goes on running its units, beside their replacements
+    #[arg(long)]
+    pub force: bool,
+    /// Stop waiting for the drain after this long. It goes on, and the machine is not removed
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Args)]

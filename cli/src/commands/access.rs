@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fleet_proto::v1::list_credentials_response::Credential;
 use fleet_proto::{ROLES, meaning, v1 as pb};
 use serde_json::json;
 
 use super::{list, moves};
-use crate::args::{Connection, Drain, Issue, Listing, Moving, Role};
+use crate::args::{Connection, Drain, Issue, Listing, Moving, RemoveMachine, Role, Wait};
 use crate::client::Client;
 use crate::credential::CredentialFile;
 use crate::files;
@@ -47,6 +47,12 @@ pub(crate) async fn join_token(client: &Client, control: bool, lifetime: Duratio
 }
 
 pub(crate) async fn issue(client: &Client, args: &Issue) -> Result<bool> {
+    // It may be the only copy of another credential.
+    ensure!(
+        !files::has_contents(&args.file),
+        "{} exists; delete it, or choose another name",
+        args.file.display()
+    );
     let role = match args.role {
         Role::Admin => pb::Role::Admin,
         Role::ReadOnly => pb::Role::ReadOnly,
@@ -98,9 +104,9 @@ pub(crate) async fn revoke(client: &Client, name: &str) -> Result<bool> {
 pub(crate) async fn remove_machine(
     client: &Client,
     connection: &Connection,
-    machine: &str,
-    force: bool,
+    RemoveMachine { machine, force, timeout }: &RemoveMachine,
 ) -> Result<bool> {
+    let force = *force;
     let remove = async |machine: &str, dry_run| {
         client
             .call(client.api().remove_machine(pb::RemoveMachineRequest {
@@ -110,13 +116,19 @@ pub(crate) async fn remove_machine(
             }))
             .await
     };
-    let pb::RemoveMachineResponse { id, alive, .. } = remove(machine, true).await?;
-    let drain = Drain { machines: vec![id.clone()], force: false, moving: Moving::default() };
+    let pb::RemoveMachineResponse { id, mut alive, .. } = remove(machine, true).await?;
+    let moving = Moving { wait: Wait::at_most(*timeout), ..Moving::default() };
+    let drain = Drain { machines: vec![id.clone()], force: false, moving };
     if alive && !force && !moves::drain(connection, &drain).await? {
-        complain!(
-            "Machine {id} stays, cordoned, as not all its units could move. See `fleetctl drain --help`."
-        );
-        return Ok(false);
+        // A host that has just died counts as alive until its lease ends, and that fails the drain.
+        alive = remove(&id, true).await?.alive;
+        if alive {
+            complain!(
+                "Machine {id} stays, cordoned, as its drain is not done. See `fleetctl drain --help`."
+            );
+            return Ok(false);
+        }
+        complain!("Machine {id} is no longer alive, so it needs no drain.");
     }
     match remove(&id, false).await? {
         pb::RemoveMachineResponse { enrolled: true, control, .. } => {

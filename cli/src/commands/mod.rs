@@ -140,8 +140,8 @@ async fn operate(connection: &Connection, command: &Production) -> Result<bool> 
         Production::JoinToken { control, expires } => {
             access::join_token(&client, *control, *expires).await
         }
-        Production::RemoveMachine { machine, force } => {
-            access::remove_machine(&client.patient(), connection, machine, *force).await
+        Production::RemoveMachine(args) => {
+            access::remove_machine(&client.patient(), connection, args).await
         }
         Production::Credential(Credential::Issue(args)) => access::issue(&client, args).await,
         Production::Credential(Credential::List(args)) => access::list(&client, args).await,

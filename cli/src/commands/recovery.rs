@@ -62,14 +62,24 @@ pub(crate) async fn restore(client: &Client, args: &Restore) -> Result<bool> {
         }));
         return Ok(true);
     }
+    if !dry_run && !disturbed.is_empty() {
+        say!("--force has gone on despite these:");
+    }
     disturbed.iter().for_each(|line| say!("{line}"));
     for holder in readmitted {
         complain!(
             "The backup gives access to {holder}. If that was revoked since, revoke it again."
         );
     }
-    for id in unheard {
-        complain!("Machine {id} is not alive, so what it runs cannot be compared with the backup.");
+    for id in &unheard {
+        complain!(
+            "Machine {id} has not reported, so what it runs cannot be compared with the backup."
+        );
+    }
+    if dry_run && !unheard.is_empty() {
+        complain!(
+            "A real restore first lets machines back in, and then compares what they report."
+        );
     }
     say!(
         "{} the backup of {created} (units: {units}, stacks: {stacks})",

@@ -37,7 +37,15 @@ pub(crate) struct Header {
     pub format: u32,
     pub id: ClusterId,
     pub epoch: u64,
-    pub restoring: bool,
+    pub contents: Contents,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Contents {
+    Whole,
+    /// Lost in a disaster.
+    Emptied,
+    BeingRestored,
 }
 
 /// A record as etcd or a backup has it.
@@ -91,6 +99,7 @@ pub struct Records {
     /// Since the last refresh. `None` stands for everything.
     changes: Option<Changes>,
     commands: usize,
+    has_had_units: bool,
     /// Kept only once it has been asked for.
     ledger: Option<Ledger>,
 }
@@ -142,7 +151,9 @@ impl Records {
     pub(crate) fn absorb_raw(&mut self, key: Key, raw: Option<Raw>) {
         let mut swap = Swap { stored: raw, displaced: None };
         let outcome = match key.clone() {
-            Key::Leader | Key::UnitWrites | Key::StackWrites | Key::Fence(_) | Key::Events(_) => {
+            Key::Leader | Key::StackWrites | Key::Fence(_) | Key::Events(_) => Ok(()),
+            Key::UnitWrites => {
+                self.has_had_units = raw.is_some();
                 Ok(())
             }
             Key::Cluster => swap.set(&mut self.cluster, (), codec::decode_cluster),
@@ -237,7 +248,13 @@ impl Records {
     }
 
     pub fn is_being_restored(&self) -> bool {
-        self.header().is_some_and(|header| header.restoring)
+        self.header().is_some_and(|header| header.contents == Contents::BeingRestored)
+    }
+
+    /// Only for records of every kind. To submit a unit is to go on without a restore.
+    pub fn check_not_emptied(&self) -> Result<(), Error> {
+        let is_emptied = self.header().is_some_and(|header| header.contents == Contents::Emptied);
+        if is_emptied && !self.has_had_units { Err(Error::Emptied) } else { Ok(()) }
     }
 
     pub fn troubles(&self) -> impl Iterator<Item = (&MachineId, Trouble)> {
