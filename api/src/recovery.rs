@@ -88,6 +88,17 @@ fn homes(saved: &Cluster) -> BTreeSet<&MachineId> {
     saved.assignments.values().flat_map(|on| on.keys()).collect()
 }
 
+/// The machines that the backup gives units, and whose silence does not mean that they have none.
+fn unheard<'a>(live: &Records, saved: &'a Cluster) -> impl Iterator<Item = &'a MachineId> {
+    // It may have registered before etcd asked for accounts.
+    let is_locked_out =
+        |id| live.controls().next().is_some() && matches!(live.enrolment(id), Ok(None));
+    let reporting: BTreeSet<_> = live.statuses().map(|(_, id, _)| id).collect();
+    homes(saved)
+        .into_iter()
+        .filter(move |id| !reporting.contains(id) && (!live.is_alive(id) || is_locked_out(*id)))
+}
+
 impl Service {
     pub(crate) async fn backup(&self) -> Result<String, ApiError> {
         let registry = self.registry().await?;
@@ -164,11 +175,7 @@ impl Service {
             units: records.unit_names().count() as u32,
             stacks: records.stacks().filter(|(name, _)| name.is_declared()).count() as u32,
             disturbed: disturbances(&live, &records, &saved),
-            unheard: homes(&saved)
-                .into_iter()
-                .filter(|id| !live.is_alive(id))
-                .map(ToString::to_string)
-                .collect(),
+            unheard: unheard(&live, &saved).map(ToString::to_string).collect(),
             readmitted,
         };
         if dry_run {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use fleet_pki::{ETCD_NAME, etcd_peer_url, etcd_url, write_whole};
+use fleet_pki::{CONTROL_NAME, ETCD_NAME, etcd_peer_url, etcd_url, write_whole};
 use fleet_registry::{EtcdMember, now};
 use nix::unistd::User;
 
@@ -18,7 +18,7 @@ const EXISTING: &str = "ETCD_INITIAL_CLUSTER_STATE=existing\n";
 
 /// What etcd does when it next starts.
 pub(crate) enum Start<'a> {
-    /// Begin an empty cluster.
+    /// Begin an empty cluster. With no accounts yet it would obey a worker, so it admits none.
     Found,
     /// Go on alone with the data that it has.
     Secede,
@@ -70,7 +70,9 @@ impl Host {
     pub(crate) fn configure_etcd(&self, address: IpAddr, start: &Start) -> Result<()> {
         let (identity, client, peer) = (self.identity(), etcd_url(address), etcd_peer_url(address));
         let (others, mode) = match start {
-            Start::Found => (&[][..], ""),
+            Start::Found => {
+                (&[][..], &*format!("ETCD_CLIENT_CERT_ALLOWED_HOSTNAME={CONTROL_NAME}\n"))
+            }
             Start::Secede => (&[][..], "ETCD_FORCE_NEW_CLUSTER=true\n"),
             Start::Among(members) => (*members, EXISTING),
             Start::Resume => (&[][..], &*format!("{EXISTING}{SETTLED}")),

@@ -104,7 +104,9 @@ async fn stand_alone(host: &Host, address: IpAddr, start: &Start<'_>) -> Result<
     })
     .await?;
     host.identity().store_controls(&[address])?;
-    host.configure_etcd(address, &Start::Resume)
+    etcd::stop()?;
+    host.configure_etcd(address, &Start::Resume)?;
+    host.start_etcd()
 }
 
 /// From the local daemon: one for workers, and one for control hosts.

@@ -280,6 +280,8 @@ fn a_new_host_with_a_copy_of_the_keys_stands_in_for_the_last_control_host() {
 
     c.on(1, "cp --archive /shared/keys /var/lib/fleet");
     assert_has(&c.on(1, "fleetd recover --timeout 60"), "is empty");
+    let registrations = c.on(2, "journalctl --unit fleet").matches("registered as").count();
+    assert_eq!(registrations, 1, "the worker got into etcd before that had accounts");
     // No machine that knows of the loss can get in to say so.
     assert_has(&c.ctl_fails("backup empty"), "empty since `fleetd recover`");
     assert_has(&c.try_ctl("doctor").stdout, "empty since `fleetd recover`");
