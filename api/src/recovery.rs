@@ -84,19 +84,19 @@ fn readmitted(live: &Records, saved: &Records) -> Vec<String> {
         .collect()
 }
 
-fn homes(saved: &Cluster) -> BTreeSet<&MachineId> {
-    saved.assignments.values().flat_map(|on| on.keys()).collect()
+/// The machines that the backup gives units, and that report none.
+fn silent_homes<'a>(live: &Records, saved: &'a Cluster) -> impl Iterator<Item = &'a MachineId> {
+    let homes: BTreeSet<_> = saved.assignments.values().flat_map(|on| on.keys()).collect();
+    let reporting: BTreeSet<_> = live.statuses().map(|(_, id, _)| id).collect();
+    homes.into_iter().filter(move |id| !reporting.contains(id))
 }
 
-/// The machines that the backup gives units, and whose silence does not mean that they have none.
+/// Those of them whose silence does not mean that they have none.
 fn unheard<'a>(live: &Records, saved: &'a Cluster) -> impl Iterator<Item = &'a MachineId> {
     // It may have registered before etcd asked for accounts.
     let is_locked_out =
         |id| live.controls().next().is_some() && matches!(live.enrolment(id), Ok(None));
-    let reporting: BTreeSet<_> = live.statuses().map(|(_, id, _)| id).collect();
-    homes(saved)
-        .into_iter()
-        .filter(move |id| !reporting.contains(id) && (!live.is_alive(id) || is_locked_out(*id)))
+    silent_homes(live, saved).filter(move |id| !live.is_alive(id) || is_locked_out(*id))
 }
 
 impl Service {
@@ -159,13 +159,7 @@ impl Service {
             // Workers can say what they run only once they have their accounts.
             self.registry.readmit(&live, &records).await?;
             let deadline = Instant::now() + TIME_TO_REPORT;
-            while !live
-                .statuses()
-                .map(|(_, id, _)| id)
-                .collect::<BTreeSet<_>>()
-                .is_superset(&homes(&saved))
-                && Instant::now() < deadline
-            {
+            while silent_homes(&live, &saved).next().is_some() && Instant::now() < deadline {
                 tokio::time::sleep(TIME_TO_REPORT / 20).await;
                 live = unused().await?;
             }
@@ -200,15 +194,20 @@ impl Service {
     /// Until then, a listing would call for the restore that has just been made.
     async fn await_assent(&self) {
         let assent = async {
-            // The restore has succeeded, whatever a read says.
-            while let Ok(machines) = self.registry.read(&Scope::Machines).await
-                && machines.troubles().any(|(_, trouble)| trouble != Trouble::NoSystemd)
+            while (self.registry.read(&Scope::Machines).await?.troubles())
+                .any(|(_, trouble)| trouble != Trouble::NoSystemd)
             {
                 tokio::time::sleep(TIME_TO_REPORT / 100).await;
             }
+            Ok::<_, Error>(())
         };
-        if tokio::time::timeout(TIME_TO_REPORT, assent).await.is_err() {
-            tracing::warn!("not every machine follows the restored orders yet");
+        // The restore has succeeded, whatever comes of this.
+        match tokio::time::timeout(TIME_TO_REPORT, assent).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => {
+                tracing::warn!("cannot tell who follows the restored orders: {error}")
+            }
+            Err(_) => tracing::warn!("not every machine follows the restored orders yet"),
         }
     }
 

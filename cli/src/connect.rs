@@ -96,8 +96,9 @@ pub(crate) fn route(connection: &Connection) -> Result<Route> {
     let tunnel = connection.tunnel.as_deref().filter(|host| !host.is_empty());
     let ssh = tunnel.map(|_| OpenSsh::new(connection)).transpose()?;
     let mut request_timeout = connection.request_timeout;
-    let mut fix = match connection.credential.as_deref() {
-        None | Some("") => {
+    let credential_file = connection.credential.as_deref().filter(|path| !path.is_empty());
+    let mut fix = match credential_file {
+        None => {
             "start it with `systemctl start fleet.socket`, or name another with --endpoint. A new host needs `fleetd init` or `fleetd join`"
         }
         Some(_) => "check that it runs there, and that the credential has not been revoked",
@@ -109,12 +110,7 @@ pub(crate) fn route(connection: &Connection) -> Result<Route> {
     }
     let mut tls = tls(connection)?;
     let mut endpoints: Vec<_> = connection.endpoint.split(',').map(str::trim).collect();
-    let credential = connection
-        .credential
-        .as_deref()
-        .filter(|path| !path.is_empty())
-        .map(CredentialFile::read)
-        .transpose()?;
+    let credential = credential_file.map(CredentialFile::read).transpose()?;
     if let Some(credential) = &credential {
         if connection.endpoint == DEFAULT_ENDPOINT {
             endpoints = credential.endpoints.iter().map(String::as_str).collect();
