@@ -22,6 +22,14 @@ fn members(c: &Cluster, host: usize) -> Vec<String> {
     members
 }
 
+/// Host 1 has founded the cluster, and host 2 has joined it as a worker.
+fn with_a_worker(hosts: &[&str]) -> Cluster {
+    let c = Cluster::bare(hosts);
+    let [_, worker] = c.init();
+    c.on(2, &worker);
+    c
+}
+
 fn await_running(c: &Cluster, count: usize) {
     becomes(count, || c.try_ctl("list-units --fields=ready").stdout.matches("true").count());
 }
@@ -114,9 +122,7 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_worker_has_its_own_keys_alone_and_a_token_is_good_only_for_what_it_says() {
-    let c = Cluster::bare(&["agent_ttl=10", "agent_ttl=10", ""]);
-    let [_, worker] = c.init();
-    c.on(2, &worker);
+    let c = with_a_worker(&["agent_ttl=10", "agent_ttl=10", ""]);
     c.unit("db", "MachineID=22222222\nOnMachineLoss=fence");
     c.ctl("start db");
     let (own, other) = (&c.host(2).machine_id, &c.host(1).machine_id);
@@ -182,9 +188,7 @@ fn a_worker_has_its_own_keys_alone_and_a_token_is_good_only_for_what_it_says() {
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn certificates_renew_with_no_restart_and_after_they_have_expired() {
-    let c = Cluster::bare(&["agent_ttl=30\ncertificate_lifetime=16", "agent_ttl=30"]);
-    let [_, worker] = c.init();
-    c.on(2, &worker);
+    let c = with_a_worker(&["agent_ttl=30\ncertificate_lifetime=16", "agent_ttl=30"]);
     c.unit("all", "Global=true");
     c.ctl("start all");
     await_running(&c, 2);
@@ -260,9 +264,7 @@ fn a_lost_quorum_and_then_a_lost_disk_change_no_process() {
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_new_host_with_a_copy_of_the_keys_stands_in_for_the_last_control_host() {
-    let c = Cluster::bare(&["agent_ttl=10"; 2]);
-    let [_, worker] = c.init();
-    c.on(2, &worker);
+    let c = with_a_worker(&["agent_ttl=10"; 2]);
     c.unit("stays", "MachineID=22222222");
     c.unit("returns", "MachineID=11111111");
     c.ctl("start stays returns");
@@ -296,13 +298,17 @@ fn a_new_host_with_a_copy_of_the_keys_stands_in_for_the_last_control_host() {
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_host_that_has_just_died_is_removed_and_a_cluster_goes_on_without_a_backup() {
-    let c = Cluster::bare(&["agent_ttl=10"; 2]);
-    let [_, worker] = c.init();
-    c.on(2, &worker);
-    c.unit("all", "Global=true\nMachineMetadata=az=b");
+    let c = with_a_worker(&["agent_ttl=10"; 2]);
+    let never_stops = "ExecStop=/bin/sleep infinity\nTimeoutStopSec=infinity";
+    c.file(
+        "all",
+        &format!("{SLEEP}\n{never_stops}\n[X-Fleet]\nGlobal=true\nMachineMetadata=az=b\n"),
+    );
     c.ctl("metadata set host2 az=b");
     c.ctl("start all");
     await_running(&c, 1);
+    c.ctl_fails("remove-machine host2 --timeout 1");
+    assert_eq!(c.machines_via(1), 2);
     c.host(2).power_off().unwrap();
     assert_has(&c.ctl("remove-machine host2 --timeout 2m"), "is removed");
 
