@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use fleet_model::MAX_FILE_BYTES;
+use anyhow::{Context, Result, bail, ensure};
 use fleet_model::stack::Source;
+use fleet_model::{MAX_FILE_BYTES, repeated_keys};
 
 use crate::sources;
 
@@ -20,6 +20,10 @@ fn read(path: &str) -> Result<String> {
 }
 
 pub(crate) fn load(path: &str, overrides: &[(String, String)]) -> Result<Source> {
+    let pairs = overrides.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    if let Some(repeat) = repeated_keys(pairs).first() {
+        bail!("--set: {repeat}");
+    }
     let (origin, overrides) = (path.to_owned(), overrides.iter().cloned().collect());
     let mut source = Source { origin, text: read(path)?, files: [].into(), overrides };
     for (file, place) in source.outline()?.files {

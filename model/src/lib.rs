@@ -17,6 +17,7 @@ mod lint;
 mod machine;
 mod name;
 mod operation;
+mod pairs;
 mod problem;
 mod resources;
 mod resting;
@@ -48,6 +49,7 @@ pub use operation::{
     Advance, Destination, Operation, OperationId, Outcome, Pace, Request, Stage, Step, Steps,
     Verdict,
 };
+pub use pairs::{RepeatedKey, repeated_keys};
 pub use problem::{Problem, Severity, closest};
 pub use resources::{InvalidResource, Resource, Resources};
 pub use resting::{Changes, Resting, Tenancy};

@@ -1,7 +1,7 @@
 //! metadata get, set and unset.
 
-use anyhow::{Context, Result, ensure};
-use fleet_model::MachineId;
+use anyhow::{Context, Result, bail, ensure};
+use fleet_model::{MachineId, repeated_keys};
 use fleet_proto::v1::MetadataChange;
 use serde_json::json;
 
@@ -24,20 +24,26 @@ pub(crate) async fn run(client: &Client, args: &Metadata) -> Result<bool> {
             }
         }
         Metadata::Set { machine, pairs } => {
-            let pairs = pairs.iter().map(|pair| {
-                let (key, value) =
-                    pair.split_once('=').with_context(|| format!("{pair:?} is not KEY=VALUE"))?;
-                let listed = value.split_once(',').is_some_and(|(_, rest)| rest.contains('='));
-                ensure!(!listed, "{pair:?} looks like several pairs; put blanks between them");
-                Ok((key, Some(value)))
-            });
-            change(client, machine, pairs.collect::<Result<_>>()?).await?;
+            let pairs = pairs.iter().map(|pair| parse_pair(pair)).collect::<Result<Vec<_>>>()?;
+            if let Some(repeat) = repeated_keys(pairs.iter().copied()).first() {
+                bail!("{repeat}; nothing was changed");
+            }
+            let keys = pairs.into_iter().map(|(key, value)| (key, Some(value)));
+            change(client, machine, keys.collect()).await?;
         }
         Metadata::Unset { machine, keys } => {
             change(client, machine, keys.iter().map(|key| (key.as_str(), None)).collect()).await?;
         }
     }
     Ok(true)
+}
+
+fn parse_pair(pair: &str) -> Result<(&str, &str)> {
+    let (key, value) =
+        pair.split_once('=').with_context(|| format!("{pair:?} is not KEY=VALUE"))?;
+    let listed = value.split_once(',').is_some_and(|(_, rest)| rest.contains('='));
+    ensure!(!listed, "{pair:?} looks like several pairs; put blanks between them");
+    Ok((key, value))
 }
 
 async fn change(client: &Client, wanted: &str, keys: Vec<(&str, Option<&str>)>) -> Result<()> {
