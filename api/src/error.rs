@@ -1,5 +1,7 @@
 use fleet_model::{InvalidName, Rejection};
 
+use crate::space::HOW_TO_FREE_SPACE;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApiError {
     #[error("{0}")]
@@ -49,6 +51,7 @@ impl From<fleet_registry::Error> for ApiError {
             _ if error.is_denial() => Self::Denied(format!(
                 "{error}. A worker cannot answer for the cluster; run fleetctl on a control host, or with --credential"
             )),
+            _ if error.is_out_of_space() => Self::Internal(format!("{error}. {HOW_TO_FREE_SPACE}")),
             _ => Self::Internal(error.to_string()),
         }
     }

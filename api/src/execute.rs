@@ -66,7 +66,15 @@ impl Service {
             }
             let named: Vec<_> =
                 writes.iter().map(|(command, write)| (&command.name, write)).collect();
-            let stored = registry.store_units(&records, &named).await?;
+            let only_destroys = named.iter().all(|(_, write)| **write == Write::Delete);
+            let stored = match registry.store_units(&records, &named).await {
+                Err(error) if error.is_out_of_space() && only_destroys => {
+                    let names: Vec<_> = named.iter().map(|(name, _)| (*name).clone()).collect();
+                    registry.purge_units(&names).await?;
+                    vec![true; names.len()]
+                }
+                stored => stored?,
+            };
             let lost = writes.iter().zip(stored).filter(|(_, stored)| !stored);
             pending = lost.map(|((command, _), _)| *command).collect();
             written.extend(writes.iter().map(|(command, _)| &command.name));

@@ -231,6 +231,13 @@ impl Fleet for Grpc {
         Ok(Response::new(self.0.accept_rewind().await?))
     }
 
+    async fn reclaim_space(
+        &self,
+        _: Request<pb::ReclaimSpaceRequest>,
+    ) -> Reply<pb::ReclaimSpaceResponse> {
+        Ok(Response::new(self.0.reclaim_space().await?))
+    }
+
     async fn issue_credential(
         &self,
         request: Request<pb::IssueCredentialRequest>,

@@ -21,6 +21,7 @@ mod recovery;
 mod serve;
 mod service;
 mod settings;
+mod space;
 mod stacks;
 
 pub use listener::Listener;

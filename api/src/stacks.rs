@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_engine::rollout::{Control, Draft, Order, Scene, Stamp, Terms, control, draft};
-use fleet_model::stack::{Catalog, RevisionId, StackName, StackWrite, Stacks, Tags, Vars};
+use fleet_model::stack::{Catalog, RevisionId, Stack, StackName, StackWrite, Stacks, Tags, Vars};
 use fleet_model::{Event, UnitName};
 use fleet_proto::v1::{self as pb, control_rollout_request, roll_request};
 use fleet_registry::{Error, Records, Scope};
@@ -80,7 +80,15 @@ impl Service {
                     stack.rollout.revision, write.name, stack.rollout.purpose
                 ))
             });
-            if registry.store_stack(&records, &write).await? {
+            let is_deletion = write.stack.as_ref().is_some_and(Stack::is_being_deleted);
+            let is_stored = match registry.store_stack(&records, &write).await {
+                Err(error) if error.is_out_of_space() && is_deletion => {
+                    let units = registry.purge_stack(&records, &write.name).await?;
+                    return Ok(purged(response, &units));
+                }
+                outcome => outcome?,
+            };
+            if is_stored {
                 self.note(event).await;
                 return Ok(response);
             }
@@ -236,7 +244,17 @@ fn describe(records: &Records, draft: &Draft) -> pb::RollResponse {
         ignored,
         unfinished,
         warnings,
+        destroyed: Vec::new(),
     }
+}
+
+/// The answer for a stack that was deleted with no rollout.
+fn purged(mut response: pb::RollResponse, units: &[UnitName]) -> pb::RollResponse {
+    response
+        .warnings
+        .push("etcd is full, so all units stop at once, and not group by group".into());
+    response.destroyed = units.iter().map(UnitName::to_string).collect();
+    response
 }
 
 fn differences(old: &Vars, new: &Vars) -> Vec<String> {

@@ -36,9 +36,9 @@ impl Registry {
 
     /// Says whether there was one.
     pub async fn delete_credential(&self, name: &CredentialName) -> Result<bool, Error> {
-        let (key, mut txn) = (Key::Credential(name.clone()), self.conditional());
+        let key = Key::Credential(name.clone());
         let existed = self.get(key.clone()).await?.1.is_some();
-        txn.delete(&key);
-        self.commit_one(txn).await.map(|_| existed)
+        // A revocation must work even while etcd is full.
+        self.delete_plainly(&[key]).await.map(|()| existed)
     }
 }

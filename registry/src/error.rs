@@ -2,7 +2,7 @@ use fleet_model::MachineId;
 
 use crate::codec::FORMAT;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("cannot reach etcd ({0}); check that it is running and that etcd_servers names it")]
     Unreachable(String),
@@ -34,6 +34,11 @@ impl Error {
     /// Whether etcd does not let this user do that.
     pub fn is_denial(&self) -> bool {
         self.is_refusal_for("permission denied")
+    }
+
+    /// Whether etcd has reached its quota. It then takes deletions, and no other write.
+    pub fn is_out_of_space(&self) -> bool {
+        self.is_refusal_for("database space exceeded")
     }
 
     /// etcd's codes are too coarse to tell its refusals apart.

@@ -106,6 +106,12 @@ impl Etcd {
         Self { hurry, ..self.clone() }
     }
 
+    /// A new connection to the same members, for requests that take this long.
+    pub fn with_timeout(&self, request_timeout: Duration) -> Self {
+        let endpoints = self.endpoints.borrow().clone();
+        Self::new(Settings { endpoints, request_timeout, ..Settings::clone(&self.settings) })
+    }
+
     /// The connection in use is kept for as long as it works.
     pub fn set_endpoints(&self, endpoints: Vec<String>) {
         if !endpoints.is_empty() {

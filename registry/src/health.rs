@@ -6,14 +6,26 @@ use futures_util::future::join_all;
 use crate::etcd::Etcd;
 use crate::{Error, Registry, Settings, legacy};
 
+/// etcd's own default.
+const DEFAULT_QUOTA: u64 = 2 << 30;
+
 #[derive(Clone, Debug, Default)]
 pub struct MemberHealth {
+    /// The member's ID, as in [`EtcdMember`](crate::EtcdMember).
+    pub member: u64,
     pub version: String,
     pub has_leader: bool,
     pub alarms: Vec<String>,
     pub bytes: u64,
     /// Unless it would not tell.
     pub quota: Option<u64>,
+}
+
+impl MemberHealth {
+    /// The quota in bytes, taken to be the default if the member would not tell.
+    pub fn quota_or_default(&self) -> u64 {
+        self.quota.map_or(DEFAULT_QUOTA, |quota| quota.max(1))
+    }
 }
 
 /// Before 3.6, only etcd's metrics have it.
@@ -33,7 +45,7 @@ fn quota_in_metrics(endpoint: &str, settings: &Settings) -> Option<u64> {
     Some(value.parse::<f64>().ok()? as u64)
 }
 
-async fn health_of(member: &Etcd) -> Result<MemberHealth, Error> {
+pub(crate) async fn health_of(member: &Etcd) -> Result<MemberHealth, Error> {
     let status = member.call(|mut client: Client| async move { client.status().await }).await?;
     let mut quota = u64::try_from(status.db_size_quota()).ok().filter(|quota| *quota > 0);
     if quota.is_none() && member.settings.dialer.is_none() {
@@ -46,6 +58,7 @@ async fn health_of(member: &Etcd) -> Result<MemberHealth, Error> {
         .flatten();
     }
     Ok(MemberHealth {
+        member: status.header().map_or(0, |header| header.member_id()),
         version: status.version().into(),
         has_leader: status.leader() != 0,
         alarms: status.errors().into(),

@@ -38,7 +38,7 @@ impl History {
 }
 
 /// A record that cannot be read may refer to any text.
-fn unused_texts(seen: &Records) -> Texts {
+pub(crate) fn unused_texts(seen: &Records) -> Texts {
     if seen.damaged.keys().any(|key| key.unit().is_some()) {
         return Texts::new();
     }
@@ -83,9 +83,9 @@ impl Housekeeper {
             }
         }
         registry.trim_events().await?;
-        let mut old = registry.deletions_of_old_operations(seen);
-        old.extend(registry.deletions_of_old_rollouts(seen));
-        registry.commit(&leadership.while_leading(), old).await.map(drop)
+        let mut writes = registry.deletions_of_old_operations(seen);
+        writes.extend(registry.deletions_of_old_rollouts(seen));
+        registry.commit(&leadership.while_leading(), writes).await.map(drop)
     }
 
     /// For each change. A deletion loses to a write to any unit, so a busy cluster may need many tries.

@@ -102,7 +102,14 @@ impl Leadership {
             advance.inspect(|(id, advance)| operations::advance(&mut txn, seen, *id, advance));
             txn
         });
-        let committed = self.registry.commit(&self.while_leading(), writes).await?;
+        let committed = match self.registry.commit(&self.while_leading(), writes).await {
+            // etcd may have filled up just after it took a `destroy`. That unit must still stop.
+            Err(error) if error.is_out_of_space() && !seen.orphaned_orders().is_empty() => {
+                self.registry.delete_leftovers().await?;
+                return Err(error);
+            }
+            outcome => outcome?,
+        };
         let mut events = Vec::new();
         for ((updates, advance), applied) in parts.iter().zip(committed.applied) {
             updates.iter().for_each(|update| {

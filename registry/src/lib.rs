@@ -24,12 +24,14 @@ mod membership;
 pub mod metrics;
 mod mirror;
 mod operations;
+mod purge;
 mod read;
 mod records;
 mod reports;
 mod restore;
 mod scope;
 mod silence;
+mod space;
 mod stacks;
 mod units;
 
@@ -52,6 +54,7 @@ pub use records::{ClusterId, News, Orders, Records, UNPLACED};
 pub use reports::Reports;
 pub use scope::Scope;
 pub use silence::Silence;
+pub use space::Defragmented;
 pub use units::Imported;
 
 #[derive(Clone)]

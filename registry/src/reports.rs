@@ -101,7 +101,15 @@ impl Registry {
                 txn
             });
 
-            let committed = self.commit(&registered, writes.collect::<Vec<_>>()).await?;
+            let committed = match self.commit(&registered, writes.collect::<Vec<_>>()).await {
+                // `destroy` waits for a status to go, and it is how a full etcd gets space back.
+                Err(error) if error.is_out_of_space() => {
+                    let gone = changes.into_iter().filter(|(_, value)| value.is_none());
+                    self.delete_plainly(&gone.map(|(key, _)| key).collect::<Vec<_>>()).await?;
+                    return Err(error);
+                }
+                outcome => outcome?,
+            };
 
             if committed.applied.contains(&false) {
                 return Ok(());

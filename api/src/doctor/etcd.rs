@@ -7,11 +7,11 @@ use fleet_proto::v1::finding::Level;
 use fleet_registry::{Error, EtcdMember, MemberHealth};
 
 use super::findings::{finding, fine, or_fine};
+use crate::space::HOW_TO_FREE_SPACE;
 
 /// The first releases that check a user's rights in every part of a transaction. They also have
 /// the fixes for lost watch events, stale reads and leases that are revoked by mistake.
 const SOUND_FROM: [[u32; 3]; 3] = [[3, 4, 44], [3, 5, 30], [3, 6, 11]];
-const DEFAULT_QUOTA: u64 = 2 << 30;
 const FULL_AT_PERCENT: u64 = 80;
 
 fn version(text: &str, has_workers: bool) -> Finding {
@@ -37,22 +37,17 @@ fn version(text: &str, has_workers: bool) -> Finding {
 }
 
 fn quota(health: &MemberHealth) -> Finding {
-    let (quota, note) = health
-        .quota
-        .map_or((DEFAULT_QUOTA, ", if it has the default quota"), |quota| (quota.max(1), ""));
+    let quota = health.quota_or_default();
+    let note = if health.quota.is_none() { ", if it has the default quota" } else { "" };
     let percent = health.bytes * 100 / quota;
     let detail = format!("{} MiB, or {percent}% of {} MiB{note}", health.bytes >> 20, quota >> 20);
-    let advice =
-        "Compact its history, run `etcdctl defrag` on each member, and then `etcdctl alarm disarm`";
-    match () {
-        () if health.alarms.iter().any(|alarm| alarm.contains("NOSPACE")) => finding(
-            "etcd quota",
-            Level::Problem,
-            format!("out of space, so nothing can be changed: {detail}"),
-            advice,
-        ),
-        () if percent >= FULL_AT_PERCENT => finding("etcd quota", Level::Warning, detail, advice),
-        () => fine("etcd quota", detail),
+    if health.alarms.iter().any(|alarm| alarm.contains("NOSPACE")) {
+        let detail = format!("out of space, so things can only be deleted: {detail}");
+        finding("etcd quota", Level::Problem, detail, HOW_TO_FREE_SPACE)
+    } else if percent >= FULL_AT_PERCENT {
+        finding("etcd quota", Level::Warning, detail, HOW_TO_FREE_SPACE)
+    } else {
+        fine("etcd quota", detail)
     }
 }
 

@@ -51,6 +51,9 @@ pub(crate) enum Production {
     /// Have machines follow an etcd that has gone back in time. Units may be stopped
     #[command(after_help = examples!("accept-rewind"))]
     AcceptRewind,
+    /// Compact and defragment etcd, and have it take writes again if it was full
+    #[command(after_help = examples!("reclaim-space"))]
+    ReclaimSpace,
 }
 
 #[derive(Args)]

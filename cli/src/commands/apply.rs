@@ -147,6 +147,7 @@ async fn send(client: &Client, request: RollRequest, wait: &Wait, as_json: bool)
     }
     match rollout {
         _ if dry_run || !wait.blocks() => Ok(true),
+        _ if !super::lifecycle::await_destroyed(client, &response.destroyed).await? => Ok(false),
         Some(rollout) => watch::follow(client, &name, &rollout, State::Done, as_json).await,
         // Repeating a command must not make a child's failure pass for success.
         None if revision.source.is_some() => {

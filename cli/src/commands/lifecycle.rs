@@ -68,6 +68,17 @@ pub(crate) async fn withdraw(client: &mut Client, verb: Verb, args: &Named) -> R
     Ok(succeeded)
 }
 
+/// Waits until no machine has these destroyed units, and says whether all have gone.
+pub(super) async fn await_destroyed(client: &Client, names: &[String]) -> Result<bool> {
+    if names.is_empty() {
+        return Ok(true);
+    }
+    let outcome = |name: &String| Outcome { name: name.clone(), ..Outcome::default() };
+    let outcomes: Vec<_> = names.iter().map(outcome).collect();
+    let awaited: Vec<_> = outcomes.iter().collect();
+    Waiter::new(client, &awaited, State::Inactive, Unplaced::Wait).run(|_, _| {}).await
+}
+
 /// Starts the clock. `None` if there is nothing to do, which scripts rely on being no error.
 fn begin(client: &mut Client, units: &[String], wait: &Wait) -> Result<Option<Vec<Argument>>> {
     client.limit_to(wait.limit());

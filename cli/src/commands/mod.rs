@@ -149,6 +149,7 @@ async fn operate(connection: &Connection, command: &Production) -> Result<bool> 
         Production::Backup { file } => recovery::backup(&client.patient(), file).await,
         Production::Restore(args) => recovery::restore(&client.patient(), args).await,
         Production::AcceptRewind => recovery::accept_rewind(&client).await,
+        Production::ReclaimSpace => recovery::reclaim_space(&client.patient()).await,
     }
 }
 

@@ -1,4 +1,4 @@
-//! backup, restore and accept-rewind.
+//! backup, restore, accept-rewind and reclaim-space.
 
 use std::fs::File;
 use std::io::Read;
@@ -96,4 +96,20 @@ pub(crate) async fn accept_rewind(client: &Client) -> Result<bool> {
     }
     machines.iter().for_each(|id| say!("Machine {id} will follow etcd as it is"));
     Ok(true)
+}
+
+pub(crate) async fn reclaim_space(client: &Client) -> Result<bool> {
+    let answer = client.call(client.api().reclaim_space(pb::ReclaimSpaceRequest {})).await?;
+    let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+    for member in &answer.members {
+        say!(
+            "{}: {:.1} MiB, from {:.1} MiB; its quota is {:.1} MiB",
+            member.endpoint,
+            mebibytes(member.bytes_after),
+            mebibytes(member.bytes_before),
+            mebibytes(member.quota_bytes)
+        );
+    }
+    answer.problems.iter().for_each(|problem| complain!("{problem}"));
+    Ok(answer.problems.is_empty())
 }

@@ -3,6 +3,7 @@
 mod access;
 mod assemble;
 mod ledger;
+mod leftovers;
 mod news;
 mod operations;
 mod stacks;
