@@ -47,6 +47,8 @@ enum Need {
     /// The request carries its own proof.
     Encryption,
     Logs,
+    /// No credential will do: the caller must show a control host's certificate.
+    ControlHost,
     Reading,
     Admin,
 }
@@ -57,6 +59,7 @@ fn need(method: &Method, path: &str) -> Need {
     {
         Some("Enrol") => Need::Encryption,
         Some("Inspect") => Need::Logs,
+        Some("AnnounceControl") => Need::ControlHost,
         Some(call) if READING.contains(&call) => Need::Reading,
         None if matches!(path, "/healthz" | "/readyz") => Need::Nothing,
         None if [Method::GET, Method::HEAD].contains(method) => Need::Reading,
@@ -117,8 +120,11 @@ impl Service {
                     "TCP needs TLS and a credential. To let anyone who can reach a socket of fleet.socket run anything as root, set insecure_tcp=true in fleet.conf".into(),
                 ));
             }
-            (Origin::Tls { is_control_host: true }, Need::Logs, _) => {
+            (Origin::Tls { is_control_host: true }, Need::Logs | Need::ControlHost, _) => {
                 return Ok(Caller { name: "a control host".into(), is_admin: false });
+            }
+            (_, Need::ControlHost, _) => {
+                return Err(ApiError::Denied("only a control host may do this".into()));
             }
             (.., None) => {
                 return Err(ApiError::Unknown(

@@ -1,12 +1,12 @@
 //! Letting machines in, renewing their certificates, and removing them.
 
 use fleet_model::{Enrolment, Event, MachineId, Role, find_machine};
-use fleet_pki::{Applicant, etcd_peer_url};
+use fleet_pki::{Applicant, etcd_peer_url, etcd_url};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Scope, now};
 
-use crate::Service;
 use crate::error::ApiError;
+use crate::{Service, quorum};
 
 /// A hostname's limit in DNS.
 const MAX_HOSTNAME_BYTES: usize = 253;
@@ -28,7 +28,8 @@ fn judge(
                 machine.short()
             )))
         }
-        // Its etcd member is known by its address.
+        (Some(_), Ok(offer)) if offer.is_control => Ok(offer),
+        // Only a control token may change a control host, whose etcd member is known by its address.
         (Some(known), _) if known.is_control => Ok(known.clone()),
         (Some(known), Err(_)) => Ok(known.clone()),
         (_, offer) => offer,
@@ -117,13 +118,34 @@ impl Service {
         })
     }
 
+    /// Has this daemon look for etcd at that address too. It cannot learn of a move from etcd
+    /// itself, once none of the addresses that it knows answers.
+    pub(crate) fn learn_of_control(&self, address: &str) -> Result<(), ApiError> {
+        let address = address
+            .parse()
+            .map_err(|_| ApiError::Invalid(format!("{address:?} is not an IP address")))?;
+        let identity = self
+            .identity()
+            .ok_or_else(|| ApiError::Conflict("this host has not joined with a token".into()))?;
+        let mut controls = identity.controls()?;
+        controls.retain(|known| *known != address);
+        controls.insert(0, address);
+        identity.store_controls(&controls)?;
+        self.registry.set_endpoints(controls.into_iter().map(etcd_url).collect());
+        tracing::info!("a control host has moved to {address}");
+        Ok(())
+    }
+
     /// Its records go last, so one that fails halfway can be run again.
     pub(crate) async fn remove_machine(
         &self,
         request: pb::RemoveMachineRequest,
     ) -> Result<pb::RemoveMachineResponse, ApiError> {
         let registry = self.registry().await?;
-        let records = registry.read(&Scope::Everything).await?;
+        let records = match registry.read(&Scope::Everything).await {
+            Ok(records) => records,
+            Err(error) => return Err(quorum::explain(registry, error).await),
+        };
         let machine = find_machine(&request.machine, records.known_machines())
             .map_err(|error| ApiError::NotFound(error.to_string()))?;
         let (enrolment, alive) = (records.enrolment(machine), records.is_alive(machine));
@@ -139,6 +161,15 @@ impl Service {
         if enrolled && self.daemon.as_ref().is_some_and(|daemon| daemon.machine == *machine) {
             return refuse("cannot remove itself; ask another control host");
         }
+        let mut member = None;
+        if let Ok(Some(Enrolment { is_control: true, address, .. })) = enrolment {
+            let members = registry.etcd_members().await?;
+            let peer_url = etcd_peer_url(*address);
+            member = members.iter().find(|member| member.belongs_to(machine, &peer_url)).cloned();
+            if let Some(member) = &member {
+                quorum::check_removal(registry, &members, member).await?;
+            }
+        }
         if request.dry_run {
             return Ok(response);
         }
@@ -148,15 +179,8 @@ impl Service {
             return refuse("still has units; drain it, or give --force");
         }
 
-        if let Ok(Some(Enrolment { is_control: true, address, .. })) = enrolment {
-            for member in registry
-                .etcd_members()
-                .await?
-                .iter()
-                .filter(|member| member.belongs_to(machine, &etcd_peer_url(*address)))
-            {
-                registry.remove_member(member).await?;
-            }
+        if let Some(member) = &member {
+            registry.remove_member(member).await?;
         }
         if enrolled {
             registry.close_account(machine).await?;

@@ -238,6 +238,14 @@ impl Fleet for Grpc {
         Ok(Response::new(self.0.reclaim_space().await?))
     }
 
+    async fn announce_control(
+        &self,
+        request: Request<pb::AnnounceControlRequest>,
+    ) -> Reply<pb::AnnounceControlResponse> {
+        self.0.learn_of_control(&request.into_inner().address)?;
+        Ok(Response::new(pb::AnnounceControlResponse {}))
+    }
+
     async fn issue_credential(
         &self,
         request: Request<pb::IssueCredentialRequest>,

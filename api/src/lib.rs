@@ -17,6 +17,7 @@ mod listener;
 mod listing;
 mod operations;
 mod overview;
+mod quorum;
 mod recovery;
 mod serve;
 mod service;

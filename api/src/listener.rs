@@ -51,7 +51,10 @@ impl Arrival {
                 let user = user_name(stream.peer_cred()?.uid().into());
                 return Ok((
                     Box::new(stream),
-                    Origin::Local(format!("{user} on {}", daemon.hostname)),
+                    Origin::Local(format!(
+                        "{user} on {}",
+                        daemon.member.borrow().presence.hostname
+                    )),
                 ));
             }
             Self::Tcp { stream, may_be_open } => (stream, may_be_open),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fleet_model::{DesiredState, MachineId, UnitName};
 use fleet_pki::{Identity, ServerFiles};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Records, Registry, Reports, Standing};
+use fleet_registry::{Member, Records, Registry, Reports, Standing};
 use tokio::sync::watch;
 
 use crate::error::ApiError;
@@ -18,7 +18,8 @@ const JOINING_WAIT: Duration = Duration::from_secs(5);
 /// What the API knows of the daemon that it is part of.
 pub struct Daemon {
     pub machine: MachineId,
-    pub hostname: String,
+    /// The machine as it is now. Its hostname and address may change while the daemon runs.
+    pub member: watch::Receiver<Member>,
     pub standing: watch::Receiver<Standing>,
     pub reports: watch::Receiver<Option<Reports>>,
     pub systemd_user: bool,
@@ -34,7 +35,7 @@ impl Daemon {
     pub(crate) fn unreadiness(&self) -> Option<String> {
         match &*self.standing.borrow() {
             Standing::Joining => Some("it has not registered yet".into()),
-            Standing::Outside(cause) => Some(cause.clone()),
+            Standing::Outside(cause) => Some(cause.to_string()),
             member if member.is_out_of_touch() => {
                 Some("its heartbeats are not getting through".into())
             }
@@ -77,7 +78,8 @@ impl Service {
         let known = standing.wait_for(|standing| *standing != Standing::Joining);
         let cause = match tokio::time::timeout(JOINING_WAIT, known).await {
             Ok(Ok(standing)) => match &*standing {
-                Standing::Outside(cause) => cause.clone(),
+                // It must serve the commands that free space, or it could never register.
+                Standing::Outside(cause) if !cause.is_out_of_space() => cause.to_string(),
                 _ => return Ok(&self.registry),
             },
             // A reload has come between, so etcd itself must tell whether it can be reached.

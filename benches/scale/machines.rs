@@ -76,6 +76,7 @@ fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> R
         exit.subscribe(),
     );
     parts.spawn(async move { format!("{:?}", agent.await) });
+    let (_, member) = watch::channel(member);
     parts.spawn(async move { registry.stay_registered(&member, &standing).await.to_string() });
     Ok(())
 }

@@ -1,44 +1,46 @@
 //! Making this host a cluster's only control host: at first, or after a disaster.
 
-use std::net::{IpAddr, TcpListener};
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use fleet_pki::etcd_peer_url;
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{IssueCredentialRequest, Role};
-use fleet_registry::{Error, Tls};
+use fleet_registry::Tls;
 
-use crate::Host;
+use crate::address::check_own;
 use crate::etcd::{self, Start};
+use crate::host::IfRunning;
+use crate::{Host, current_address};
 
-pub(crate) fn check_own(address: IpAddr) -> Result<()> {
-    let is_reachable = !address.is_unspecified() && !address.is_loopback();
-    ensure!(is_reachable, "other hosts cannot reach {address}; give another with --address");
-    TcpListener::bind((address, 0)).map(drop).with_context(|| {
-        format!("{address} is not an address of this host; give one with --address")
-    })
-}
-
-/// `address` counts only the first time.
-pub async fn init(host: &Host, address: Option<IpAddr>) -> Result<()> {
+/// Founds a cluster, or finishes founding one. It cannot change the address of a control host.
+pub async fn init(host: &Host) -> Result<()> {
     let identity = host.identity();
     host.check_free()?;
     etcd::check_installed()?;
-    let address = identity
-        .address()
-        .ok()
-        .or(address)
+    let stored = identity.address().ok();
+    ensure!(
+        host.is_etcd_settled() || identity.controls()?.iter().all(|ip| Some(*ip) == stored),
+        "this host has joined a cluster already. To found another, first run `fleetctl remove-machine` for it there, stop fleet here, and delete {}",
+        identity.0.display()
+    );
+    if let (Some(stored), Some(chosen)) = (stored, host.chosen_address)
+        && stored != chosen
+    {
+        bail!(
+            "this is a control host at {stored} already, so nothing was done. To move it, run `fleetd recover --address {chosen}` if it is the only one, and otherwise `fleetd join --address {chosen}` with a control token"
+        );
+    }
+    let address = stored
+        .or(host.chosen_address)
+        .or_else(|| current_address(host.public_ip, None))
         .context("this host has no default route; give its address with --address")?;
     check_own(address)?;
     if host.is_etcd_settled() {
         host.start_etcd()?;
     } else {
-        ensure!(
-            identity.controls()?.iter().all(|control| *control == address),
-            "this host has joined a cluster already. To found another, first run `fleetctl remove-machine` for it there, stop fleet here, and delete {}",
-            identity.0.display()
-        );
         if identity.authority()?.is_none() {
             ensure!(
                 !etcd::has_data(),
@@ -48,44 +50,12 @@ pub async fn init(host: &Host, address: Option<IpAddr>) -> Result<()> {
         }
         stand_alone(host, address, &Start::Found).await?;
     }
-    host.start_daemon(address, false).await
+    host.warn_if_listed_elsewhere(address);
+    host.start_daemon(IfRunning::Keep).await
 }
 
-/// Gets an etcd that has lost its quorum, or its data, going again with this host's member alone.
-/// Says whether there was data to go on from.
-pub async fn recover(host: &Host) -> Result<bool> {
-    let identity = host.identity();
-    ensure!(identity.is_control(), "this is no control host, so it has no etcd to recover");
-    let address = identity.address()?;
-    // With a certificate that has expired, every etcd would seem to be down.
-    host.certify_control(address)?;
-    // This host's own member may be running alone, from a recovery that was cut short.
-    for control in identity
-        .controls()?
-        .into_iter()
-        .filter(|control| *control != address || host.is_etcd_settled())
-    {
-        // Even a refusal comes from an etcd that works, and a second cluster would run its units again.
-        if !matches!(
-            host.registry(&[control]).is_registered(&host.machine).await,
-            Err(Error::Unreachable(_))
-        ) {
-            bail!(
-                "etcd has its quorum at {control}, so nothing was done. For a dead control host, use `fleetctl remove-machine`; for this one's member, `fleetd join` with a control token"
-            );
-        }
-    }
-    etcd::stop()?;
-    let has_data = etcd::has_data();
-    stand_alone(host, address, if has_data { &Start::Secede } else { &Start::Found }).await?;
-    if !has_data {
-        let registry = host.registry(&[address]);
-        host.persist("noting that etcd is empty", async || registry.mark_emptied().await).await?;
-    }
-    host.start_daemon(address, true).await.map(|()| has_data)
-}
-
-async fn stand_alone(host: &Host, address: IpAddr, start: &Start<'_>) -> Result<()> {
+/// Starts etcd with this host's member alone, and makes this the only control host on record.
+pub(crate) async fn stand_alone(host: &Host, address: IpAddr, start: &Start<'_>) -> Result<()> {
     let enrolment = host.certify_control(address)?;
     host.configure_etcd(address, start)?;
     host.start_etcd()?;
@@ -95,6 +65,13 @@ async fn stand_alone(host: &Host, address: IpAddr, start: &Start<'_>) -> Result<
     host.persist("setting etcd up (its log: `journalctl --unit fleet-etcd`)", async || {
         registry.open_account(machine, true).await?;
         registry.require_accounts().await?;
+        // A member that goes on from its data keeps the peer URL that it had.
+        let peer_url = etcd_peer_url(address);
+        if let [own] = &registry.etcd_members().await?[..]
+            && own.peer_url != peer_url
+        {
+            registry.set_peer_url(own, &peer_url).await?;
+        }
         let records = registry.read_for_restore().await?;
         registry.enrol(&records, machine, &enrolment).await?;
         for (other, _) in records.controls().filter(|(id, _)| *id != machine) {

@@ -2,14 +2,18 @@
 
 use std::io::Write;
 use std::net::IpAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fleet_model::{Enrolment, MachineId};
-use fleet_pki::{Identity, etcd_url};
+use fleet_pki::{Identity, etcd_url, write_whole};
 use fleet_registry::{Registry, Settings, now};
+
+use crate::PublicIp;
+use crate::address::with_public_ip;
 
 /// `fleet-etcd.service` knows it too.
 pub const DIRECTORY: &str = "/var/lib/fleet";
@@ -19,12 +23,22 @@ pub struct Host {
     pub machine: MachineId,
     pub hostname: String,
     pub conf_file: PathBuf,
-    /// Whether that has `identity_directory` already, and whether it has `public_ip`.
+    /// Whether that has `identity_directory` already.
     pub has_identity: bool,
-    pub has_public_ip: bool,
+    pub public_ip: Option<PublicIp>,
+    /// From `--address`.
+    pub chosen_address: Option<IpAddr>,
     pub key_prefix: String,
     pub certificate_lifetime: Duration,
     pub deadline: Instant,
+}
+
+/// What to do with a daemon that is running already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfRunning {
+    Keep,
+    /// Its settings have changed. A restart leaves its units running.
+    Restart,
 }
 
 pub(crate) fn systemctl(arguments: &str) -> Result<()> {
@@ -106,15 +120,44 @@ impl Host {
         append().with_context(|| format!("cannot write {}", self.conf_file.display()))
     }
 
-    /// Returns once the daemon has registered. A restart leaves its units running.
-    pub(crate) async fn start_daemon(&self, address: IpAddr, must_restart: bool) -> Result<()> {
+    /// Has the daemon list this address, whatever fleet.conf said before.
+    pub(crate) fn set_public_ip(&self, address: IpAddr) -> Result<()> {
+        // This creates the file if there is none.
+        self.configure("")?;
+        // The file may be a link, and may hold a password, so its target and its mode are kept.
+        let file = self.conf_file.canonicalize()?;
+        let mode = file.metadata()?.permissions().mode();
+        write_whole(&file, &with_public_ip(&std::fs::read_to_string(&file)?, address), mode)?;
+        tracing::info!("{} now has public_ip={address}", self.conf_file.display());
+        Ok(())
+    }
+
+    /// Takes `public_ip` along when a control host moves, if it was the old address.
+    pub(crate) fn move_public_ip(&self, from: IpAddr, to: IpAddr) -> Result<()> {
+        if from != to && self.public_ip.map(PublicIp::address) == Some(from) {
+            return self.set_public_ip(to);
+        }
+        self.warn_if_listed_elsewhere(to);
+        Ok(())
+    }
+
+    /// A control host may be listed under another address than its etcd member's.
+    pub(crate) fn warn_if_listed_elsewhere(&self, address: IpAddr) {
+        if let Some(PublicIp::Chosen(listed)) = self.public_ip
+            && listed != address
+        {
+            let file = self.conf_file.display();
+            tracing::warn!("etcd uses {address}, but {file} lists this host as public_ip={listed}");
+        }
+    }
+
+    /// Returns once the daemon has registered.
+    pub(crate) async fn start_daemon(&self, running: IfRunning) -> Result<()> {
         if !self.has_identity {
-            let public_ip =
-                if self.has_public_ip { String::new() } else { format!("\npublic_ip={address}") };
-            self.configure(&format!("identity_directory={DIRECTORY}{public_ip}"))?;
+            self.configure(&format!("identity_directory={DIRECTORY}"))?;
         }
         systemctl("enable fleet.service")?;
-        systemctl(if must_restart || !self.has_identity {
+        systemctl(if running == IfRunning::Restart || !self.has_identity {
             "restart fleet.service"
         } else {
             "start fleet.service"

@@ -10,7 +10,8 @@ use anyhow::{Result, anyhow};
 use fleet_model::{Enrolment, MachineId};
 use fleet_pki::{Identity, Validity, etcd_url};
 use fleet_proto::v1::EnrolRequest;
-use fleet_registry::{Pem, Records, Registry, Scope, now};
+use fleet_registry::{Member, Pem, Records, Registry, Scope, now};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::enrol::enrol;
@@ -31,7 +32,8 @@ pub struct Upkeep {
     pub identity: Identity,
     pub registry: Registry,
     pub machine: MachineId,
-    pub hostname: String,
+    /// Has the present hostname.
+    pub member: watch::Receiver<Member>,
     pub certificate_lifetime: Duration,
 }
 
@@ -69,8 +71,9 @@ impl Upkeep {
         let Self { identity, machine, .. } = self;
         if identity.is_control() {
             let expires = now() + self.certificate_lifetime.as_secs();
+            let hostname = self.member.borrow().presence.hostname.clone();
             let enrolment =
-                identity.certify_control(machine, &self.hostname, identity.address()?, expires)?;
+                identity.certify_control(machine, &hostname, identity.address()?, expires)?;
             if let Err(error) = self.note(&enrolment).await {
                 tracing::warn!("the registry will show the old certificate's date: {error}");
             }

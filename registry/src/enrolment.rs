@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use etcd_client::{Client, Permission, PermissionType, UserAddOptions};
 use fleet_model::{Enrolment, MachineId};
 
+use crate::commit::Conditional;
 use crate::key::{self, Key, Range, Selection};
 use crate::reports::reported_by;
 use crate::{Error, Records, Registry, Scope, codec};
@@ -119,6 +120,29 @@ impl Registry {
         }
         txn.if_not_written_after(&key, seen.revision).put(&key, codec::encode_enrolment(enrolment));
         self.commit_one(txn).await?.map(drop).ok_or(Error::Contended)
+    }
+
+    /// Copies live machines' hostnames and workers' addresses into their enrolments, which are
+    /// what names a machine once it is down. A worker may not write its own.
+    pub(crate) fn updates_of_enrolments(&self, seen: &Records) -> Vec<Conditional<'_>> {
+        let mut updates = Vec::new();
+        for (machine, stored) in seen.enrolments() {
+            let Some(presence) = seen.presence(machine) else { continue };
+            let worker_address = presence.public_ip.filter(|_| !stored.is_control);
+            let current = Enrolment {
+                hostname: presence.hostname.clone(),
+                address: worker_address.unwrap_or(stored.address),
+                ..stored.clone()
+            };
+            if current != *stored {
+                let key = Key::Enrolment(machine.clone());
+                let mut update = self.conditional();
+                update.if_exists(&key).if_not_written_after(&key, seen.revision);
+                update.put(&key, codec::encode_enrolment(&current));
+                updates.push(update);
+            }
+        }
+        updates
     }
 
     /// Tells every machine of an etcd member to use, or with `None`, to use it no more.

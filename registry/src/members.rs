@@ -1,9 +1,15 @@
 //! etcd's own members.
 
+use std::time::{Duration, Instant};
+
 use etcd_client::{Client, MemberAddOptions};
 use fleet_model::MachineId;
 
+use crate::mirror::pause_before_retry;
 use crate::{Error, Registry};
+
+/// etcd counts a member as healthy only once it has been connected for 5 s.
+const SETTLING_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct EtcdMember {
@@ -51,29 +57,44 @@ impl Registry {
 
     /// It fails until the learner has caught up.
     pub async fn promote(&self, &EtcdMember { id, .. }: &EtcdMember) -> Result<(), Error> {
-        let mut outcome = Ok(());
+        let mut causes = Vec::new();
         // A follower passes the request on without the caller's name, so the leader must be found.
         for member in self.etcd.each_member() {
-            outcome = member
-                .call(|mut client: Client| async move { client.member_promote(id).await })
-                .await
-                .map(drop);
-            if outcome.is_ok() {
-                break;
+            let promote = |mut client: Client| async move { client.member_promote(id).await };
+            match member.call(promote).await {
+                Ok(_) => return Ok(()),
+                Err(Error::Refused(why) | Error::Unreachable(why)) => causes.push(why),
+                Err(error) => return Err(error),
             }
         }
-        outcome
+        Err(Error::Refused(causes.join("; ")))
+    }
+
+    /// Tells the other members, and those that join later, where this member now is.
+    pub async fn set_peer_url(&self, member: &EtcdMember, peer_url: &str) -> Result<(), Error> {
+        let id = member.id;
+        let update = |mut client: Client| async move {
+            client.member_update(id, [peer_url.to_owned()]).await
+        };
+        self.etcd.call(update).await.map(drop)
     }
 
     /// etcd refuses if that would cost it its quorum.
     pub async fn remove_member(&self, &EtcdMember { id, .. }: &EtcdMember) -> Result<(), Error> {
-        match self
-            .etcd
-            .call(|mut client: Client| async move { client.member_remove(id).await })
-            .await
-        {
-            Err(error) if error.is_refusal_for("not found") => Ok(()),
-            outcome => outcome.map(drop),
+        let deadline = Instant::now() + SETTLING_TIME;
+        loop {
+            let remove = |mut client: Client| async move { client.member_remove(id).await };
+            match self.etcd.call(remove).await {
+                Err(error) if error.is_refusal_for("not found") => return Ok(()),
+                Err(Error::Unreachable(why)) if why.contains("unhealthy cluster") => {
+                    if Instant::now() >= deadline {
+                        let why = "without that member, too few would be left for a quorum";
+                        return Err(Error::Refused(why.into()));
+                    }
+                    pause_before_retry().await;
+                }
+                outcome => return outcome.map(drop),
+            }
         }
     }
 }

@@ -30,7 +30,7 @@ pub enum Standing {
         steady: Option<Range<Instant>>,
     },
     /// Not registered, for this reason.
-    Outside(String),
+    Outside(Error),
 }
 
 impl Standing {
@@ -92,24 +92,29 @@ pub struct Member {
 }
 
 impl Registry {
-    /// Keeps the machine registered. It returns only with an error that trying again cannot cure.
+    /// Keeps the machine registered, with the latest presence that `latest` holds.
+    /// It returns only with an error that trying again cannot cure.
     pub async fn stay_registered(
         &self,
-        member: &Member,
+        latest: &watch::Receiver<Member>,
         standing: &watch::Sender<Standing>,
     ) -> Error {
         loop {
-            match self.register(member).await {
+            let member = latest.borrow().clone();
+            match self.register(&member).await {
                 Ok(lease) => {
                     tracing::info!("registered as machine {}", member.id);
                     standing.send_replace(Standing::Member { lease, renewed: None, steady: None });
-                    self.renew_until_lost(member, lease, standing).await;
+                    tokio::select! {
+                        () = self.renew_until_lost(&member, lease, standing) => {}
+                        never = self.keep_presence_current(latest.clone(), lease) => match never {},
+                    }
                     tracing::warn!("the registration has lapsed; registering again");
                     standing.send_replace(Standing::Joining);
                 }
                 Err(error @ Error::NewerFormat(_)) => return error,
                 Err(error) => {
-                    let outside = Standing::Outside(error.to_string());
+                    let outside = Standing::Outside(error.clone());
                     if standing.send_replace(outside.clone()) != outside {
                         tracing::error!("{error}; trying again");
                     }
@@ -158,7 +163,12 @@ impl Registry {
             claim
                 .put(&roster, codec::encode_attendance(attendance))
                 .put_leased(&key, record, lease);
-            self.commit_one(claim).await?.ok_or(Error::Superseded)?;
+            match self.commit_one(claim).await {
+                // An outdated record is better than a lapsed lease, which would cost the machine
+                // its units. The record is written once there is space again.
+                Err(error) if error.is_out_of_space() && earlier == Some(lease) => {}
+                outcome => _ = outcome?.ok_or(Error::Superseded)?,
+            }
         }
         let leader = self.get(Key::Leader).await?.1.map(|kv| Lease(kv.lease()));
         if let Some(earlier) = earlier.filter(|_| earlier == leader) {
@@ -173,6 +183,42 @@ impl Registry {
             }
         }
         Ok(lease)
+    }
+
+    /// Stores the presence again whenever it changes. The lease stays, so no unit is disturbed.
+    async fn keep_presence_current(
+        &self,
+        mut latest: watch::Receiver<Member>,
+        lease: Lease,
+    ) -> Infallible {
+        let mut failing = false;
+        loop {
+            let member = latest.borrow_and_update().clone();
+            if let Err(error) = self.update_presence(&member, lease).await {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::warn!("the cluster may list this machine with old details: {error}");
+                }
+                tokio::time::sleep(member.ttl / RENEWALS_PER_TTL).await;
+                continue;
+            }
+            failing = false;
+            if latest.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    async fn update_presence(&self, member: &Member, lease: Lease) -> Result<(), Error> {
+        let key = Key::Presence(member.id.clone());
+        let record = codec::encode_presence(&member.presence);
+        let (_, stored) = self.get(key.clone()).await?;
+        let stored = stored.filter(|kv| kv.lease() == lease.0).ok_or(Error::Superseded)?;
+        if stored.value() == record {
+            return Ok(());
+        }
+        let mut update = self.conditional();
+        update.if_written_at(&key, stored.mod_revision()).put_leased(&key, record, lease);
+        self.commit_one(update).await?.map(drop).ok_or(Error::Contended)
     }
 
     pub(crate) async fn found_or_check_cluster(&self) -> Result<(), Error> {

@@ -29,6 +29,7 @@ fn a_deposed_leaders_writes_fail() {
     let registry = Registry::new(Settings { dialer: Some(dialer), ..Settings::default() });
     let ttl = Duration::from_secs(60);
     let member = Member { id: "test".parse().unwrap(), presence: Presence::default(), ttl };
+    let (_, latest) = tokio::sync::watch::channel(member.clone());
     let (sender, mut standing) = tokio::sync::watch::channel(Standing::Joining);
     let test = async {
         let lease = standing.wait_for(|s| s.lease().is_some()).await.unwrap().lease().unwrap();
@@ -47,7 +48,7 @@ fn a_deposed_leaders_writes_fail() {
     Runtime::new().unwrap().block_on(async {
         tokio::select! {
             () = test => {}
-            error = registry.stay_registered(&member, &sender) => panic!("{error}"),
+            error = registry.stay_registered(&latest, &sender) => panic!("{error}"),
         }
     });
 }

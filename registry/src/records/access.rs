@@ -30,7 +30,9 @@ impl Records {
     /// Every machine that there is a record of, with its hostname if that is known.
     pub fn known_machines(&self) -> impl Iterator<Item = (&MachineId, &str)> {
         let alive = self.presences.iter().map(|(id, entry)| (id, entry.value.0.hostname.as_str()));
-        let enrolled = self.enrolments().map(|(id, enrolment)| (id, enrolment.hostname.as_str()));
+        // A live machine may have been renamed since its enrolment was written.
+        let down = self.enrolments().filter(|(id, _)| self.presence(id).is_none());
+        let enrolled = down.map(|(id, enrolment)| (id, enrolment.hostname.as_str()));
         alive
             .chain(enrolled)
             .chain(self.settings.keys().chain(self.roster.keys()).map(|id| (id, "")))

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use fleet_bootstrap::{DIRECTORY, Host};
+use fleet_bootstrap::{DIRECTORY, Host, Recovered};
 use fleet_model::parse_duration;
 
 use crate::config::{Config, DEFAULT_FILE};
@@ -32,7 +32,7 @@ pub enum Bootstrap {
         #[command(flatten)]
         options: Options,
     },
-    /// Start etcd again on this control host alone, after it has lost its quorum or its data
+    /// Start etcd again on this control host alone, after it has lost its quorum, data or address
     Recover {
         #[command(flatten)]
         options: Options,
@@ -41,7 +41,7 @@ pub enum Bootstrap {
 
 #[derive(Args)]
 pub struct Options {
-    /// How other hosts reach this one [default: public_ip, or else by the routing table]
+    /// How other hosts reach this one [default: a control host's present one, or public_ip, or else by the routing table]
     #[arg(long, value_name = "IP")]
     address: Option<IpAddr>,
     /// How long to wait for etcd, and for other hosts
@@ -65,13 +65,18 @@ pub fn run(command: &Bootstrap, config_file: Option<&Path>) -> Result<()> {
         config.identity.as_ref().is_none_or(|identity| identity.0 == Path::new(DIRECTORY)),
         "identity_directory must be {DIRECTORY}"
     );
-    let address = options.address.or(config.public_ip);
+    // A host that has not joined has no units to lose, so this is the time to refuse.
+    if config.identity.is_none() {
+        config.check_metadata()?;
+    }
+    config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
     let this = Host {
         machine: host::machine_id()?,
         hostname: host::hostname()?,
         conf_file: conf_file.into(),
         has_identity: config.identity.is_some(),
-        has_public_ip: config.public_ip.is_some(),
+        public_ip: config.public_ip,
+        chosen_address: options.address,
         key_prefix: config.etcd.key_prefix.clone(),
         certificate_lifetime: config.certificate_lifetime,
         deadline: Instant::now().checked_add(options.timeout).context("--timeout is too long")?,
@@ -79,8 +84,7 @@ pub fn run(command: &Bootstrap, config_file: Option<&Path>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let report = match command {
         Bootstrap::Init { no_tokens, .. } => {
-            runtime
-                .block_on(fleet_bootstrap::init(&this, address.or_else(host::default_route_ip)))?;
+            runtime.block_on(fleet_bootstrap::init(&this))?;
             let next = if *no_tokens {
                 "`fleetctl join-token` lets other hosts join.".into()
             } else {
@@ -99,21 +103,35 @@ pub fn run(command: &Bootstrap, config_file: Option<&Path>) -> Result<()> {
         Bootstrap::Join { token, .. } => {
             let token =
                 if token == "-" { std::io::read_to_string(stdin())? } else { token.clone() };
-            let is_control = runtime.block_on(fleet_bootstrap::join(this, &token, address))?;
+            let is_control = runtime.block_on(fleet_bootstrap::join(this, &token))?;
             format!(
                 "This host has joined, as a {}.",
                 if is_control { "control host" } else { "worker" }
             )
         }
         Bootstrap::Recover { .. } => {
-            let next = match runtime.block_on(fleet_bootstrap::recover(&this))? {
-                true => "with the data that this host had. Run `fleetctl doctor`",
-                false => "and is empty. Run `fleetctl restore FILE`",
-            };
-            format!(
-                "etcd runs on this host alone, {next}. Then have other control hosts join again."
-            )
+            after_recovery(&runtime.block_on(fleet_bootstrap::recover(&this))?)
         }
     };
     Ok(writeln!(stdout(), "{report}")?)
+}
+
+/// What the operator has to do next.
+fn after_recovery(Recovered { had_data, has_moved, unreached }: &Recovered) -> String {
+    let next = match had_data {
+        true => "with the data that this host had. Run `fleetctl doctor`",
+        false => "and is empty. Run `fleetctl restore FILE`",
+    };
+    let mut report =
+        format!("etcd runs on this host alone, {next}. Then have other control hosts join again.");
+    if !unreached.is_empty() {
+        report += &format!(
+            "\nThese machines could not be told its address: {}. Run `fleetd join` with a new token on each that is still in use.",
+            unreached.join(", ")
+        );
+    }
+    if *has_moved && !had_data {
+        report += "\nIts address is new, so run `fleetd join` with a new token on each worker before you restore.";
+    }
+    report
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fleet_model::{Metadata, Resources, closest, parse_boolean, parse_duration};
+use fleet_bootstrap::PublicIp;
+use fleet_model::{
+    Metadata, RepeatedKey, Resources, closest, parse_boolean, parse_duration, repeated_keys,
+};
 use fleet_pki::{Identity, ServerFiles, etcd_url};
 use fleet_registry::{Login, Pem, Tls};
 
@@ -19,6 +21,8 @@ const DEFAULT_PAGE_SIZE: NonZeroU16 = NonZeroU16::new(100).unwrap();
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// etcd grants no shorter lease.
 const SHORTEST_TTL: Duration = Duration::from_secs(2);
+
+const REPEAT_FIX: &str = "remove one, or use two keys, as in web=true,db=true";
 
 /// fleet's keys that have no effect, and why.
 const RETIRED: [(&str, &str); 5] = [
@@ -39,8 +43,10 @@ pub struct Config {
     pub agent_ttl: Duration,
     pub engine: fleet_engine::Settings,
     pub token_limit: NonZeroU16,
-    pub public_ip: Option<IpAddr>,
+    pub public_ip: Option<PublicIp>,
     pub metadata: Metadata,
+    /// The keys to which `metadata` gives two values. The later one counts.
+    pub repeated_metadata: Vec<RepeatedKey>,
     pub resources: Resources,
     pub units_directory: Option<PathBuf>,
     pub api_socket: Option<PathBuf>,
@@ -81,7 +87,20 @@ impl Config {
                 == (&next.api_socket, &next.identity, next.systemd_user),
             "api_socket, identity_directory and systemd_user cannot be reloaded"
         );
+        // Someone who adds a second value expects the first to stay, and units may depend on it.
+        if next.metadata != self.metadata {
+            next.check_metadata()?;
+        }
         Ok(())
+    }
+
+    /// Fails if a metadata key has two values. A daemon that starts only warns of that, because it
+    /// may have units to adopt that were placed by the later value.
+    pub fn check_metadata(&self) -> Result<()> {
+        match self.repeated_metadata.first() {
+            Some(repeat) => bail!("metadata: {repeat}; {REPEAT_FIX}"),
+            None => Ok(()),
+        }
     }
 
     fn read(mut given: Given) -> Result<Self> {
@@ -122,6 +141,16 @@ impl Config {
             etcd.endpoints = identity.controls()?.into_iter().map(etcd_url).collect();
             (etcd.tls, api_tls) = (identity.into(), Some(identity.server_files()));
         }
+        let pairs = given.take("metadata", metadata)?.unwrap_or_default();
+        let repeated_metadata =
+            repeated_keys(pairs.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        given.repeats.extend(repeated_metadata.iter().map(|repeat| {
+            format!("metadata: {repeat}, so {} is ignored; {REPEAT_FIX}", repeat.earlier)
+        }));
+        let source =
+            if given.is_public_ip_recorded { PublicIp::Recorded } else { PublicIp::Chosen };
+        let public_ip =
+            given.take("public_ip", |ip| ip.parse().context("it is not an IP address"))?;
         let is_worker = identity.as_ref().is_some_and(|host| !host.is_control());
         Ok(Self {
             etcd,
@@ -138,9 +167,9 @@ impl Config {
                 compact_after: given.take("etcd_compact_after", duration)?,
             },
             token_limit: given.take("token_limit", page_size)?.unwrap_or(DEFAULT_PAGE_SIZE),
-            public_ip: given
-                .take("public_ip", |ip| ip.parse().context("it is not an IP address"))?,
-            metadata: given.take("metadata", metadata)?.unwrap_or_default(),
+            public_ip: public_ip.map(source),
+            metadata: pairs.into_iter().collect(),
+            repeated_metadata,
             resources: given.take("resources", |list| Ok(list.parse()?))?.unwrap_or_default(),
             units_directory: given.take("units_directory", absolute)?,
             api_socket: given.take("api_socket", absolute)?,
@@ -157,6 +186,16 @@ struct Given {
     values: BTreeMap<String, (String, String)>,
     known: Vec<&'static str>,
     repeats: Vec<String>,
+    is_public_ip_recorded: bool,
+}
+
+/// Whether the `public_ip` that counts is on the line after `identity_directory`, which is how
+/// earlier releases of `init` and `join` wrote the two.
+fn is_public_ip_recorded(entries: &[conf_file::Entry]) -> bool {
+    let last = entries.iter().rfind(|entry| entry.key == "public_ip");
+    last.is_some_and(|last| {
+        entries.iter().any(|entry| entry.key == "identity_directory" && entry.line + 1 == last.line)
+    })
 }
 
 impl Given {
@@ -167,6 +206,7 @@ impl Given {
     ) -> Result<Self> {
         let entries =
             conf_file::parse(text).map_err(|(line, why)| anyhow!("{file}:{line}: {why}"))?;
+        let mut is_public_ip_recorded = is_public_ip_recorded(&entries);
         let (mut values, mut repeats) = (BTreeMap::new(), Vec::new());
         for conf_file::Entry { key, value, line } in entries {
             if let Some((_, earlier)) =
@@ -178,8 +218,11 @@ impl Given {
         let from_variables = variables.filter_map(|(name, value)| {
             Some((name.strip_prefix("FLEET_")?.to_lowercase(), (value, name)))
         });
-        values.extend(from_variables);
-        Ok(Self { values, known: Vec::new(), repeats })
+        for (key, value) in from_variables {
+            is_public_ip_recorded &= key != "public_ip";
+            values.insert(key, value);
+        }
+        Ok(Self { values, known: Vec::new(), repeats, is_public_ip_recorded })
     }
 
     /// An empty value means the default.
@@ -284,7 +327,7 @@ fn servers(list: &str) -> Result<Vec<String>> {
     Ok(servers)
 }
 
-fn metadata(list: &str) -> Result<Metadata> {
+fn metadata(list: &str) -> Result<Vec<(String, String)>> {
     let pair = |item: &str| {
         let unquoted = |text: &str| text.trim().trim_matches(['"', '\'']).to_owned();
         match item.split_once('=').map(|(key, value)| (unquoted(key), unquoted(value))) {
@@ -356,6 +399,29 @@ mod tests {
             assert!(message.starts_with("fleet.conf:2: ") && message.contains(fix), "{message}");
         }
         assert!(config("etcd_username=root", &[]).is_err());
+    }
+
+    #[test]
+    fn a_repeated_metadata_key_keeps_its_later_value_but_no_reload_may_add_one() {
+        let [plain, repeated] = ["role=a", "role=a,role=b"]
+            .map(|list| config(&format!("metadata={list}"), &[]).unwrap());
+        assert_eq!(repeated.metadata["role"], "b");
+        assert!(repeated.remarks[0].contains("as role=a and role=b"), "{:?}", repeated.remarks);
+        assert!(plain.check_successor(&repeated).is_err());
+        assert!(repeated.check_successor(&repeated).is_ok());
+        assert!(repeated.check_successor(&plain).is_ok());
+        assert!(config("resources=gpu=1,gpu=2", &[]).is_err());
+    }
+
+    #[test]
+    fn a_public_ip_is_the_operators_unless_an_earlier_join_wrote_it() {
+        let address = "10.0.0.1".parse().unwrap();
+        let joined = "identity_directory=/nonexistent\npublic_ip=10.0.0.1\n";
+        let read = |text: &str, variables| config(text, variables).unwrap().public_ip.unwrap();
+        assert_eq!(read(joined, &[]), PublicIp::Recorded(address));
+        assert_eq!(read(joined, &[("FLEET_PUBLIC_IP", "10.0.0.1")]), PublicIp::Chosen(address));
+        assert_eq!(read(&format!("{joined}public_ip=10.0.0.1"), &[]), PublicIp::Chosen(address));
+        assert_eq!(read("public_ip=10.0.0.1", &[]), PublicIp::Chosen(address));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure, Systemd};
 use fleet_api::{Daemon, Routes, Service};
-use fleet_bootstrap::Upkeep;
+use fleet_bootstrap::{PublicIp, Upkeep};
 use fleet_model::Presence;
 use fleet_registry::{Member, Registry, Reports, Standing};
 use listenfd::ListenFd;
@@ -31,12 +31,12 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
         if config.identity.is_some() {
             listeners.extend(sockets::open_secure().await);
         }
-        let first = Link::new(config);
+        let first = Link::new(config)?;
         let (routes, current_routes) = watch::channel(first.routes()?);
         let each_configuration = async {
             let mut link = first;
             while let Some(reloaded) = serve(link, &mut signals).await? {
-                link = Link::new(reloaded);
+                link = Link::new(reloaded)?;
                 routes.send_replace(link.routes()?);
             }
             Ok(())
@@ -53,25 +53,30 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
 struct Link {
     config: Config,
     registry: Registry,
+    /// The presence is filled in once the agent has been opened.
+    member: watch::Sender<Member>,
     standing: watch::Sender<Standing>,
     reports: watch::Sender<Option<Reports>>,
 }
 
 impl Link {
-    fn new(config: Config) -> Self {
-        Self {
+    fn new(config: Config) -> Result<Self> {
+        let presence = Presence { hostname: host::hostname()?, ..Presence::default() };
+        let member = Member { id: host::machine_id()?, presence, ttl: config.agent_ttl };
+        Ok(Self {
             registry: Registry::new(config.etcd.clone()),
+            member: watch::Sender::new(member),
             standing: watch::Sender::default(),
             reports: watch::Sender::default(),
             config,
-        }
+        })
     }
 
     fn routes(&self) -> Result<Routes> {
         let config = &self.config;
         let daemon = Daemon {
             machine: host::machine_id()?,
-            hostname: host::hostname()?,
+            member: self.member.subscribe(),
             standing: self.standing.subscribe(),
             reports: self.reports.subscribe(),
             systemd_user: config.systemd_user,
@@ -86,19 +91,35 @@ impl Link {
 
 /// Runs under one configuration, and returns the next if there is one.
 async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> {
-    let Link { ref config, registry, standing: standing_sender, reports: reports_sender } = link;
+    let Link {
+        ref config,
+        registry,
+        member: latest,
+        standing: standing_sender,
+        reports: reports_sender,
+    } = link;
     let (standing, reports) = (standing_sender.subscribe(), reports_sender.subscribe());
     logging::set_verbose(config.verbose);
     config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
 
     let (agent, member) = prepare(config, reports_sender)?;
+    if let (Some(PublicIp::Recorded(old)), Some(new)) =
+        (config.public_ip, member.presence.public_ip)
+        && old != new
+    {
+        tracing::warn!(
+            "this host no longer has public_ip={old}, so it is listed as {new}. To keep the old address, run `fleetd join` with --address"
+        );
+    }
+    latest.send_replace(member.clone());
 
     let (exit, exit_receiver) = watch::channel(None);
 
     // Each part has a task of its own, so that none can hold up another.
     let mut parts = JoinSet::new();
     parts.spawn({
-        let (registry, member) = (registry.clone(), member.clone());
+        let registry = registry.clone();
+        let member = latest.subscribe();
         async move { Err(registry.stay_registered(&member, &standing_sender).await) }
     });
     if let Some(identity) = config.identity.clone() {
@@ -106,7 +127,7 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
             identity,
             registry: registry.clone(),
             machine: member.id.clone(),
-            hostname: member.presence.hostname.clone(),
+            member: latest.subscribe(),
             certificate_lifetime: config.certificate_lifetime,
         };
         parts.spawn(async { match upkeep.run().await {} });
@@ -135,6 +156,7 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
     let departure = tokio::select! {
         Some(ended) = parts.join_next() => ended.context("a part of fleetd has crashed")??,
         never = tell_systemd(standing.clone(), reports.clone()) => match never {},
+        never = host::follow(config, &latest) => match never {},
         never = signals.relay(config, &exit, &mut next, dump) => match never {},
     };
     parts.shutdown().await;
@@ -167,7 +189,7 @@ fn prepare(config: &Config, reports: watch::Sender<Option<Reports>>) -> Result<(
     )?;
     let presence = Presence {
         hostname: host::hostname()?,
-        public_ip: config.public_ip.or_else(host::default_route_ip),
+        public_ip: host::address(config),
         metadata: config.metadata.clone(),
         resources: host::resources(config.resources.clone())?,
         version: VERSION.to_owned(),
@@ -191,7 +213,7 @@ async fn tell_systemd(
                 Some(NotifyState::Ready),
                 trouble.map_or("Registered".into(), |trouble| format!("Registered, but {trouble}")),
             ),
-            Standing::Outside(why) => (Some(NotifyState::Ready), why.clone()),
+            Standing::Outside(why) => (Some(NotifyState::Ready), why.to_string()),
         };
         if status != told {
             notify(&Vec::from_iter(ready.into_iter().chain([NotifyState::Status(&status)])));

@@ -1,13 +1,21 @@
 //! What the daemon reads of the machine that it runs on.
 
+use std::convert::Infallible;
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fleet_bootstrap::current_address;
 use fleet_model::{MachineId, Resource, Resources};
+use fleet_registry::Member;
+use tokio::sync::watch;
 
 use crate::config::Config;
+
+/// How often the hostname and the address are read again.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 pub fn machine_id() -> Result<MachineId> {
     let fix = "cannot use /etc/machine-id; run systemd-machine-id-setup";
@@ -42,13 +50,30 @@ pub fn resources(mut configured: Resources) -> Result<Resources> {
     Ok(configured)
 }
 
-/// The address that the default route sends from, if there is such a route.
-pub fn default_route_ip() -> Option<IpAddr> {
-    // Connecting a UDP socket only consults the routing table. No packet is sent.
-    const OFF_ANY_NETWORK: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-    socket.connect((OFF_ANY_NETWORK, 9)).ok()?;
-    socket.local_addr().ok().map(|address| address.ip())
+/// Keeps the hostname and the address in `member` equal to the host's. Only a change wakes the
+/// tasks that watch it, so a host that stays as it is writes nothing to etcd.
+pub async fn follow(config: &Config, member: &watch::Sender<Member>) -> Infallible {
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        let listed = member.borrow().presence.clone();
+        let mut current = listed.clone();
+        match hostname() {
+            Ok(hostname) => current.hostname = hostname,
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+        // A host that has no route for a moment is most likely to get the same address back.
+        current.public_ip = address(config).or(listed.public_ip);
+        if current != listed {
+            let address = current.public_ip.map_or("no address".into(), |ip| ip.to_string());
+            tracing::info!("this machine is now {} at {address}", current.hostname);
+            member.send_modify(|member| member.presence = current);
+        }
+    }
+}
+
+/// The address to list for this machine now.
+pub fn address(config: &Config) -> Option<IpAddr> {
+    current_address(config.public_ip, config.identity.as_ref())
 }
 
 /// The folders that differ between the system's systemd and a user's.
