@@ -1,9 +1,11 @@
 //! What this machine should hold, worked out from its orders.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fleet_model::{
-    Machine, Obstacle, OperationId, Resources, Room, Token, Unit, UnitName, UnitSpec, admit,
+    History, Machine, Obstacle, OperationId, Resources, Room, Token, Unit, UnitName, UnitSpec,
+    admit,
 };
 use fleet_registry::Orders;
 
@@ -11,6 +13,10 @@ use fleet_registry::Orders;
 pub(crate) struct Desired {
     pub wanted: BTreeMap<UnitName, Unit>,
     pub refused: BTreeMap<UnitName, (Token, String)>,
+    /// What the cluster knows of the past runs of regular units, where it knows anything.
+    pub histories: BTreeMap<UnitName, History>,
+    /// The stored templates of the sockets that have `Accept=yes`.
+    pub templates: BTreeMap<UnitName, Arc<UnitSpec>>,
     /// Units whose orders cannot be read. They are left as they are.
     pub unreadable: BTreeSet<UnitName>,
     /// No orders have been accepted yet, so all that is installed counts as unreadable.
@@ -40,6 +46,15 @@ impl Desired {
             unreadable: orders.unreadable.clone(),
             resources: machine.resources.clone(),
             drained_by: orders.settings.as_ref().and_then(|settings| settings.drained_by),
+            histories: (orders.assigned.iter())
+                .filter(|assignment| assignment.history != History::default())
+                .map(|assignment| (assignment.unit.spec.name.clone(), assignment.history))
+                .collect(),
+            templates: orders
+                .templates
+                .iter()
+                .map(|spec| (spec.name.clone(), spec.clone()))
+                .collect(),
             ..Self::default()
         };
         for (name, (unit, verdict)) in admit(machine, &orders.assigned, &orders.globals, room) {
@@ -72,6 +87,10 @@ impl Desired {
 
     pub fn leaves_alone(&self, name: &UnitName) -> bool {
         self.unreadable.contains(name) || self.strays.contains(name)
+    }
+
+    pub fn history(&self, name: &UnitName) -> History {
+        self.histories.get(name).copied().unwrap_or_default()
     }
 
     pub fn request(&self, name: &UnitName) -> Option<Token> {

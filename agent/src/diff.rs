@@ -147,7 +147,10 @@ fn is_back(name: &UnitName, run: Option<Token>, desired: &Desired, local: &Local
     };
     let only_replaced =
         wanted.intent.state == DesiredState::Loaded && run == Some(wanted.intent.run);
-    (unit.memory.start == Start::Made || only_replaced)
+    // A service that made way for its socket is better off without the socket than down.
+    let socket_has_failed =
+        name.unit_type() == "socket" && matches!(unit.memory.start, Start::Failed(_));
+    (unit.memory.start == Start::Made || only_replaced || socket_has_failed)
         && unit.spec.hash() == wanted.spec.hash()
         && !unit.is_stopping()
 }

@@ -7,11 +7,13 @@ use fleet_model::{DesiredState, Intent, Phase, RefusalKind, Token, Unit, UnitNam
 
 use crate::desired::Desired;
 use crate::diff::Step;
-use crate::fence::GUARD;
-use crate::files::{DiskError, Files};
+use crate::disk::{DiskError, log_failure};
+use crate::files::Files;
 use crate::local::{Installed, Local, Memory, Setback, Start};
 use crate::manager::{BusError, Job, JobKind, Manager, Seen, unless_refused};
 use crate::store::Store;
+use crate::timers::Stamps;
+use crate::watchdog::Watchdog;
 
 /// After this many stops in a row, fighting whatever starts the unit only harms it.
 const MOST_STOPS: u8 = 3;
@@ -20,13 +22,15 @@ pub(crate) struct Driver<'a, M> {
     pub systemd: &'a M,
     pub files: &'a Files,
     pub store: &'a Store,
+    pub stamps: &'a Stamps,
+    pub watchdog: &'a Watchdog,
     pub desired: &'a Desired,
     pub local: &'a mut Local,
 }
 
 /// Why one unit's step failed.
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub(crate) enum Failure {
     #[error(transparent)]
     Bus(#[from] BusError),
     #[error(transparent)]
@@ -35,6 +39,16 @@ enum Failure {
     NameTaken(UnitName, String),
     #[error("something on the machine starts it again each time that it is stopped")]
     KeepsStarting,
+    #[error("the machine undoes each step as soon as it is taken")]
+    NoProgress,
+    #[error("it has Accept=yes, so it needs the template {0}; submit that")]
+    NoTemplate(UnitName),
+    #[error("the old version is left running, as there is no room to write the new one")]
+    NoRoomToReplace,
+    #[error(
+        "the old version is left running, as systemd refuses to reload with under 16 MiB free in /run"
+    )]
+    NoRoomToReload,
 }
 
 impl<M: Manager> Driver<'_, M> {
@@ -45,9 +59,12 @@ impl<M: Manager> Driver<'_, M> {
         match step {
             Step::Stop | Step::Remove => self.observe(&names).await?,
             Step::Install => before = self.systemd.look_up(&names).await?,
-            // Dependents go first, so that a quick oneshot which they pull in runs only once.
+            // A socket cannot start once its service has. Then dependents go first, so that a quick
+            // oneshot which they pull in runs only once.
             Step::Start => names.sort_by_cached_key(|name| {
-                Reverse(self.desired.wanted.get(name).map(|unit| unit.spec.pulls_in().len()))
+                let pulled_in =
+                    self.desired.wanted.get(name).map(|unit| unit.spec.pulls_in().len());
+                (name.unit_type() != "socket", Reverse(pulled_in))
             }),
             Step::Acknowledge => {}
         }
@@ -73,6 +90,7 @@ impl<M: Manager> Driver<'_, M> {
                 (_, None) => Ok(()),
             };
             any_succeeded |= self.note(name, outcome)?;
+            self.watchdog.feed();
         }
         if changes_files {
             log_failure(self.files.announce_changes());
@@ -85,13 +103,21 @@ impl<M: Manager> Driver<'_, M> {
     }
 
     /// Says whether the step succeeded.
-    fn note(&mut self, name: &UnitName, outcome: Result<(), Failure>) -> Result<bool, BusError> {
+    pub fn note(
+        &mut self,
+        name: &UnitName,
+        outcome: Result<(), Failure>,
+    ) -> Result<bool, BusError> {
         let earlier = self.local.setbacks.remove(name);
         let (phase, detail) = match outcome {
             Ok(()) => return Ok(true),
             Err(Failure::Bus(lost @ BusError::Lost(_))) => return Err(lost),
             Err(taken @ Failure::NameTaken(..)) => {
                 (Phase::Refused(RefusalKind::NameTaken), taken.to_string())
+            }
+            // The fault is this machine's, so the engine is asked to find another.
+            Err(Failure::Disk(error)) if self.could_go_elsewhere(name) => {
+                (Phase::Refused(RefusalKind::NotAdmitted), error.to_string())
             }
             Err(failure) => (Phase::Failed, failure.to_string()),
         };
@@ -101,6 +127,12 @@ impl<M: Manager> Driver<'_, M> {
         let request = self.desired.request(name);
         self.local.setbacks.insert(name.clone(), Setback { request, phase, detail, retry: false });
         Ok(false)
+    }
+
+    fn could_go_elsewhere(&self, name: &UnitName) -> bool {
+        let is_regular =
+            self.desired.wanted.get(name).is_some_and(|unit| !unit.spec.constraints.global);
+        is_regular && !self.local.installed.contains_key(name)
     }
 
     /// Ends a batch of file changes, with a reload only if systemd holds something outdated.
@@ -142,6 +174,9 @@ impl<M: Manager> Driver<'_, M> {
         self.local
             .outdated
             .extend(linked_units(spec).chain(seen.is_found().then(|| spec.name.clone())));
+        if seen.is_failed() {
+            unless_refused(self.systemd.reset_failed(&spec.name).await)?;
+        }
         if let Err(error) = self.files.install(spec) {
             log_failure(self.files.remove(spec).and_then(|()| self.store.forget(&spec.name)));
             return Err(error.into());
@@ -151,53 +186,28 @@ impl<M: Manager> Driver<'_, M> {
         Ok(())
     }
 
-    /// Fails if what systemd knows under the name is anything but our file.
-    async fn claim(&self, name: &UnitName, seen: &Seen) -> Result<(), Failure> {
-        let taken = |what: String| Err(Failure::NameTaken(name.clone(), what));
-        if name.as_str() == GUARD {
-            return taken("fleetd keeps the name for its fence".into());
-        }
-        if let Some(path) = self.files.foreign_link(name) {
-            return taken(path.display().to_string());
-        }
-        if !seen.is_found() && seen.is_down() {
-            return Ok(());
-        }
-        match self.systemd.fragment(name).await? {
-            Some(path) if !self.files.owns(name, &path) => taken(path.display().to_string()),
-            None if !seen.is_down() && !self.local.installed.contains_key(name) => {
-                taken("it is running".into())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Lets go of a unit whose name the host has taken over since it was installed.
-    async fn confirm_ours(&mut self, name: &UnitName) -> Result<(), Failure> {
-        let Some(unit) = self.local.installed.get(name) else { return Ok(()) };
-        let outcome = self.claim(name, &unit.seen).await;
-        if matches!(outcome, Err(Failure::NameTaken(..))) {
-            self.uninstall(name)?;
-        }
-        outcome
-    }
-
     async fn remove(&mut self, name: &UnitName) -> Result<(), Failure> {
         let Some(unit) = self.local.installed.get(name).filter(|unit| unit.seen.is_down()) else {
             return Ok(());
         };
         tracing::info!(unit = %name, "unloading {name}");
         if unit.seen.is_failed() {
-            self.confirm_ours(name).await?;
+            self.confirm_file_is_ours(name).await?;
             unless_refused(self.systemd.reset_failed(name).await)?;
         }
         Ok(self.uninstall(name)?)
     }
 
-    fn uninstall(&mut self, name: &UnitName) -> Result<(), DiskError> {
+    pub fn uninstall(&mut self, name: &UnitName) -> Result<(), DiskError> {
         let Some(Installed { spec, .. }) = self.local.installed.get(name) else { return Ok(()) };
         self.local.outdated.extend(linked_units(spec).chain([name.clone()]));
         self.files.remove(spec)?;
+        // The cluster keeps a regular timer's last trigger, and a stamp left here would grow stale.
+        let has_left =
+            !self.desired.wanted.contains_key(name) && !self.desired.refused.contains_key(name);
+        if spec.is_persistent_timer() && !spec.constraints.global && has_left {
+            log_failure(self.stamps.remove(name));
+        }
         self.local.installed.remove(name);
         self.store.forget(name)
     }
@@ -215,27 +225,63 @@ impl<M: Manager> Driver<'_, M> {
         }
         // A stop job for a unit that is down would still stop the units that require it.
         if is_up {
-            self.confirm_ours(name).await?;
+            if let Some(wanted) = wanted.filter(|_| file_goes) {
+                self.check_room_to_replace(&wanted.spec)?;
+            }
+            self.confirm_process_is_ours(name).await?;
             let triggers = if came_back > 0 { self.local.triggers_of(name) } else { Vec::new() };
             for trigger in triggers {
                 let queued = self.systemd.queue(&trigger, JobKind::Stop).await?;
                 self.stopped_with(&trigger, queued.job, name, run);
             }
             tracing::info!(unit = %name, "stopping {name}");
-            let queued = self.systemd.queue(name, JobKind::Stop).await?;
-            self.await_job(name, queued.job);
-            for (other, job) in queued.others.iter().filter(|(_, job)| job.kind == JobKind::Stop) {
-                self.stopped_with(other, *job, name, run);
-            }
+            self.queue_stop(name, run).await?;
             self.local
                 .installed
                 .entry(name.clone())
                 .and_modify(|unit| unit.stops = came_back + u8::from(file_goes));
+        } else {
+            self.forget_runs(name).await?;
+            self.observe(std::slice::from_ref(name)).await?;
         }
         let run = wanted.map(|unit| unit.intent.run).or(run);
         self.amend(name, |memory| {
             *memory = Memory { run, request: memory.request, ..Memory::default() }
         });
+        Ok(())
+    }
+
+    /// A running unit must not be stopped for a new version that could not then be started.
+    fn check_room_to_replace(&self, new: &UnitSpec) -> Result<(), Failure> {
+        if self.files.is_full() {
+            return Err(Failure::NoRoomToReplace);
+        }
+        // systemd keeps the old definition in memory for as long as another unit refers to it.
+        let is_referred_to = || {
+            self.local.installed.values().any(|Installed { spec, .. }| {
+                match spec.name == new.name {
+                    true => linked_units(spec).next().is_some(),
+                    false => spec.pulls_in().contains(&new.name),
+                }
+            })
+        };
+        if !self.files.has_room_to_reload() && is_referred_to() {
+            return Err(Failure::NoRoomToReload);
+        }
+        Ok(())
+    }
+
+    /// Queues the stop of a unit that has this run, and notes the units that it takes down.
+    pub async fn queue_stop(
+        &mut self,
+        name: &UnitName,
+        run: Option<Token>,
+    ) -> Result<(), BusError> {
+        let queued = self.systemd.queue(name, JobKind::Stop).await?;
+        self.await_job(name, queued.job);
+        for (other, job) in queued.others.iter().filter(|(_, job)| job.kind == JobKind::Stop) {
+            self.stopped_with(other, *job, name, run);
+        }
         Ok(())
     }
 
@@ -249,8 +295,10 @@ impl<M: Manager> Driver<'_, M> {
 
     async fn start(&mut self, unit: &Unit) -> Result<(), Failure> {
         let name = &unit.spec.name;
+        self.repair(name);
         if self.local.outdated.contains(name) {
             self.reload_if_outdated().await?;
+            self.observe(std::slice::from_ref(name)).await?;
         }
         let Some(Installed { seen, memory, .. }) = self.local.installed.get(name) else {
             return Ok(());
@@ -263,13 +311,19 @@ impl<M: Manager> Driver<'_, M> {
             return Ok(());
         }
         if let Some(why) = seen.trouble.clone().filter(|_| seen.state.load != "loaded") {
-            self.confirm_ours(name).await?;
+            self.confirm_file_is_ours(name).await?;
             return Err(BusError::Refused(why).into());
         }
-        let failed = seen.is_failed();
-        self.confirm_ours(name).await?;
-        if failed {
-            unless_refused(self.systemd.reset_failed(name).await)?;
+        let has_run = seen.is_failed() || memory.start != Start::NotYet;
+        self.confirm_file_is_ours(name).await?;
+        if has_run {
+            self.forget_runs(name).await?;
+        }
+        if name.unit_type() == "socket" {
+            self.prepare_socket(&unit.spec).await?;
+        }
+        if let Some(last_trigger) = self.desired.history(name).last_trigger {
+            self.stamps.advance(name, last_trigger)?;
         }
         tracing::info!(unit = %name, "starting {name}");
         let pinned = unit.spec.has_conditions();
@@ -339,10 +393,4 @@ impl<M: Manager> Driver<'_, M> {
 fn linked_units(spec: &UnitSpec) -> impl Iterator<Item = UnitName> {
     let dependents = spec.install.dependents.iter().map(|(dependent, _)| dependent);
     dependents.chain(&spec.install.aliases).cloned()
-}
-
-pub(crate) fn log_failure(outcome: Result<(), DiskError>) {
-    if let Err(error) = outcome {
-        tracing::error!("{error}");
-    }
 }

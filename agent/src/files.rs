@@ -1,43 +1,26 @@
 //! Unit files on disk, and the links that show them to systemd.
 
 use std::fs;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use fleet_model::{UnitName, UnitSpec};
 
+use crate::disk::{
+    DiskError, OnDisk, free_bytes, has_contents, remove_if_present, write_if_changed, write_whole,
+};
 use crate::fence::{self, GUARD};
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {action} {}: {cause}", path.display())]
-pub struct DiskError {
-    action: &'static str,
-    path: PathBuf,
-    cause: io::Error,
-}
+/// What follows this line in a file is the agent's own, where a drop-in cannot carry it.
+const ADDITION: &str = "\n\n# fleetd has added the rest of this file.\n";
+/// The longest name that a file or folder can have.
+const NAME_MAX: usize = 255;
 
-pub(crate) trait OnDisk<T> {
-    fn to(self, action: &'static str, path: &Path) -> Result<T, DiskError>;
-}
-
-impl<T> OnDisk<T> for io::Result<T> {
-    fn to(self, action: &'static str, path: &Path) -> Result<T, DiskError> {
-        self.map_err(|cause| DiskError { action, path: path.to_owned(), cause })
-    }
-}
-
-/// Readers see the old contents or the new, never a part.
-pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> Result<(), DiskError> {
-    let draft = path.with_file_name(".draft");
-    fs::write(&draft, contents).and_then(|()| fs::rename(&draft, path)).to("write", path)
-}
-
-pub(crate) fn remove_if_present(path: &Path) -> Result<(), DiskError> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        outcome => outcome.to("remove", path),
-    }
+/// A file in the folder of unit files.
+pub(crate) struct Found {
+    pub spec: UnitSpec,
+    /// Whether systemd's folder has our link to it.
+    pub is_linked: bool,
 }
 
 pub(crate) struct Files {
@@ -66,8 +49,19 @@ impl Files {
         self.links.join(name.as_str())
     }
 
-    fn drop_in(&self, name: &UnitName) -> PathBuf {
-        self.links.join(format!("{name}.d/fleet-fence.conf"))
+    /// Where the options go that bind a fenced unit, unless its name leaves no room for the `.d`.
+    fn drop_in(&self, name: &UnitName) -> Option<PathBuf> {
+        let folder = format!("{name}.d");
+        (folder.len() <= NAME_MAX).then(|| self.links.join(folder).join("fleet-fence.conf"))
+    }
+
+    /// What the unit's file holds.
+    fn text(&self, spec: &UnitSpec) -> String {
+        let text = spec.file.canonical();
+        if spec.is_fenced() && self.drop_in(&spec.name).is_none() {
+            return format!("{text}{ADDITION}{}", fence::drop_in(spec));
+        }
+        text
     }
 
     fn leads_to(&self, link: &Path, name: &UnitName) -> bool {
@@ -76,9 +70,18 @@ impl Files {
             && (fs::read_link(link).is_ok_and(direct) || link.canonicalize().is_ok_and(direct))
     }
 
-    /// Whether a definition that systemd has read from `fragment` is ours.
+    /// Whether a definition that systemd has read from `fragment` is ours. `systemctl enable` and
+    /// `systemctl link` make systemd read our file through a link of their own in `/etc`.
     pub fn owns(&self, name: &UnitName, fragment: &Path) -> bool {
-        let ours = fragment == self.file(name) || fragment == self.link(name);
+        let is_file_of = |name: &UnitName| {
+            fragment == self.file(name)
+                || fragment == self.link(name)
+                || self.leads_to(fragment, name)
+        };
+        let ours = is_file_of(name)
+            || name.template().is_some_and(|template| {
+                is_file_of(&template) && self.leads_to(&self.link(&template), &template)
+            });
         ours && self.foreign_link(name).is_none()
     }
 
@@ -88,58 +91,99 @@ impl Files {
         (link.symlink_metadata().is_ok() && !self.leads_to(&link, name)).then_some(link)
     }
 
-    /// The units that an earlier daemon left installed.
-    pub fn installed(&self) -> Result<Vec<UnitSpec>, DiskError> {
-        let mut specs = Vec::new();
+    /// The files that an earlier daemon has left.
+    pub fn list(&self) -> Result<Vec<Found>, DiskError> {
+        let mut found = Vec::new();
         for entry in fs::read_dir(&self.units).to("list", &self.units)? {
-            let file_name = entry.to("list", &self.units)?.file_name();
-            let Some(name) = file_name.to_str().and_then(|name| name.parse().ok()) else {
-                continue;
-            };
-            if self.leads_to(&self.link(&name), &name) {
-                let text = fs::read(self.file(&name)).to("read", &self.file(&name))?;
-                specs.push(UnitSpec::best_effort(name, &String::from_utf8_lossy(&text)));
-            }
+            let path = entry.to("list", &self.units)?.path();
+            let name = path.file_name().and_then(|name| name.to_str()?.parse::<UnitName>().ok());
+            let Some(name) = name.filter(|_| path.is_file()) else { continue };
+            let bytes = fs::read(&path).to("read", &path)?;
+            let text = String::from_utf8_lossy(&bytes);
+            let has_addition = name.is_template() || self.drop_in(&name).is_none();
+            let split = text.rsplit_once(ADDITION).filter(|_| has_addition);
+            let is_linked = self.leads_to(&self.link(&name), &name);
+            let spec = UnitSpec::best_effort(name, split.map_or(&text, |(submitted, _)| submitted));
+            found.push(Found { spec, is_linked });
         }
-        Ok(specs)
+        Ok(found)
     }
 
     /// The unit's own link comes last: with it, the unit counts as installed.
     pub fn install(&self, spec: &UnitSpec) -> Result<(), DiskError> {
         let name = &spec.name;
-        write_whole(&self.file(name), spec.file.canonical().as_bytes())?;
+        write_whole(&self.file(name), self.text(spec).as_bytes())?;
         if spec.is_fenced() {
-            let guard = self.links.join(GUARD);
-            if fs::read_to_string(&guard).ok().as_ref() != Some(&self.guard) {
-                write_whole(&guard, self.guard.as_bytes())?;
-            }
-            let drop_in = self.drop_in(name);
-            let folder = drop_in.parent().unwrap_or(&self.links);
-            fs::create_dir_all(folder).to("create", folder)?;
-            write_whole(&drop_in, fence::drop_in(spec).as_bytes())?;
-        }
-        let extra = self.install_links(spec).map(|link| (link, self.link(name)));
-        for (link, target) in extra.chain([(self.link(name), self.file(name))]) {
-            if !self.leads_to(&link, name) {
-                let folder = link.parent().unwrap_or(&self.links);
-                fs::create_dir_all(folder).to("create", folder)?;
-                std::os::unix::fs::symlink(target, &link).to("link", &link)?;
+            write_if_changed(&self.links.join(GUARD), self.guard.as_bytes())?;
+            if let Some(drop_in) = self.drop_in(name) {
+                write_whole(&drop_in, fence::drop_in(spec).as_bytes())?;
             }
         }
-        Ok(())
+        for link in self.install_links(spec) {
+            self.make_link(&link, &self.link(name), name)?;
+        }
+        self.make_link(&self.link(name), &self.file(name), name)
+    }
+
+    /// Gives systemd a template, with options of ours at its end. A drop-in would also reach the
+    /// template's instances that are fleet units.
+    pub fn install_template(&self, template: &UnitSpec, options: &str) -> Result<(), DiskError> {
+        let name = &template.name;
+        let text = format!("{}{ADDITION}{options}", template.file.canonical());
+        write_if_changed(&self.file(name), text.as_bytes())?;
+        self.make_link(&self.link(name), &self.file(name), name)
+    }
+
+    fn make_link(&self, link: &Path, target: &Path, name: &UnitName) -> Result<(), DiskError> {
+        if self.leads_to(link, name) {
+            return Ok(());
+        }
+        let folder = link.parent().unwrap_or(&self.links);
+        fs::create_dir_all(folder).to("create", folder)?;
+        std::os::unix::fs::symlink(target, link).to("link", link)
+    }
+
+    /// Whether the unit's files are as they were installed, or the host has taken its name.
+    pub fn is_intact(&self, spec: &UnitSpec) -> bool {
+        let name = &spec.name;
+        let is_bound = || {
+            self.links.join(GUARD).exists() && self.drop_in(name).is_none_or(|path| path.exists())
+        };
+        self.link(name).symlink_metadata().is_ok()
+            && has_contents(&self.file(name), self.text(spec).as_bytes())
+            && (!spec.is_fenced() || is_bound())
     }
 
     pub fn remove(&self, spec: &UnitSpec) -> Result<(), DiskError> {
         let name = &spec.name;
-        for link in self.install_links(spec).chain([self.link(name)]) {
-            if self.leads_to(&link, name) {
-                remove_if_present(&link)?;
-            }
+        for link in self.install_links(spec) {
+            self.remove_link(&link, name)?;
         }
-        if spec.is_fenced() {
-            remove_if_present(&self.drop_in(name))?;
+        if let Some(drop_in) = self.drop_in(name).filter(|_| spec.is_fenced()) {
+            remove_if_present(&drop_in)?;
         }
+        self.remove_file(name)
+    }
+
+    pub fn remove_file(&self, name: &UnitName) -> Result<(), DiskError> {
+        self.remove_link(&self.link(name), name)?;
         remove_if_present(&self.file(name))
+    }
+
+    fn remove_link(&self, link: &Path, name: &UnitName) -> Result<(), DiskError> {
+        if self.leads_to(link, name) { remove_if_present(link) } else { Ok(()) }
+    }
+
+    /// Whether there is too little room to rely on being able to install a unit.
+    pub fn is_full(&self) -> bool {
+        const LEAST_BYTES: u64 = 2 * fleet_model::MAX_FILE_BYTES as u64;
+        [&self.units, &self.links].into_iter().any(|folder| free_bytes(folder) < LEAST_BYTES)
+    }
+
+    /// systemd refuses to reload unless this much of `/run` is free.
+    pub fn has_room_to_reload(&self) -> bool {
+        const RELOAD_BYTES: u64 = 16 * 1024 * 1024;
+        free_bytes(&self.links) >= RELOAD_BYTES
     }
 
     /// Made here and not by systemd's enable call, which fails a batch for one bad unit, and
@@ -173,17 +217,32 @@ mod tests {
         (dir, files, UnitSpec::best_effort("web.service".parse().unwrap(), TEXT))
     }
 
+    fn linked(files: &Files) -> Vec<UnitSpec> {
+        let found = files.list().unwrap().into_iter();
+        found.filter(|found| found.is_linked).map(|found| found.spec).collect()
+    }
+
+    #[test]
+    fn a_fenced_unit_whose_name_leaves_no_room_for_a_drop_in_is_bound_in_its_own_file() {
+        let (_dir, files, _) = setup();
+        let name: UnitName = format!("{}.service", "a".repeat(247)).parse().unwrap();
+        let spec = UnitSpec::best_effort(name.clone(), "[X-Fleet]\nOnMachineLoss=fence\n");
+        files.install(&spec).unwrap();
+        assert!(fs::read_to_string(files.link(&name)).unwrap().contains("BindsTo=fleet-fence"));
+        assert_eq!(linked(&files), [spec]);
+    }
+
     #[test]
     fn what_is_installed_is_found_again_and_removed_whole() {
         let (_dir, files, spec) = setup();
         let links = ["web.service", "www.service", "multi-user.target.wants/web.service"];
         files.install(&spec).unwrap();
-        assert_eq!(files.installed().unwrap(), std::slice::from_ref(&spec));
+        assert_eq!(linked(&files), std::slice::from_ref(&spec));
         for link in links {
             assert_eq!(fs::read_to_string(files.links.join(link)).unwrap(), TEXT);
         }
         files.remove(&spec).unwrap();
-        assert_eq!(files.installed().unwrap(), []);
+        assert_eq!(linked(&files), []);
         assert!(links.iter().all(|link| !files.links.join(link).is_symlink()));
     }
 
@@ -194,7 +253,7 @@ mod tests {
         fs::write(&link, "the host's").unwrap();
         assert!(!files.owns(&spec.name, &link));
         assert!(files.install(&spec).is_err());
-        assert_eq!(files.installed().unwrap(), []);
+        assert_eq!(linked(&files), []);
         files.remove(&spec).unwrap();
         assert_eq!(fs::read_to_string(link).unwrap(), "the host's");
     }

@@ -2,8 +2,10 @@
 //!
 //! `diff` and `report` decide, as pure functions of `desired` and `local`. The rest is I/O.
 
+mod crashes;
 mod desired;
 mod diff;
+mod disk;
 mod driver;
 mod fence;
 mod files;
@@ -12,15 +14,19 @@ mod local;
 pub mod manager;
 mod observe;
 mod orders;
+mod ownership;
 mod report;
 mod run;
+mod sockets;
 mod store;
 mod systemd;
+mod timers;
+mod watchdog;
 
 #[cfg(test)]
 mod tests;
 
+pub use disk::DiskError;
 pub use fence::guard;
-pub use files::DiskError;
 pub use run::{Agent, Departure, Exit, Settings};
 pub use systemd::Systemd;

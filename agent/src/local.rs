@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Phase, Token, UnitName, UnitSpec};
+use fleet_model::{Phase, Token, Unit, UnitHash, UnitName, UnitSpec};
 use serde::{Deserialize, Serialize};
 
+use crate::crashes::Crashes;
 use crate::fence::Fences;
 use crate::manager::{Job, JobKind, Seen};
 
@@ -23,6 +24,24 @@ pub(crate) struct Local {
     /// Units whose definition has changed on disk, and which systemd may have in memory.
     pub outdated: BTreeSet<UnitName>,
     pub fences: Fences,
+    /// The templates that are installed for sockets with `Accept=yes`.
+    pub templates: BTreeMap<UnitName, Arc<UnitSpec>>,
+    /// Files from before this boot, until systemd has been asked whether it runs any of them.
+    pub unlinked: Vec<Arc<UnitSpec>>,
+    pub is_disk_full: bool,
+}
+
+/// For each unit that a socket, timer or path of ours starts, those units.
+pub(crate) type Triggers<'a> = BTreeMap<UnitName, Vec<&'a UnitSpec>>;
+
+/// How a unit has fared since the agent last started or stopped it.
+#[derive(Debug, Default)]
+pub(crate) struct Runs {
+    pub crashes: Crashes,
+    /// Why its last run failed. It stands through the next run, until that has ended well.
+    pub last_failure: Option<String>,
+    /// It has been started, and has then ended well at least once.
+    pub has_idled: bool,
 }
 
 #[derive(Debug)]
@@ -41,6 +60,9 @@ pub(crate) struct Installed {
     /// How often it has been stopped for its file to go, and been started again by something else.
     pub stops: u8,
     pub health: Health,
+    pub runs: Runs,
+    /// When a `Persistent=true` timer last fired, in microseconds since 1970.
+    pub last_trigger: Option<u64>,
 }
 
 /// What its health checks have shown since it became active.
@@ -98,6 +120,8 @@ impl Installed {
             stopped_at: None,
             stops: 0,
             health: Health::Unknown,
+            runs: Runs::default(),
+            last_trigger: None,
         }
     }
 
@@ -131,6 +155,21 @@ impl Installed {
         Memory { start, pending, ..*memory }
     }
 
+    /// Notes what the latest look has shown of how its runs end.
+    pub fn note_outcome(&mut self) {
+        let Self { seen, runs, memory, .. } = self;
+        match &seen.trouble {
+            _ if seen.state.load != "loaded" => {}
+            Some(why) if seen.is_failed() => runs.last_failure = Some(why.clone()),
+            Some(why) => runs.crashes.cause = Some(why.clone()),
+            None if seen.is_down() => {
+                runs.last_failure = None;
+                runs.has_idled |= memory.start == Start::Made && self.awaited.is_none();
+            }
+            None => {}
+        }
+    }
+
     pub fn is_settled(&self, now: Instant) -> bool {
         self.changed_at.is_none_or(|at| now >= at + SETTLE)
     }
@@ -157,6 +196,33 @@ impl Local {
         triggers.map(|(name, _)| name.clone()).collect()
     }
 
+    pub fn triggers(&self) -> Triggers<'_> {
+        let mut triggers = Triggers::new();
+        for unit in self.installed.values() {
+            for target in unit.spec.triggers() {
+                triggers.entry(target).or_default().push(&unit.spec);
+            }
+        }
+        triggers
+    }
+
+    /// Gives their text back to units whose file was removed while no daemon ran. One that has
+    /// served the request that still stands was started from that text, and needs no restart.
+    pub fn recognise(&mut self, wanted: &BTreeMap<UnitName, Unit>) {
+        for (name, unit) in self.installed.iter_mut() {
+            let has_lost_its_file = unit.spec.file.options().is_empty();
+            if let Some(wanted) = wanted.get(name).filter(|_| has_lost_its_file)
+                && wanted.intent.request == unit.memory.request
+            {
+                unit.spec = wanted.spec.clone();
+            }
+        }
+    }
+
+    pub fn hashes(&self) -> impl Iterator<Item = (&UnitName, UnitHash)> {
+        self.installed.iter().map(|(name, unit)| (name, unit.spec.hash()))
+    }
+
     pub fn allow_retries(&mut self) {
         self.setbacks.values_mut().for_each(|setback| setback.retry = true);
     }
@@ -164,7 +230,9 @@ impl Local {
     /// When the passing of time alone next changes a decision.
     pub fn next_deadline(&self, after: Instant) -> Option<Instant> {
         let deadlines = self.installed.values().flat_map(|unit| {
-            [unit.changed_at.map(|at| at + SETTLE), unit.stopped_at.map(|at| at + LINGER)]
+            let settled = unit.changed_at.map(|at| at + SETTLE);
+            let lingered = unit.stopped_at.map(|at| at + LINGER);
+            [settled, lingered, unit.runs.crashes.loop_ends()]
         });
         deadlines.flatten().filter(|deadline| *deadline > after).min()
     }

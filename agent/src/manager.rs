@@ -1,5 +1,6 @@
 //! What the agent needs of systemd. The scale benchmark supplies a simulated one.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use fleet_model::{SystemdState, UnitName};
@@ -16,7 +17,7 @@ pub trait Manager: Send + Sync {
 
     fn queue(&self, name: &UnitName, kind: JobKind) -> impl Reply<Queued>;
 
-    /// A failed unit stays in memory, with its count of starts, until this is called.
+    /// Clears a unit's failed state, and the count of starts that `StartLimitBurst=` limits.
     fn reset_failed(&self, name: &UnitName) -> impl Reply<()>;
 
     /// Keeps the unit in memory, with the record of its last start, even while it is inactive.
@@ -28,6 +29,12 @@ pub trait Manager: Send + Sync {
     /// When the unit last became active.
     fn started(&self, name: &UnitName) -> impl Reply<u64>;
 
+    /// When the unit last began to start, in microseconds since 1970.
+    fn began(&self, name: &UnitName) -> impl Reply<u64>;
+
+    /// How often `Restart=` has restarted a service since its last ordinary start.
+    fn restarts(&self, name: &UnitName) -> impl Reply<u32>;
+
     /// What is wrong with a unit in this state, if anything is.
     fn trouble(&self, name: &UnitName, seen: &Seen) -> impl Reply<Option<String>>;
 
@@ -36,6 +43,9 @@ pub trait Manager: Send + Sync {
 
     /// Whether systemd will start this daemon again as soon as it has exited.
     fn will_restart_us(&self) -> impl Reply<bool>;
+
+    /// The units whose jobs systemd runs only once this daemon has exited.
+    fn ordered_after_us(&self) -> impl Reply<BTreeSet<UnitName>>;
 }
 
 pub trait Reply<T>: Future<Output = Result<T, BusError>> + Send {}

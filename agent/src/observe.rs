@@ -6,7 +6,7 @@ use std::time::Instant;
 use fleet_model::UnitName;
 
 use crate::driver::Driver;
-use crate::local::{Installed, Start};
+use crate::local::{Installed, Runs, Start};
 use crate::manager::{BusError, JobKind, Manager, Seen, Signal, unless_refused};
 
 impl<M: Manager> Driver<'_, M> {
@@ -38,6 +38,10 @@ impl<M: Manager> Driver<'_, M> {
             if unit.memory.pending && unit.awaited.is_none() {
                 unit.awaited = unit.seen.job.filter(|job| job.kind == JobKind::Start);
             }
+            if unit.spec.is_persistent_timer() {
+                unit.last_trigger = self.stamps.last_trigger(name);
+            }
+            unit.note_outcome();
             let learnt = unit.learn(&before);
             if learnt != unit.memory {
                 self.amend(name, |memory| *memory = learnt);
@@ -48,7 +52,8 @@ impl<M: Manager> Driver<'_, M> {
 
     pub async fn take_in(&mut self, signals: Vec<Signal>) -> Result<(), BusError> {
         let mut stale = BTreeSet::new();
-        let mut meddled_with = Vec::new();
+        // The units that have had a job which the agent did not queue.
+        let mut acted_on = BTreeSet::new();
         for signal in signals {
             match signal {
                 Signal::State { unit: name, active, sub, started } => {
@@ -64,24 +69,60 @@ impl<M: Manager> Driver<'_, M> {
                     let Some(unit) = self.local.installed.get_mut(&name) else { continue };
                     if let Some(job) = unit.awaited.take_if(|job| job.id == id) {
                         self.job_ended(&name, job.kind, &result).await?;
-                    } else if !unit.spec.runs_to_completion() {
-                        meddled_with.push(name.clone());
+                    } else {
+                        acted_on.insert(name.clone());
                     }
                     stale.insert(name);
                 }
             }
         }
+        if stale.is_empty() {
+            return Ok(());
+        }
+        // A timer and its job are looked at together, so that no report has one ahead of the other.
+        let mut on_demand = BTreeSet::new();
+        for (target, triggers) in self.local.triggers() {
+            let names = triggers.iter().map(|trigger| &trigger.name).chain([&target]);
+            if names.clone().any(|name| stale.contains(name)) {
+                stale.extend(names.filter(|name| self.local.installed.contains_key(name)).cloned());
+            }
+            on_demand.insert(target.clone());
+        }
         self.observe(&Vec::from_iter(stale)).await?;
-        // Down after a job that was not ours is stopped, which is not the same as finished.
-        for name in meddled_with {
+        for name in acted_on {
+            self.count_crashes(&name).await?;
+            // Down after a job that was not ours is stopped, which is not the same as finished.
             let stopped = |unit: &Installed| {
-                unit.seen.is_down() && unit.memory.start == Start::Made && !unit.memory.pending
+                let may_end = unit.spec.runs_to_completion() || on_demand.contains(&name);
+                let has_started = unit.memory.start == Start::Made && !unit.memory.pending;
+                unit.seen.is_down() && has_started && !may_end
             };
             if self.local.installed.get(&name).is_some_and(stopped) {
                 let why =
                     "it was stopped on its machine, by hand or with a unit that it is bound to";
                 self.amend(&name, |memory| memory.start = Start::Failed(why.into()));
             }
+        }
+        Ok(())
+    }
+
+    /// After a stop that was asked for, neither the way in which the unit ended nor the number of
+    /// its starts says anything about its next run. `StartLimitBurst=` is there for crashes.
+    pub async fn forget_runs(&mut self, name: &UnitName) -> Result<(), BusError> {
+        unless_refused(self.systemd.reset_failed(name).await)?;
+        if let Some(unit) = self.local.installed.get_mut(name) {
+            unit.runs = Runs::default();
+        }
+        Ok(())
+    }
+
+    /// Each automatic restart is a job, so this sees one however briefly the service was down.
+    async fn count_crashes(&mut self, name: &UnitName) -> Result<(), BusError> {
+        if name.unit_type() == "service"
+            && let Some(reading) = unless_refused(self.systemd.restarts(name).await)?
+            && let Some(unit) = self.local.installed.get_mut(name)
+        {
+            unit.runs.crashes.note(reading, Instant::now());
         }
         Ok(())
     }
@@ -99,6 +140,9 @@ impl<M: Manager> Driver<'_, M> {
             unless_refused(self.systemd.pin(name, false).await)?;
         }
         self.amend(name, |memory| memory.pending = false);
+        if (kind, result) == (JobKind::Stop, "done") {
+            self.forget_runs(name).await?;
+        }
         let failure = match (kind, result) {
             (JobKind::Start, _) if start != Start::Made => return Ok(()),
             (JobKind::Start, _) if skipped => {

@@ -42,8 +42,14 @@ pub(crate) async fn read_orders(
     progress: watch::Receiver<Progress>,
     sender: &watch::Sender<Option<Delivery>>,
 ) -> Infallible {
-    let mirror = registry.mirror(Scope::Agent(machine.clone(), found));
-    let mut reader = Reader { registry, machine, mirror, progress, lost: None };
+    let templates = BTreeSet::new();
+    let scope = Scope::Agent {
+        machine: machine.clone(),
+        found: found.clone(),
+        templates: templates.clone(),
+    };
+    let mirror = registry.mirror(scope);
+    let mut reader = Reader { registry, machine, found, templates, mirror, progress, lost: None };
     let mut failing = false;
     loop {
         let delivery = reader.next().await;
@@ -62,9 +68,18 @@ pub(crate) async fn read_orders(
     }
 }
 
+fn connection_templates(orders: &Orders) -> BTreeSet<UnitName> {
+    let assigned = orders.assigned.iter().map(|assignment| &assignment.unit);
+    let units = assigned.chain(orders.globals.iter().map(|global| &global.unit));
+    units.filter_map(|unit| unit.spec.connection_template()).collect()
+}
+
 struct Reader<'a> {
     registry: &'a Registry,
     machine: &'a MachineId,
+    found: BTreeSet<UnitName>,
+    /// The templates that the mirror follows.
+    templates: BTreeSet<UnitName>,
     mirror: Mirror,
     progress: watch::Receiver<Progress>,
     lost: Option<Bookmark>,
@@ -86,7 +101,15 @@ impl Reader<'_> {
                     continue;
                 }
             }
-            return orders.map(|orders| Delivery { orders, lost: self.lost.clone() });
+            let orders = orders?;
+            // A socket must not be delivered ahead of its template, or its start would fail.
+            let templates = connection_templates(&orders);
+            if templates == self.templates {
+                return Ok(Delivery { orders, lost: self.lost.clone() });
+            }
+            self.templates.clone_from(&templates);
+            let (machine, found) = (self.machine.clone(), self.found.clone());
+            self.mirror = self.registry.mirror(Scope::Agent { machine, found, templates });
         }
     }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use fleet_model::{
-    DesiredState, Phase, RefusalKind, SystemdState, Token, Trouble, Unit, UnitName, UnitStatus,
+    DesiredState, Phase, RefusalKind, SystemdState, Token, Trouble, Unit, UnitHash, UnitName,
+    UnitSpec, UnitStatus,
 };
 use fleet_registry::Reports;
 
@@ -15,8 +16,11 @@ use crate::manager::JobKind;
 
 pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Instant) -> Reports {
     let names = local.installed.keys().chain(desired.wanted.keys()).chain(desired.refused.keys());
+    let all_triggers = local.triggers();
     let status = |name: &UnitName| {
         let unit = local.installed.get(name);
+        let triggers = all_triggers.get(name).map_or(&[][..], Vec::as_slice);
+        let mut is_failed_run = false;
         let refusal = desired.refused.get(name);
         let asked = desired.request(name).or(refusal.map(|(request, _)| *request));
         let (phase, detail) = if let Some(setback) = local.setback(name, desired.request(name)) {
@@ -26,7 +30,15 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
         } else {
             match (agenda.get(name), desired.wanted.get(name), unit) {
                 (Some(next), ..) => under_way(next),
-                (None, Some(wanted), Some(unit)) => outcome(wanted, unit, desired, now),
+                (None, Some(wanted), Some(unit)) => {
+                    match trouble_on_demand(wanted, unit, triggers, now) {
+                        Some(trouble) => {
+                            is_failed_run = wanted.intent.state == DesiredState::Loaded;
+                            trouble
+                        }
+                        None => outcome(wanted, unit, triggers, desired, now),
+                    }
+                }
                 (None, ..) if desired.is_unordered => {
                     (Phase::Waiting, "its machine takes no orders, and leaves it as it is".into())
                 }
@@ -40,14 +52,67 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
         let served = unit.filter(|_| desired.is_unordered).map(|unit| unit.memory.request);
         let request = asked.or(served).unwrap_or(Token::NONE);
         let installed = unit.map(|unit| (unit.spec.hash(), unit.seen.state.clone()));
-        let started = unit.and_then(|unit| unit.started).filter(|_| phase == Phase::Running);
-        (name.clone(), UnitStatus { request, phase, detail, installed, started })
+        let status = UnitStatus {
+            request,
+            phase,
+            detail,
+            installed,
+            started: unit.and_then(|unit| restart_marker(unit, phase, triggers)),
+            last_trigger: unit.and_then(|unit| unit.last_trigger),
+            is_running_job: unit.is_some_and(|unit| is_running_job(unit, triggers)),
+            is_failed_run,
+        };
+        (name.clone(), status)
     };
     let is_empty = local.installed.is_empty() && desired.wanted.is_empty();
     Reports {
         units: names.collect::<BTreeSet<_>>().into_iter().map(status).collect(),
         vacated_for: desired.drained_by.filter(|_| is_empty),
         trouble: None,
+    }
+}
+
+/// A service that is started on demand comes and goes, so for it only a crash counts as a restart.
+fn restart_marker(unit: &Installed, phase: Phase, triggers: &[&UnitSpec]) -> Option<u64> {
+    match triggers {
+        [] => unit.started.filter(|_| phase == Phase::Running),
+        _ => Some(unit.runs.crashes.count().into()).filter(|crashes| *crashes > 0),
+    }
+}
+
+/// Whether each run of the unit is expected to end by itself.
+fn is_job(unit: &Installed, triggers: &[&UnitSpec]) -> bool {
+    let is_triggered = triggers.iter().any(|trigger| trigger.starts_jobs());
+    let is_daemon = unit.memory.start == Start::Made && !unit.runs.has_idled;
+    unit.spec.is_oneshot() || (is_triggered && !is_daemon)
+}
+
+fn is_running_job(unit: &Installed, triggers: &[&UnitSpec]) -> bool {
+    // A unit with `RemainAfterExit=yes` stays active when its run is over.
+    let is_at_work = !unit.seen.is_down() && unit.seen.state.sub != "exited";
+    is_at_work && unit.spec.name.unit_type() == "service" && is_job(unit, triggers)
+}
+
+/// What is wrong with a unit that the machine starts when it sees fit, such as a timer's job.
+fn trouble_on_demand(
+    wanted: &Unit,
+    unit: &Installed,
+    triggers: &[&UnitSpec],
+    now: Instant,
+) -> Option<(Phase, String)> {
+    let Installed { seen, runs, .. } = unit;
+    let is_on_demand =
+        wanted.intent.state == DesiredState::Loaded || (runs.has_idled && !triggers.is_empty());
+    if !is_on_demand || unit.is_stopping() || seen.state.load != "loaded" {
+        return None;
+    }
+    // A daemon that is up again has recovered, but a job has only once its run has ended well.
+    let last_failure =
+        runs.last_failure.as_ref().filter(|_| seen.is_failed() || is_job(unit, triggers));
+    match (last_failure, &seen.trouble) {
+        (Some(why), _) => Some((Phase::Failed, format!("its last run failed: {why}"))),
+        (None, Some(why)) => Some((Phase::Failed, why.clone())),
+        (None, None) => runs.crashes.describe_loop(now).map(|why| (Phase::Unhealthy, why)),
     }
 }
 
@@ -69,7 +134,13 @@ fn under_way(next: &Next) -> (Phase, String) {
 }
 
 /// How a unit stands once every step has been taken.
-fn outcome(wanted: &Unit, unit: &Installed, desired: &Desired, now: Instant) -> (Phase, String) {
+fn outcome(
+    wanted: &Unit,
+    unit: &Installed,
+    triggers: &[&UnitSpec],
+    desired: &Desired,
+    now: Instant,
+) -> (Phase, String) {
     let plain = |phase| (phase, String::new());
     let Installed { seen, memory, .. } = unit;
     if unit.is_stopping() {
@@ -81,6 +152,20 @@ fn outcome(wanted: &Unit, unit: &Installed, desired: &Desired, now: Instant) -> 
             (_, Some(why)) if seen.state.load != "loaded" => (Phase::Failed, why.clone()),
             _ => plain(Phase::Loaded),
         };
+    }
+    let is_idle =
+        unit.runs.has_idled && memory.start == Start::Made && !unit.spec.runs_to_completion();
+    if let Some(trigger) = triggers.first().filter(|_| is_idle && seen.trouble.is_none()) {
+        return match &unit.health {
+            Health::Failing(why) => (Phase::Unhealthy, why.clone()),
+            _ if seen.is_active() => plain(Phase::Running),
+            _ => (Phase::Loaded, format!("it is idle until {} starts it", trigger.name)),
+        };
+    }
+    if let Some(why) =
+        unit.runs.crashes.describe_loop(now).filter(|_| !seen.is_down() && seen.trouble.is_none())
+    {
+        return (Phase::Unhealthy, why);
     }
     if unit.has_job(JobKind::Start) {
         return plain(Phase::Starting);
@@ -109,39 +194,32 @@ fn outcome(wanted: &Unit, unit: &Installed, desired: &Desired, now: Instant) -> 
     }
 }
 
-/// Claims nothing that only systemd could confirm, and hands back what has not been installed.
-pub(crate) fn without_systemd(desired: &Desired, local: &Local) -> Reports {
-    let detail = || "systemd cannot be reached".to_owned();
-    let phase = Phase::Refused(RefusalKind::NotAdmitted);
-    let new = desired.wanted.iter().map(|(name, unit)| {
-        (
-            name.clone(),
-            UnitStatus {
-                request: unit.intent.request,
-                phase,
-                detail: detail(),
-                installed: None,
-                started: None,
-            },
-        )
+/// For a machine whose agent cannot see or drive systemd. It claims nothing that only systemd could
+/// confirm, and hands back the units that are ordered and have not been installed.
+pub(crate) fn unobserved<'a>(
+    trouble: Trouble,
+    installed: impl Iterator<Item = (&'a UnitName, UnitHash)>,
+    ordered: impl Iterator<Item = &'a Unit>,
+) -> Reports {
+    let detail = match trouble {
+        Trouble::NoSystemd => "systemd cannot be reached",
+        _ => "its machine's agent is making no progress",
+    };
+    let handed_back = ordered.map(|Unit { spec, intent }| {
+        let phase = Phase::Refused(RefusalKind::NotAdmitted);
+        (spec.name.clone(), UnitStatus::new(intent.request, phase, detail))
     });
-    let installed = local.installed.iter().map(|(name, unit)| {
+    let unknown = installed.map(|(name, hash)| {
         let [load, active, sub] = ["unknown"; 3].map(String::from);
-        let installed = Some((unit.spec.hash(), SystemdState { load, active, sub }));
+        let installed = Some((hash, SystemdState { load, active, sub }));
         (
             name.clone(),
-            UnitStatus {
-                request: Token::NONE,
-                phase: Phase::Waiting,
-                detail: detail(),
-                installed,
-                started: None,
-            },
+            UnitStatus { installed, ..UnitStatus::new(Token::NONE, Phase::Waiting, detail) },
         )
     });
     Reports {
-        units: new.chain(installed).collect(),
+        units: handed_back.chain(unknown).collect(),
         vacated_for: None,
-        trouble: Some(Trouble::NoSystemd),
+        trouble: Some(trouble),
     }
 }

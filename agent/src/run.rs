@@ -1,7 +1,7 @@
 //! The agent's loop: wait for news, diff, act, report.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use fleet_model::{Machine, MachineId, Presence, Trouble};
@@ -11,19 +11,27 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
 use crate::desired::Desired;
-use crate::diff::{Next, Step, diff};
-use crate::driver::{Driver, log_failure};
+use crate::diff::{Agenda, Next, Step, diff};
+use crate::disk::{DiskError, log_failure};
+use crate::driver::{Driver, Failure};
 use crate::fence::{self, Fences};
-use crate::files::{DiskError, Files};
+use crate::files::Files;
 use crate::health::Probes;
-use crate::local::{Installed, Local};
-use crate::manager::{BusError, Manager, Reply, Seen, Signals, unless_refused};
+use crate::local::Local;
+use crate::manager::{BusError, Manager, Reply, Signals, unless_refused};
 use crate::orders::{Delivery, Progress, read_orders};
-use crate::report::{report, without_systemd};
+use crate::ownership::adopt;
+use crate::report::{report, unobserved};
 use crate::store::Store;
+use crate::timers::Stamps;
+use crate::watchdog::Watchdog;
 
 const LEAVING: &str = "the machine is leaving the cluster";
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// Nothing tells the agent that space has been freed.
+const LOOK_AT_FULL_DISK_EVERY: Duration = Duration::from_secs(1);
+/// A pass that has taken this many batches of steps on the same orders is going round in circles.
+const MOST_BATCHES: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -56,6 +64,8 @@ pub struct Agent {
     settings: Settings,
     files: Files,
     store: Store,
+    stamps: Stamps,
+    watchdog: Watchdog,
     local: Local,
     presence: Presence,
     probes: Probes,
@@ -76,6 +86,12 @@ struct Inputs {
     fences: watch::Receiver<Fences>,
 }
 
+impl Inputs {
+    fn has_new_orders(&self) -> bool {
+        self.orders.has_changed().unwrap_or(false)
+    }
+}
+
 impl Agent {
     /// Adopts whatever an earlier daemon left installed.
     pub fn open(
@@ -84,22 +100,16 @@ impl Agent {
     ) -> Result<Self, DiskError> {
         let store = Store::open(&settings.state_directory)?;
         let files = open_files(&settings, &store)?;
-        let mut local = Local::default();
-        for spec in files.installed()? {
-            let name = spec.name.clone();
-            let memory = store.recall(&name).inspect_err(|error| tracing::warn!("{error}"));
-            let unit = Installed::new(Arc::new(spec), memory.unwrap_or_default(), Seen::default());
-            local.installed.insert(name, unit);
-        }
-        if store.is_reload_due() {
-            local.outdated.extend(local.installed.keys().cloned());
-        }
+        let mut local = adopt(&files, &store)?;
         let progress = store.progress().inspect_err(|error| tracing::warn!("{error}"));
         let progress = watch::Sender::new(progress.unwrap_or_default());
         let fences = watch::Sender::default();
         fence::exchange(&fences, &Desired::default(), &mut local);
         let (presence, probes) = Default::default();
+        log_failure(store.save_instance());
         Ok(Self {
+            stamps: Stamps::new(settings.systemd_user),
+            watchdog: Watchdog::default(),
             settings,
             files,
             store,
@@ -133,28 +143,40 @@ impl Agent {
         let (found, progress) = (self.local.found(), self.progress.subscribe());
         self.presence = member.presence.clone();
         // The fence has a task of its own: nothing that holds up the agent may trip it.
-        let mut keeper = JoinSet::new();
+        let mut tasks = JoinSet::new();
         let folder = fence::folder(&self.settings);
-        keeper.spawn(fence::keep(
+        tasks.spawn(fence::keep(
             registry.clone(),
             member,
             standing.clone(),
             self.fences.clone(),
             folder,
         ));
+        let adopted = unobserved(Trouble::Stalled, self.local.hashes(), std::iter::empty());
+        let watchdog = self.watchdog.clone().run(orders.clone(), self.reports.clone(), adopted);
+        tasks.spawn(async { match watchdog.await {} });
         // Only a registered machine takes orders: one with a duplicate ID must not.
-        let link = Standing::while_member(standing, |lease| {
-            let reporting = registry.keep_reporting(&machine, lease, reports.clone());
-            let reading =
-                read_orders(&registry, &machine, found.clone(), progress.clone(), &orders_sender);
-            async {
-                tokio::select! { never = reporting => never, never = reading => never }
-            }
+        tasks.spawn(async move {
+            let link = Standing::while_member(standing, |lease| {
+                let reporting = registry.keep_reporting(&machine, lease, reports.clone());
+                let reading = read_orders(
+                    &registry,
+                    &machine,
+                    found.clone(),
+                    progress.clone(),
+                    &orders_sender,
+                );
+                async {
+                    tokio::select! { never = reporting => never, never = reading => never }
+                }
+            });
+            match link.await {}
         });
         let mut inputs = Inputs { orders, exit, fences: self.fences.subscribe() };
         tokio::select! {
             departure = self.stay_connected(connect, &mut inputs) => departure,
-            never = link => match never {},
+            // These tasks end only by a panic, and the daemon must not go on without them.
+            Some(Err(crash)) = tasks.join_next() => std::panic::resume_unwind(crash.into_panic()),
         }
     }
 
@@ -172,17 +194,17 @@ impl Agent {
                 },
                 Err(error) => {
                     self.take_orders(inputs);
-                    self.reports.send_replace(
-                        self.desired.as_ref().map(|d| without_systemd(d, &self.local)),
-                    );
-                    if inputs.exit.borrow().is_some() {
-                        return Departure::UnitsKept;
-                    }
+                    self.watchdog.disarm();
+                    self.reports.send_replace(self.desired.as_ref().map(|desired| {
+                        unobserved(Trouble::NoSystemd, self.local.hashes(), desired.wanted.values())
+                    }));
                     error
                 }
             };
             if std::mem::replace(&mut last_error, error.to_string()) != last_error {
                 tracing::warn!("{error}; units keep running while fleetd connects again");
+            } else if inputs.exit.borrow().is_some() {
+                return Departure::UnitsKept;
             }
             sleep(RECONNECT_PAUSE).await;
         }
@@ -194,13 +216,14 @@ impl Agent {
         mut signals: Signals,
         inputs: &mut Inputs,
     ) -> Result<Departure, BusError> {
+        self.watchdog.arm();
         // The results of jobs from an earlier connection will never come, nor word of restarts.
         self.local
             .installed
             .values_mut()
             .for_each(|unit| (unit.awaited, unit.started) = (None, None));
-        self.with_driver(systemd, async |driver| driver.refresh_systemd().await).await?;
-        self.with_driver(systemd, async |driver| driver.observe_all().await).await?;
+        self.driver(systemd).adopt_unlinked().await?;
+        self.look_afresh(systemd).await?;
         let mut resync = Instant::now() + self.settings.resync_interval;
         // When signals were last read. A unit has not settled if its end may be waiting unread.
         let mut as_of = Instant::now();
@@ -215,14 +238,18 @@ impl Agent {
                 self.leaving = true;
                 self.desired = Some(self.desired.take().unwrap_or_default().giving_up(LEAVING));
             }
-            let at_rest = self.reconcile(systemd, as_of).await?;
-            if self.leaving && at_rest {
-                // Leaving would free the lock of a fenced unit that could not be stopped.
-                let locked = !self.local.fences.in_use.is_empty();
-                return Ok(if locked { Departure::UnitsKept } else { Departure::UnitsStopped });
+            let agenda = self.reconcile(systemd, inputs, as_of).await?;
+            if self.leaving
+                && let Some(departure) = self.departure(systemd, &agenda).await?
+            {
+                return Ok(departure);
             }
-            let deadline = self.local.next_deadline(as_of).map_or(resync, |at| at.min(resync));
+            let disk_check =
+                self.local.is_disk_full.then(|| Instant::now() + LOOK_AT_FULL_DISK_EVERY);
+            let deadlines = self.local.next_deadline(as_of).into_iter().chain(disk_check);
+            let deadline = deadlines.fold(resync, Instant::min);
             let mut received = Vec::new();
+            self.watchdog.disarm();
             tokio::select! {
                 biased;
                 count = signals.recv_many(&mut received, usize::MAX) => if count == 0 {
@@ -234,9 +261,10 @@ impl Agent {
                 () = self.probes.changed() => {}
                 () = sleep_until(deadline.into()) => {}
             }
+            self.watchdog.arm();
             as_of = Instant::now();
             self.take_orders(inputs);
-            self.with_driver(systemd, async |driver| driver.take_in(received).await).await?;
+            self.driver(systemd).take_in(received).await?;
             if Instant::now() >= resync {
                 self.resync(systemd).await?;
                 resync = Instant::now() + self.settings.resync_interval;
@@ -244,15 +272,35 @@ impl Agent {
         }
     }
 
-    async fn with_driver<M: Manager, T>(
-        &mut self,
-        systemd: &M,
-        work: impl AsyncFnOnce(&mut Driver<M>) -> T,
-    ) -> T {
-        let Self { files, store, local, desired, .. } = self;
-        let nothing = Desired::default();
-        let desired = desired.as_ref().unwrap_or(&nothing);
-        work(&mut Driver { systemd, files, store, desired, local }).await
+    /// How a daemon that is stopping its units ends, once there is nothing more to wait for.
+    async fn departure(
+        &self,
+        systemd: &impl Manager,
+        agenda: &Agenda,
+    ) -> Result<Option<Departure>, BusError> {
+        // At shutdown, systemd stops sockets, timers and mounts only after this daemon has exited.
+        if !agenda.is_empty() {
+            let later = unless_refused(systemd.ordered_after_us().await)?.unwrap_or_default();
+            let can_wait = |(name, next)| later.contains(name) && next == &Next::FinishStopping;
+            if !agenda.iter().all(can_wait) {
+                return Ok(None);
+            }
+        }
+        // To leave would free a fenced unit's lock, and start a second copy of a service at once.
+        let is_locked = !self.local.fences.in_use.is_empty();
+        let has_processes = agenda.keys().any(|name| name.unit_type() == "service");
+        Ok(Some(if is_locked || has_processes {
+            Departure::UnitsKept
+        } else {
+            Departure::UnitsStopped
+        }))
+    }
+
+    fn driver<'a, M: Manager>(&'a mut self, systemd: &'a M) -> Driver<'a, M> {
+        static NO_ORDERS: LazyLock<Desired> = LazyLock::new(Desired::default);
+        let Self { files, store, stamps, watchdog, local, desired, .. } = self;
+        let desired = desired.as_ref().unwrap_or(&NO_ORDERS);
+        Driver { systemd, files, store, stamps, watchdog, desired, local }
     }
 
     async fn resync(&mut self, systemd: &impl Manager) -> Result<(), BusError> {
@@ -261,12 +309,36 @@ impl Agent {
             unit.awaited = None;
         }
         self.local.allow_retries();
-        self.with_driver(systemd, async |driver| driver.refresh_systemd().await).await?;
-        self.with_driver(systemd, async |driver| driver.observe_all().await).await
+        log_failure(self.store.save_instance());
+        self.look_afresh(systemd).await
+    }
+
+    /// Brings the files, systemd and what the agent knows of both back in line.
+    async fn look_afresh(&mut self, systemd: &impl Manager) -> Result<(), BusError> {
+        let mut driver = self.driver(systemd);
+        let names: Vec<_> = driver.local.installed.keys().cloned().collect();
+        names.iter().for_each(|name| driver.repair(name));
+        driver.refresh_systemd().await?;
+        driver.observe_all().await
+    }
+
+    fn check_disk(&mut self) {
+        let is_full = self.files.is_full();
+        match (std::mem::replace(&mut self.local.is_disk_full, is_full), is_full) {
+            (false, true) => {
+                tracing::error!("this machine takes no new units: {}", Trouble::DiskFull)
+            }
+            (true, false) => {
+                tracing::info!("there is room for unit files again");
+                log_failure(self.store.save_instance());
+                self.local.allow_retries();
+            }
+            _ => {}
+        }
     }
 
     fn take_orders(&mut self, inputs: &mut Inputs) {
-        if inputs.orders.has_changed().unwrap_or(false) {
+        if inputs.has_new_orders() {
             match &*inputs.orders.borrow_and_update() {
                 Some(delivery) => self.accept(delivery),
                 None => _ = self.objection.get_or_insert(Trouble::NoOrders),
@@ -329,25 +401,41 @@ impl Agent {
         let present = staying.map(|(_, unit)| &*unit.spec).chain(wanted.map(|unit| &*unit.spec));
         let mut desired = Desired::new(&machine, orders, present);
         desired.spare(self.local.found(), orders);
+        self.local.recognise(&desired.wanted);
+        // A socket may have been waiting for its template.
+        if self.desired.as_ref().is_some_and(|earlier| earlier.templates != desired.templates) {
+            self.local.allow_retries();
+        }
         let Local { setbacks, installed, .. } = &mut self.local;
         setbacks
             .retain(|name, _| desired.wanted.contains_key(name) || installed.contains_key(name));
         self.desired = Some(if self.leaving { desired.giving_up(LEAVING) } else { desired });
     }
 
-    /// Takes steps until none is due. Says whether nothing is pending either.
-    async fn reconcile(&mut self, systemd: &impl Manager, now: Instant) -> Result<bool, BusError> {
-        let Self { files, store, local, desired, reports, fences, probes, objection, .. } = self;
-        let Some(desired) = desired else { return Ok(true) };
-        let mut driver = Driver { systemd, files, store, desired, local };
+    /// Takes steps until none is due, and gives what is left to wait for.
+    async fn reconcile(
+        &mut self,
+        systemd: &impl Manager,
+        inputs: &mut Inputs,
+        now: Instant,
+    ) -> Result<Agenda, BusError> {
+        self.check_disk();
         let mut files_changed = false;
+        let mut batches = 0;
         loop {
-            let trips = driver.local.fences.trips;
-            fence::exchange(fences, desired, driver.local);
-            if driver.local.fences.trips != trips {
-                driver.observe_all().await?;
+            // After a slow step, a unit that was about to be started may have gone elsewhere.
+            if inputs.has_new_orders() {
+                self.take_orders(inputs);
+                batches = 0;
             }
-            let agenda = diff(desired, driver.local, now);
+            let Some(desired) = &self.desired else { return Ok(Agenda::new()) };
+            let trips = self.local.fences.trips;
+            fence::exchange(&self.fences, desired, &mut self.local);
+            if self.local.fences.trips != trips {
+                self.driver(systemd).observe_all().await?;
+                continue;
+            }
+            let agenda = diff(desired, &self.local, now);
             let due = agenda.values().filter_map(|next| match next {
                 Next::Take(step) => Some(*step),
                 _ => None,
@@ -355,22 +443,35 @@ impl Agent {
             let step = due.min();
             if step.is_none_or(|step| step > Step::Install) {
                 if std::mem::take(&mut files_changed) {
-                    driver.refresh_systemd().await?;
+                    self.driver(systemd).refresh_systemd().await?;
                     continue;
                 }
-                probes.exchange(driver.local);
+                self.driver(systemd).sync_templates().await?;
                 // Also before starts, so that no unit runs without a status for `destroy` to follow.
-                let latest = Some(Reports {
-                    trouble: *objection,
-                    ..report(desired, driver.local, &agenda, now)
-                });
-                reports.send_if_modified(|last| std::mem::replace(last, latest) != *last);
+                self.publish(&agenda, now);
             }
-            let Some(step) = step else { return Ok(agenda.is_empty()) };
+            let Some(step) = step else { return Ok(agenda) };
             let names = agenda.into_iter().filter(|(_, next)| *next == Next::Take(step));
-            driver.take(step, names.map(|(name, _)| name).collect()).await?;
+            let names: Vec<_> = names.map(|(name, _)| name).collect();
+            batches += 1;
+            if batches % MOST_BATCHES == 0 {
+                for name in &names {
+                    self.driver(systemd).note(name, Err(Failure::NoProgress))?;
+                }
+                continue;
+            }
+            self.driver(systemd).take(step, names).await?;
             files_changed |= matches!(step, Step::Remove | Step::Install);
         }
+    }
+
+    fn publish(&mut self, agenda: &Agenda, now: Instant) {
+        let Some(desired) = &self.desired else { return };
+        self.probes.exchange(&mut self.local);
+        let trouble = self.objection.or(self.local.is_disk_full.then_some(Trouble::DiskFull));
+        let latest = Some(Reports { trouble, ..report(desired, &self.local, agenda, now) });
+        self.watchdog.feed();
+        self.reports.send_if_modified(|last| std::mem::replace(last, latest) != *last);
     }
 }
 
@@ -380,7 +481,7 @@ fn open_files(settings: &Settings, store: &Store) -> Result<Files, DiskError> {
     let earlier = store.units_directory()?;
     if let Some(earlier) = earlier.as_ref().filter(|dir| **dir != settings.units_directory) {
         let files = open(earlier)?;
-        if !files.installed()?.is_empty() {
+        if files.list()?.iter().any(|found| found.is_linked) {
             tracing::warn!(
                 "units stay in {} until fleet is stopped and started",
                 earlier.display()
@@ -388,6 +489,6 @@ fn open_files(settings: &Settings, store: &Store) -> Result<Files, DiskError> {
             return Ok(files);
         }
     }
-    store.set_units_directory(&settings.units_directory)?;
+    log_failure(store.set_units_directory(&settings.units_directory));
     open(&settings.units_directory)
 }

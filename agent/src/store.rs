@@ -1,7 +1,8 @@
 //! The agent's own state. It outlives the daemon but, like the units, not a reboot.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use fleet_model::UnitName;
@@ -9,7 +10,9 @@ use fleet_registry::ClusterId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{DiskError, OnDisk, remove_if_present, write_whole};
+use crate::disk::{
+    DiskError, OnDisk, read_if_present, remove_if_present, write_if_changed, write_whole,
+};
 use crate::local::Memory;
 use crate::orders::Progress;
 
@@ -30,14 +33,9 @@ struct Versioned<T> {
 
 pub(crate) struct Store {
     dir: PathBuf,
+    /// Tells this host from a clone of it that has the same boot ID.
+    random_id: String,
     _lock: File,
-}
-
-pub(crate) fn read_if_present(path: &Path) -> Result<Option<String>, DiskError> {
-    match fs::read_to_string(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some).to("read", path),
-    }
 }
 
 fn read_versioned<T: DeserializeOwned + Default>(path: &Path) -> Result<T, DiskError> {
@@ -55,6 +53,11 @@ fn write_versioned(path: &Path, contents: &impl Serialize) -> Result<(), DiskErr
     write_whole(path, &text.map_err(io::Error::from).to("write", path)?)
 }
 
+fn kernel_id(name: &str) -> Result<String, DiskError> {
+    let path = Path::new("/proc/sys/kernel/random").join(name);
+    fs::read_to_string(&path).map(|id| id.trim().to_owned()).to("read", &path)
+}
+
 impl Store {
     pub fn open(dir: &Path) -> Result<Self, DiskError> {
         fs::create_dir_all(dir.join(MEMORIES)).to("create", dir)?;
@@ -66,19 +69,18 @@ impl Store {
             TryLockError::Error(error) => error,
         });
         locked.to("lock", dir)?;
-        Ok(Self { dir: dir.to_owned(), _lock: lock })
+        let random_id =
+            read_if_present(&dir.join(INSTANCE))?.map_or_else(|| kernel_id("uuid"), Ok)?;
+        Ok(Self { dir: dir.to_owned(), random_id, _lock: lock })
     }
 
     /// The same for every daemon of one boot of one host, and for no other.
     pub fn instance(&self) -> Result<String, DiskError> {
-        let kernel = |name| {
-            let path = Path::new("/proc/sys/kernel/random").join(name);
-            fs::read_to_string(&path).map(|id| id.trim().to_owned()).to("read", &path)
-        };
-        let path = self.dir.join(INSTANCE);
-        let own = read_if_present(&path)?.map_or_else(|| kernel("uuid"), Ok)?;
-        write_whole(&path, own.as_bytes())?;
-        Ok(format!("{}/{own}", kernel("boot_id")?))
+        Ok(format!("{}/{}", kernel_id("boot_id")?, self.random_id))
+    }
+
+    pub fn save_instance(&self) -> Result<(), DiskError> {
+        write_if_changed(&self.dir.join(INSTANCE), self.random_id.as_bytes())
     }
 
     /// The cluster that the installed units came from.
@@ -96,7 +98,7 @@ impl Store {
     }
 
     pub fn set_units_directory(&self, path: &Path) -> Result<(), DiskError> {
-        write_whole(&self.dir.join(UNITS), path.as_os_str().as_encoded_bytes())
+        write_if_changed(&self.dir.join(UNITS), path.as_os_str().as_encoded_bytes())
     }
 
     /// Set from before files change until systemd is known to be up to date.
@@ -111,6 +113,17 @@ impl Store {
 
     fn memory_path(&self, name: &UnitName) -> PathBuf {
         self.dir.join(MEMORIES).join(name.as_str())
+    }
+
+    /// The units that have been installed during this boot, and not removed.
+    pub fn remembered(&self) -> Result<BTreeSet<UnitName>, DiskError> {
+        let folder = self.dir.join(MEMORIES);
+        let mut names = BTreeSet::new();
+        for entry in fs::read_dir(&folder).to("list", &folder)? {
+            let file_name = entry.to("list", &folder)?.file_name();
+            names.extend(file_name.to_str().and_then(|name| name.parse().ok()));
+        }
+        Ok(names)
     }
 
     pub fn recall(&self, name: &UnitName) -> Result<Memory, DiskError> {
@@ -185,6 +198,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let first = Store::open(dir.path()).unwrap();
         let instance = first.instance().unwrap();
+        first.save_instance().unwrap();
         assert!(Store::open(dir.path()).is_err_and(|e| e.to_string().contains("another fleetd")));
         drop(first);
         assert_eq!(Store::open(dir.path()).unwrap().instance().unwrap(), instance);

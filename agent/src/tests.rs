@@ -208,6 +208,7 @@ fn the_agent_itself_refuses_what_the_machine_does_not_admit() {
     let assigned = |since, short, options| Assignment {
         unit: unit(short, &format!("[X-Fleet]\n{options}\n")),
         since,
+        history: Default::default(),
     };
     let elsewhere = unit("g", "[X-Fleet]\nGlobal=true\nMachineMetadata=az=b\n");
     let orders = Orders {
@@ -220,6 +221,7 @@ fn the_agent_itself_refuses_what_the_machine_does_not_admit() {
             assigned(0, "b", "MachineMetadata=az=b"),
         ],
         globals: vec![Global { unit: elsewhere, rank: Rank { never_started: false, turn: 0 } }],
+        templates: Vec::new(),
         known: [].into(),
         unreadable: [].into(),
     };

@@ -118,6 +118,10 @@ pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> p
             Phase::Starting | Phase::Running | Phase::Unhealthy | Phase::Finished | Phase::Stopping,
         ) => pb::State::Launched,
         Some(Phase::Failed) => state(intent.state).max(pb::State::Loaded),
+        // A service that is idle until its socket starts it has been launched all the same.
+        Some(Phase::Loaded) if status.is_some_and(|status| status.request == intent.request) => {
+            state(intent.state).max(pb::State::Loaded)
+        }
         Some(Phase::Waiting | Phase::Loading | Phase::Loaded | Phase::Refused(_)) => {
             pb::State::Loaded
         }

@@ -195,7 +195,7 @@ impl Service {
     async fn await_assent(&self) {
         let assent = async {
             while (self.registry.read(&Scope::Machines).await?.troubles())
-                .any(|(_, trouble)| trouble != Trouble::NoSystemd)
+                .any(|(_, trouble)| trouble.is_about_the_registry())
             {
                 tokio::time::sleep(TIME_TO_REPORT / 100).await;
             }

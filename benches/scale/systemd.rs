@@ -1,6 +1,6 @@
 //! A systemd that runs nothing. Every job succeeds at once, and each start is printed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -95,6 +95,18 @@ impl Manager for Simulated {
 
     async fn started(&self, name: &UnitName) -> Result<u64, BusError> {
         Ok(self.jobs().active.get(name).map_or(0, |&job| job.into()))
+    }
+
+    async fn began(&self, name: &UnitName) -> Result<u64, BusError> {
+        self.started(name).await
+    }
+
+    async fn restarts(&self, _: &UnitName) -> Result<u32, BusError> {
+        Ok(0)
+    }
+
+    async fn ordered_after_us(&self) -> Result<BTreeSet<UnitName>, BusError> {
+        Ok(BTreeSet::new())
     }
 
     async fn trouble(&self, _: &UnitName, _: &Seen) -> Result<Option<String>, BusError> {

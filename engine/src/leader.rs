@@ -177,6 +177,9 @@ impl Leader<'_> {
         };
         let changes = self.roll_call.judge(&roster, &silent, Instant::now());
         self.stored = self.leadership.amend_roster(records, &changes).await?;
+        let given_up = changes.iter().filter(|(_, attendance)| attendance.is_none());
+        let given_up: Vec<_> = given_up.map(|(machine, _)| machine).collect();
+        self.leadership.track_lost(records, &given_up).await?;
         let mut events = Vec::new();
         for (machine, change) in &changes {
             self.gathering.cut_short();

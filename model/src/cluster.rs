@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    Admission, Advance, Availability, FailureDomain, Intent, Machine, MachineId, Obstacle,
+    Admission, Advance, Availability, FailureDomain, History, Intent, Machine, MachineId, Obstacle,
     Occupancy, Operation, OperationId, Rank, Refusal, Request, Resting, Room, Steps, Token,
     UnitName, UnitSpec, UnitStatus, admit,
 };
@@ -15,6 +15,8 @@ pub struct Cluster {
     pub machines: BTreeMap<MachineId, Machine>,
     /// Machines that are gone but not given up. Their units wait for them.
     pub awaited: BTreeSet<MachineId>,
+    /// Machines that were given up lately. One that is only cut off still runs its units.
+    pub lost: BTreeSet<MachineId>,
     /// Every unit that is loaded or launched, globals apart.
     pub units: BTreeMap<UnitName, Unit>,
     pub globals: BTreeMap<UnitName, Global>,
@@ -24,6 +26,8 @@ pub struct Cluster {
     pub assignments: BTreeMap<UnitName, BTreeMap<MachineId, Assignment>>,
     /// Units that a machine refuses now, each for the request that it was assigned under.
     pub refusals: BTreeMap<(UnitName, MachineId), (Token, Refusal)>,
+    /// What machines now say of regular units' past runs.
+    pub histories: BTreeMap<UnitName, History>,
     /// What machines say: of units that have several assignments or are in a rollout, and of all
     /// their units if an operation concerns them.
     pub reports: BTreeMap<MachineId, BTreeMap<UnitName, UnitStatus>>,
@@ -75,6 +79,7 @@ pub struct Assignment {
     pub unit: Unit,
     /// Grows with time. Of two assignments that conflict, the older stands.
     pub since: i64,
+    pub history: History,
 }
 
 /// The engine's answer to a request for a regular unit.
@@ -88,6 +93,7 @@ pub struct Placement {
     pub tied_to: Option<MachineId>,
     /// Machines that have refused this request.
     pub refused_by: BTreeMap<MachineId, Refusal>,
+    pub history: History,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,11 +127,23 @@ pub struct Update {
     pub name: UnitName,
     /// `None` once the unit no longer needs a place.
     pub placement: Option<Placement>,
+    /// Each of these assignments gets the placement's history.
     pub assign: Vec<(MachineId, Unit)>,
     pub withdraw: Vec<MachineId>,
 }
 
+impl Update {
+    pub fn history(&self) -> History {
+        self.placement.as_ref().map(|placement| placement.history).unwrap_or_default()
+    }
+}
+
 impl Cluster {
+    /// The machines that take no orders because they are gone, but that may still be running.
+    pub fn absent_machines(&self) -> impl Iterator<Item = &MachineId> {
+        self.awaited.union(&self.lost)
+    }
+
     /// The version of a global that the machine is to have.
     pub fn global_on(&self, name: &UnitName, machine: &MachineId) -> Option<&Global> {
         let shared = self.globals.get(name)?;
@@ -213,7 +231,7 @@ impl Cluster {
     pub fn updated<'a>(mut self, updates: impl IntoIterator<Item = &'a Update>) -> Self {
         let stored = self.assignments.values().flat_map(BTreeMap::values);
         let now = stored.map(|assignment| assignment.since + 1).max().unwrap_or_default();
-        for Update { name, placement, assign, withdraw } in updates {
+        for update @ Update { name, placement, assign, withdraw } in updates {
             match placement {
                 Some(placement) => self.placements.insert(name.clone(), placement.clone()),
                 None => self.placements.remove(name),
@@ -222,7 +240,9 @@ impl Cluster {
             assignments.retain(|machine, _| !withdraw.contains(machine));
             for (machine, unit) in assign {
                 let since = assignments.get(machine).map_or(now, |earlier| earlier.since);
-                assignments.insert(machine.clone(), Assignment { unit: unit.clone(), since });
+                let assignment =
+                    Assignment { unit: unit.clone(), since, history: update.history() };
+                assignments.insert(machine.clone(), assignment);
             }
             if !assignments.is_empty() {
                 self.assignments.insert(name.clone(), assignments);

@@ -49,6 +49,24 @@ pub struct Intent {
     pub request: Token,
 }
 
+impl Intent {
+    /// The order for a copy whose replacement is starting on another machine. A machine that runs
+    /// the copy leaves it running. One that does not, as after a reset, does not start it.
+    pub fn superseded(self) -> Self {
+        match self.state {
+            DesiredState::Launched => {
+                Self { state: DesiredState::Loaded, request: Token(!self.request.0), ..self }
+            }
+            DesiredState::Loaded | DesiredState::Inactive => self,
+        }
+    }
+
+    /// The order that stops a timer or path for the time being, so that it starts no more jobs.
+    pub fn paused(self) -> Self {
+        Self { run: Token(!self.run.0), ..self.superseded() }
+    }
+}
+
 /// A global's place in line. The least comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::label::Label;
-use crate::{InvalidName, OperationId, Resources};
+use crate::{InvalidName, OperationId, Resources, Trouble, UnitName};
 
 const MAX_ID_CHARS: usize = 64;
 const MAX_METADATA_BYTES: usize = 1024;
@@ -35,6 +35,14 @@ impl MachineId {
 
     pub fn short(&self) -> &str {
         self.0.get(..Self::SHORT_CHARS).unwrap_or(&self.0)
+    }
+
+    /// What to tell an operator whose change to a global cannot reach this machine.
+    pub fn missed_change_to(&self, global: &UnitName) -> String {
+        format!(
+            "machine {} is away, so if it runs {global}, it keeps the old version until it returns",
+            self.short()
+        )
     }
 
     /// Whether `MachineID=wanted` means this machine: by its whole ID or its short one.
@@ -243,6 +251,8 @@ pub struct Machine {
     pub metadata: Metadata,
     pub resources: Resources,
     pub availability: Availability,
+    /// Why it is not following its orders, by its own report.
+    pub trouble: Option<Trouble>,
 }
 
 impl Machine {
@@ -255,7 +265,7 @@ impl Machine {
             };
         }
         let availability = settings.map(MachineSettings::availability).unwrap_or_default();
-        Self { id, hostname, metadata, resources, availability }
+        Self { id, hostname, metadata, resources, availability, trouble: None }
     }
 }
 

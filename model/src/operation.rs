@@ -82,7 +82,7 @@ impl fmt::Display for Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pace {
     pub max_in_flight: NonZeroU32,
-    /// How long a new copy has to get ready.
+    /// How long a new copy has to get ready, and a running job to finish.
     pub ready_timeout: Duration,
 }
 
@@ -136,11 +136,15 @@ pub struct Step {
     pub detail: String,
     /// Members that had failed before they moved. Their new copies need do no better.
     pub broken: BTreeSet<UnitName>,
+    /// Jobs that were still running when their time was up, and were stopped.
+    pub cut_short: BTreeSet<UnitName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Queued,
+    /// The group's timers and paths are paused, and its running jobs are given time to finish.
+    Finishing,
     /// The new copy is getting ready.
     Starting,
     /// The old copy is stopping.
@@ -157,7 +161,7 @@ pub enum Stage {
 
 impl Stage {
     pub fn is_in_flight(self) -> bool {
-        matches!(self, Self::Starting | Self::Stopping | Self::Undoing)
+        matches!(self, Self::Finishing | Self::Starting | Self::Stopping | Self::Undoing)
     }
 
     pub fn is_final(self) -> bool {
@@ -167,11 +171,26 @@ impl Stage {
 
 impl Step {
     pub fn queued(units: BTreeSet<UnitName>, from: MachineId, to: Option<MachineId>) -> Self {
-        Self { units, from, to, stage: Stage::Queued, detail: String::new(), broken: [].into() }
+        Self {
+            units,
+            from,
+            to,
+            stage: Stage::Queued,
+            detail: String::new(),
+            broken: BTreeSet::new(),
+            cut_short: BTreeSet::new(),
+        }
     }
 
     pub fn at(self, stage: Stage, detail: impl Into<String>) -> Self {
         Self { stage, detail: detail.into(), ..self }
+    }
+
+    /// All that has not gone as asked, in words. It is empty if there is nothing to say.
+    pub fn remarks(&self) -> String {
+        let detail = Some(self.detail.clone()).filter(|detail| !detail.is_empty());
+        let cut_short = self.cut_short.iter().map(|job| format!("the run of {job} was cut short"));
+        detail.into_iter().chain(cut_short).collect::<Vec<_>>().join("; ")
     }
 
     pub fn touches(&self, machine: &MachineId) -> bool {
@@ -198,6 +217,7 @@ impl fmt::Display for Step {
         let (from, to) = (self.from.short(), self.to.as_ref().map_or("", MachineId::short));
         match self.stage {
             Stage::Queued => write!(f, "Queued {units} on {from}"),
+            Stage::Finishing => write!(f, "Letting {units} finish on {from}"),
             Stage::Starting => write!(f, "Starting {units} on {to}"),
             Stage::Stopping => write!(f, "Stopping {units} on {from}"),
             Stage::Undoing => write!(f, "Taking {units} back from {to}"),
@@ -206,7 +226,8 @@ impl fmt::Display for Step {
             Stage::Failed => write!(f, "Cannot move {units} from {from}"),
             Stage::Skipped => write!(f, "Skipped {units}"),
         }?;
-        if self.detail.is_empty() { Ok(()) } else { write!(f, ": {}", self.detail) }
+        let remarks = self.remarks();
+        if remarks.is_empty() { Ok(()) } else { write!(f, ": {remarks}") }
     }
 }
 

@@ -64,6 +64,7 @@ impl Cluster {
         self.units.remove(name);
         self.placements.remove(name);
         self.assignments.remove(name);
+        self.histories.remove(name);
         let from_here =
             self.refusals.range((name.clone(), MachineId::lowest())..).map(|(key, _)| key);
         let refused: Vec<_> = from_here.take_while(|(unit, _)| unit == name).cloned().collect();

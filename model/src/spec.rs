@@ -101,11 +101,12 @@ impl UnitSpec {
         names
     }
 
-    /// What a timer, path, socket or automount starts.
+    /// What a timer, path, socket or automount starts, unless that is a new instance each time.
     pub fn triggers(&self) -> BTreeSet<UnitName> {
         let (named, default_type) = match self.name.unit_type() {
             "timer" => (self.names_in("Timer", &["Unit"]), "service"),
             "path" => (self.names_in("Path", &["Unit"]), "service"),
+            "socket" if self.connection_template().is_some() => return BTreeSet::new(),
             "socket" => (self.names_in("Socket", &["Service"]), "service"),
             "automount" => (BTreeSet::new(), "mount"),
             _ => return BTreeSet::new(),
@@ -114,11 +115,37 @@ impl UnitSpec {
         if named.is_empty() { namesake.into_iter().collect() } else { named }
     }
 
+    /// For a socket with `Accept=yes`, the template that systemd starts for each connection.
+    pub fn connection_template(&self) -> Option<UnitName> {
+        if self.name.unit_type() != "socket" || !self.is_enabled("Socket", "Accept") {
+            return None;
+        }
+        let prefix = self.name.stem().split('@').next()?;
+        format!("{prefix}@.service").parse().ok()
+    }
+
+    /// Whether it is a timer or a path. What those start is a job, which is expected to end.
+    pub fn starts_jobs(&self) -> bool {
+        matches!(self.name.unit_type(), "timer" | "path")
+    }
+
+    /// Whether it is a timer that makes up for a due time that it has missed.
+    pub fn is_persistent_timer(&self) -> bool {
+        self.name.unit_type() == "timer" && self.is_enabled("Timer", "Persistent")
+    }
+
+    pub fn is_oneshot(&self) -> bool {
+        self.file.values("Service", "Type").last() == Some("oneshot")
+    }
+
     /// Whether being inactive is this unit's normal state once it has done its work.
     pub fn runs_to_completion(&self) -> bool {
-        let last = |option| self.file.values("Service", option).last();
-        last("Type") == Some("oneshot")
-            && last("RemainAfterExit").and_then(parse_boolean) != Some(true)
+        self.is_oneshot() && !self.is_enabled("Service", "RemainAfterExit")
+    }
+
+    /// Reads a boolean option that is off by default. systemd skips a value that it cannot read.
+    fn is_enabled(&self, section: &str, option: &str) -> bool {
+        self.file.values(section, option).filter_map(parse_boolean).last() == Some(true)
     }
 
     /// Whether systemd may skip a start and still call the job done.

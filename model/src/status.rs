@@ -13,8 +13,16 @@ pub struct UnitStatus {
     pub detail: String,
     /// The file that systemd has, and what systemd says of it. Absent until the file is there.
     pub installed: Option<(UnitHash, SystemdState)>,
-    /// When a running unit became active, by its machine's clock. A change means a restart.
+    /// A change means that it has restarted by itself. It is when the unit became active, by its
+    /// machine's clock, or for a service that is started on demand, how often it has crashed.
     pub started: Option<u64>,
+    /// When a `Persistent=true` timer last fired, in microseconds since 1970.
+    pub last_trigger: Option<u64>,
+    /// It is a oneshot, or what a timer or path starts, and is in the middle of a run.
+    pub is_running_job: bool,
+    /// The phase is bad because of a run that something on the machine began, such as a timer.
+    /// What the request asks has been done.
+    pub is_failed_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,11 +30,11 @@ pub enum Phase {
     /// Waits for another unit on the machine.
     Waiting,
     Loading,
-    /// Known to systemd, and not asked to run.
+    /// Known to systemd, and not asked to run, or idle until a socket, timer or path starts it.
     Loaded,
     Starting,
     Running,
-    /// Active, but its `HealthCheck=` does not pass.
+    /// Active, but its `HealthCheck=` does not pass, or it keeps crashing.
     Unhealthy,
     /// Was started, and has ended without failing.
     Finished,
@@ -37,7 +45,7 @@ pub enum Phase {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RefusalKind {
-    /// The machine's metadata or its other units rule the unit out.
+    /// The machine's metadata, its other units or its own state rule the unit out.
     NotAdmitted,
     /// The host has a unit of its own under the name.
     NameTaken,
@@ -72,6 +80,20 @@ impl Phase {
 }
 
 impl UnitStatus {
+    /// The status of a unit whose file is not on the machine.
+    pub fn new(request: Token, phase: Phase, detail: impl Into<String>) -> Self {
+        Self {
+            request,
+            phase,
+            detail: detail.into(),
+            installed: None,
+            started: None,
+            last_trigger: None,
+            is_running_job: false,
+            is_failed_run: false,
+        }
+    }
+
     /// Whether the machine has done all that the request asks.
     pub fn is_ready(&self) -> bool {
         matches!(self.phase, Phase::Loaded | Phase::Running | Phase::Finished)

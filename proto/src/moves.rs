@@ -137,12 +137,15 @@ impl TryFrom<pb::Operation> for Operation {
 }
 
 impl From<&Step> for pb::Step {
-    fn from(Step { units, from, to, stage, detail, broken }: &Step) -> Self {
+    fn from(Step { units, from, to, stage, detail, broken, cut_short }: &Step) -> Self {
+        let finishing = *stage == Stage::Finishing;
         Self {
             units: texts(units),
             from: from.to_string(),
             to: to.as_ref().map(ToString::to_string).unwrap_or_default(),
-            stage: number(&STAGES, *stage),
+            stage: number(&STAGES, if finishing { Stage::Stopping } else { *stage }),
+            finishing,
+            cut_short: texts(cut_short),
             detail: detail.clone(),
             broken: texts(broken),
         }
@@ -153,13 +156,14 @@ impl TryFrom<pb::Step> for Step {
     type Error = Malformed;
 
     fn try_from(
-        pb::Step { units, from, to, stage, detail, broken }: pb::Step,
+        pb::Step { units, from, to, stage, detail, broken, finishing, cut_short }: pb::Step,
     ) -> Result<Self, Malformed> {
         Ok(Self {
             units: parse_all(&units)?,
             from: parse(&from)?,
             to: (!to.is_empty()).then(|| parse(&to)).transpose()?,
-            stage: meaning(&STAGES, stage)?,
+            stage: if finishing { Stage::Finishing } else { meaning(&STAGES, stage)? },
+            cut_short: parse_all(&cut_short)?,
             detail,
             broken: parse_all(&broken)?,
         })
@@ -201,9 +205,10 @@ mod tests {
             };
             assert_eq!(pb::Operation::from(&operation).try_into(), Ok(operation));
         }
-        for (stage, _) in STAGES {
+        for stage in STAGES.map(|(stage, _)| stage).into_iter().chain([Stage::Finishing]) {
             let step = Step {
                 broken: one("a.service"),
+                cut_short: one("b.service"),
                 ..Step::queued(one("a.service"), machine(), Some(machine())).at(stage, "why")
             };
             assert_eq!(pb::Step::from(&step).try_into(), Ok(step));

@@ -91,6 +91,7 @@ impl From<&Rollout> for pb::Rollout {
                 .collect(),
             obstacle: rollout.obstacle.clone(),
             problems: rollout.problems.clone(),
+            warnings: rollout.warnings.clone(),
         }
     }
 }
@@ -134,6 +135,7 @@ impl TryFrom<pb::Rollout> for Rollout {
                 .collect(),
             obstacle: rollout.obstacle,
             problems: rollout.problems,
+            warnings: rollout.warnings,
         })
     }
 }
@@ -205,6 +207,7 @@ mod tests {
             }],
             obstacle: Some("this".into()),
             problems: vec!["that".into()],
+            warnings: vec!["the other".into()],
             ..Rollout::new(RevisionId(4), purpose, Token(5), 6)
         });
         let [vars, inherited, tried] = [r#""1""#, "1.1e-25", r#"{"a":[true]}"#]

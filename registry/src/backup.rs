@@ -75,6 +75,7 @@ pub(crate) fn message_of(key: &Key) -> Option<&'static str> {
         | Key::Status(..)
         | Key::Presence(_)
         | Key::Roster(_)
+        | Key::Lost(_)
         | Key::Fence(_)
         | Key::Vacancy(_)
         | Key::Trouble(_)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fleet_model::stack::{Revision, Stack, StackName, Tags};
 use fleet_model::{
-    Attendance, Credential, DesiredState, Enrolment, FailureDomain, Intent, MachineId,
+    Attendance, Credential, DesiredState, Enrolment, FailureDomain, History, Intent, MachineId,
     MachineSettings, Operation, OperationId, Phase, Placement, Presence, Rank, Refusal,
     RefusalKind, Resources, Site, Step, SystemdState, TextId, Token, Trouble, UnitFile, UnitHash,
     UnitStatus, Wait,
@@ -15,7 +15,7 @@ use fleet_proto::{ROLES, meaning, number, records as pb, v1};
 use prost::Message;
 
 use crate::ClusterId;
-use crate::records::{Contents, Header};
+use crate::records::{Assigned, Contents, Header};
 
 /// The newest format that this version reads, and the one that it writes.
 pub(crate) const FORMAT: u32 = 1;
@@ -49,7 +49,9 @@ const PHASES: [(Phase, pb::Phase); 11] = [
     (Phase::Refused(RefusalKind::NameTaken), pb::Phase::NameTaken),
 ];
 
-const TROUBLES: [(Trouble, pb::trouble::Kind); 4] = [
+const TROUBLES: [(Trouble, pb::trouble::Kind); 6] = [
+    (Trouble::Stalled, pb::trouble::Kind::Stalled),
+    (Trouble::DiskFull, pb::trouble::Kind::DiskFull),
     (Trouble::NoOrders, pb::trouble::Kind::NoOrders),
     (Trouble::NoSystemd, pb::trouble::Kind::NoSystemd),
     (Trouble::OtherCluster, pb::trouble::Kind::OtherCluster),
@@ -139,12 +141,22 @@ pub(crate) fn decode_unit(bytes: &[u8]) -> Result<(Intent, Tags), Damage> {
     Ok((intent(stored)?, Tags { owner: owner?, ignored, rolling: rolling? }))
 }
 
-pub(crate) fn encode_assignment(intent: &Intent) -> Vec<u8> {
-    pb::Assignment { intent: stored_intent(intent) }.encode_to_vec()
+fn stored_history(history: History) -> Option<pb::History> {
+    (history != History::default()).then_some(pb::History { last_trigger: history.last_trigger })
 }
 
-pub(crate) fn decode_assignment(bytes: &[u8]) -> Result<Intent, Damage> {
-    intent(pb::Assignment::decode(bytes)?.intent)
+fn read_history(stored: Option<pb::History>) -> History {
+    History { last_trigger: stored.unwrap_or_default().last_trigger }
+}
+
+pub(crate) fn encode_assignment(Assigned { intent, history }: Assigned) -> Vec<u8> {
+    pb::Assignment { intent: stored_intent(&intent), history: stored_history(history) }
+        .encode_to_vec()
+}
+
+pub(crate) fn decode_assignment(bytes: &[u8]) -> Result<Assigned, Damage> {
+    let stored = pb::Assignment::decode(bytes)?;
+    Ok(Assigned { intent: intent(stored.intent)?, history: read_history(stored.history) })
 }
 
 pub(crate) fn encode_global(intent: &Intent, Rank { never_started, turn }: Rank) -> Vec<u8> {
@@ -167,11 +179,14 @@ pub(crate) fn encode_placement(placement: &Placement) -> Vec<u8> {
     });
     let (request, reason) = (placement.request.0, placement.reason.clone());
     let tied_to = placement.tied_to.as_ref().map(MachineId::to_string).unwrap_or_default();
-    pb::Placement { request, site, reason, refused_by: refusals.collect(), tied_to }.encode_to_vec()
+    let history = stored_history(placement.history);
+    pb::Placement { request, site, reason, refused_by: refusals.collect(), tied_to, history }
+        .encode_to_vec()
 }
 
 pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
-    let pb::Placement { request, site, reason, refused_by, tied_to } = Message::decode(bytes)?;
+    let pb::Placement { request, site, reason, refused_by, tied_to, history } =
+        Message::decode(bytes)?;
     let site = match site.ok_or("it names no site")? {
         pb::placement::Site::Machine(machine) => Site::On(machine.parse()?),
         pb::placement::Site::Wait(wait) => Site::Nowhere(meaning(&WAITS, wait)?),
@@ -184,25 +199,63 @@ pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
     });
     let refused_by = refusals.collect::<Result<_, _>>()?;
     let tied_to = (!tied_to.is_empty()).then(|| tied_to.parse()).transpose()?;
-    Ok(Placement { request: Token(request), site, reason, tied_to, refused_by })
+    let history = read_history(history);
+    Ok(Placement { request: Token(request), site, reason, tied_to, refused_by, history })
 }
 
 pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
-    let UnitStatus { request, phase, detail, installed, started } = status.clone();
+    let UnitStatus {
+        request,
+        phase,
+        detail,
+        installed,
+        started,
+        last_trigger,
+        is_running_job,
+        is_failed_run,
+    } = status.clone();
     let installed = installed.map(|(hash, SystemdState { load, active, sub })| {
         pb::status::Installed { hash: hash.0.to_vec(), load, active, sub }
     });
     let phase = number(&PHASES, phase);
-    pb::Status { request: request.0, phase, detail, installed, started }.encode_to_vec()
+    pb::Status {
+        request: request.0,
+        phase,
+        detail,
+        installed,
+        started,
+        last_trigger,
+        running_job: is_running_job,
+        failed_run: is_failed_run,
+    }
+    .encode_to_vec()
 }
 
 pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
-    let pb::Status { request, phase, detail, installed, started } = Message::decode(bytes)?;
+    let pb::Status {
+        request,
+        phase,
+        detail,
+        installed,
+        started,
+        last_trigger,
+        running_job,
+        failed_run,
+    } = Message::decode(bytes)?;
     let installed = installed.map(|pb::status::Installed { hash, load, active, sub }| {
         UnitHash::try_from(&*hash).map(|hash| (hash, SystemdState { load, active, sub }))
     });
     let (phase, installed) = (meaning(&PHASES, phase)?, installed.transpose()?);
-    Ok(UnitStatus { request: Token(request), phase, detail, installed, started })
+    Ok(UnitStatus {
+        request: Token(request),
+        phase,
+        detail,
+        installed,
+        started,
+        last_trigger,
+        is_running_job: running_job,
+        is_failed_run: failed_run,
+    })
 }
 
 pub(crate) fn encode_presence(presence: &Presence) -> Vec<u8> {
@@ -228,6 +281,14 @@ pub(crate) fn encode_attendance(attendance: Attendance) -> Vec<u8> {
 
 pub(crate) fn decode_attendance(bytes: &[u8]) -> Result<Attendance, Damage> {
     Ok(meaning(&ATTENDANCES, pb::RosterEntry::decode(bytes)?.attendance)?)
+}
+
+pub(crate) fn encode_lost(since: u64) -> Vec<u8> {
+    pb::Lost { since }.encode_to_vec()
+}
+
+pub(crate) fn decode_lost(bytes: &[u8]) -> Result<u64, Damage> {
+    Ok(pb::Lost::decode(bytes)?.since)
 }
 
 pub(crate) fn encode_settings(settings: &MachineSettings) -> Vec<u8> {
@@ -353,7 +414,8 @@ mod tests {
                 rolling: "a@.service".parse().ok(),
             };
             assert_eq!(decode_unit(&encode_unit(&intent, &tags)), Ok((intent, tags)));
-            assert_eq!(decode_assignment(&encode_assignment(&intent)), Ok(intent));
+            let assigned = Assigned { intent, history: History { last_trigger: Some(4) } };
+            assert_eq!(decode_assignment(&encode_assignment(assigned)), Ok(assigned));
             assert_eq!(decode_global(&encode_global(&intent, rank)), Ok((intent, rank)));
         }
         for (phase, _) in PHASES {
@@ -364,6 +426,9 @@ mod tests {
                 detail: "why".into(),
                 installed,
                 started: Some(5),
+                last_trigger: Some(6),
+                is_running_job: true,
+                is_failed_run: true,
             };
             assert_eq!(decode_status(&encode_status(&status)), Ok(status));
         }
@@ -378,6 +443,7 @@ mod tests {
                 reason: "why".into(),
                 tied_to: Some(machine.clone()),
                 refused_by,
+                history: History { last_trigger: Some(4) },
             };
             assert_eq!(decode_placement(&encode_placement(&placement)), Ok(placement));
         }

@@ -16,7 +16,7 @@ fn worker_rights(machine: &MachineId) -> Vec<(PermissionType, Selection)> {
     // etcd's rights are ranges of keys, and those of texts, units and locks name no machine.
     let shared =
         [key::TEXTS, key::UNITS, key::CONTROLS].map(|folder| Selection::Under(folder.into()));
-    let read = Scope::Agent(machine.clone(), [].into())
+    let read = Scope::orders_of(machine.clone())
         .selections()
         .into_iter()
         .chain(shared)
@@ -162,7 +162,9 @@ impl Registry {
     /// Its lease is left to end by itself, so that the fence's timing holds.
     pub async fn forget_machine(&self, machine: &MachineId) -> Result<(), Error> {
         let mut txn = self.conditional();
-        for key in [Key::Presence, Key::Roster, Key::Settings, Key::Enrolment, Key::Control] {
+        for key in
+            [Key::Presence, Key::Roster, Key::Lost, Key::Settings, Key::Enrolment, Key::Control]
+        {
             txn.delete(&key(machine.clone()));
         }
         reported_by(machine).iter().for_each(|reports| _ = txn.delete_all(reports));

@@ -15,6 +15,7 @@ pub(crate) const STATUSES: &str = "status/";
 pub(crate) const PRESENCES: &str = "alive/";
 pub(crate) const SETTINGS: &str = "machine/";
 pub(crate) const ROSTER: &str = "roster/";
+pub(crate) const LOSSES: &str = "lost/";
 pub(crate) const FENCES: &str = "fence/";
 pub(crate) const OPERATIONS: &str = "operation/";
 /// An operation's own record, beside its numbered steps.
@@ -51,6 +52,7 @@ pub(crate) enum Key {
     Presence(MachineId),
     Settings(MachineId),
     Roster(MachineId),
+    Lost(MachineId),
     /// Keeps a second import from bringing back a unit that has since been destroyed.
     Imported(UnitName),
     Fence(UnitName),
@@ -91,6 +93,7 @@ impl Key {
             PRESENCES => rest.parse().ok().map(Self::Presence),
             SETTINGS => rest.parse().ok().map(Self::Settings),
             ROSTER => rest.parse().ok().map(Self::Roster),
+            LOSSES => rest.parse().ok().map(Self::Lost),
             FENCES => rest.parse().ok().map(Self::Fence),
             IMPORTED => rest.parse().ok().map(Self::Imported),
             POLICY => Some(Self::Policy),
@@ -152,6 +155,7 @@ impl fmt::Display for Key {
             Self::Presence(machine) => write!(f, "{PRESENCES}{machine}"),
             Self::Settings(machine) => write!(f, "{SETTINGS}{machine}"),
             Self::Roster(machine) => write!(f, "{ROSTER}{machine}"),
+            Self::Lost(machine) => write!(f, "{LOSSES}{machine}"),
             Self::Fence(name) => write!(f, "{FENCES}{name}"),
             Self::Policy => f.write_str(POLICY),
             Self::Vacancy(machine) => write!(f, "{VACANCIES}{machine}"),
@@ -267,6 +271,7 @@ mod tests {
             "alive/m1",
             "machine/m1",
             "roster/m1",
+            "lost/m1",
             "fence/db.service",
             "imported/web@1.service",
             "policy",

@@ -8,6 +8,7 @@ use crate::commit::{Conditional, FAN_OUT};
 use crate::key::{Key, Selection};
 use crate::metrics::METRICS;
 use crate::mirror::pause_before_retry;
+use crate::records::Assigned;
 use crate::{ENGINE, Error, Lease, Records, Registry, chronicle, codec, operations};
 
 /// The most updates that one write can carry. A larger group is stored in parts.
@@ -128,6 +129,8 @@ impl Leadership {
         let mut txn = self.registry.conditional();
         let assigned = updates.iter().flat_map(|update| &update.assign);
         let machines: BTreeSet<_> = assigned.map(|(machine, _)| machine).collect();
+        // This covers a lost machine whose old copy is being superseded. If it has just returned,
+        // it may be starting that copy, and so the move must not be stored.
         for &machine in &machines {
             let registered = seen.presences.get(machine).map_or(0, |entry| entry.modified);
             txn.if_written_at(&Key::Presence(machine.clone()), registered);
@@ -141,7 +144,9 @@ impl Leadership {
         if !compare_each {
             txn.if_not_written_after(&Key::UnitWrites, seen.revision);
         }
-        for (index, Update { name, placement, assign, withdraw }) in updates.iter().enumerate() {
+        for (index, update @ Update { name, placement, assign, withdraw }) in
+            updates.iter().enumerate()
+        {
             let placement_key = Key::Placement(name.clone());
             if compare_each || index == 0 {
                 txn.if_written_at(&Key::Unit(name.clone()), seen.unit_revision(name));
@@ -153,7 +158,8 @@ impl Leadership {
             };
             for (machine, unit) in assign {
                 let key = Key::Assignment(machine.clone(), name.clone());
-                txn.put(&key, codec::encode_assignment(&unit.intent));
+                let assigned = Assigned { intent: unit.intent, history: update.history() };
+                txn.put(&key, codec::encode_assignment(assigned));
             }
             for machine in withdraw {
                 txn.delete(&Key::Assignment(machine.clone(), name.clone()));

@@ -19,6 +19,7 @@ mod key;
 mod leadership;
 pub mod legacy;
 mod load;
+mod lost;
 mod members;
 mod membership;
 pub mod metrics;

@@ -137,7 +137,7 @@ impl Mirror {
             for event in responses.iter().flat_map(WatchResponse::events) {
                 // An agent's watches are not in step with each other, and a deletion stops a
                 // workload. So it acts on a fresh listing, which is of one moment.
-                let may_stop_a_unit = matches!(self.scope, Scope::Agent(..))
+                let may_stop_a_unit = matches!(self.scope, Scope::Agent { .. })
                     && event.event_type() == EventType::Delete;
                 if may_stop_a_unit || event.kv().is_some_and(|kv| kv.key() == cluster_key) {
                     return self.list().await;

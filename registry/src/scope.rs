@@ -11,8 +11,14 @@ use crate::key::{self, Key, Selection};
 #[derive(Clone, Debug)]
 pub enum Scope {
     Everything,
-    /// One machine's orders, and whether these units exist. It does not grow with the cluster.
-    Agent(MachineId, BTreeSet<UnitName>),
+    /// One machine's orders. It does not grow with the cluster.
+    Agent {
+        machine: MachineId,
+        /// Units that the machine has found running, and asks whether they exist.
+        found: BTreeSet<UnitName>,
+        /// The templates that its sockets start for each connection.
+        templates: BTreeSet<UnitName>,
+    },
     UnitNames,
     Machines,
     Statuses,
@@ -43,6 +49,11 @@ fn orders(machine: &MachineId) -> [Selection; 4] {
 }
 
 impl Scope {
+    /// One machine's orders, and no other units.
+    pub fn orders_of(machine: MachineId) -> Self {
+        Self::Agent { machine, found: BTreeSet::new(), templates: BTreeSet::new() }
+    }
+
     pub(crate) fn selections(&self) -> Vec<Selection> {
         let each_unit = |names: &BTreeSet<UnitName>| {
             let keys = names.iter().flat_map(|n| [Key::Unit(n.clone()), Key::Placement(n.clone())]);
@@ -51,8 +62,9 @@ impl Scope {
         let mut selections = vec![Selection::One(Key::Cluster)];
         selections.extend(match self {
             Self::Everything => return vec![Selection::AllButEvents],
-            Self::Agent(machine, asked) => {
-                let asked = asked.iter().map(|name| Selection::One(Key::Unit(name.clone())));
+            Self::Agent { machine, found, templates } => {
+                let asked =
+                    found.union(templates).map(|name| Selection::One(Key::Unit(name.clone())));
                 orders(machine).into_iter().chain(asked).collect()
             }
             Self::UnitNames => vec![under(key::UNITS)],
@@ -74,8 +86,9 @@ impl Scope {
             }
             Self::Units(names) => each_unit(names),
             Self::UnitsAnywhere(names) => {
-                let everywhere = [key::PRESENCES, key::SETTINGS, key::STATUSES].map(under);
-                each_unit(names).into_iter().chain(everywhere).collect()
+                let everywhere =
+                    [key::PRESENCES, key::SETTINGS, key::STATUSES, key::ROSTER, key::LOSSES];
+                each_unit(names).into_iter().chain(everywhere.map(under)).collect()
             }
         });
         selections
@@ -85,8 +98,12 @@ impl Scope {
     pub(crate) fn watched(&self) -> Vec<Selection> {
         match self {
             Self::Units(_) | Self::UnitsAnywhere(_) => vec![Selection::AllButEvents],
-            // A unit asked about must never be seen ahead of its assignment, so it is only listed.
-            Self::Agent(machine, _) => Self::Agent(machine.clone(), [].into()).selections(),
+            // A unit that was found must never be seen ahead of its assignment, so it is only listed.
+            Self::Agent { machine, templates, .. } => {
+                let found = BTreeSet::new();
+                Self::Agent { machine: machine.clone(), found, templates: templates.clone() }
+                    .selections()
+            }
             _ => self.selections(),
         }
     }

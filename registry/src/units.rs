@@ -7,6 +7,7 @@ use fleet_model::{Attendance, MachineId, MachineSettings, Placement, Site, Unit,
 
 use crate::commit::Conditional;
 use crate::key::Key;
+use crate::records::Assigned;
 use crate::{Error, Records, Registry, codec};
 
 /// A unit to take over from fleet, and the machine that has it.
@@ -49,11 +50,15 @@ impl Registry {
                     reason,
                     tied_to: None,
                     refused_by: [].into(),
+                    history: Default::default(),
                 };
                 txn.put(&Key::Placement(name.clone()), codec::encode_placement(&placement));
                 txn.put(
                     &Key::Assignment(machine.clone(), name.clone()),
-                    codec::encode_assignment(intent),
+                    codec::encode_assignment(Assigned {
+                        intent: *intent,
+                        history: placement.history,
+                    }),
                 );
             }
             txn

@@ -125,6 +125,22 @@ impl Cluster {
         command.spawn().unwrap()
     }
 
+    /// What doctor prints, if it finds a problem, and otherwise nothing.
+    pub fn problems(&self) -> String {
+        let finished = self.try_ctl("doctor");
+        if finished.code == Some(0) { String::new() } else { finished.stdout }
+    }
+
+    /// Starts a unit on that host, whichever the planner would choose, and leaves it free to move.
+    #[track_caller]
+    pub fn start_on(&self, host: usize, units: &str) {
+        let others = (1..=self.hosts.len()).filter(|other| *other != host);
+        let others = others.map(|other| format!("host{other}")).collect::<Vec<_>>().join(" ");
+        self.ctl(&format!("cordon {others}"));
+        self.ctl(&format!("start {units}"));
+        self.ctl(&format!("uncordon {others}"));
+    }
+
     /// A listing's rows, with single blanks between cells.
     #[track_caller]
     pub fn rows(&self, listing: &str) -> Vec<String> {

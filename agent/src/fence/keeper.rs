@@ -11,8 +11,7 @@ use tokio::sync::watch;
 
 use super::Fences;
 use super::permit::{Permit, trips};
-use crate::driver::log_failure;
-use crate::files::DiskError;
+use crate::disk::{DiskError, log_failure};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 

@@ -60,7 +60,8 @@ pub(crate) fn folder(settings: &Settings) -> PathBuf {
     settings.state_directory.join("fence")
 }
 
-/// The guard has no `Restart=`, as a restart would spread to the units that are bound to it.
+/// The guard has no `Restart=`, as a restart would spread to the units that are bound to it. It has
+/// no default dependencies, as at shutdown it must outlast fenced sockets and mounts.
 pub(crate) fn guard_unit(settings: &Settings) -> String {
     let quoted = |path: &PathBuf| format!("{:?}", path.to_string_lossy().replace('%', "%%"));
     let (program, folder) = (quoted(&settings.program), quoted(&folder(settings)));
@@ -69,6 +70,9 @@ pub(crate) fn guard_unit(settings: &Settings) -> String {
         "[Unit]\n\
          Description=Stops fenced fleet units before this machine's lease can end\n\
          StartLimitIntervalSec=0\n\
+         DefaultDependencies=no\n\
+         Conflicts=shutdown.target\n\
+         Before=shutdown.target\n\
          \n\
          [Service]\n\
          Type=notify\n\

@@ -5,8 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::files::{DiskError, OnDisk, remove_if_present, write_whole};
-use crate::store::read_if_present;
+use crate::disk::{DiskError, OnDisk, read_if_present, remove_if_present, write_whole};
 
 const PERMIT: &str = "permit";
 /// In a folder of its own, as another process writes it and each folder has one draft.
@@ -48,7 +47,10 @@ impl Permit {
     }
 
     pub fn write(&self, folder: &Path) -> Result<(), DiskError> {
-        std::fs::create_dir_all(folder).to("create", folder)?;
+        // The guard must be able to count a trip on a disk that has no room for a new file.
+        if !folder.join(TRIPS).exists() {
+            write_whole(&folder.join(TRIPS), b"0")?;
+        }
         let text = format!("{} {}", self.stop_at.as_millis(), self.kill_at.as_millis());
         write_whole(&folder.join(PERMIT), text.as_bytes())
     }
@@ -69,13 +71,11 @@ impl Permit {
 }
 
 pub(super) fn trips(folder: &Path) -> Result<u64, DiskError> {
-    Ok(read_if_present(&folder.join(TRIPS))?.and_then(|text| text.parse().ok()).unwrap_or(0))
+    Ok(read_if_present(&folder.join(TRIPS))?.and_then(|text| text.trim().parse().ok()).unwrap_or(0))
 }
 
 pub(super) fn count_trip(folder: &Path) -> Result<(), DiskError> {
-    let path = folder.join(TRIPS);
-    std::fs::create_dir_all(path.parent().unwrap_or(folder)).to("create", folder)?;
-    write_whole(&path, (trips(folder)? + 1).to_string().as_bytes())
+    write_whole(&folder.join(TRIPS), (trips(folder)? + 1).to_string().as_bytes())
 }
 
 #[cfg(test)]

@@ -36,10 +36,23 @@ pub(super) async fn trouble(
         return Ok(None);
     }
     let result = result_of(systemd, name).await?.unwrap_or_else(|| "failed".into());
+    if name.unit_type() != "service" {
+        return Ok(Some(describe_other(name.unit_type(), &result)));
+    }
     let number = async |property| unless_refused(systemd.property(name, "Service", property).await);
     let (code, status) = (number("ExecMainCode").await?, number("ExecMainStatus").await?);
     let cause = describe(&result, code.zip(status).unwrap_or_default());
     Ok(Some(if restarting { format!("{cause}, and systemd is restarting it") } else { cause }))
+}
+
+/// For a unit that is no service, and so has no main process.
+fn describe_other(unit_type: &str, result: &str) -> String {
+    match (unit_type, result) {
+        ("mount", "exit-code") => "mount(8) failed; its message is in the unit's journal".into(),
+        ("socket", "resources") => "it cannot listen; its address may be in use".into(),
+        (_, "timeout") => "it timed out".into(),
+        _ => format!("systemd gives the result {result:?}"),
+    }
 }
 
 fn describe(result: &str, main_process: (i32, i32)) -> String {

@@ -3,37 +3,41 @@
 mod causes;
 mod signals;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use fleet_model::{SystemdState, UnitName};
-use zbus::Connection;
 use zbus::connection::Builder;
 use zbus::proxy::CacheProperties;
+use zbus::{Connection, DBusError};
 use zbus::{OwnedObjectPath, OwnedVariant};
 use zbus_systemd::systemd1::ManagerProxy;
 
-use crate::manager::{BusError, Job, JobKind, Manager, Queued, Seen, Signals};
+use crate::manager::{BusError, Job, JobKind, Manager, Queued, Seen, Signals, unless_refused};
 
 const SERVICE: &str = "org.freedesktop.systemd1";
 /// systemd answers nothing while it reloads, which can take many seconds on a full host.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// An answer that is an error concerns one call, unless the bus gave it for want of systemd. To
+/// take it for a lost connection would make the agent connect, ask and fail again for ever.
 impl From<zbus::Error> for BusError {
     fn from(error: zbus::Error) -> Self {
         const OF_THE_BUS: [&str; 6] =
             ["NoReply", "ServiceUnknown", "NameHasNoOwner", "Disconnected", "TimedOut", "Timeout"];
-        let of_the_bus = |name: &str| {
-            let name = name.strip_prefix("org.freedesktop.DBus.Error.").unwrap_or_default();
-            OF_THE_BUS.contains(&name) || name.starts_with("Spawn")
+        let (name, text) = match &error {
+            zbus::Error::MethodError(name, text, _) => (name.to_string(), text.as_deref()),
+            zbus::Error::FDO(standard) => (standard.name().to_string(), standard.description()),
+            zbus::Error::SignatureMismatch(..) => return Self::Refused(error.to_string()),
+            _ => return Self::Lost(error.to_string()),
         };
-        match error {
-            zbus::Error::MethodError(name, text, _) if !of_the_bus(&name) => {
-                Self::Refused(text.unwrap_or_else(|| name.to_string()))
-            }
-            other => Self::Lost(other.to_string()),
+        let standard = name.strip_prefix("org.freedesktop.DBus.Error.").unwrap_or_default();
+        if OF_THE_BUS.contains(&standard) || standard.starts_with("Spawn") {
+            return Self::Lost(error.to_string());
         }
+        Self::Refused(text.map_or(name.clone(), str::to_owned))
     }
 }
 
@@ -193,6 +197,14 @@ impl Manager for Systemd {
         self.property(name, "Unit", signals::STARTED).await
     }
 
+    async fn began(&self, name: &UnitName) -> Result<u64, BusError> {
+        self.property(name, "Unit", "InactiveExitTimestamp").await
+    }
+
+    async fn restarts(&self, name: &UnitName) -> Result<u32, BusError> {
+        self.property(name, "Service", "NRestarts").await
+    }
+
     async fn trouble(&self, name: &UnitName, seen: &Seen) -> Result<Option<String>, BusError> {
         causes::trouble(self, name, seen).await
     }
@@ -210,5 +222,23 @@ impl Manager for Systemd {
         }
         Ok(self.get::<u32>(&unit, "Service", "MainPID").await? == pid
             && self.get::<String>(&unit, "Service", "Restart").await? == "always")
+    }
+
+    async fn ordered_after_us(&self) -> Result<BTreeSet<UnitName>, BusError> {
+        let unit = self.manager.get_unit_by_pid(std::process::id()).await?;
+        let (own_job, _): (u32, OwnedObjectPath) = self.get(&unit, "Unit", "Job").await?;
+        let mut units = BTreeSet::new();
+        let mut visited = BTreeSet::from([own_job]);
+        let mut pending = vec![own_job];
+        while let Some(job) = pending.pop() {
+            let waiting = self.manager.get_job_after(job).await.map_err(BusError::from);
+            for (id, unit, ..) in unless_refused(waiting)?.unwrap_or_default() {
+                if visited.insert(id) {
+                    pending.push(id);
+                    units.extend(unit.parse::<UnitName>().ok());
+                }
+            }
+        }
+        Ok(units)
     }
 }

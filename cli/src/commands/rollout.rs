@@ -34,7 +34,7 @@ const HISTORY_FIELDS: &[Field<(Rollout, bool)>] = &[
     ("purpose", |(rollout, _), _| rollout.purpose.to_string()),
     ("state", |(rollout, _), _| rollout.status().into()),
     ("current", |(_, is_current), _| is_current.to_string()),
-    ("detail", |(rollout, _), _| rollout.problems.join("; ")),
+    ("detail", |(rollout, _), _| [&*rollout.problems, &rollout.warnings].concat().join("; ")),
 ];
 
 pub(super) fn read(response: ListStacksResponse) -> Result<Stacks> {

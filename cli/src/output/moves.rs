@@ -33,8 +33,9 @@ pub(crate) fn table(steps: &Steps) {
     let header = ["STEP", "FROM", "TO", "STAGE", "UNITS", "DETAIL"].map(String::from).to_vec();
     let row = |(index, step): (&u32, &Step)| {
         let to = step.to.as_ref().map_or("-".into(), |to| machine_id(to.as_str(), false));
-        let (from, detail) =
-            (machine_id(step.from.as_str(), false), text(&step.detail).unwrap_or("-"));
+        let from = machine_id(step.from.as_str(), false);
+        let remarks = step.remarks();
+        let detail = text(&remarks).unwrap_or("-");
         vec![(index + 1).to_string(), from, to, step.stage.to_string(), units(step), detail.into()]
     };
     print(format_args!(
@@ -62,6 +63,7 @@ pub(crate) fn steps_json<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> V
             "from": step.from,
             "to": step.to,
             "stage": step.stage.to_string(),
+            "cutShort": step.cut_short,
             "reason": text(&step.detail),
         })
     };

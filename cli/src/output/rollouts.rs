@@ -31,8 +31,12 @@ impl Entry {
 
     pub fn detail(&self) -> String {
         let Stack { rollout, trouble, .. } = &self.stack;
-        let causes =
-            trouble.iter().chain(&rollout.problems).chain(&rollout.obstacle).map(String::as_str);
+        let causes = trouble
+            .iter()
+            .chain(&rollout.problems)
+            .chain(&rollout.warnings)
+            .chain(&rollout.obstacle)
+            .map(String::as_str);
         self.is_behind
             .then_some("behind its parent")
             .into_iter()
@@ -143,13 +147,14 @@ pub(crate) fn rollout_json(rollout: &Rollout) -> Value {
         "inFlight": flights.collect::<Value>(),
         "waitingFor": rollout.obstacle,
         "problems": rollout.problems,
+        "warnings": rollout.warnings,
     })
 }
 
 pub(crate) fn no_rollout_json() -> Value {
     json!({
         "revision": null, "purpose": null, "created": null, "state": "unchanged", "back": false,
-        "zones": [], "inFlight": [], "waitingFor": null, "problems": [],
+        "zones": [], "inFlight": [], "waitingFor": null, "problems": [], "warnings": [],
     })
 }
 
@@ -268,6 +273,9 @@ impl<'a> Narrator<'a> {
             .iter()
             .skip(before.problems.len())
             .for_each(|problem| complain!("Error: {problem}"));
+        for warning in now.warnings.iter().skip(before.warnings.len()) {
+            complain!("WARNING: {warning}");
+        }
         if now.back && !before.back {
             self.say(format!("{title} is rolling back"));
         }

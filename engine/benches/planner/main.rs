@@ -70,6 +70,7 @@ fn cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
             metadata: host.metadata.into_iter().map(|(key, value)| (key.into(), value)).collect(),
             resources: host.resources.parse()?,
             availability: Availability::Open,
+            trouble: None,
         };
         cluster.machines.insert(machine.id.clone(), machine);
     }

@@ -52,6 +52,8 @@ pub(super) struct Board<'a> {
     pub ties: HashMap<&'a UnitName, &'a MachineId>,
     /// Units that have stopped in order to move, each with the machine that it may go back to.
     pub away: Vec<(MachineId, &'a UnitSpec)>,
+    /// Timers and paths that are to start no more jobs on a machine, as they are about to leave it.
+    pub paused: BTreeSet<(UnitName, MachineId)>,
     pub census: Census<'a>,
     homes: HashMap<&'a UnitName, (&'a MachineId, &'a UnitSpec)>,
     /// Copies on live machines other than their unit's home: on the way in, or out.
@@ -74,6 +76,7 @@ impl<'a> Board<'a> {
             evicted: BTreeSet::new(),
             ties: HashMap::default(),
             away: Vec::new(),
+            paused: BTreeSet::new(),
             census: Census::default(),
             homes: HashMap::default(),
             visitors: BTreeSet::new(),

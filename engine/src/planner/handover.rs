@@ -1,7 +1,7 @@
 //! A unit's copies beside the one at its home.
 //!
 //! An old copy is on a machine that was lost. It keeps its assignment until the new copy is ready,
-//! in case the machine was only cut off. An incoming copy is one that an operation is starting.
+//! in case the machine was only cut off, but is never started again. An incoming copy is one that an operation is starting.
 
 use std::collections::BTreeMap;
 
@@ -53,7 +53,7 @@ pub(super) fn starting_steps<'a>(board: &Board<'a>) -> impl Iterator<Item = &'a 
     steps.filter(|step| step.stage == Stage::Starting)
 }
 
-fn incoming_copies<'a>(board: &Board<'a>) -> Copies<'a> {
+pub(super) fn incoming_copies<'a>(board: &Board<'a>) -> Copies<'a> {
     let copies =
         starting_steps(board).flat_map(|step| step.units.iter().zip(std::iter::repeat(&step.to)));
     copies

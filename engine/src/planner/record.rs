@@ -10,12 +10,17 @@ use super::Plan;
 use super::board::Board;
 use super::explain::waits;
 use super::group::joined;
-use super::handover::other_copies;
+use super::handover::{incoming_copies, other_copies};
+
+/// The copies that operations are starting, each with its machine.
+type Incoming<'a> = BTreeSet<(&'a UnitName, &'a MachineId)>;
 
 pub(super) fn changes(board: &Board, advances: Vec<(OperationId, Advance)>) -> Plan {
     let cluster = board.cluster;
     let mut waits = waits(board);
     let other_copies = other_copies(board);
+    let incoming: Incoming =
+        incoming_copies(board).into_iter().map(|(unit, machine)| (&unit.name, machine)).collect();
     let mut updates = BTreeMap::new();
     let mut updated = Vec::new();
     for (name, unit) in cluster.units.iter().filter(|(name, _)| !board.frozen.contains(name)) {
@@ -24,6 +29,7 @@ pub(super) fn changes(board: &Board, advances: Vec<(OperationId, Advance)>) -> P
             unit,
             waits.remove(name),
             other_copies.get(name).map_or(&[], Vec::as_slice),
+            &incoming,
         ) {
             updates.insert(name, update);
             updated.push(&*unit.spec);
@@ -65,6 +71,7 @@ fn update(
     unit: &Unit,
     wait: Option<(Wait, String)>,
     copies: &[&MachineId],
+    incoming: &Incoming,
 ) -> Option<Update> {
     let name = &unit.spec.name;
     let stored = board.cluster.placements.get(name);
@@ -87,35 +94,57 @@ fn update(
 
     let none = BTreeMap::new();
     let assignments = board.cluster.assignments.get(name).unwrap_or(&none);
-    let outdated =
-        |machine: &&_| assignments.get(machine).is_none_or(|a| a.unit.intent != unit.intent);
-    // A visitor is left as it is, unless it is new or has yet to start.
-    let visits = copies.iter().copied();
-    let is_behind = |machine: &&MachineId| {
-        assignments.get(machine).is_none_or(|a| {
-            a.unit.intent.state < unit.intent.state && board.hosts.contains_key(machine)
-        })
-    };
-    let assign = home.filter(outdated).into_iter().chain(visits.filter(is_behind));
-    let assign: Vec<_> = assign.map(|machine| (machine.clone(), unit.clone())).collect();
-    // With nowhere else to go, a unit stays assigned to its lost machine, which may yet be
-    // running it and may come back.
-    let awaits_return = |machine, Assignment { unit: assigned, .. }: &Assignment| {
-        site == Site::Nowhere(Wait::Displaced)
+    let reported = board.cluster.histories.get(name).copied().unwrap_or_default();
+    let history = stored.map(|stored| stored.history).unwrap_or_default().updated(reported);
+
+    let mut assign = Vec::new();
+    if let Some(home) = home {
+        let is_paused =
+            !board.paused.is_empty() && board.paused.contains(&(name.clone(), home.clone()));
+        let intent = if is_paused { unit.intent.paused() } else { unit.intent };
+        let held = assignments.get(home);
+        if held.is_none_or(|held| held.unit.intent != intent || held.history != history) {
+            assign.push((home.clone(), Unit { intent, ..unit.clone() }));
+        }
+    }
+    // An incoming copy is left as it is, unless it is new or has yet to start.
+    let is_incoming = |machine| incoming.contains(&(name, machine));
+    for &machine in copies {
+        let is_behind = match assignments.get(machine) {
+            Some(held) => is_incoming(machine) && held.unit.intent.state < unit.intent.state,
+            None => true,
+        };
+        if is_behind {
+            assign.push((machine.clone(), unit.clone()));
+        }
+    }
+
+    let mut withdraw = Vec::new();
+    for (machine, Assignment { unit: held, .. }) in assignments {
+        if Some(machine) == home || (copies.contains(&machine) && is_incoming(machine)) {
+            continue;
+        }
+        // With nowhere else to go, a unit stays assigned to its lost machine, which may yet be
+        // running it and may come back.
+        let awaits_return = site == Site::Nowhere(Wait::Displaced)
             && !board.hosts.contains_key(machine)
-            && assigned.intent.run == unit.intent.run
-    };
-    let withdraw: Vec<_> = (assignments.iter())
-        .filter(|&(machine, held)| Some(machine) != home && !awaits_return(machine, held))
-        .filter(|&(machine, _)| !copies.contains(&machine))
-        .map(|(machine, _)| machine.clone())
-        .collect();
+            && held.intent.run == unit.intent.run;
+        let has_moved_on = home.is_some()
+            || unit.spec.constraints.machine_of.iter().any(|target| board.home(target).is_some());
+        if !awaits_return && !copies.contains(&machine) {
+            withdraw.push(machine.clone());
+        } else if has_moved_on && held.intent.superseded() != held.intent {
+            let intent = held.intent.superseded();
+            assign.push((machine.clone(), Unit { intent, ..held.clone() }));
+        }
+    }
 
     let refusals = board.refusals(name).into_iter();
     let refused_by = refusals.map(|(machine, why)| (machine.clone(), why.clone())).collect();
     let tied_to =
         home.filter(|_| unit.spec.waits_for_its_machine()).or(board.tie(&unit.spec)).cloned();
-    let placement = Placement { request: unit.intent.request, site, reason, tied_to, refused_by };
+    let placement =
+        Placement { request: unit.intent.request, site, reason, tied_to, refused_by, history };
     let unchanged = stored == Some(&placement) && assign.is_empty() && withdraw.is_empty();
     (!unchanged).then(|| Update {
         name: name.clone(),

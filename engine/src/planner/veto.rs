@@ -1,8 +1,8 @@
 //! Whether a group can go to a machine, and if not, why.
 
 use fleet_model::{
-    Availability, FailureDomain, MachineId, Obstacle, Occupancy, RefusalKind, Shortage, UnitName,
-    UnitSpec,
+    Availability, FailureDomain, MachineId, Obstacle, Occupancy, RefusalKind, Shortage, Trouble,
+    UnitName, UnitSpec,
 };
 
 use super::board::{Board, Host, admitted_globals};
@@ -21,6 +21,7 @@ pub(super) enum Cause<'a> {
     Unsuited(Obstacle),
     Crowded(Obstacle),
     Cordoned,
+    InTrouble(Trouble),
     KeptFor(&'a UnitName),
     /// What the members need together.
     NoRoom(Shortage),
@@ -41,6 +42,9 @@ impl Veto<'_> {
         let cause = match &self.cause {
             Cause::Unsuited(obstacle) | Cause::Crowded(obstacle) => obstacle.to_string(),
             Cause::Cordoned => return "the machine is cordoned".into(),
+            Cause::InTrouble(trouble) => {
+                return format!("the machine gets no new units: {trouble}");
+            }
             Cause::KeptFor(absent) => {
                 format!("its place is kept for {absent}, in case that cannot move")
             }
@@ -99,8 +103,12 @@ impl<'a> Board<'a> {
             group.iter().all(|unit| self.is_assigned_to(&unit.name, &host.machine.id))
                 && self.check_fit(host, &host.globals, group).is_ok()
         };
-        match group.first().filter(|_| host.machine.availability != Availability::Open) {
-            Some(unit) if !stays() => Err(Veto { unit: &unit.name, cause: Cause::Cordoned }),
+        let closure = match host.machine.availability {
+            Availability::Open => host.machine.trouble.map(Cause::InTrouble),
+            Availability::Cordoned | Availability::Drained => Some(Cause::Cordoned),
+        };
+        match group.first().zip(closure) {
+            Some((unit, cause)) if !stays() => Err(Veto { unit: &unit.name, cause }),
             _ => self.check_fit(host, &host.globals, group),
         }
     }

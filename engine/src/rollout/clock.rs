@@ -20,6 +20,7 @@ pub struct Clock {
 pub(super) enum Timer {
     Unready(Token, Slot),
     Steady(Token, Slot, MachineId),
+    JobRunning(Token, Slot),
     Blocked(Token, StackName, u32),
 }
 

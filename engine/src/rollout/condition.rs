@@ -1,8 +1,8 @@
 //! How an instance is doing, from what its machine reports.
 
 use fleet_model::{
-    Cluster, Machine, MachineId, Phase, RefusalKind, Site, SystemdState, Unit, UnitName,
-    UnitStatus, Wait,
+    Cluster, DesiredState, Machine, MachineId, Phase, RefusalKind, Site, SystemdState, Unit,
+    UnitName, UnitStatus, Wait,
 };
 
 /// An instance is as badly off as the worst of its units, which is the greatest.
@@ -31,6 +31,12 @@ pub(super) struct Condition {
     pub machine: Option<MachineId>,
     /// When each running unit started.
     pub starts: Vec<u64>,
+    /// Whether any of its units is meant to keep running, and so can show that it does.
+    pub is_long_running: bool,
+    /// Its units that are in the middle of a run.
+    pub running_jobs: Vec<UnitName>,
+    /// What has failed is a run that a timer, path or socket began, and no rollout asked for.
+    is_failed_run: bool,
 }
 
 impl Health {
@@ -51,7 +57,18 @@ impl Condition {
     pub fn and(self, other: Self) -> Self {
         let starts = [&*self.starts, &other.starts].concat();
         let machine = self.machine.clone().or_else(|| other.machine.clone());
-        Self { starts, machine, ..if other.health > self.health { other } else { self } }
+        let is_long_running = self.is_long_running || other.is_long_running;
+        let running_jobs = [&*self.running_jobs, &other.running_jobs].concat();
+        let worse = if other.health > self.health { other } else { self };
+        Self { starts, machine, is_long_running, running_jobs, ..worse }
+    }
+
+    /// Last night's failed backup says nothing of a rollout that leaves the backup's unit as it is.
+    pub fn excusing_failed_run(self) -> Self {
+        match self.is_failed_run {
+            true => Self { health: Health::Ready, detail: String::new(), ..self },
+            false => self,
+        }
     }
 
     pub fn of_regular(cluster: &Cluster, unit: &Unit) -> Self {
@@ -115,11 +132,17 @@ impl Condition {
         };
         let starts =
             answer.filter(|_| !unit.spec.runs_to_completion()).and_then(|status| status.started);
+        let is_launched = unit.intent.state == DesiredState::Launched;
+        let is_failed_run = answer.is_some_and(|status| status.is_failed_run);
+        let is_running_job = answer.is_some_and(|status| status.is_running_job);
         Self {
             health,
             detail,
             machine: Some(machine.clone()),
             starts: starts.into_iter().collect(),
+            is_long_running: is_launched && !unit.spec.is_oneshot(),
+            running_jobs: Vec::from_iter(is_running_job.then(|| name.clone())),
+            is_failed_run,
         }
     }
 }

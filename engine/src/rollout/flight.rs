@@ -48,13 +48,15 @@ impl Run<'_> {
         flight: Flight,
         policy: &Policy,
     ) -> Result<Option<Flight>, String> {
-        let Seat { slot, condition: Condition { health, detail, machine, starts }, .. } = seat;
+        let Seat { slot, condition: Condition { health, detail, machine, starts, .. }, .. } = seat;
         let (back, request) = (self.rollout().back, self.rollout().request());
         let is_canary = matches!(flight.leg, Leg::Canary | Leg::Proven);
         let is_where_it_was =
             flight.seen.as_ref().is_some_and(|(at, _)| Some(at) == machine.as_ref());
+        let is_excused = back && self.rollout().were_down.contains(slot);
+        let must_stay_ready = is_canary || (seat.condition.is_long_running && !is_excused);
         match (health, machine) {
-            (Health::Ready, Some(machine)) if is_canary => {
+            (Health::Ready, Some(machine)) if must_stay_ready => {
                 if flight.seen.as_ref().is_some_and(|(_, first)| is_where_it_was && first != starts)
                 {
                     return Err(format!(
@@ -68,17 +70,21 @@ impl Run<'_> {
                         Timer::Steady(request, slot.clone(), machine.clone()),
                         policy.min_healthy,
                     );
-                let leg = if is_proven { Leg::Proven } else { Leg::Canary };
+                let leg = match (is_canary, is_proven) {
+                    (true, true) => Leg::Proven,
+                    (true, false) => Leg::Canary,
+                    (false, true) => return Ok(None),
+                    (false, false) => flight.leg,
+                };
                 Ok(Some(Flight { leg, seen: Some((machine.clone(), starts.clone())), ..flight }))
             }
             (Health::Ready | Health::Absent, _) => Ok(None),
             (Health::Refused, _) if !flight.was_up => Ok(None),
             (Health::Lost, _) if back => Ok(None),
-            _ if back
-                && health.is_broken()
-                && flight.leg != Leg::Removing
-                && self.rollout().were_down.contains(slot) =>
-            {
+            _ if is_excused && health.is_broken() && flight.leg != Leg::Removing => {
+                self.stack
+                    .rollout
+                    .warn(format!("{slot} is put back, but is down as it was before: {detail}"));
                 Ok(None)
             }
             (Health::Failed | Health::Lost | Health::Refused, _) => Err(detail.clone()),

@@ -1,6 +1,6 @@
 //! What each instance of a group needs, and how it is doing.
 
-use fleet_model::stack::{Change, Instance, Policy, Slot, Version};
+use fleet_model::stack::{Change, Instance, Policy, Purpose, Slot, Version};
 use fleet_model::{DesiredState, Global, Machine, MachineId, Unit, UnitName};
 
 use super::condition::{Condition, Health};
@@ -146,9 +146,10 @@ impl<'a> Run<'a> {
         from.next().is_some_and(|slot| slot.unit == instance.main.name) && self.verifies(instance)
     }
 
-    /// Going back, there is nothing to learn from an instance that was to stay as it was.
+    /// Going back, there is nothing to learn from an instance that was to stay as it was. One that
+    /// a restart has left down is different: it is put back only once it runs again.
     fn verifies(&self, instance: &Instance) -> bool {
-        !self.rollout().back || instance.has_effect()
+        !self.rollout().back || instance.has_effect() || self.rollout().purpose == Purpose::Restart
     }
 
     /// The instance as one, wherever it is.
@@ -156,7 +157,10 @@ impl<'a> Run<'a> {
         let (cluster, slot) = (self.scene.cluster, whole(instance));
         let is_in_flight = self.rollout().flights.contains_key(&slot);
         let condition = |change: &Change| match cluster.units.get(&change.name) {
-            Some(unit) => self.unless_stopped(change, unit, Condition::of_regular(cluster, unit)),
+            Some(unit) => {
+                let condition = as_it_concerns(change, Condition::of_regular(cluster, unit));
+                self.unless_stopped(change, unit, condition)
+            }
             None if is_in_flight => Condition::of_removed(cluster, &change.name),
             None => Condition::default(),
         };
@@ -213,7 +217,8 @@ impl<'a> Run<'a> {
                 .filter(|change| self.target(change).is_some_and(Version::is_active));
             let conditions = kept.filter_map(|change| {
                 let unit = has(&change.name)?;
-                let condition = Condition::of_global(cluster, unit, machine);
+                let condition =
+                    as_it_concerns(change, Condition::of_global(cluster, unit, machine));
                 // A companion that is new is only loaded until its machine's turn.
                 Some(if change.name == slot.unit {
                     self.unless_stopped(change, unit, condition)
@@ -282,8 +287,12 @@ pub(super) fn whole(instance: &Instance) -> Slot {
     Slot { unit: instance.main.name.clone(), machine: None }
 }
 
+fn as_it_concerns(change: &Change, condition: Condition) -> Condition {
+    if change.has_effect() { condition } else { condition.excusing_failed_run() }
+}
+
 /// Whether a machine could be given one for the other, and do nothing.
-fn runs_alike(one: &Unit, other: &Unit) -> bool {
+pub(super) fn runs_alike(one: &Unit, other: &Unit) -> bool {
     Version::of(one).effect() == Version::of(other).effect() && one.intent.run == other.intent.run
 }
 

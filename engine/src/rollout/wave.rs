@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use fleet_model::Global;
-use fleet_model::stack::{Flight, Gate, Group, Leg, Policy, Promote, State, Tally, Version};
+use fleet_model::stack::{
+    Flight, Gate, Group, Leg, Policy, Promote, Purpose, Stack, State, Tally, Version,
+};
 
 use super::clock::Timer;
 use super::condition::Health;
 use super::run::{Run, Trouble};
-use super::survey::{Need, Seat, whole};
+use super::survey::{Need, Seat, runs_alike, whole};
 
 pub(super) struct Wave<'a> {
     pub index: u32,
@@ -21,7 +23,7 @@ pub(super) struct Wave<'a> {
     pub window: usize,
     /// How many may be coming or going at once.
     pub breadth: usize,
-    /// None going back.
+    /// How many instances go first as canaries. A rollback and an undo have none.
     pub canaries: usize,
 }
 
@@ -98,9 +100,38 @@ impl<'a> Run<'a> {
         };
         let (all, staying) = (counted.clone().count(), counted.filter(stays).count());
         let size = if staying == 0 { all } else { staying };
-        let canaries = if self.rollout().back { 0 } else { policy.canaries.of(size) };
+        let canaries = if self.goes_back() { 0 } else { policy.canaries.of(size) };
         let [window, breadth] = [size, all].map(|size| policy.max_in_flight.of(size));
         Ok(Some(Wave { index, group, policy, seats, versions, window, breadth, canaries }))
+    }
+
+    /// Whether it returns to a version that has run before, which needs no canaries. The children
+    /// of a stack that is undone go back with it. An operator may still ask for canaries.
+    fn goes_back(&self) -> bool {
+        let catalog = self.scene.catalog;
+        let revision = catalog.revision(self.name, self.rollout().revision);
+        let asks_for_canaries = revision.is_some_and(|it| it.pace.contains_key("canaries"));
+        let parent = |stack: &&Stack| catalog.stacks.get(stack.parent.as_ref()?);
+        let mut purposes = std::iter::successors(Some(&self.stack), parent)
+            .take(catalog.stacks.len())
+            .map(|stack| stack.rollout.purpose);
+        let is_undo = purposes.find(|purpose| *purpose != Purpose::Follow) == Some(Purpose::Undo);
+        self.rollout().back || (is_undo && !asks_for_canaries)
+    }
+
+    /// Warns of each machine that has missed its turn at a global because it is away.
+    pub fn name_absent_machines(&mut self, wave: &Wave) {
+        let cluster = self.scene.cluster;
+        let Some(instance) = wave.group.instances.first() else { return };
+        for machine in cluster.absent_machines() {
+            let has = |wanted: &Global| {
+                let given = cluster.global_on(&wanted.unit.spec.name, machine);
+                given.is_some_and(|given| runs_alike(&given.unit, &wanted.unit))
+            };
+            if wave.versions.is_empty() || !wave.versions.iter().all(has) {
+                self.stack.rollout.warn(machine.missed_change_to(&instance.main.name));
+            }
+        }
     }
 
     pub fn flights<'w>(&'w self, wave: &'w Wave) -> impl Iterator<Item = &'w Flight> {
@@ -158,12 +189,18 @@ impl<'a> Run<'a> {
         };
         let obstacle = match (wave.seats.iter().find(is_awaited), queue.first()) {
             (Some(seat), _) => seat.condition.detail.clone(),
-            (None, Some(seat)) => format!("{} is being moved", seat.slot),
+            (None, Some(seat)) => match self.job_in_the_way(seat) {
+                Some(job) => format!("{job} is in the middle of a run"),
+                None => format!("{} is being moved", seat.slot),
+            },
             (None, None) => {
                 let staged = wave.group.instances.first().filter(|_| !wave.versions.is_empty());
                 self.stack
                     .unverified
                     .retain(|slot| staged.is_none_or(|instance| slot.unit != instance.main.name));
+                if staged.is_some() {
+                    self.name_absent_machines(wave);
+                }
                 return staged.map_or(Ok(true), |instance| self.write(instance).map(|()| false));
             }
         };

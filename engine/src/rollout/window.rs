@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 
+use fleet_model::UnitName;
 use fleet_model::stack::{Flight, Leg};
 
+use super::clock::Timer;
 use super::condition::Health;
 use super::run::{Run, Trouble};
 use super::survey::{Need, Seat};
@@ -53,6 +55,7 @@ impl<'a> Run<'a> {
             let may_be_serving = seat.need != Need::Remove && seat.was_up() && !self.is_spent(seat);
             if !self.is_moving(seat)
                 && (!may_be_serving || self.down(wave) - usize::from(seat.is_down()) < wave.window)
+                && !self.awaits_job(wave, seat)
             {
                 self.begin(wave, seat)?;
             }
@@ -65,6 +68,7 @@ impl<'a> Run<'a> {
                 && self.is_spent(seat)
                 && !self.is_moving(seat)
                 && self.has_room_for(seat.instance)
+                && !self.awaits_job(wave, seat)
         });
         spent.map_or(Ok(()), |seat| self.begin(wave, seat))
     }
@@ -111,8 +115,29 @@ impl<'a> Run<'a> {
             })
     }
 
+    /// A job in the middle of a run that the instance's update would stop.
+    pub fn job_in_the_way<'s>(&self, seat: &'s Seat) -> Option<&'s UnitName> {
+        let stopped =
+            seat.instance.changes().filter(|it| it.has_effect() || self.rollout().restarts());
+        stopped.map(|change| &change.name).find(|name| seat.condition.running_jobs.contains(name))
+    }
+
+    /// A job has `healthy_deadline` to finish, unless it is of a version that is being given up.
+    fn awaits_job(&mut self, wave: &Wave, seat: &Seat) -> bool {
+        let timer = Timer::JobRunning(self.rollout().request(), seat.slot.clone());
+        self.job_in_the_way(seat).is_some()
+            && !self.has_hung(seat)
+            && !self.clock.has_run(timer, wave.policy.healthy_deadline)
+    }
+
     fn begin(&mut self, wave: &Wave, seat: &Seat) -> Result<(), Trouble> {
         let Seat { slot, instance, condition, .. } = seat;
+        if let Some(job) = self.job_in_the_way(seat) {
+            self.stack.rollout.warn(format!("the run of {job} was cut short"));
+        }
+        if wave.group.global && seat.need == Need::Remove {
+            self.name_absent_machines(wave);
+        }
         match &slot.machine {
             Some(machine) => self
                 .staged

@@ -36,13 +36,7 @@ pub fn spec(unit: &str, options: &str) -> UnitSpec {
 
 pub fn status(unit: &Unit, phase: Phase) -> UnitStatus {
     let installed = Some((unit.spec.hash(), Default::default()));
-    UnitStatus {
-        request: unit.intent.request,
-        phase,
-        detail: "the agent's word".into(),
-        installed,
-        started: None,
-    }
+    UnitStatus { installed, ..UnitStatus::new(unit.intent.request, phase, "the agent's word") }
 }
 
 impl World {
@@ -65,6 +59,7 @@ impl World {
             metadata: metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
             resources: Resources::from_pairs(offered).unwrap(),
             availability: Availability::Open,
+            trouble: None,
         };
         self.cluster.machines.insert(id, machine);
         self

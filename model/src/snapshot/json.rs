@@ -54,6 +54,8 @@ struct MachineEntry {
     hostname: String,
     #[serde(default)]
     state: Availability,
+    #[serde(default, skip_serializing_if = "is_default")]
+    trouble: Option<crate::Trouble>,
     #[serde(default)]
     metadata: Metadata,
     /// Text or numbers.
@@ -175,13 +177,15 @@ impl Snapshot {
             return Err(invalid("a global or an inactive unit has no machineID"));
         }
         let placement = entry.placement(machine.clone());
+        let placement_history = placement.history;
         if is_global && !entry.held_on.is_empty() {
             cluster.reserving_globals.insert(name.clone(), entry.held_on.clone());
         } else if is_active && !is_global {
             cluster.placements.insert(name.clone(), placement);
         }
         if let Some(machine) = machine {
-            let assignment = Assignment { unit: unit.clone(), since: 0 };
+            let assignment =
+                Assignment { unit: unit.clone(), since: 0, history: placement_history };
             cluster.assignments.insert(name, [(machine, assignment)].into());
         }
         self.store(unit, is_global.then_some(Rank { never_started: entry.never_started, turn }));
@@ -219,19 +223,26 @@ impl Document {
 
 impl MachineEntry {
     fn of(machine: &Machine) -> Self {
-        let Machine { id, hostname, metadata, resources, availability } = machine.clone();
+        let Machine { id, hostname, metadata, resources, availability, trouble } = machine.clone();
         let resources =
             resources.to_pairs().into_iter().map(|(name, amount)| (name, amount.into()));
-        Self { id, hostname, state: availability, metadata, resources: resources.collect() }
+        Self {
+            id,
+            hostname,
+            state: availability,
+            trouble,
+            metadata,
+            resources: resources.collect(),
+        }
     }
 
     fn read(self) -> Result<Machine, InvalidSnapshot> {
-        let Self { id, hostname, state, metadata, resources } = self;
+        let Self { id, hostname, state, trouble, metadata, resources } = self;
         let text = |amount: &Value| amount.as_str().map_or_else(|| amount.to_string(), Into::into);
         let amounts: Vec<_> = resources.values().map(text).collect();
         let pairs = resources.keys().zip(&amounts).map(|(name, amount)| (&**name, &**amount));
         let resources = Resources::from_pairs(pairs).map_err(invalid)?;
-        Ok(Machine { id, hostname, metadata, resources, availability: state })
+        Ok(Machine { id, hostname, metadata, resources, availability: state, trouble })
     }
 }
 
@@ -307,6 +318,7 @@ impl UnitEntry {
             reason: "the snapshot has it there".into(),
             tied_to: self.tied_to.clone(),
             refused_by: refusals.collect(),
+            history: Default::default(),
         }
     }
 }

@@ -178,8 +178,9 @@ impl Stack {
     /// Whether the leader has yet to roll it to its parent's variables, and may.
     pub fn is_due(&self, parent: &Stack) -> bool {
         let Rollout { purpose, state, .. } = &self.rollout;
-        // The parent's change may well be the fix for a try that has failed.
-        let is_free = !state.is_open() || (*state == State::Stalled && *purpose == Purpose::Follow);
+        // The parent's change may well be the fix for a try that has failed, or take it back.
+        let is_halted = *state == State::Stalled || self.rollout.awaits_promotion();
+        let is_free = !state.is_open() || (is_halted && *purpose == Purpose::Follow);
         self.current.is_some() && self.tried != parent.vars && is_free
     }
 }

@@ -33,6 +33,8 @@ pub struct Rollout {
     pub obstacle: Option<String>,
     /// What has gone wrong, in order.
     pub problems: Vec<String>,
+    /// What it has skipped or cut short, which does not make it fail.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,15 +80,16 @@ pub struct Flight {
     /// Where it was when it began. Empty if that was in no zone.
     pub zone: String,
     pub was_up: bool,
-    /// Where a canary got ready, and when each of its units had started.
+    /// Where it got ready, and when each of its units had started.
     pub seen: Option<(MachineId, Vec<u64>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Leg {
     Removing,
-    Updating,
     /// It must get ready, and stay so for `min_healthy`.
+    Updating,
+    /// The same, and the rest of its group waits for it.
     Canary,
     /// It has, and must go on so until the others have too.
     Proven,
@@ -121,6 +124,18 @@ impl Rollout {
             tallies,
             obstacle,
             problems,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Adds a warning, unless it has that one already or has as many as anyone would read.
+    pub fn warn(&mut self, warning: String) {
+        const MOST: usize = 50;
+        match self.warnings.len() {
+            _ if self.warnings.contains(&warning) => {}
+            ..MOST => self.warnings.push(warning),
+            MOST => self.warnings.push("further warnings are left out".into()),
+            _ => {}
         }
     }
 
@@ -148,8 +163,15 @@ impl Rollout {
         let Self { revision, purpose, token, created, back, .. } = *self;
         let (tallies, problems) =
             (std::mem::take(&mut self.tallies), std::mem::take(&mut self.problems));
-        *self =
-            Self { state, back, tallies, problems, ..Self::new(revision, purpose, token, created) };
+        let warnings = std::mem::take(&mut self.warnings);
+        *self = Self {
+            state,
+            back,
+            tallies,
+            problems,
+            warnings,
+            ..Self::new(revision, purpose, token, created)
+        };
     }
 
     /// The state in a word, as listings give it.

@@ -36,5 +36,6 @@ impl Records {
         alive
             .chain(enrolled)
             .chain(self.settings.keys().chain(self.roster.keys()).map(|id| (id, "")))
+            .chain(self.losses.keys().map(|id| (id, "")))
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Assignment, Changes, Cluster, DesiredState, Global, Intent, MachineId, MachineSettings,
-    Snapshot, Token, Unit, UnitName, UnitSpec,
+    Assignment, Changes, Cluster, DesiredState, Global, History, Intent, MachineId,
+    MachineSettings, Snapshot, Token, Unit, UnitName, UnitSpec,
 };
 
-use super::{ClusterId, Records, entries_of};
+use super::{Assigned, ClusterId, Records, entries_of};
 use crate::key::Key;
 use crate::{Bookmark, Error};
 
@@ -20,6 +20,8 @@ pub struct Orders {
     pub settings: Option<MachineSettings>,
     pub assigned: Vec<Assignment>,
     pub globals: Vec<Global>,
+    /// Those of the templates asked about that the cluster has.
+    pub templates: Vec<Arc<UnitSpec>>,
     /// Those of the units asked about that the cluster has, here or not.
     pub known: BTreeSet<UnitName>,
     pub unreadable: BTreeSet<UnitName>,
@@ -109,13 +111,13 @@ impl Records {
         let copies: Vec<_> = entries_of(&self.assignments, name)
             .map(|(machine, entry)| (machine.clone(), entry.value, entry.created))
             .collect();
-        for (machine, intent, since) in copies {
+        for (machine, Assigned { intent, history }, since) in copies {
             let Some(unit) = self.resolve_for(cluster, name, &intent) else { continue };
             cluster
                 .assignments
                 .entry(name.clone())
                 .or_default()
-                .insert(machine, Assignment { unit, since });
+                .insert(machine, Assignment { unit, since, history });
         }
         let active =
             self.intent(name).copied().filter(|intent| intent.state != DesiredState::Inactive);
@@ -132,6 +134,11 @@ impl Records {
                 Some(((name.clone(), machine.clone()), (status.request, refusal)))
             });
             cluster.refusals.extend(refusals);
+            let reported = self.statuses_of(name).map(|(_, status)| History::reported(status));
+            let history = reported.fold(History::default(), History::updated);
+            if history != History::default() {
+                cluster.histories.insert(name.clone(), history);
+            }
         }
     }
 
@@ -165,6 +172,7 @@ impl Records {
     fn load_policy_and_work(&self, cluster: &mut Cluster) {
         cluster.headroom = self.policy.get(&()).and_then(|entry| entry.value.clone());
         cluster.awaited = self.awaited().cloned().collect();
+        cluster.lost = self.lost().cloned().collect();
         cluster.rolling = self.rolling_units().cloned().collect();
         let running = self.running_operations();
         cluster.operations =
@@ -204,8 +212,11 @@ impl Records {
                 let spec = Arc::new(UnitSpec::best_effort(name.clone(), ""));
                 let (state, token) = (DesiredState::Inactive, Token::NONE);
                 let intent = Intent { text: spec.file.id(), state, run: token, request: token };
-                let remains =
-                    Assignment { unit: Unit { spec, intent }, since: i64::from(u32::MAX) };
+                let remains = Assignment {
+                    unit: Unit { spec, intent },
+                    since: i64::from(u32::MAX),
+                    history: History::default(),
+                };
                 let on = cluster.assignments.entry(name.clone()).or_default();
                 on.entry(machine.clone()).or_insert(remains);
             }
@@ -276,6 +287,11 @@ impl Records {
             known: self.units.keys().cloned().collect(),
             assigned: assignments.into_values().filter_map(|mut on| on.remove(machine)).collect(),
             globals,
+            templates: self
+                .inactive()
+                .map(|unit| unit.spec)
+                .filter(|spec| spec.name.is_template())
+                .collect(),
             unreadable,
         })
     }

@@ -15,9 +15,9 @@ use std::sync::Arc;
 use etcd_client::KeyValue;
 use fleet_model::stack::{Revision, RevisionId, Stack, StackName, Tags};
 use fleet_model::{
-    Attendance, Changes, Credential, CredentialName, Enrolment, FailureDomain, Intent, Machine,
-    MachineId, MachineSettings, Operation, OperationId, Placement, Presence, Rank, Step, TextId,
-    Trouble, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
+    Attendance, Changes, Credential, CredentialName, Enrolment, FailureDomain, History, Intent,
+    Machine, MachineId, MachineSettings, Operation, OperationId, Placement, Presence, Rank, Step,
+    TextId, Trouble, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
 };
 
 pub use assemble::Orders;
@@ -49,6 +49,13 @@ pub(crate) enum Contents {
     BeingRestored,
 }
 
+/// What an assignment's record holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Assigned {
+    pub intent: Intent,
+    pub history: History,
+}
+
 /// A record as etcd or a backup has it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Raw<'a> {
@@ -76,11 +83,13 @@ pub struct Records {
     units: Table<UnitName, (Intent, Tags)>,
     globals: Table<UnitName, (Intent, Rank)>,
     pub(crate) placements: Table<UnitName, Placement>,
-    assignments: Table<(UnitName, MachineId), Intent>,
+    assignments: Table<(UnitName, MachineId), Assigned>,
     statuses: Table<(UnitName, MachineId), UnitStatus>,
     pub(crate) presences: Table<MachineId, (Presence, Lease)>,
     settings: Table<MachineId, MachineSettings>,
     pub(crate) roster: Table<MachineId, Attendance>,
+    /// Since when, in seconds since 1970.
+    pub(crate) losses: Table<MachineId, u64>,
     imported: Table<UnitName, ()>,
     policy: Table<(), Option<FailureDomain>>,
     vacancies: Table<MachineId, OperationId>,
@@ -176,6 +185,7 @@ impl Records {
             }
             Key::Settings(id) => swap.set(&mut self.settings, id, codec::decode_settings),
             Key::Roster(id) => swap.set(&mut self.roster, id, codec::decode_attendance),
+            Key::Lost(id) => swap.set(&mut self.losses, id, codec::decode_lost),
             Key::Imported(name) => swap.set(&mut self.imported, name, |_| Ok(())),
             Key::Policy => swap.set(&mut self.policy, (), codec::decode_policy),
             Key::Vacancy(machine) => swap.set(&mut self.vacancies, machine, codec::decode_vacancy),
@@ -278,7 +288,7 @@ impl Records {
         let units = self.units.values().map(|entry| entry.value.0.text);
         let globals =
             self.globals.values().chain(self.staged.values()).map(|entry| entry.value.0.text);
-        self.assignments.values().map(|entry| entry.value.text).chain(units).chain(globals)
+        self.assignments.values().map(|entry| entry.value.intent.text).chain(units).chain(globals)
     }
 
     /// When the unit's record was last written, or 0 if there is none.
@@ -357,6 +367,11 @@ impl Records {
         self.roster.keys().filter(|machine| !self.is_alive(machine))
     }
 
+    /// The machines that the leader has given up lately, and that have not come back.
+    pub fn lost(&self) -> impl Iterator<Item = &MachineId> {
+        self.losses.keys().filter(|id| !self.is_alive(id) && !self.roster.contains_key(id))
+    }
+
     pub fn is_alive(&self, machine: &MachineId) -> bool {
         self.presences.contains_key(machine)
             || self.intact(&Key::Presence(machine.clone())).is_err()
@@ -373,7 +388,8 @@ impl Records {
 
     fn machine(&self, id: &MachineId) -> Option<Machine> {
         self.intact(&Key::Settings(id.clone())).ok()?;
-        Some(Machine::new(id.clone(), self.presence(id)?, self.settings(id)))
+        let trouble = self.troubles.get(id).map(|entry| entry.value);
+        Some(Machine { trouble, ..Machine::new(id.clone(), self.presence(id)?, self.settings(id)) })
     }
 
     fn resolve(&self, name: &UnitName, intent: &Intent) -> Result<Unit, Error> {

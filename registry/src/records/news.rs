@@ -1,6 +1,7 @@
 //! What a record's change means to a plan.
 
 use etcd_client::KeyValue;
+use fleet_model::History;
 
 use super::{Records, entries_of};
 use crate::key::Key;
@@ -20,16 +21,15 @@ pub enum News {
 impl Records {
     /// Absorbs a watched change, and notes it for the next refresh.
     pub(crate) fn take_in(&mut self, key: Key, kv: Option<&KeyValue>) -> News {
-        let was_refusal = self.is_refusal(&key);
+        let concerned_placement = self.concerns_placement(&key);
         self.keeping_ledger(&key, |records| records.absorb(key.clone(), kv));
-        let is_refusal = was_refusal || self.is_refusal(&key);
+        let concerns_placement = concerned_placement || self.concerns_placement(&key);
         if let (Some(name), None) = (key.unit(), kv) {
             self.specs.remove(name);
         }
         let news = match &key {
             Key::Text(_)
             | Key::Fence(_)
-            | Key::Trouble(_)
             | Key::Credential(_)
             | Key::Enrolment(_)
             | Key::Control(_) => News::Reports,
@@ -38,12 +38,12 @@ impl Records {
                 let is_awaited = is_moving
                     || self.running_operations().next().is_some()
                     || self.has_live_rollout();
-                if is_refusal || is_awaited { News::Changes } else { News::Reports }
+                if concerns_placement || is_awaited { News::Changes } else { News::Reports }
             }
             _ => News::Changes,
         };
         self.commands += usize::from(matches!(key, Key::Unit(_)));
-        self.note_change(key, is_refusal);
+        self.note_change(key, concerns_placement);
         news
     }
 
@@ -52,24 +52,30 @@ impl Records {
         std::mem::take(&mut self.commands)
     }
 
-    fn is_refusal(&self, key: &Key) -> bool {
-        matches!(key, Key::Status(machine, name) if self.status(name, machine).is_some_and(|status| status.refusal().is_some()))
+    /// Whether the record is a status that a plan acts on even with no move or rollout under way.
+    fn concerns_placement(&self, key: &Key) -> bool {
+        let Key::Status(machine, name) = key else { return false };
+        self.status(name, machine).is_some_and(|status| {
+            let has_history = History::reported(status) != History::default();
+            status.refusal().is_some() || (has_history && !self.globals.contains_key(name))
+        })
     }
 
-    fn note_change(&mut self, key: Key, is_refusal: bool) {
+    fn note_change(&mut self, key: Key, concerns_placement: bool) {
         let Some(changes) = &mut self.changes else { return };
         match key {
             Key::Global(_) => self.changes = None,
             Key::Status(machine, name) if self.globals.contains_key(&name) => {
                 _ = changes.machines.insert(machine)
             }
-            Key::Status(_, name) => changes.units.extend(is_refusal.then_some(name)),
+            Key::Status(_, name) => changes.units.extend(concerns_placement.then_some(name)),
             Key::Unit(name) | Key::Placement(name) | Key::Assignment(_, name) => {
                 _ = changes.units.insert(name)
             }
-            Key::Presence(machine) | Key::Settings(machine) | Key::Staged(machine, _) => {
-                _ = changes.machines.insert(machine)
-            }
+            Key::Presence(machine)
+            | Key::Settings(machine)
+            | Key::Trouble(machine)
+            | Key::Staged(machine, _) => _ = changes.machines.insert(machine),
             // Every refresh reads these, or no plan does.
             Key::Cluster
             | Key::Leader
@@ -85,7 +91,7 @@ impl Records {
             | Key::StackWrites
             | Key::Stack(_)
             | Key::Revision(..)
-            | Key::Trouble(_)
+            | Key::Lost(_)
             | Key::Credential(_)
             | Key::Enrolment(_)
             | Key::Control(_)

@@ -14,7 +14,8 @@ use crate::node::subfolders;
 use crate::site::Site;
 use crate::{Blueprint, Node, eventually, finish};
 
-const TARGET: &str = "[Unit]\nWants=dbus.service systemd-journald.service\n";
+/// Without `basic.target`, shutdown would not be ordered as it is on a real host.
+const TARGET: &str = "[Unit]\nWants=basic.target dbus.service systemd-journald.service\n";
 /// systemd runs its generators once at boot and once for each reload.
 const RELOAD_COUNTER: &str = "#!/bin/sh\necho >>/run/lab-reloads\n";
 
@@ -198,6 +199,11 @@ impl Host {
             pending.extend(subfolders(&cgroup));
         }
         found
+    }
+
+    /// A file of `/proc/self` as the host's first process sees it, such as `mounts` or `net/unix`.
+    pub fn kernel_file(&self, name: &str) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{name}", self.init_pid()?))?)
     }
 
     pub fn main_process(&self, service: &str) -> Option<u32> {

@@ -21,7 +21,11 @@ impl<'a> Run<'a, '_> {
                 || updating.contains(name)
                 || (needed.contains(name) && stops_first(&group) && !self.is_forced())
         };
-        if group.iter().any(|unit| is_busy(&unit.name)) || self.has_sibling_down(&group) {
+        // A step that has paused its timers has begun already, and rollouts wait for it.
+        let is_fresh = queued.stage == Stage::Queued;
+        if (is_fresh && group.iter().any(|unit| is_busy(&unit.name)))
+            || self.has_sibling_down(&group)
+        {
             return None;
         }
         if let Some(sibling) = self.failed_sibling(&group) {
@@ -31,13 +35,20 @@ impl<'a> Run<'a, '_> {
         }
         let request = &self.operation.request;
         let mut to = destination(self.board, request, &step.from, &group, step.to.as_ref());
-        if to.is_err() && self.own_flights().any(|flight| flight.to.is_some()) {
+        // Two steps that had both let their jobs finish would otherwise wait for each other.
+        let may_leave_room =
+            |flight: &Step| flight.to.is_some() && (is_fresh || flight.stage != Stage::Finishing);
+        if to.is_err() && self.own_flights().any(may_leave_room) {
             return None;
         }
         match (request, &to) {
             (Request::Rebalance { .. }, Err(why)) => return Some(step.at(Stage::Skipped, why)),
             (_, Err(_)) => to = destination(self.board, request, &step.from, &group, None),
             (_, Ok(_)) => {}
+        }
+        let will_stop = to.is_ok() || self.is_forced();
+        if is_fresh && will_stop && self.has_jobs_to_finish(&step) {
+            return Some(Step { to: to.ok().cloned(), ..step }.at(Stage::Finishing, ""));
         }
         match to {
             Ok(to) if self.is_a_way_back(to) => None,
@@ -71,7 +82,7 @@ impl<'a> Run<'a, '_> {
         Ok((Step::queued(names(&group), from, queued.to.clone()), group))
     }
 
-    fn start(&mut self, step: Step, group: &[&'a UnitSpec], to: &'a MachineId) -> Step {
+    fn start(&mut self, mut step: Step, group: &[&'a UnitSpec], to: &'a MachineId) -> Step {
         let cluster = self.board.cluster;
         let has_failed = |name: &&_| {
             cluster
@@ -80,6 +91,7 @@ impl<'a> Run<'a, '_> {
         };
         let broken = step.units.iter().filter(has_failed).cloned().collect();
         if stops_first(group) || group.iter().any(|unit| self.board.home(&unit.name).is_none()) {
+            step = self.naming_jobs_cut_short(step);
             self.hand_over(&step, group, to);
             self.board.away.extend(group.iter().map(|unit| (step.from.clone(), *unit)));
         } else {
@@ -100,7 +112,10 @@ impl<'a> Run<'a, '_> {
 
     /// The groups that are down while they move, each with its step.
     fn down_flights(&self) -> impl Iterator<Item = (&Step, Vec<&'a UnitSpec>)> {
-        let flights = self.flights.values().filter(|flight| flight.stage != Stage::Stopping);
+        let flights = self
+            .flights
+            .values()
+            .filter(|flight| matches!(flight.stage, Stage::Starting | Stage::Undoing));
         flights.map(|flight| (flight, self.members(flight))).filter(|(_, group)| stops_first(group))
     }
 

@@ -73,7 +73,10 @@ impl<'a> Run<'a, '_> {
         if availability == Availability::Cordoned
             && held.all(|(name, _)| cluster.globals.contains_key(name))
         {
-            self.advances.push(Advance::Drained(machine.clone()));
+            match self.step_for_global_jobs(machine, steps) {
+                Some(step) => self.add_step(steps, step),
+                None => self.advances.push(Advance::Drained(machine.clone())),
+            }
         }
         if cluster.vacant.contains(machine) { Emptying::Confirmed } else { Emptying::UnderWay }
     }
@@ -84,11 +87,16 @@ impl<'a> Run<'a, '_> {
         let failed: BTreeSet<_> = failed.flat_map(|step| &step.units).collect();
         let mut groups = joined(&self.board.residents(machine));
         groups.retain(|group| !group.iter().any(|unit| failed.contains(&unit.name)));
-        let added =
-            self.advances.iter().filter(|advance| matches!(advance, Advance::Step(..))).count();
-        for (index, group) in ((steps.len() + added) as u32..).zip(&groups) {
-            self.set(index, Step::queued(names(group), machine.clone(), None));
+        for group in &groups {
+            self.add_step(steps, Step::queued(names(group), machine.clone(), None));
         }
         !groups.is_empty()
+    }
+
+    /// Adds a step after the stored ones, and after those that this pass has added.
+    fn add_step(&mut self, stored: &Steps, step: Step) {
+        let added =
+            self.advances.iter().filter(|advance| matches!(advance, Advance::Step(..))).count();
+        self.set((stored.len() + added) as u32, step);
     }
 }

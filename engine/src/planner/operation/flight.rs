@@ -12,7 +12,7 @@ enum Arrival {
 }
 
 impl<'a> Run<'a, '_> {
-    pub(super) fn follow(&mut self, step: &'a Step, overdue: bool) -> Option<Step> {
+    pub(super) fn follow(&mut self, index: u32, step: &'a Step, overdue: bool) -> Option<Step> {
         if let Some(name) = step.units.iter().find(|name| self.board.frozen.contains(name)) {
             let why =
                 format!("a record that {name} depends on cannot be read, so it is left as it is");
@@ -20,6 +20,7 @@ impl<'a> Run<'a, '_> {
         }
         let group = self.members(step);
         match (step.stage, &step.to) {
+            (Stage::Finishing, _) => self.await_jobs(index, step, overdue),
             (Stage::Starting, Some(to)) if self.is_at(&group, to) => {
                 self.await_only_copy(step, &group, to, overdue)
             }
@@ -65,7 +66,7 @@ impl<'a> Run<'a, '_> {
             Arrival::Failed(why) => step.clone().at(Stage::Undoing, why),
             Arrival::Ready => {
                 self.hand_over(step, group, to);
-                step.clone().at(Stage::Stopping, "")
+                self.naming_jobs_cut_short(step.clone()).at(Stage::Stopping, "")
             }
         };
         step.units.iter().for_each(|name| self.board.dismiss(name, to));

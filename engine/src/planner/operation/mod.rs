@@ -3,6 +3,7 @@
 mod begin;
 mod drain;
 mod flight;
+mod jobs;
 pub(super) mod route;
 
 use std::collections::BTreeMap;
@@ -39,6 +40,7 @@ pub(super) fn advance_all(board: &mut Board) -> Vec<(OperationId, Advance)> {
         }
         advances.extend(run.advances.into_iter().map(|advance| (id, advance)));
     }
+    jobs::pause_triggers(board, flights.values());
     advances
 }
 
@@ -46,7 +48,7 @@ impl<'a> Run<'a, '_> {
     fn advance(&mut self, steps: &'a Steps) {
         for (&index, step) in steps.iter().filter(|(_, step)| step.stage.is_in_flight()) {
             let overdue = self.board.cluster.overdue.contains(&(self.id, index));
-            if let Some(next) = self.follow(step, overdue) {
+            if let Some(next) = self.follow(index, step, overdue) {
                 self.set(index, next);
             }
         }
@@ -129,7 +131,7 @@ impl<'a> Run<'a, '_> {
     /// Ends a step whose group cannot leave, or with `--force` stops the group.
     fn give_up(&mut self, step: Step, group: &[&'a UnitSpec], why: String) -> Step {
         if self.is_forced() && self.called_off(&step).is_none() && evict(self.board, group) {
-            return Step { to: None, ..step }.at(Stage::Stopping, why);
+            return self.naming_jobs_cut_short(Step { to: None, ..step }).at(Stage::Stopping, why);
         }
         step.at(Stage::Failed, why)
     }
