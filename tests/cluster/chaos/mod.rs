@@ -1,0 +1,92 @@
+//! Seeded faults, commands and moves on five hosts and three etcd members.
+//!
+//! The seed fixes which faults come, in what order and for how long. It cannot fix the timing
+//! of the system under them.
+
+mod checker;
+mod commands;
+mod faults;
+mod workloads;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use fleet_lab::{Lab, eventually};
+
+use crate::fence::break_fence;
+use crate::harness::{Cluster, blueprint};
+use commands::Promises;
+use faults::{ALL_FAULTS, Fault, Injector};
+
+const HOSTS: usize = 5;
+const MEMBERS: usize = 3;
+const FAULTS_PER_ROUND: usize = 25;
+
+fn boot() -> Cluster {
+    let mut plan = blueprint(&["mass_loss_grace=6\nresources=slot=1\nresync_interval=10"; HOSTS]);
+    plan.etcd_members = MEMBERS as u8;
+    let c = Cluster(Lab::boot(&plan).unwrap());
+    workloads::store_connection_template(&c);
+    c
+}
+
+/// Returns the overlaps that workloads have seen. It stops at the first round that has any.
+fn run(c: &Cluster, menu: &[Fault], seed: u64, faults: usize) -> String {
+    let mut injector = Injector::new(seed);
+    let mut rng = Rng::with_seed(!seed);
+    let mut promises = Promises::default();
+    promises.start_one_of_each(c);
+    (0..60).for_each(|_| promises.command(c, &mut rng));
+    for dealt in (0..faults).step_by(FAULTS_PER_ROUND) {
+        let count = FAULTS_PER_ROUND.min(faults - dealt);
+        std::thread::scope(|scope| {
+            let injecting = scope.spawn(|| injector.deal(c, menu, count));
+            while !injecting.is_finished() {
+                promises.command(c, &mut rng);
+                std::thread::sleep(Duration::from_millis(150));
+            }
+        });
+        let touched = injector.take_touched_units();
+        eventually(|| promises.tidy_up(c, &touched)).unwrap();
+        eventually(|| checker::check(c, &promises)).unwrap();
+        promises.doubtful.clear();
+        if !c.shared_text("violations").is_empty() {
+            break;
+        }
+    }
+    let Promises { acknowledged, operations, .. } = promises;
+    let counts = injector.counts;
+    println!(
+        "seed {seed}: {counts:?}; {acknowledged} commands acknowledged; {operations} operations"
+    );
+    c.shared_text("violations")
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn nothing_overlaps_nothing_is_lost_and_the_cluster_converges() {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let faults = number("CHAOS_FAULTS", 25) as usize;
+    assert_eq!(run(&boot(), &ALL_FAULTS, number("CHAOS_SEED", 1), faults), "");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn the_run_fails_when_the_fence_is_broken() {
+    let c = boot();
+    break_fence(&c);
+    let violations = run(&c, &[Fault::CutOffHost, Fault::FreezeDaemon], 1, 100);
+    assert!(violations.starts_with("fenced@"), "{violations:?}");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn the_checker_sees_a_process_that_fleetctl_does_not_list() {
+    let c = boot();
+    let mut promises = Promises::default();
+    promises.start_one_of_each(&c);
+    eventually(|| checker::check(&c, &promises)).unwrap();
+    c.on(2, "systemd-run --unit plain@0 sleep infinity");
+    let complaint = checker::check(&c, &promises).unwrap_err().to_string();
+    assert!(complaint.contains("plain@0.service"), "{complaint}");
+}
