@@ -1,3 +1,4 @@
+use fleet_model::stack::StackError;
 use fleet_model::{InvalidName, Rejection};
 
 use crate::space::HOW_TO_FREE_SPACE;
@@ -69,9 +70,12 @@ impl From<fleet_proto::Malformed> for ApiError {
     }
 }
 
-impl From<fleet_model::stack::InvalidStack> for ApiError {
-    fn from(error: fleet_model::stack::InvalidStack) -> Self {
-        Self::Invalid(error.to_string())
+impl From<StackError> for ApiError {
+    fn from(error: StackError) -> Self {
+        match error {
+            StackError::Invalid(why) => Self::Invalid(why.to_string()),
+            StackError::Unavailable(why) => Self::Unavailable(why),
+        }
     }
 }
 

@@ -19,6 +19,7 @@ mod operations;
 mod overview;
 mod quorum;
 mod recovery;
+mod renderer;
 mod serve;
 mod service;
 mod settings;

@@ -14,6 +14,7 @@ use crate::Service;
 use crate::error::ApiError;
 use crate::execute::{ROUNDS, checked_spec};
 use crate::operations::aside;
+use crate::renderer::SandboxRenderer;
 
 fn parse_order(order: Option<roll_request::Order>) -> Result<Order, ApiError> {
     use roll_request::{Delete, Order as Wire, Restart, Scale, Undo, Update};
@@ -47,6 +48,7 @@ impl Service {
             Terms { supersede: supersede || dry_run, adopt, policy },
         ));
         let (registry, stamp) = (self.registry().await?, Stamp::now());
+        let renderer = SandboxRenderer::new();
         let mut last_try = None;
         for _ in 0..ROUNDS {
             let mut records = registry.read(&Scope::Everything).await?;
@@ -59,17 +61,12 @@ impl Service {
                 return Ok(response);
             }
             let asked = asked.clone();
+            let renderer = renderer.clone();
             let (records, draft) = aside(move || {
-                let (cluster, catalog) = (records.cluster(), records.catalog());
-                Ok((
-                    records,
-                    draft(
-                        Scene { cluster: &cluster, catalog: &catalog },
-                        &asked.0,
-                        &asked.1,
-                        stamp,
-                    )?,
-                ))
+                let (order, terms) = &*asked;
+                let scene = Scene { cluster: &records.cluster(), catalog: &records.catalog() };
+                let draft = draft(scene, order, terms, stamp, &renderer)?;
+                Ok((records, draft))
             })
             .await?;
             let response = describe(&records, &draft);

@@ -10,6 +10,7 @@ use fleet_model::{MachineId, OperationId, Pace, Request, UnitName, UnknownMachin
 use fleet_proto::MAX_REQUEST_BYTES;
 use fleet_proto::v1::control_rollout_request::Control;
 use fleet_proto::v1::fleet_client::FleetClient;
+use fleet_proto::v1::roll_request::Order;
 use fleet_proto::v1::{self as pb};
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
@@ -24,10 +25,15 @@ use crate::wait::OUTAGE_PATIENCE;
 
 pub(crate) type Api = FleetClient<InterceptedService<Channel, Bearer>>;
 
+/// On a busy host a slow template takes a while to reach its limit, and its error is worth the wait.
+const RENDER_TIMEOUT: Duration = Duration::from_secs(120);
+
 pub(crate) struct Client {
     api: Api,
     route: Route,
     debug: bool,
+    /// How long to wait for an answer for which stacks are rendered.
+    render_timeout: Duration,
     /// When the whole command must end.
     pub deadline: Option<Instant>,
 }
@@ -43,7 +49,11 @@ impl Client {
         let route = route(connection)?;
         let api = FleetClient::with_interceptor(route.channel.clone(), route.bearer.clone())
             .max_decoding_message_size(usize::MAX);
-        Ok(Self { api, route, debug: connection.debug, deadline: None })
+        let render_timeout = match connection.request_timeout {
+            Some(_) => route.request_timeout,
+            None => route.request_timeout.max(RENDER_TIMEOUT),
+        };
+        Ok(Self { api, route, debug: connection.debug, render_timeout, deadline: None })
     }
 
     /// Starts the clock of `--timeout`.
@@ -66,12 +76,19 @@ impl Client {
         &self,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> Result<T> {
+        self.call_within(self.route.request_timeout, call).await
+    }
+
+    async fn call_within<T>(
+        &self,
+        timeout: Duration,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<T> {
         if self.debug {
             complain!("debug: asking {} for {}", self.route.name, std::any::type_name::<T>());
         }
         let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let limit =
-            left.map_or(self.route.request_timeout, |left| left.min(self.route.request_timeout));
+        let limit = left.map_or(timeout, |left| left.min(timeout));
         match tokio::time::timeout(limit, call).await {
             Ok(reply) => reply.map(Response::into_inner).map_err(|status| self.explain(&status)),
             Err(_) => bail!(Unavailable(format!(
@@ -215,7 +232,11 @@ impl Client {
     }
 
     pub async fn roll(&self, request: pb::RollRequest) -> Result<pb::RollResponse> {
-        self.call(self.api().roll(request)).await
+        let timeout = match request.order {
+            Some(Order::Apply(_) | Order::Retry(_) | Order::Undo(_)) => self.render_timeout,
+            _ => self.route.request_timeout,
+        };
+        self.call_within(timeout, self.api().roll(request)).await
     }
 
     pub async fn control_rollout(&self, name: &StackName, control: Control) -> Result<Stack> {

@@ -95,7 +95,7 @@ fn first_of(endpoints: &[&str]) -> Result<Dialer> {
 pub(crate) fn route(connection: &Connection) -> Result<Route> {
     let tunnel = connection.tunnel.as_deref().filter(|host| !host.is_empty());
     let ssh = tunnel.map(|_| OpenSsh::new(connection)).transpose()?;
-    let mut request_timeout = connection.request_timeout;
+    let mut request_timeout = connection.request_timeout();
     let credential_file = connection.credential.as_deref().filter(|path| !path.is_empty());
     let mut fix = match credential_file {
         None => {
@@ -177,7 +177,7 @@ fn etcd_settings(
     Ok(Settings {
         endpoints: endpoints.iter().map(ToString::to_string).collect(),
         key_prefix: connection.etcd_key_prefix.clone(),
-        request_timeout: connection.request_timeout.min(PER_MEMBER) + setup,
+        request_timeout: connection.request_timeout().min(PER_MEMBER) + setup,
         tls: tls(connection)?,
         dialer: ssh.map(tcp_through),
         ..Settings::default()

@@ -22,6 +22,9 @@ use clap::FromArgMatches;
 use crate::args::Cli;
 
 pub fn main() -> ExitCode {
+    if let Some(code) = fleet_render::run_if_child() {
+        return code;
+    }
     let grammar = argv::grammar();
     let words = argv::normalize(&grammar, std::env::args_os());
     let cli = Cli::from_arg_matches(&grammar.get_matches_from(words)).unwrap_or_else(|e| e.exit());

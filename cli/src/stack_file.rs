@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use fleet_model::stack::Source;
+use fleet_model::stack::{Outline, Source};
 use fleet_model::{MAX_FILE_BYTES, repeated_keys};
 
 use crate::sources;
@@ -19,16 +19,29 @@ fn read(path: &str) -> Result<String> {
     Ok(text.contents)
 }
 
-pub(crate) fn load(path: &str, overrides: &[(String, String)]) -> Result<Source> {
+/// A stack file, with the files that it names.
+pub(crate) struct StackFile {
+    pub source: Source,
+    pub outline: Outline,
+}
+
+pub(crate) async fn load(path: &str, overrides: &[(String, String)]) -> Result<StackFile> {
     let pairs = overrides.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     if let Some(repeat) = repeated_keys(pairs).first() {
         bail!("--set: {repeat}");
     }
-    let (origin, overrides) = (path.to_owned(), overrides.iter().cloned().collect());
-    let mut source = Source { origin, text: read(path)?, files: [].into(), overrides };
-    for (file, place) in source.outline()?.files {
-        let text = read(&source.path_of(&file)).context(place)?;
-        source.files.insert(file, text);
+    let mut source = Source {
+        origin: path.to_owned(),
+        text: read(path)?,
+        files: [].into(),
+        overrides: overrides.iter().cloned().collect(),
+    };
+    let outline = fleet_render::stack::outline(&source).await?;
+    for (file, line) in &outline.files {
+        let text = read(&source.path_of(file)).with_context(|| source.line(*line))?;
+        source.files.insert(file.clone(), text);
+        // A stack may name any number of large files, so reading stops at the limit.
+        source.check_size()?;
     }
-    Ok(source)
+    Ok(StackFile { source, outline })
 }

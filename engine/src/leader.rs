@@ -11,6 +11,7 @@ use fleet_registry::{
 };
 use tokio::sync::watch;
 
+use crate::child_renders::ChildRenders;
 use crate::gathering::Gathering;
 use crate::observer::Observer;
 use crate::plan;
@@ -36,10 +37,13 @@ pub async fn run(
     settings: Settings,
 ) -> Infallible {
     loop {
+        let leadership = registry.campaign(machine, lease).await;
+        let mirror = registry.mirror(Scope::Everything);
         let leader = Leader {
-            leadership: registry.campaign(machine, lease).await,
+            leadership,
             registry,
-            mirror: registry.mirror(Scope::Everything),
+            child_renders: ChildRenders::new(mirror.waker()),
+            mirror,
             cluster: Cluster::default(),
             roll_call: RollCall::new(settings.mass_loss_grace),
             silence: Silence::default(),
@@ -64,6 +68,7 @@ struct Leader<'a> {
     leadership: Leadership,
     registry: &'a Registry,
     mirror: Mirror,
+    child_renders: ChildRenders,
     /// Kept from pass to pass, so that most of it can rest.
     cluster: Cluster,
     roll_call: RollCall,
@@ -136,8 +141,10 @@ impl Leader<'_> {
             let has_rollouts = need != Need::Nothing || !cluster.staged.is_empty();
             let catalog = if has_rollouts { records.catalog() } else { Default::default() };
             self.clock.set(now);
-            let Rolled { writes, holds, stale } =
-                roll(Scene { cluster, catalog: &catalog }, &mut self.clock, Stamp::now());
+            let scene = Scene { cluster, catalog: &catalog };
+            let Rolled { writes, holds, stale, renders } =
+                roll(scene, self.child_renders.finished(), &mut self.clock, Stamp::now());
+            self.child_renders.reconcile(renders);
             (cluster.overdue, cluster.holds) = (self.stopwatch.overdue(cluster, now), holds);
             let plan = plan(cluster);
             tracing::debug!("planned for {} units in {:?}", cluster.units.len(), now.elapsed());

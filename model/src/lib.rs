@@ -19,6 +19,7 @@ mod machine;
 mod name;
 mod operation;
 mod pairs;
+pub mod printable;
 mod problem;
 mod resources;
 mod resting;

@@ -37,7 +37,8 @@ fn rendered(toml: &str, overrides: &[(&str, &str)]) -> Result<Rendered, InvalidS
         files: pairs(&files),
         overrides: pairs(overrides),
     };
-    render(&source, &Vars::from([("version".into(), "0".into()), ("copies".into(), 2.into())]))
+    let inherited = Vars::from([("version".into(), "0".into()), ("copies".into(), 2.into())]);
+    render(&source, &inherited, &|_| {})
 }
 
 /// A stack whose group's own lines begin at line 8.

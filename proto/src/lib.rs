@@ -8,6 +8,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use fleet_model::Role;
+pub use revisions::{parse_vars, vars_as_json};
 
 /// The gRPC API.
 pub mod v1 {

@@ -15,11 +15,13 @@ const STATES: [(DesiredState, State); 3] = [
     (DesiredState::Launched, State::Launched),
 ];
 
-pub(crate) fn vars_as_json(vars: &Vars) -> BTreeMap<String, String> {
+/// Variables as messages carry them, each value in JSON.
+pub fn vars_as_json(vars: &Vars) -> BTreeMap<String, String> {
     vars.iter().map(|(key, value)| (key.clone(), value.to_string())).collect()
 }
 
-pub(crate) fn parse_vars(json: BTreeMap<String, String>) -> Result<Vars, Malformed> {
+/// The reverse of [`vars_as_json`].
+pub fn parse_vars(json: BTreeMap<String, String>) -> Result<Vars, Malformed> {
     json.into_iter().map(|(key, value)| Ok((key, parse(&value)?))).collect()
 }
 

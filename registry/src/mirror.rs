@@ -1,11 +1,12 @@
 //! A scope kept up to date: list, then watch, and list again when in doubt.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{Client, Event, EventType, WatchOptions, WatchResponse, WatchStream};
 use futures_util::FutureExt;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -19,6 +20,7 @@ pub struct Mirror {
     records: Records,
     state: State,
     alarm: Option<Instant>,
+    waker: Arc<Notify>,
 }
 
 enum State {
@@ -49,7 +51,14 @@ impl Registry {
 
     pub fn mirror(&self, scope: Scope) -> Mirror {
         let records = Records::default();
-        Mirror { registry: self.clone(), scope, records, state: State::Unlisted, alarm: None }
+        Mirror {
+            registry: self.clone(),
+            scope,
+            records,
+            state: State::Unlisted,
+            alarm: None,
+            waker: Arc::default(),
+        }
     }
 }
 
@@ -74,6 +83,11 @@ impl Mirror {
     /// Makes an advance end at that time, as if there were changes.
     pub fn set_alarm(&mut self, at: Option<std::time::Instant>) {
         self.alarm = at.map(Instant::from_std);
+    }
+
+    /// Lets another task make an advance end, as if there were changes.
+    pub fn waker(&self) -> Arc<Notify> {
+        self.waker.clone()
     }
 
     /// Waits for news and takes in all that has arrived. After an error, call it again.
@@ -129,6 +143,10 @@ impl Mirror {
                     Ok(true) => self.watch_afresh().await.map(|()| News::Audit),
                     _ => self.list().await,
                 },
+                () = self.waker.notified() => {
+                    self.state = State::Watching(following);
+                    return Ok(News::Changes);
+                }
                 () = reach(self.alarm) => {
                     (self.state, self.alarm) = (State::Watching(following), None);
                     return Ok(News::Changes);

@@ -73,9 +73,9 @@ pub(crate) struct Connection {
     /// Its key, in PEM
     #[arg(long, global = true, alias = "etcd-keyfile", value_name = "FILE")]
     pub key_file: Option<String>,
-    /// How long to wait for each answer
-    #[arg(long, global = true, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
-    pub request_timeout: Duration,
+    /// How long to wait for each answer [default: 10s, or 2m while a stack is rendered]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = parse_duration)]
+    pub request_timeout: Option<Duration>,
     /// Reach the endpoint, and other machines, by SSH through this one
     #[arg(long, global = true, value_name = "HOST[:PORT]")]
     pub tunnel: Option<String>,
@@ -98,6 +98,13 @@ pub(crate) struct Connection {
     /// Accepted for old scripts. It has no effect
     #[arg(long, global = true, hide = true, value_parser = boolean)]
     experimental_api: bool,
+}
+
+impl Connection {
+    /// How long to wait for an ordinary answer.
+    pub fn request_timeout(&self) -> Duration {
+        self.request_timeout.unwrap_or(Duration::from_secs(10))
+    }
 }
 
 #[derive(Subcommand)]

@@ -15,12 +15,12 @@ use crate::sources::Argument;
 use crate::stack_file::{is_stack_file, load};
 
 pub(crate) async fn apply(client: &mut Client, args: &Apply) -> Result<bool> {
-    let request = RollRequest { supersede: args.supersede, ..read(&args.input)? };
+    let request = RollRequest { supersede: args.supersede, ..read(&args.input).await? };
     begin(client, request, &args.rolling).await
 }
 
 pub(crate) async fn diff(client: &Client, args: &Diff) -> Result<bool> {
-    let request = RollRequest { dry_run: true, ..read(&args.input)? };
+    let request = RollRequest { dry_run: true, ..read(&args.input).await? };
     send(client, request, &Wait::default(), args.format.json).await
 }
 
@@ -75,9 +75,10 @@ pub(super) fn request(order: Order) -> RollRequest {
     RollRequest { order: Some(order), ..RollRequest::default() }
 }
 
-fn read(Input { file, set, adopt }: &Input) -> Result<RollRequest> {
+async fn read(Input { file, set, adopt }: &Input) -> Result<RollRequest> {
     if is_stack_file(file) {
-        return Ok(RollRequest { adopt: *adopt, ..request(Order::Apply(load(file, set)?.into())) });
+        let source = load(file, set).await?.source;
+        return Ok(RollRequest { adopt: *adopt, ..request(Order::Apply(source.into())) });
     }
     ensure!(set.is_empty() && !adopt, "--set and --adopt are for stack files, which end in .toml");
     let argument = Argument::parse(file)?;

@@ -58,6 +58,6 @@ fn dump(connection: &Connection, from: &str) -> Result<Vec<u8>> {
         Login { user: user.into(), password: password.into() }
     });
     let (server, tls) = (format!("{scheme}://{host}"), connect::tls(connection)?);
-    let timeout = connection.request_timeout.max(LEAST_FETCH_TIME);
+    let timeout = connection.request_timeout().max(LEAST_FETCH_TIME);
     Ok(legacy::fetch(&server, &connection.etcd_key_prefix, &tls, login.as_ref(), timeout)?)
 }

@@ -1,15 +1,15 @@
 //! lint: the checks of `submit`, with no cluster.
 
 use anyhow::{Context, Result};
-use fleet_model::stack::{Vars, render};
+use fleet_model::stack::Vars;
 use serde_json::{Value, json};
 
 use crate::args::Lint;
 use crate::output::{self, complain, json, problems};
 use crate::sources::{Argument, Source, Stored, review};
-use crate::stack_file::{self, is_stack_file};
+use crate::stack_file::{self, StackFile, is_stack_file};
 
-pub(crate) fn run(args: &Lint) -> Result<bool> {
+pub(crate) async fn run(args: &Lint) -> Result<bool> {
     let load = |file: &String| -> Result<Source> {
         let argument = Argument::parse(file)?;
         let text = argument.local_text()?;
@@ -20,7 +20,11 @@ pub(crate) fn run(args: &Lint) -> Result<bool> {
     let mut unreadable = Vec::new();
     let (stacks, units): (Vec<_>, Vec<_>) = args.files.iter().partition(|file| is_stack_file(file));
     let has_stacks = !stacks.is_empty();
-    unreadable.extend(stacks.into_iter().filter_map(|file| Some((file, check_stack(file).err()?))));
+    for file in stacks {
+        if let Err(error) = check_stack(file).await {
+            unreadable.push((file, error));
+        }
+    }
     // `lint *` also names the templates, which are checked as their stack renders them.
     for file in units.into_iter().filter(|file| !has_stacks || !file.ends_with(".j2")) {
         match load(file) {
@@ -57,13 +61,16 @@ pub(crate) fn run(args: &Lint) -> Result<bool> {
     Ok(unreadable.is_empty() && !findings.iter().any(|(_, problem)| problem.is_error()))
 }
 
-fn check_stack(file: &str) -> Result<()> {
-    let source = stack_file::load(file, &[])?;
-    let warnings = match source.outline()?.parent {
-        Some(parent) => vec![format!(
-            "{file} is not rendered, as that needs the variables of {parent}; use `fleetctl diff`"
-        )],
-        None => render(&source, &Vars::new())?.warnings,
+async fn check_stack(file: &str) -> Result<()> {
+    let StackFile { source, outline } = stack_file::load(file, &[]).await?;
+    let warnings = match outline.parent {
+        Some(parent) => {
+            fleet_render::stack::check_without_parent(&source).await?;
+            vec![format!(
+                "{file} is not rendered in full, as that needs the variables of {parent}; use `fleetctl diff`"
+            )]
+        }
+        None => fleet_render::stack::render(&source, &Vars::new()).await?.warnings,
     };
     warnings.iter().for_each(|warning| complain!("WARNING: {warning}"));
     Ok(())

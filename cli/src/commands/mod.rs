@@ -80,7 +80,7 @@ pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode
         Command::Journal(args) => return logs::journal(&client()?, &connection, args).await,
         Command::Ssh(args) => return remote::ssh(&client()?, &connection, args).await,
         Command::FdForward { socket } => remote::fd_forward(socket).await,
-        Command::Lint(args) => lint::run(args),
+        Command::Lint(args) => lint::run(args).await,
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { folder } => manual::pages(folder),
         Command::Version(format) => manual::version(format),

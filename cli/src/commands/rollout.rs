@@ -48,7 +48,7 @@ pub(super) fn read(response: ListStacksResponse) -> Result<Stacks> {
 /// What a word on the command line names: a stack, its file, or else a unit.
 pub(super) async fn subject(client: &Client, word: &str) -> Result<StackName> {
     if is_stack_file(word) {
-        return Ok(load(word, &[])?.outline()?.name);
+        return Ok(load(word, &[]).await?.outline.name);
     }
     let as_unit = Argument::parse(word).map(|unit| StackName::of(&unit.name));
     let Ok(as_given) = word.parse::<StackName>() else { return as_unit };

@@ -11,10 +11,6 @@ use fleet_model::stack::{
 
 use super::{Scene, Stamp};
 
-/// Two of these, and what is to go, fit one of etcd's requests.
-const MAX_DECLARED_BYTES: usize = 512 * 1024;
-const MAX_BYTES: usize = 1280 * 1024;
-
 /// With `adopt`, a stack may take units that exist and have no owner.
 pub(super) fn complete(
     scene: Scene,
@@ -22,7 +18,7 @@ pub(super) fn complete(
     mut revision: Revision,
     adopt: bool,
 ) -> Result<Revision, InvalidStack> {
-    check_size(name, &revision, MAX_DECLARED_BYTES)?;
+    revision.check_declared_size(name)?;
     if name.is_declared() {
         add_removals(scene, name, &mut revision);
     }
@@ -43,7 +39,8 @@ pub(super) fn found(
         }
     }
     let revision = as_found(scene, revision);
-    check_size(name, &revision, MAX_BYTES).map(|()| revision)
+    revision.check_stored_size(name)?;
+    Ok(revision)
 }
 
 /// The revision that leaves a stack no units.
@@ -83,15 +80,6 @@ pub(super) fn begin(
         (stack.parent, stack.trouble) = (revision.parent.clone(), None);
     }
     StackWrite { revision: Some((id, Arc::new(revision))), ..StackWrite::of(name.clone(), stack) }
-}
-
-fn check_size(name: &StackName, revision: &Revision, limit: usize) -> Result<(), InvalidStack> {
-    match revision.bytes() {
-        bytes if bytes > limit => Err(InvalidStack(format!(
-            "the files and unit names of {name} come to {bytes} bytes, and the limit is {limit}; split it into several stacks"
-        ))),
-        _ => Ok(()),
-    }
 }
 
 /// The units that other rollouts are at work on, or have yet to create.

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use fleet_model::stack::{Catalog, Change, Purpose, Revision, StackName, Vars};
+use fleet_model::stack::{
+    Catalog, Change, Purpose, Renderer, Revision, StackError, StackName, Vars,
+};
 use fleet_model::{DesiredState, Intent, Token, Unit, UnitSpec};
 
 use super::Scene;
-use super::cascade::{has_same_units, rendered_again};
+use super::cascade::{current_source, has_same_units};
 use super::draft::{complete, removal};
 use crate::settle;
 
@@ -16,6 +18,7 @@ pub(super) fn descendants(
     name: &StackName,
     purpose: Purpose,
     vars: &Vars,
+    renderer: &dyn Renderer,
     warnings: &mut Vec<String>,
 ) -> Vec<(StackName, Revision)> {
     let stacks = &scene.catalog.stacks;
@@ -30,16 +33,22 @@ pub(super) fn descendants(
             *child != name && stack.current.is_some() && stack.tried != vars
         });
         for (child, stack) in children {
-            let outcome = rendered_again(scene, child, stack, &vars).and_then(|(current, next)| {
+            let mut preview = || {
+                let (current, source) = current_source(scene, child, stack)?;
+                let next = renderer.preview(source, &vars)?.revision;
                 parents.push((child, next.vars.clone()));
-                (!has_same_units(current, &next))
-                    .then(|| complete(scene, child, next, false))
-                    .transpose()
-            });
-            match outcome {
-                Ok(revision) => rolling.extend(revision.map(|revision| (child.clone(), revision))),
-                Err(why) => {
+                if !has_same_units(current, &next) {
+                    rolling.push((child.clone(), complete(scene, child, next, false)?));
+                }
+                Ok(())
+            };
+            match preview() {
+                Ok(()) => {}
+                Err(StackError::Invalid(why)) => {
                     warnings.push(format!("the child {child} will not be able to follow: {why}"))
+                }
+                Err(StackError::Unavailable(why)) => {
+                    warnings.push(format!("what the child {child} will do is not shown: {why}"))
                 }
             }
         }

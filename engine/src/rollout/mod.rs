@@ -18,11 +18,13 @@ mod survey;
 mod wave;
 mod window;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fleet_model::stack::{Catalog, Stack, StackName, StackWrite};
 use fleet_model::{Cluster, Holds, MachineId, Token, Unit, UnitName};
 
+use cascade::Cascade;
+pub use cascade::{FinishedRender, FinishedRenders, RenderInput};
 pub use clock::Clock;
 pub use control::{Control, control};
 pub use order::{Draft, Order, Terms, draft};
@@ -47,6 +49,8 @@ pub struct Rolled {
     pub holds: Holds,
     /// Staged globals whose rollout is over.
     pub stale: Vec<(MachineId, UnitName)>,
+    /// The children to render for a later pass. One stays here until its write is stored.
+    pub renders: BTreeMap<StackName, RenderInput>,
 }
 
 impl Stamp {
@@ -84,20 +88,21 @@ pub fn need<'a>(stacks: impl Iterator<Item = (&'a StackName, &'a Stack)>) -> Nee
     stacks.values().map(need).max().unwrap_or(Need::Nothing)
 }
 
-pub fn roll(scene: Scene, clock: &mut Clock, stamp: Stamp) -> Rolled {
+/// One pass over all stacks. `renders` holds the results that earlier passes asked for.
+pub fn roll(scene: Scene, renders: &FinishedRenders, clock: &mut Clock, stamp: Stamp) -> Rolled {
     let mut rolled = Rolled::default();
-    let mut busy_parents = BTreeSet::new();
+    let mut cascade = Cascade::new(scene, renders, stamp);
     for (name, stack) in &scene.catalog.stacks {
-        let write =
-            cascade::follow_parent(scene, name, stack, stamp, &mut busy_parents).or_else(|| {
-                stack
-                    .rollout
-                    .state
-                    .is_open()
-                    .then(|| Run::pass(scene, name, stack, clock, &mut rolled.holds))?
-            });
+        let write = cascade.follow_parent(name, stack).or_else(|| {
+            stack
+                .rollout
+                .state
+                .is_open()
+                .then(|| Run::pass(scene, name, stack, clock, &mut rolled.holds))?
+        });
         rolled.writes.extend(write);
     }
+    rolled.renders = cascade.wanted;
     for (machine, staged) in &scene.cluster.staged {
         let is_over = |name: &&UnitName| {
             scene.catalog.tags(name).rolling.is_none() && !scene.cluster.unreadable.contains(name)

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fleet_model::stack::{
-    Catalog, Change, Instance, InvalidStack, Policy, Purpose, Revision, RevisionId, Settings,
-    Source, Stack, StackName, StackWrite, State, Vars, render,
+    Catalog, Change, Instance, InvalidStack, Outline, Policy, Purpose, Renderer, Revision,
+    RevisionId, Settings, Source, Stack, StackError, StackName, StackWrite, State, Vars,
 };
 use fleet_model::{FailureDomain, UnitName, UnitSpec};
 
@@ -53,14 +53,16 @@ pub struct Draft {
     pub write: Option<StackWrite>,
 }
 
+/// Works out all that an order would do. Any template is run by `renderer`.
 pub fn draft(
     scene: Scene,
     order: &Order,
     terms: &Terms,
     stamp: Stamp,
-) -> Result<Draft, InvalidStack> {
+    renderer: &dyn Renderer,
+) -> Result<Draft, StackError> {
     let mut warnings = Vec::new();
-    let (name, purpose, declared) = declare(scene, order, &mut warnings)?;
+    let (name, purpose, declared) = declare(scene, order, renderer, &mut warnings)?;
     let stored = scene.catalog.stacks.get(&name);
     let open = stored.filter(|stack| stack.rollout.state.is_open());
     if let Some(Stack { rollout, .. }) =
@@ -70,7 +72,7 @@ pub fn draft(
             "revision {} of {name} is {}; see `fleetctl rollout status {name}`, and finish or undo it, or apply with --supersede",
             rollout.revision,
             rollout.status()
-        )));
+        )).into());
     }
     let mut revision = match purpose {
         Purpose::Delete => removal(scene, &name),
@@ -93,7 +95,8 @@ pub fn draft(
         }
     }
     warnings.extend(foresee::homeless(scene, &revision));
-    let children = foresee::descendants(scene, &name, purpose, &revision.vars, &mut warnings);
+    let children =
+        foresee::descendants(scene, &name, purpose, &revision.vars, renderer, &mut warnings);
     if !children.is_empty() && !terms.policy.is_empty() {
         warnings
             .push(format!("the pace that is given is for {name} alone; each child has its own"));
@@ -139,16 +142,18 @@ fn is_current(catalog: &Catalog, name: &StackName, stack: &Stack, next: &Revisio
 fn declare(
     scene: Scene,
     order: &Order,
+    renderer: &dyn Renderer,
     warnings: &mut Vec<String>,
-) -> Result<(StackName, Purpose, Revision), InvalidStack> {
+) -> Result<(StackName, Purpose, Revision), StackError> {
     let catalog = scene.catalog;
-    let mut rendered = |source: &Source| {
-        let rendered = render(source, &inheritance(catalog, source)?)?;
+    let mut apply = |source: &Source| {
+        let outline = renderer.outline(source)?;
+        let rendered = renderer.render(source, &inheritance(catalog, source, &outline)?)?;
         warnings.extend(rendered.warnings);
-        Ok::<_, InvalidStack>(rendered.revision)
+        Ok::<_, StackError>((outline.name, Purpose::Apply, rendered.revision))
     };
     Ok(match order {
-        Order::Apply(source) => (source.outline()?.name, Purpose::Apply, rendered(source)?),
+        Order::Apply(source) => apply(source)?,
         Order::Update(spec) => {
             (StackName::of(&spec.name), Purpose::Apply, adhoc::update(scene, spec))
         }
@@ -176,7 +181,7 @@ fn declare(
             let source = revision.source.as_ref().ok_or_else(|| {
                 InvalidStack(format!("{name} has no stack file, so repeat the command that failed"))
             })?;
-            (name.clone(), Purpose::Apply, rendered(source)?)
+            apply(source)?
         }
         Order::Delete { stack, cascade } => {
             check_deletion(catalog, stack, *cascade)?;
@@ -202,12 +207,15 @@ fn stored<'a>(
     Ok(catalog.revision(name, id).ok_or_else(missing)?)
 }
 
-fn inheritance(catalog: &Catalog, source: &Source) -> Result<Vars, InvalidStack> {
-    let outline = source.outline()?;
+fn inheritance(
+    catalog: &Catalog,
+    source: &Source,
+    outline: &Outline,
+) -> Result<Vars, InvalidStack> {
     let Some(parent) = &outline.parent else { return Ok(Vars::new()) };
     check_parent(catalog, &outline.name, parent)
         .map(|parent| parent.vars.clone())
-        .map_err(|why| source.parent_fault(why))
+        .map_err(|why| InvalidStack(format!("{}: {why}", source.line(outline.parent_line))))
 }
 
 pub(super) fn check_parent<'a>(

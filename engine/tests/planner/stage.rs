@@ -8,9 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use fleet_engine::rollout::{
-    Clock, Control, Need, Order, Rolled, Scene, Stamp, Terms, control, draft, need, roll,
+    Clock, Control, FinishedRender, FinishedRenders, Need, Order, Rolled, Scene, Stamp, Terms,
+    control, draft, need, roll,
 };
-use fleet_model::stack::{Catalog, Edit, Source, Stack, StackName, StackWrite, State, Tags};
+use fleet_model::stack::{
+    Catalog, Edit, Outline, Rendered, Renderer, Source, Stack, StackError, StackName, StackWrite,
+    State, Tags, Vars, render,
+};
 use fleet_model::{
     Availability, Cluster, DesiredState, Global, MachineId, Obstacle, Operation, OperationId, Pace,
     Phase, RefusalKind, Request, Token, Unit, UnitName, UnitStatus, Write,
@@ -30,6 +34,7 @@ pub struct Stage {
     pub seconds: u64,
     epoch: Instant,
     clock: Clock,
+    renders: FinishedRenders,
     stamps: u64,
 }
 
@@ -46,6 +51,19 @@ impl Process {
 
     pub fn is_serving(&self) -> bool {
         self.phase == Phase::Running
+    }
+}
+
+/// The templates of these tests are harmless, so they need no child process.
+struct InProcess;
+
+impl Renderer for InProcess {
+    fn outline(&self, source: &Source) -> Result<Outline, StackError> {
+        Ok(source.outline()?)
+    }
+
+    fn render(&self, source: &Source, inherited: &Vars) -> Result<Rendered, StackError> {
+        Ok(render(source, inherited, &|_| {})?)
     }
 }
 
@@ -88,6 +106,7 @@ impl Stage {
             seconds: 0,
             epoch,
             clock: Clock::new(epoch),
+            renders: FinishedRenders::new(),
             stamps: 0,
         }
     }
@@ -101,7 +120,9 @@ impl Stage {
     pub fn try_order(&mut self, order: Order) -> Result<bool, String> {
         let stamp = self.stamp();
         let scene = Scene { cluster: &self.world.cluster, catalog: &self.catalog };
-        let write = draft(scene, &order, &self.terms, stamp).map_err(|refusal| refusal.0)?.write;
+        let write = draft(scene, &order, &self.terms, stamp, &InProcess)
+            .map_err(|refusal| refusal.to_string())?
+            .write;
         Ok(write.map(|write| self.store(write)).is_some())
     }
 
@@ -229,13 +250,18 @@ impl Stage {
             .map(|change| change.name.clone())
             .collect();
         shadow.refresh(cluster);
-        let rolled = roll(Scene { cluster, catalog }, &mut self.clock, stamp);
+        let rolled = roll(Scene { cluster, catalog }, &self.renders, &mut self.clock, stamp);
         match need(catalog.stacks.iter()) {
             Need::Nothing if cluster.staged.is_empty() => assert_eq!(rolled, Rolled::default()),
             Need::Everything => {}
             _ => assert_eq!(
                 rolled,
-                roll(Scene { cluster: &shadow.view, catalog }, &mut self.clock, stamp)
+                roll(
+                    Scene { cluster: &shadow.view, catalog },
+                    &self.renders,
+                    &mut self.clock,
+                    stamp
+                )
             ),
         }
         rolled
@@ -245,7 +271,14 @@ impl Stage {
     pub fn lead(&mut self, stores_plan: bool, stores_rollouts: bool) {
         let stamp = self.stamp();
         self.clock.set(self.epoch + Duration::from_secs(self.seconds));
-        let Rolled { writes, holds, stale } = self.roll(stamp);
+        let Rolled { writes, holds, stale, renders } = self.roll(stamp);
+        // As with the real leader, a render's result comes in time for a later pass.
+        self.renders.clear();
+        for (child, input) in renders {
+            let rendered = render(&input.source, &input.inherited, &|_| {});
+            let outcome = rendered.map(|rendered| rendered.revision);
+            self.renders.insert(child, FinishedRender { input, outcome });
+        }
         let Cluster { operations, overdue, .. } = &mut self.world.cluster;
         // Only a move that will never end is still under way so late.
         let late = operations.iter().filter(|_| self.seconds > 2_000);

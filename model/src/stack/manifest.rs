@@ -1,6 +1,6 @@
 //! A stack file as it is written.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 
@@ -25,8 +25,24 @@ pub struct Source {
 pub struct Outline {
     pub name: StackName,
     pub parent: Option<StackName>,
-    /// Each file that it names, with the place where it does.
-    pub files: BTreeSet<(String, String)>,
+    /// The line that names the parent, if there is one.
+    pub parent_line: u32,
+    /// Each file that it names, with the first line that does.
+    pub files: BTreeMap<String, u32>,
+}
+
+/// Where a text's lines end, so that finding thousands of places does not read it each time.
+pub(super) struct Lines(Vec<usize>);
+
+impl Lines {
+    pub fn of(text: &str) -> Self {
+        Self(text.match_indices('\n').map(|(at, _)| at).collect())
+    }
+
+    /// The line on which the span starts, from 1.
+    pub fn number(&self, span: Range<usize>) -> u32 {
+        self.0.partition_point(|end| *end < span.start) as u32 + 1
+    }
 }
 
 type Table = BTreeMap<String, Spanned<Value>>;
@@ -64,23 +80,27 @@ impl GroupEntry {
 }
 
 impl Source {
+    /// Parses the stack file. Hostile TOML can abort the process, so programs call this through a
+    /// [`Renderer`](super::Renderer).
     pub fn outline(&self) -> Result<Outline, InvalidStack> {
-        let manifest = self.manifest()?;
+        self.outline_of(&self.manifest()?)
+    }
+
+    pub(super) fn outline_of(&self, manifest: &Manifest) -> Result<Outline, InvalidStack> {
         let named = |name: &Spanned<String>| {
             StackName::declared(name.get_ref()).map_err(|e| self.fault(name.span(), e))
         };
-        let paths = manifest.groups.iter().flat_map(GroupEntry::paths);
+        let lines = Lines::of(&self.text);
+        let mut files = BTreeMap::new();
+        for path in manifest.groups.iter().flat_map(GroupEntry::paths) {
+            files.entry(path.get_ref().clone()).or_insert(lines.number(path.span()));
+        }
         Ok(Outline {
             name: named(&manifest.name)?,
             parent: manifest.parent.as_ref().map(named).transpose()?,
-            files: paths.map(|path| (path.get_ref().clone(), self.place(path.span()))).collect(),
+            parent_line: manifest.parent.as_ref().map_or(1, |parent| lines.number(parent.span())),
+            files,
         })
-    }
-
-    /// An error at the line that names the parent.
-    pub fn parent_fault(&self, message: impl Display) -> InvalidStack {
-        let parent = self.manifest().ok().and_then(|manifest| manifest.parent);
-        self.fault(parent.map_or(0..0, |parent| parent.span()), message)
     }
 
     pub(super) fn manifest(&self) -> Result<Manifest, InvalidStack> {
@@ -104,9 +124,13 @@ impl Source {
         Ok(policy)
     }
 
+    /// A line of the stack file, as messages name it.
+    pub fn line(&self, number: u32) -> String {
+        format!("{}:{number}", self.origin)
+    }
+
     pub(super) fn place(&self, span: Range<usize>) -> String {
-        let line = self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
-        format!("{}:{line}", self.origin)
+        self.line(Lines::of(&self.text).number(span))
     }
 
     pub(super) fn fault(&self, span: Range<usize>, message: impl Display) -> InvalidStack {
@@ -119,13 +143,5 @@ impl Source {
             Some((folder, _)) => format!("{folder}/{file}"),
             None => file.to_owned(),
         }
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        const PER_PAIR: usize = 16;
-        let pairs = self.files.iter().chain(&self.overrides);
-        self.origin.len()
-            + self.text.len()
-            + pairs.map(|(key, value)| key.len() + value.len() + PER_PAIR).sum::<usize>()
     }
 }

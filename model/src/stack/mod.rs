@@ -1,11 +1,14 @@
 //! Stacks: applications that are declared in a file, and rolled out by the leader.
 
 mod catalog;
+mod jinja;
 mod manifest;
 mod policy;
 mod render;
+mod renderer;
 mod revision;
 mod rollout;
+mod size;
 mod vars;
 
 use std::collections::BTreeSet;
@@ -16,7 +19,8 @@ use std::sync::Arc;
 pub use catalog::{Catalog, Edit, StackWrite, Stacks, Tags};
 pub use manifest::{Outline, Source};
 pub use policy::{Amount, OnFailure, Policy, Promote, Settings};
-pub use render::{Rendered, render};
+pub use render::{Rendered, check_without_parent, render};
+pub use renderer::{Progress, Renderer, StackError};
 pub use revision::{Change, Group, Instance, Revision, RevisionId, Version};
 pub use rollout::{Flight, Gate, Leg, Purpose, Rollout, Slot, State, Tally};
 pub use vars::Vars;

@@ -1,68 +1,123 @@
 //! From a stack's source to its units, each checked as if it were submitted.
+//!
+//! A hostile template can abort or hang the process that runs this, so programs call it through
+//! a [`Renderer`](super::Renderer).
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, escape_formatter};
+use minijinja::value::Serde;
 use toml::{Spanned, Value};
 
-use super::manifest::GroupEntry;
+use super::jinja::{Jinja, TemplateError};
+use super::manifest::{GroupEntry, Lines, Manifest};
+use super::size::Size;
 use super::{
-    Change, Group, Instance, InvalidStack, Policy, Revision, Source, Vars, Version, check_word,
-    vars,
+    Change, Group, Instance, InvalidStack, Policy, Progress, Revision, Source, StackName, Vars,
+    Version, check_word, vars,
 };
 use crate::constraints::SECTION;
 use crate::{DesiredState, Problem, UnitName, UnitSpec, check, untied_requirements};
 
 const TEMPLATE_SUFFIX: &str = ".j2";
 const MAX_COMPANIONS: usize = 16;
-/// The leader renders too, so no template may take long.
-const FUEL: u64 = 1_000_000;
 
+/// A stack's units, and what its author should know about them.
 pub struct Rendered {
     /// It has only the side that says what is to be.
     pub revision: Revision,
     pub warnings: Vec<String>,
 }
 
-pub fn render(source: &Source, inherited: &Vars) -> Result<Rendered, InvalidStack> {
-    let (manifest, parent) = (source.manifest()?, source.outline()?.parent);
-    let mut vars = inherited.clone();
-    vars.extend(
-        manifest.vars.iter().map(|(key, value)| (key.clone(), vars::from_toml(value.get_ref()))),
-    );
-    for (key, text) in &source.overrides {
-        vars::set(&mut vars, key, text)
-            .map_err(|why| InvalidStack(format!("--set {key}: {why}")))?;
+/// Renders a stack with the variables that it inherits from its parent.
+pub fn render(
+    source: &Source,
+    inherited: &Vars,
+    progress: Progress,
+) -> Result<Rendered, InvalidStack> {
+    build(source, Some(inherited), progress)
+}
+
+/// Checks a child stack whose parent is not at hand. It skips what asks for a parent's variable.
+pub fn check_without_parent(source: &Source, progress: Progress) -> Result<(), InvalidStack> {
+    build(source, None, progress).map(drop)
+}
+
+/// `inherited` is `None` if the parent's variables are unknown.
+fn build(
+    source: &Source,
+    inherited: Option<&Vars>,
+    progress: Progress,
+) -> Result<Rendered, InvalidStack> {
+    let manifest = source.manifest()?;
+    let outline = source.outline_of(&manifest)?;
+    let is_parent_unknown = inherited.is_none();
+    let inherited = inherited.cloned().unwrap_or_default();
+    let vars = merge_vars(source, &manifest, &inherited, progress)?;
+
+    let mut size = Size::default();
+    size.add_source(source);
+    size.add_vars(&vars);
+    size.add_vars(&inherited);
+    size.check(&outline.name)?;
+
+    let mut builder = Builder {
+        source,
+        name: outline.name,
+        lines: Lines::of(&source.text),
+        jinja: Jinja::new(&vars),
+        is_parent_unknown,
+        progress,
+        size,
+        parts: BTreeMap::new(),
+        warnings: Vec::new(),
+    };
+    builder.warn_of_lost_digits(&manifest);
+    // Every group is counted before any is made, so that an oversized stack costs next to nothing.
+    let mut groups = Vec::new();
+    for counted in builder.count_groups(&manifest)? {
+        groups.extend(builder.group(counted)?);
     }
-    let mut renderer = Renderer::new(source, &vars);
-    for (key, value) in &manifest.vars {
-        let loss = vars::lost_digits(key, source.text.get(value.span()).unwrap_or_default());
-        renderer
-            .warnings
-            .extend(loss.map(|loss| format!("{}: {loss}", source.place(value.span()))));
-    }
-    let policy = source.policy(Policy::default(), &manifest.update)?;
-    let (mut groups, mut names) = (Vec::new(), BTreeSet::new());
-    for entry in &manifest.groups {
-        let name = entry.name.get_ref();
-        check_word("group name", name).map_err(|error| source.fault(entry.name.span(), error))?;
-        if !names.insert(name) {
-            return Err(source.fault(entry.name.span(), format!("there is already a group {name}")));
-        }
-        groups.extend(renderer.group(entry, source.policy(policy.clone(), &entry.update)?)?);
-    }
-    let warnings = renderer.warnings();
+    progress(&source.origin);
+
     let revision = Revision {
         source: Some(source.clone()),
-        parent,
-        inherited: inherited.clone(),
+        parent: outline.parent,
+        inherited,
         vars,
         groups,
         pace: [].into(),
     };
-    Ok(Rendered { revision, warnings })
+    Ok(Rendered { revision, warnings: builder.warnings() })
+}
+
+/// The stack's own variables hide its parent's, and `--set` hides both.
+fn merge_vars(
+    source: &Source,
+    manifest: &Manifest,
+    inherited: &Vars,
+    progress: Progress,
+) -> Result<Vars, InvalidStack> {
+    let mut merged = inherited.clone();
+    for (key, written) in &manifest.vars {
+        let value =
+            vars::from_toml(written.get_ref()).map_err(|why| source.fault(written.span(), why))?;
+        merged.insert(key.clone(), value);
+    }
+    for (key, text) in &source.overrides {
+        let flag = format!("--set {key}");
+        progress(&flag);
+        vars::set(&mut merged, key, text).map_err(|why| InvalidStack(format!("{flag}: {why}")))?;
+    }
+    progress(&source.origin);
+    Ok(merged)
+}
+
+/// An enabled group whose files have yet to be rendered.
+struct CountedGroup<'a> {
+    entry: &'a GroupEntry,
+    policy: Policy,
+    count: u32,
 }
 
 /// One of a group's files, rendered.
@@ -74,65 +129,86 @@ struct Part<'a> {
     is_shifted: bool,
 }
 
-struct Renderer<'a> {
+struct Builder<'a> {
     source: &'a Source,
-    jinja: Environment<'a>,
-    context: minijinja::Value,
+    name: StackName,
+    lines: Lines,
+    jinja: Jinja,
+    is_parent_unknown: bool,
+    progress: Progress<'a>,
+    /// The size of all that is known of the revision so far.
+    size: Size,
     parts: BTreeMap<UnitName, Part<'a>>,
     warnings: Vec<String>,
 }
 
-impl<'a> Renderer<'a> {
-    fn new(source: &'a Source, vars: &Vars) -> Self {
-        let mut jinja = Environment::new();
-        jinja.set_undefined_behavior(UndefinedBehavior::Strict);
-        jinja.set_auto_escape_callback(|_| AutoEscape::None);
-        jinja.set_syntax(
-            SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default(),
-        );
-        // As the stack file spells them, where Jinja would write True and False.
-        jinja.set_formatter(|output, state, value| match value.kind() {
-            ValueKind::Bool => escape_formatter(output, state, &value.is_true().to_string().into()),
-            _ => escape_formatter(output, state, value),
-        });
-        jinja.set_debug(true);
-        jinja.set_fuel(Some(FUEL));
-        let context = Serde(vars).into();
-        Self { source, jinja, context, parts: BTreeMap::new(), warnings: Vec::new() }
+impl<'a> Builder<'a> {
+    fn place(&self, span: Range<usize>) -> String {
+        self.source.line(self.lines.number(span))
     }
 
-    /// `None` if it has no instances.
-    fn group(
-        &mut self,
-        entry: &'a GroupEntry,
-        policy: Policy,
-    ) -> Result<Option<Group>, InvalidStack> {
-        if !entry.enabled.as_ref().map_or(Ok(true), |enabled| self.switch(enabled))? {
+    fn warn_of_lost_digits(&mut self, manifest: &Manifest) {
+        for (key, value) in &manifest.vars {
+            let written = self.source.text.get(value.span()).unwrap_or_default();
+            if let Some(loss) = vars::lost_digits(key, written) {
+                self.warnings.push(format!("{}: {loss}", self.place(value.span())));
+            }
+        }
+    }
+
+    /// Discards the outcome of an evaluation if the parent's unknown variables could change it.
+    fn if_certain<T>(&self, outcome: Result<T, InvalidStack>) -> Result<Option<T>, InvalidStack> {
+        if self.jinja.take_missed_variable() && self.is_parent_unknown {
             return Ok(None);
         }
-        if let Some(extra) = entry.with.get(MAX_COMPANIONS) {
-            return Err(self.source.fault(
-                extra.span(),
-                format!("a unit can have {MAX_COMPANIONS} companions at most"),
-            ));
+        outcome.map(Some)
+    }
+
+    /// Finds the enabled groups, and adds the names of their units to the size.
+    fn count_groups(
+        &mut self,
+        manifest: &'a Manifest,
+    ) -> Result<Vec<CountedGroup<'a>>, InvalidStack> {
+        let source = self.source;
+        let stack_policy = source.policy(Policy::default(), &manifest.update)?;
+        let mut names = BTreeSet::new();
+        let mut counted = Vec::new();
+        for entry in &manifest.groups {
+            let name = entry.name.get_ref();
+            check_word("group name", name).map_err(|why| source.fault(entry.name.span(), why))?;
+            if !names.insert(name) {
+                let why = format!("there is already a group {name}");
+                return Err(source.fault(entry.name.span(), why));
+            }
+            let policy = source.policy(stack_policy.clone(), &entry.update)?;
+            if self.if_certain(self.is_enabled(entry))? != Some(true) {
+                continue;
+            }
+            if let Some(extra) = entry.with.get(MAX_COMPANIONS) {
+                let why = format!("a unit can have {MAX_COMPANIONS} companions at most");
+                return Err(source.fault(extra.span(), why));
+            }
+            let Some(count) = self.if_certain(self.count(entry))? else { continue };
+            if count > 0 {
+                self.size.add_group();
+                for path in entry.paths() {
+                    self.size.add_units(&self.unit_name(path)?, count);
+                }
+                self.size.check(&self.name)?;
+            }
+            counted.push(CountedGroup { entry, policy, count });
         }
-        let mut main = self.part(&entry.unit)?;
-        let mut companions =
-            entry.with.iter().map(|path| self.part(path)).collect::<Result<Vec<_>, _>>()?;
-        let (is_template, global) = (main.spec.name.is_template(), main.spec.constraints.global);
-        let count = self.count(entry, &main.spec)?;
-        for companion in &mut companions {
-            self.tie(companion, &main.spec)?;
-        }
-        if let Some(key) = policy
-            .zone_key
-            .as_ref()
-            .filter(|key| is_template && !main.spec.constraints.spread.contains(*key))
-        {
-            self.append(&mut main, SECTION, &format!("Spread={key}"))?;
-        }
-        let mut parts: Vec<_> = [main].into_iter().chain(companions).collect();
-        self.bind_to_sockets(&mut parts)?;
+        Ok(counted)
+    }
+
+    /// `None` if it has no instances, or if its files need the parent's unknown variables.
+    fn group(&mut self, counted: CountedGroup<'a>) -> Result<Option<Group>, InvalidStack> {
+        let CountedGroup { entry, policy, count } = counted;
+        let parts = self.parts_of(entry, &policy, count);
+        let Some(parts) = self.if_certain(parts)?.filter(|_| count > 0) else { return Ok(None) };
+        parts.iter().for_each(|part| self.size.add_text(&part.spec.file));
+        self.size.check(&self.name)?;
+
         let mut instances = Vec::new();
         for number in 1..=count {
             let changes = parts.iter().map(|part| self.member(part, number, &parts));
@@ -141,15 +217,37 @@ impl<'a> Renderer<'a> {
                 changes.next().map(|main| Instance { main, companions: changes.collect() }),
             );
         }
-        Ok((count > 0).then(|| Group {
-            name: entry.name.get_ref().clone(),
-            policy,
-            global,
-            instances,
-        }))
+        let global = parts.iter().any(|part| part.spec.constraints.global);
+        Ok(Some(Group { name: entry.name.get_ref().clone(), policy, global, instances }))
     }
 
-    fn switch(&self, enabled: &Spanned<Value>) -> Result<bool, InvalidStack> {
+    /// The group's main unit and then its companions, rendered and tied together.
+    fn parts_of(
+        &mut self,
+        entry: &'a GroupEntry,
+        policy: &Policy,
+        count: u32,
+    ) -> Result<Vec<Part<'a>>, InvalidStack> {
+        let mut main = self.part(&entry.unit)?;
+        let mut companions =
+            entry.with.iter().map(|path| self.part(path)).collect::<Result<Vec<_>, _>>()?;
+        self.check_count(entry, &main.spec, count)?;
+        for companion in &mut companions {
+            self.tie(companion, &main.spec)?;
+        }
+        if let Some(key) = &policy.zone_key
+            && main.spec.name.is_template()
+            && !main.spec.constraints.spread.contains(key)
+        {
+            self.append(&mut main, SECTION, &format!("Spread={key}"))?;
+        }
+        let mut parts: Vec<_> = [main].into_iter().chain(companions).collect();
+        self.bind_to_sockets(&mut parts)?;
+        Ok(parts)
+    }
+
+    fn is_enabled(&self, entry: &GroupEntry) -> Result<bool, InvalidStack> {
+        let Some(enabled) = &entry.enabled else { return Ok(true) };
         let value = self.evaluate(enabled)?;
         bool::try_from(value.clone()).map_err(|_| {
             self.source
@@ -157,7 +255,27 @@ impl<'a> Renderer<'a> {
         })
     }
 
-    fn count(&self, entry: &GroupEntry, main: &UnitSpec) -> Result<u32, InvalidStack> {
+    fn count(&self, entry: &GroupEntry) -> Result<u32, InvalidStack> {
+        let Some(written) = &entry.count else { return Ok(1) };
+        let value = self.evaluate(written)?;
+        match u32::try_from(value.clone()) {
+            Ok(count) if value.is_number() && count <= Group::MAX_INSTANCES => Ok(count),
+            _ => {
+                let most = Group::MAX_INSTANCES;
+                let why =
+                    format!("count must come to a whole number from 0 to {most}, not {value:?}");
+                Err(self.source.fault(written.span(), why))
+            }
+        }
+    }
+
+    /// Fails if the main unit cannot have that many instances.
+    fn check_count(
+        &self,
+        entry: &GroupEntry,
+        main: &UnitSpec,
+        count: u32,
+    ) -> Result<(), InvalidStack> {
         let name = &main.name;
         if main.constraints.global && name.is_template() {
             return Err(self.source.fault(
@@ -165,82 +283,66 @@ impl<'a> Renderer<'a> {
                 format!("{name} is global, so it has no instances; drop the @"),
             ));
         }
-        let Some(written) = &entry.count else { return Ok(1) };
-        let value = self.evaluate(written)?;
-        let why = match u32::try_from(value.clone())
-            .ok()
-            .filter(|count| value.is_number() && *count <= Group::MAX_INSTANCES)
-        {
-            _ if main.constraints.global => format!("{name} is global, so it has no count"),
-            None => format!(
-                "count must come to a whole number from 0 to {}, not {value:?}",
-                Group::MAX_INSTANCES
-            ),
-            Some(count) if count == 1 || name.is_template() => return Ok(count),
-            Some(_) => {
-                format!("{name} is no template, so there is one of it; put an @ before its suffix")
-            }
+        let Some(written) = &entry.count else { return Ok(()) };
+        let why = if main.constraints.global {
+            format!("{name} is global, so it has no count")
+        } else if count != 1 && !name.is_template() {
+            format!("{name} is no template, so there is one of it; put an @ before its suffix")
+        } else {
+            return Ok(());
         };
         Err(self.source.fault(written.span(), why))
     }
 
     /// Text is an expression over the variables.
     fn evaluate(&self, written: &Spanned<Value>) -> Result<minijinja::Value, InvalidStack> {
+        let fault = |why| self.source.fault(written.span(), why);
         let Some(text) = written.get_ref().as_str() else {
-            return Ok(Serde(vars::from_toml(written.get_ref())).into());
+            return Ok(Serde(vars::from_toml(written.get_ref()).map_err(fault)?).into());
         };
-        let bare =
-            text.trim().strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(text);
-        let fault = |why| self.source.fault(written.span(), format!("in `{text}`: {why}"));
-        let expression = self
-            .jinja
-            .compile_expression_owned(bare.to_owned())
-            .map_err(|error| fault(cause(&error)))?;
-        match expression.eval(self.context.clone()).map_err(|error| fault(cause(&error)))? {
-            value if value.is_undefined() => Err(fault("undefined value".into())),
-            value => Ok(value),
+        (self.progress)(&self.place(written.span()));
+        self.jinja.evaluate(text).map_err(|why| fault(format!("in `{text}`: {why}")))
+    }
+
+    /// The last part of the path, less `.j2`.
+    fn unit_name(&self, path: &Spanned<String>) -> Result<UnitName, InvalidStack> {
+        let file = path.get_ref();
+        let plain = file.strip_suffix(TEMPLATE_SUFFIX).unwrap_or(file);
+        let name = plain.rsplit('/').next().unwrap_or_default();
+        name.parse().map_err(|error| self.source.fault(path.span(), error))
+    }
+
+    /// Warns of a file that looks like a template and is not named as one.
+    fn warn_if_unrendered(&mut self, path: &Spanned<String>, text: &str) {
+        let names_a_variable = |rest: &str| {
+            rest.split_once("}}").is_some_and(|(word, _)| self.jinja.has_variable(word.trim()))
+        };
+        if text.split("{{").skip(1).any(names_a_variable) {
+            self.warnings.push(format!(
+                "{}: {} names a variable, but is not rendered; end its name in {TEMPLATE_SUFFIX}",
+                self.place(path.span()),
+                path.get_ref()
+            ));
         }
     }
 
     fn part(&mut self, path: &'a Spanned<String>) -> Result<Part<'a>, InvalidStack> {
-        let (source, file) = (self.source, path.get_ref().as_str());
+        let source = self.source;
+        let file = path.get_ref();
         let written = source
             .files
             .get(file)
             .ok_or_else(|| source.fault(path.span(), format!("{file} was not sent")))?;
-        let plain = file.strip_suffix(TEMPLATE_SUFFIX);
-        let name = plain.unwrap_or(file).rsplit('/').next().unwrap_or_default();
-        let name: UnitName = name.parse().map_err(|error| source.fault(path.span(), error))?;
-        let text = match plain {
-            None => {
-                let names_a_variable = |rest: &str| {
-                    rest.split_once("}}").is_some_and(|(word, _)| {
-                        self.context.get_attr(word.trim()).is_ok_and(|value| !value.is_undefined())
-                    })
-                };
-                if written.split("{{").skip(1).any(names_a_variable) {
-                    self.warnings.push(format!(
-                        "{}: {file} names a variable, but is not rendered; end its name in {TEMPLATE_SUFFIX}",
-                        source.place(path.span())
-                    ));
-                }
-                written.clone()
-            }
-            Some(_) => self.jinja.render_named_str(file, written, self.context.clone()).map_err(
-                |error| {
-                    let culprit =
-                        error.range().and_then(|range| written.get(range)).filter(|text| {
-                            !text.contains('\n') && !cause(&error).contains(&format!("`{text}`"))
-                        });
-                    let culprit = culprit.map(|text| format!(" at `{text}`")).unwrap_or_default();
-                    InvalidStack(format!(
-                        "{}:{}: {}{culprit}",
-                        source.path_of(file),
-                        error.line().unwrap_or(1),
-                        cause(&error)
-                    ))
-                },
-            )?,
+        let name = self.unit_name(path)?;
+        let full_path = source.path_of(file);
+        (self.progress)(&full_path);
+        let text = if file.ends_with(TEMPLATE_SUFFIX) {
+            self.jinja.render(file, written).map_err(|TemplateError { line, message }| {
+                InvalidStack(format!("{full_path}:{line}: {message}"))
+            })?
+        } else {
+            self.warn_if_unrendered(path, written);
+            written.clone()
         };
         let is_shifted = text.lines().count() != written.lines().count();
         let mut part = Part { path, spec: UnitSpec::best_effort(name, ""), is_shifted };
@@ -352,12 +454,6 @@ impl<'a> Renderer<'a> {
         }
         self.warnings
     }
-}
-
-fn cause(error: &minijinja::Error) -> String {
-    error
-        .detail()
-        .map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
 }
 
 /// How one unit of an instance names another.

@@ -1,6 +1,5 @@
 //! What one rollout is to do. Only its variables change once it is stored.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -139,26 +138,5 @@ impl Revision {
         }
         declared.groups.retain(|group| !group.instances.is_empty());
         declared
-    }
-
-    /// No less than it takes to store. Each text counts once.
-    pub fn bytes(&self) -> usize {
-        const PER_ENTRY: usize = 32;
-        const PER_GROUP: usize = 512;
-        let versions = self.changes().flat_map(|change| change.before.iter().chain(&change.after));
-        let texts: BTreeMap<_, _> =
-            versions.map(|Version { file, .. }| (file.id(), file.text().len())).collect();
-        let names = self.changes().map(|change| change.name.as_str().len());
-        let vars = self
-            .vars
-            .iter()
-            .chain(&self.inherited)
-            .map(|(key, value)| key.len() + value.to_string().len());
-        let entries = texts
-            .into_values()
-            .chain(names)
-            .chain(vars)
-            .chain(self.source.iter().map(Source::bytes));
-        entries.map(|bytes| bytes + PER_ENTRY).sum::<usize>() + self.groups.len() * PER_GROUP
     }
 }

@@ -8,15 +8,36 @@ use crate::closest;
 
 pub type Vars = BTreeMap<String, Value>;
 
-pub(super) fn from_toml(value: &toml::Value) -> Value {
+/// How deeply arrays and tables may nest. Variables are stored as JSON, and a record that nests
+/// 128 deep cannot be read back.
+const MAX_DEPTH: usize = 100;
+
+/// Fails if the value is nested too deeply.
+pub(super) fn from_toml(value: &toml::Value) -> Result<Value, String> {
+    if nests_deeper(value, MAX_DEPTH) {
+        return Err(format!("the value is nested too deeply; the limit is {MAX_DEPTH} levels"));
+    }
+    Ok(convert(value))
+}
+
+fn nests_deeper(value: &toml::Value, levels: usize) -> bool {
+    let is_too_deep = |item| nests_deeper(item, levels - 1);
+    match value {
+        toml::Value::Array(items) => levels == 0 || items.iter().any(is_too_deep),
+        toml::Value::Table(table) => levels == 0 || table.values().any(is_too_deep),
+        _ => false,
+    }
+}
+
+fn convert(value: &toml::Value) -> Value {
     match value {
         toml::Value::String(text) => text.as_str().into(),
         toml::Value::Integer(number) => (*number).into(),
         toml::Value::Float(number) if number.is_finite() => (*number).into(),
         toml::Value::Boolean(switch) => (*switch).into(),
-        toml::Value::Array(items) => items.iter().map(from_toml).collect(),
+        toml::Value::Array(items) => items.iter().map(convert).collect(),
         toml::Value::Table(table) => {
-            Value::Object(table.iter().map(|(key, item)| (key.clone(), from_toml(item))).collect())
+            Value::Object(table.iter().map(|(key, item)| (key.clone(), convert(item))).collect())
         }
         toml::Value::Float(_) | toml::Value::Datetime(_) => value.to_string().into(),
     }
@@ -36,7 +57,7 @@ pub(super) fn set(vars: &mut Vars, key: &str, text: &str) -> Result<(), String> 
     let given = if declared.is_string() {
         Some(text.into())
     } else {
-        text.parse().ok().map(|value| from_toml(&value))
+        text.parse().ok().map(|value| from_toml(&value)).transpose()?
     };
     match given.filter(|given| kind(given) == kind(declared)) {
         Some(given) => *declared = given,

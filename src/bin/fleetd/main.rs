@@ -55,6 +55,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = fleet_render::run_if_child() {
+        return code;
+    }
     // fleet took its two flags with one dash too.
     let args = Args::parse_from(std::env::args_os().map(|arg| match arg.to_str() {
         Some(flag) if flag.starts_with("-config") || flag == "-version" => {
