@@ -23,7 +23,7 @@ pub(crate) fn has_contents(path: &Path) -> bool {
 /// Only its owner can read the new file, and a failure leaves the old one whole.
 pub(crate) fn write(path: &Path, contents: &str) -> Result<()> {
     if path == "-" {
-        output::print(format_args!("{contents}"));
+        output::print_file(contents);
         return Ok(());
     }
     replace(path, contents).with_context(|| format!("cannot write {}", path.display()))

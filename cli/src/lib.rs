@@ -27,7 +27,15 @@ pub fn main() -> ExitCode {
     }
     let grammar = argv::grammar();
     let words = argv::normalize(&grammar, std::env::args_os());
-    let cli = Cli::from_arg_matches(&grammar.get_matches_from(words)).unwrap_or_else(|e| e.exit());
+    let parsed = grammar.try_get_matches_from(words);
+    let cli = match parsed.and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => {
+            output::print_usage_error(&error);
+            return commands::WRONG_COMMAND_LINE.into();
+        }
+        Err(help) => help.exit(),
+    };
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
             let outcome = runtime.block_on(commands::run(cli));

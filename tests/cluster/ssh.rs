@@ -9,7 +9,7 @@ use crate::harness::{Cluster, SLEEP, assert_has, becomes};
 const TRUSTING: &str = "FLEETCTL_STRICT_HOST_KEY_CHECKING=false";
 
 /// Three hosts that let root in with the key in host 1's agent.
-fn with_sshd() -> Cluster {
+pub fn with_sshd() -> Cluster {
     let c = Cluster::boot(&["", "", ""]);
     c.on(1, "ssh-keygen -q -t ed25519 -N '' -f /shared/user && ssh-keygen -q -t ed25519 -N '' -f /shared/host");
     for host in 1..=3 {

@@ -125,10 +125,8 @@ pub(crate) async fn capacity(connection: &Connection, args: &Capacity) -> Result
         ]
     });
     let header = ["MACHINE", "FITS", "LIMIT"].map(String::from).to_vec();
-    output::print(format_args!(
-        "\n{}",
-        align(&[header].into_iter().chain(rows).collect::<Vec<_>>())
-    ));
+    say!("");
+    output::print(align(&[header].into_iter().chain(rows).collect::<Vec<_>>()));
     Ok(is_whole)
 }
 

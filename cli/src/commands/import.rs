@@ -38,7 +38,7 @@ pub(crate) async fn run(client: &Client, connection: &Connection, args: &Import)
         let rows = items.iter().map(|item| [&*item.name, word(item), &*item.detail]);
         let rows = [["NAME", "RESULT", "DETAIL"]].into_iter().chain(rows);
         let rows: Vec<_> = rows.map(|row| row.map(String::from).into()).collect();
-        output::print(format_args!("{}", align(&rows)));
+        output::print(align(&rows));
     }
     let left_out = items.iter().filter(|item| item.result() == Fate::LeftOut).count();
     if left_out > 0 {

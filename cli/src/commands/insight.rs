@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use fleet_model::MachineId;
+use fleet_model::{MachineId, printable};
 use fleet_proto::v1::finding::Level;
 use fleet_proto::v1::{self as pb, Event, Finding};
 use serde_json::json;
 
 use crate::args::{Events, Format};
 use crate::client::Client;
+use crate::output::stream::{Reader, Stream};
 use crate::output::table::align;
 use crate::output::{self, json, time};
 use crate::sources::Argument;
@@ -25,7 +26,7 @@ fn line(Event { time: at, actor, unit, machine, text }: &Event) -> String {
         ("", machine) => format!("machine {machine} "),
         (unit, machine) => format!("{unit} on {machine} "),
     };
-    format!("{} [{actor}] {subject}{text}", time(*at)).replace(char::is_control, " ")
+    printable::line(&format!("{} [{actor}] {subject}{text}", time(*at)))
 }
 
 pub(crate) async fn events(client: &Client, args: &Events) -> Result<bool> {
@@ -57,8 +58,13 @@ pub(crate) async fn events(client: &Client, args: &Events) -> Result<bool> {
                     json::print(&events.iter().map(json::event).collect());
                     return anyhow::Ok(());
                 }
-                let lines = events.iter().map(|event| if args.format.json { json::event(event).to_string() } else { line(event) } + "\n");
-                if !output::relay(lines.collect::<String>().as_bytes()) || !args.follow {
+                let mut lines = String::new();
+                for event in &events {
+                    let is_json = args.format.json;
+                    lines += &if is_json { json::event(event).to_string() } else { line(event) };
+                    lines += "\n";
+                }
+                if Stream::Stdout.write(&lines.as_str().into()) == Reader::Gone || !args.follow {
                     return Ok(());
                 }
             }
@@ -101,7 +107,7 @@ pub(crate) async fn doctor(client: &Client, format: &Format) -> Result<bool> {
                 .into_iter()
                 .chain(advice)
         });
-        output::print(format_args!("{}", align(&rows.collect::<Vec<_>>())));
+        output::print(align(&rows.collect::<Vec<_>>()));
     }
     Ok(findings.iter().all(|finding| level(finding) != "problem"))
 }

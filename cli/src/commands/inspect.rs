@@ -17,7 +17,7 @@ pub(crate) async fn cat(client: &Client, args: &One) -> Result<bool> {
         value["contents"] = unit.contents.into();
         json::print(&value);
     } else {
-        output::print(format_args!("{}", unit.contents));
+        output::print_file(&unit.contents);
     }
     Ok(true)
 }
@@ -40,7 +40,8 @@ pub(crate) async fn explain(client: &Client, args: &One) -> Result<bool> {
     if !machines.is_empty() {
         let header = vec!["MACHINE".into(), "VERDICT".into()];
         let rows: Vec<_> = [header].into_iter().chain(machines.iter().map(row)).collect();
-        output::print(format_args!("\n{}", align(&rows)));
+        say!("");
+        output::print(align(&rows));
     }
     Ok(true)
 }

@@ -103,7 +103,7 @@ pub(super) fn show<T>(
 ) -> bool {
     match table.options.format.json {
         true => json::print(&rows.iter().map(to_json).collect()),
-        false => output::print(format_args!("{}", table.render(rows))),
+        false => output::print(table.render(rows)),
     }
     unreadable.iter().for_each(|line| complain!("Error: {line}"));
     unreadable.is_empty()

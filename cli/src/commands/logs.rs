@@ -12,6 +12,7 @@ use tonic::Code;
 use super::remote::{machines_of, run_on};
 use crate::args::{Connection, Journal, Reach, Status};
 use crate::client::Client;
+use crate::output::stream::{Content, Reader, Stream};
 use crate::output::{self, complain, json, say};
 use crate::sources::Argument;
 use crate::what_if::Directory;
@@ -27,6 +28,14 @@ struct Question<'a> {
 }
 
 impl Question<'_> {
+    /// Two of journalctl's modes give messages byte for byte, for other programs to read.
+    fn content(&self) -> Content {
+        match self.journal.as_ref().map(|journal| journal.output.as_str()) {
+            Some("cat" | "export") => Content::Data,
+            _ => Content::Report,
+        }
+    }
+
     async fn machines(&self, unit: &Unit) -> Result<Vec<MachineRef>> {
         let mut machines = machines_of(self.client, unit).await?;
         if let Some(wanted) = &self.reach.machine {
@@ -44,7 +53,8 @@ impl Question<'_> {
         {
             return Ok(code);
         }
-        run_on(self.connection, machine, self.reach.port.ssh_port, &self.words).await
+        run_on(self.connection, machine, self.reach.port.ssh_port, &self.words, self.content())
+            .await
     }
 
     async fn ask_the_api(&self, machine: &MachineRef) -> Result<Option<u8>> {
@@ -70,12 +80,17 @@ impl Question<'_> {
         let Some(mut output) = self.client.call(call).await? else { return Ok(None) };
         loop {
             match self.client.next(&mut output).await?.part {
-                Some(Part::Stdout(bytes)) if !output::relay(&bytes) => return Ok(Some(0)),
+                Some(Part::Stdout(bytes)) => {
+                    let reader = Stream::Stdout.relay(&bytes, self.content());
+                    if reader == Reader::Gone {
+                        return Ok(Some(0));
+                    }
+                }
                 Some(Part::Stderr(bytes)) => {
                     complain!("{}", String::from_utf8_lossy(&bytes).trim_end())
                 }
                 Some(Part::ExitCode(code)) => return Ok(Some(code.try_into().unwrap_or(u8::MAX))),
-                _ => {}
+                None => {}
             }
         }
     }

@@ -33,7 +33,7 @@ use crate::args::{
 use crate::client::Client;
 use crate::output::complain;
 
-const WRONG_COMMAND_LINE: u8 = 2;
+pub(crate) const WRONG_COMMAND_LINE: u8 = 2;
 
 pub(crate) async fn run(Cli { connection, command, .. }: Cli) -> Result<ExitCode> {
     let client = || Client::new(&connection);

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::Path;
-use std::process::{ExitCode, Stdio};
+use std::process::{ExitCode, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::UnitName;
@@ -13,7 +13,8 @@ use tokio::process::Command;
 use crate::args::{Connection, Ssh};
 use crate::client::{Client, pick_machine};
 use crate::openssh::{OpenSsh, SSH_FAILED, quoted, without_tokens};
-use crate::output::complain;
+use crate::output::stream::{Content, Reader, Stream};
+use crate::output::{complain, relay};
 use crate::sources::Argument;
 
 pub(crate) async fn ssh(client: &Client, connection: &Connection, args: &Ssh) -> Result<ExitCode> {
@@ -116,7 +117,7 @@ fn address(MachineRef { id, ip }: &MachineRef) -> Result<&str> {
 }
 
 fn at_a_terminal() -> bool {
-    std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
+    std::io::stdin().is_terminal() && Stream::Stdout.is_terminal()
 }
 
 pub(super) async fn run_on(
@@ -124,6 +125,7 @@ pub(super) async fn run_on(
     machine: &MachineRef,
     port: u16,
     words: &[&str],
+    content: Content,
 ) -> Result<u8> {
     let is_here =
         std::fs::read_to_string("/etc/machine-id").is_ok_and(|id| id.trim() == machine.id);
@@ -147,7 +149,7 @@ pub(super) async fn run_on(
         // Or ssh would swallow the rest of a script's input.
         command.stdin(Stdio::null());
     }
-    let code = finish(command).await?;
+    let code = finish_escaped(command, content).await?;
     if code == SSH_FAILED && !is_here {
         complain!("Error: SSH to {} failed", machine.ip);
     }
@@ -161,5 +163,32 @@ async fn finish(mut command: Command) -> Result<u8> {
         .status()
         .await
         .with_context(|| format!("cannot run {program}"))?;
-    Ok(status.code().and_then(|code| code.try_into().ok()).unwrap_or(SSH_FAILED))
+    Ok(exit_code(status))
+}
+
+/// Runs a program that prints users' text, and so must not write to the terminal itself.
+async fn finish_escaped(mut command: Command, content: Content) -> Result<u8> {
+    let program = command.as_std().get_program().display().to_string();
+    let mut child = command
+        // ssh passes this on. systemd's own colours could not be told from a unit's escape codes.
+        .env("TERM", "dumb")
+        .env_remove("SYSTEMD_COLORS")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .with_context(|| format!("cannot run {program}"))?;
+    let stdout = child.stdout.take().context("the program has no standard output")?;
+    let stderr = child.stderr.take().context("the program has no standard error")?;
+    let (reader, _) = tokio::try_join!(
+        relay::copy(stdout, Stream::Stdout, content),
+        relay::copy(stderr, Stream::Stderr, Content::Report),
+    )?;
+    let status = child.wait().await?;
+    // A program fails when its pipe is closed, which is no failure of the command.
+    Ok(if reader == Reader::Gone { 0 } else { exit_code(status) })
+}
+
+fn exit_code(status: ExitStatus) -> u8 {
+    status.code().and_then(|code| code.try_into().ok()).unwrap_or(SSH_FAILED)
 }

@@ -7,8 +7,9 @@ use fleet_model::stack::{Change, Revision, StackName};
 use serde_json::{Value, json};
 use similar::TextDiff;
 
-use super::say;
-use super::terminal::{has_colour, painted};
+use super::safe_text::SafeText;
+use super::stream::Stream;
+use super::{print, say};
 
 pub(crate) struct Changes<'a> {
     pub name: &'a StackName,
@@ -113,7 +114,7 @@ impl Changes<'_> {
             }
             for (file, diff) in diffs {
                 say!("\n--- {file} (stored)\n+++ {file} (new)");
-                diff.lines().for_each(|line| say!("{}", coloured(line)));
+                diff.lines().for_each(|line| print(coloured(line)));
             }
             say!("");
         }
@@ -151,10 +152,14 @@ fn text_diff(Change { before, after, .. }: &Change) -> Option<String> {
     (old != new).then(|| TextDiff::from_lines(old, new).unified_diff().to_string())
 }
 
-fn coloured(line: &str) -> String {
-    match line.chars().next().filter(|_| has_colour(&std::io::stdout())) {
-        Some('+') => painted(line, AnsiColor::Green),
-        Some('-') => painted(line, AnsiColor::Red),
-        _ => line.to_owned(),
-    }
+fn coloured(line: &str) -> SafeText {
+    let colour = match line.chars().next() {
+        Some('+') => Stream::Stdout.colour(AnsiColor::Green),
+        Some('-') => Stream::Stdout.colour(AnsiColor::Red),
+        _ => None,
+    };
+    let mut text = SafeText::default();
+    text.push_coloured(line, colour);
+    text.push("\n");
+    text
 }

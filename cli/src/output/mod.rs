@@ -1,21 +1,26 @@
 //! How things are printed. Nothing here decides anything.
+//!
+//! Users' text may hold escape codes, so `stream` is the only way out, and it takes `SafeText`.
 
 pub(crate) mod diff;
 pub(crate) mod json;
 pub(crate) mod moves;
 pub(crate) mod problems;
+pub(crate) mod relay;
 pub(crate) mod rollouts;
+mod safe_text;
+pub(crate) mod stream;
 pub(crate) mod table;
 pub(crate) mod terminal;
 
 use std::fmt::Arguments;
-use std::io::{ErrorKind, Write};
 
 use clap::builder::styling::AnsiColor;
 use fleet_model::MachineId;
 use fleet_proto::v1::machine::Availability;
 use fleet_proto::v1::{MachineRef, State};
-use terminal::{above_spinner, has_colour, painted};
+use safe_text::SafeText;
+use stream::{Content, Stream};
 
 macro_rules! say {
     ($($format:tt)*) => { $crate::output::print(format_args!("{}\n", format_args!($($format)*))) };
@@ -28,34 +33,38 @@ macro_rules! complain {
 pub(crate) use {complain, say};
 
 /// A reader that has gone, as `head` does, is no reason to leave a command half done.
-pub(crate) fn print(text: Arguments) {
-    relay(text.to_string().as_bytes());
+pub(crate) fn print(text: impl Into<SafeText>) {
+    Stream::Stdout.write(&text.into());
 }
 
-/// Says whether there is still a reader.
-pub(crate) fn relay(bytes: &[u8]) -> bool {
-    let mut stdout = std::io::stdout().lock();
-    match above_spinner(|| stdout.write_all(bytes).and_then(|()| stdout.flush())) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            complain!("Error: cannot write the output: {error}");
-            std::process::exit(1);
-        }
-        outcome => outcome.is_ok(),
-    }
+/// Prints a file's contents: exactly into a pipe or a file, and escaped on a terminal.
+pub(crate) fn print_file(contents: &str) {
+    Stream::Stdout.relay(contents.as_bytes(), Content::Data);
 }
 
 pub(crate) fn print_error(text: Arguments) {
-    // There is nowhere left to report a failure of this.
-    _ = above_spinner(|| writeln!(std::io::stderr(), "{text}"));
+    Stream::Stderr.write(&format_args!("{text}\n").into());
 }
 
 pub(crate) fn print_failure(error: &anyhow::Error) {
-    let label = if has_colour(&std::io::stderr()) {
-        painted("Error", AnsiColor::Red)
-    } else {
-        "Error".into()
-    };
-    complain!("{label}: {error:#}");
+    print_with_red_label("Error", &format!(": {error:#}\n"));
+}
+
+/// clap quotes the command line unescaped, and a shell's glob can put any file's name there.
+pub(crate) fn print_usage_error(error: &clap::Error) {
+    const LABEL: &str = "error";
+    let text = error.render().to_string();
+    match text.strip_prefix(LABEL) {
+        Some(rest) => print_with_red_label(LABEL, rest),
+        None => complain!("{}", text.trim_end()),
+    }
+}
+
+fn print_with_red_label(label: &str, rest: &str) {
+    let mut text = SafeText::default();
+    text.push_coloured(label, Stream::Stderr.colour(AnsiColor::Red));
+    text.push(rest);
+    Stream::Stderr.write(&text);
 }
 
 pub(crate) fn machine_id(id: &str, full: bool) -> String {

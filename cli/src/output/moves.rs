@@ -38,10 +38,7 @@ pub(crate) fn table(steps: &Steps) {
         let detail = text(&remarks).unwrap_or("-");
         vec![(index + 1).to_string(), from, to, step.stage.to_string(), units(step), detail.into()]
     };
-    print(format_args!(
-        "{}",
-        align(&[header].into_iter().chain(steps.iter().map(row)).collect::<Vec<_>>())
-    ));
+    print(align(&[header].into_iter().chain(steps.iter().map(row)).collect::<Vec<_>>()));
 }
 
 pub(crate) fn state(operation: &Operation) -> String {

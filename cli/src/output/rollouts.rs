@@ -88,10 +88,8 @@ impl Entry {
                 ["GROUP", "ZONE", if rollout.back { "PUT-BACK" } else { "DONE" }, "IN-FLIGHT"]
                     .map(String::from)
                     .to_vec();
-            print(format_args!(
-                "\n{}",
-                align(&[header].into_iter().chain(rows).collect::<Vec<_>>())
-            ));
+            say!("");
+            print(align(&[header].into_iter().chain(rows).collect::<Vec<_>>()));
         }
         let children = kin
             .keys()

@@ -2,9 +2,11 @@
 
 use anyhow::{Result, anyhow};
 use clap::builder::styling::AnsiColor;
+use fleet_model::printable;
 
 use crate::args::Listing;
-use crate::output::terminal::{has_colour, painted};
+use crate::output::safe_text::SafeText;
+use crate::output::stream::Stream;
 
 const TAB_WIDTH: usize = 8;
 
@@ -32,7 +34,7 @@ impl<'a, T> Table<'a, T> {
         self.options.format.json || self.columns.iter().any(|(name, _)| *name == field)
     }
 
-    pub fn render(&self, rows: &[T]) -> String {
+    pub fn render(&self, rows: &[T]) -> SafeText {
         let header = self.columns.iter().map(|(name, _)| name.to_uppercase()).collect();
         let cells = |row| {
             let values = self.columns.iter().map(|(_, value)| value(row, self.options.full));
@@ -44,34 +46,38 @@ impl<'a, T> Table<'a, T> {
 }
 
 /// Every column but the last is filled to the first tab stop past its widest cell.
-pub(crate) fn align(rows: &[Vec<String>]) -> String {
-    lay_out(rows, has_colour(&std::io::stdout()))
+pub(crate) fn align(rows: &[Vec<String>]) -> SafeText {
+    lay_out(rows, Stream::Stdout.has_colour())
 }
 
-fn lay_out(rows: &[Vec<String>], colour: bool) -> String {
+fn lay_out(rows: &[Vec<String>], has_colour: bool) -> SafeText {
+    // Escaping comes first, as it widens a cell. A cell's line breaks would pass for more rows.
+    let escape = |row: &Vec<String>| row.iter().map(|cell| printable::line(cell)).collect();
+    let rows: Vec<Vec<String>> = rows.iter().map(escape).collect();
     let stops = |cell: &String| cell.chars().count() / TAB_WIDTH;
     let columns = rows.first().map_or(0, Vec::len);
     let widest: Vec<_> = (0..columns.saturating_sub(1))
         .map(|column| rows.iter().filter_map(|row| row.get(column)).map(stops).max().unwrap_or(0))
         .collect();
-    let mut text = String::new();
-    for row in rows {
+    let mut text = SafeText::default();
+    for row in &rows {
         for (column, cell) in row.iter().enumerate() {
-            // A cell's own line breaks would make rows that are not there.
-            let plain = cell.replace(char::is_control, " ");
-            text.push_str(&match plain.as_str() {
-                "active" | "ok" if colour => painted(&plain, AnsiColor::Green),
-                "failed" | "refused" | "left-out" | "problem" if colour => {
-                    painted(&plain, AnsiColor::Red)
-                }
-                _ => plain,
-            });
-            text.push_str(
-                &widest.get(column).map_or("\n".into(), |w| "\t".repeat(w - stops(cell) + 1)),
-            );
+            text.push_coloured(cell, colour_of(cell).filter(|_| has_colour));
+            match widest.get(column) {
+                Some(widest) => text.push(&"\t".repeat(widest - stops(cell) + 1)),
+                None => text.push("\n"),
+            }
         }
     }
     text
+}
+
+fn colour_of(cell: &str) -> Option<AnsiColor> {
+    match cell {
+        "active" | "ok" => Some(AnsiColor::Green),
+        "failed" | "refused" | "left-out" | "problem" => Some(AnsiColor::Red),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -82,6 +88,6 @@ mod tests {
     fn columns_end_at_the_first_tab_stop_past_their_widest_cell() {
         let rows = [["UNIT", "1234567", "SUB"], ["12345678", "é", "a\nb"]];
         let rows = rows.map(|row| row.map(String::from).to_vec());
-        assert_eq!(lay_out(&rows, false), "UNIT\t\t1234567\tSUB\n12345678\té\ta b\n");
+        assert_eq!(lay_out(&rows, false).as_str(), "UNIT\t\t1234567\tSUB\n12345678\té\ta b\n");
     }
 }

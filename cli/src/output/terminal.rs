@@ -1,24 +1,12 @@
-//! Colour and progress, for a terminal alone.
+//! Progress, for a terminal alone.
 
-use std::io::IsTerminal;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use clap::builder::styling::AnsiColor;
+use fleet_model::printable;
 use indicatif::{ProgressBar, ProgressStyle};
 
 static SPINNER: Mutex<Option<ProgressBar>> = Mutex::new(None);
-
-pub(crate) fn has_colour(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-}
-
-pub(crate) fn painted(text: &str, colour: AnsiColor) -> String {
-    let style = colour.on_default();
-    format!("{style}{text}{style:#}")
-}
 
 /// A line on standard error that says what is being waited for, until this is dropped.
 pub(crate) struct Spinner(ProgressBar);
@@ -45,11 +33,11 @@ impl Spinner {
     }
 
     pub fn set_board(&self, lines: String) {
-        self.0.set_prefix(lines);
+        self.0.set_prefix(printable::text(&lines).into_owned());
     }
 
     pub fn show(&self, message: String) {
-        self.0.set_message(message);
+        self.0.set_message(printable::line(&message));
     }
 }
 

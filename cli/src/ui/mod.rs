@@ -3,7 +3,6 @@
 mod feed;
 
 use std::convert::Infallible;
-use std::io::IsTerminal;
 use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -72,7 +71,7 @@ pub(crate) async fn serve(client: Client, port: u16) -> Result<bool> {
     let has_a_desktop =
         ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(|name| std::env::var_os(name).is_some());
     if has_a_desktop
-        && std::io::stdout().is_terminal()
+        && crate::output::stream::Stream::Stdout.is_terminal()
         && let Err(error) =
             tokio::process::Command::new("xdg-open").arg(&url).stdout(Stdio::null()).spawn()
     {

@@ -1,6 +1,6 @@
 //! The command line of init, join and recover.
 
-use std::io::{Write, stdin, stdout};
+use std::io::stdin;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -113,7 +113,7 @@ pub fn run(command: &Bootstrap, config_file: Option<&Path>) -> Result<()> {
             after_recovery(&runtime.block_on(fleet_bootstrap::recover(&this))?)
         }
     };
-    Ok(writeln!(stdout(), "{report}")?)
+    Ok(crate::escaping::print_line(&report)?)
 }
 
 /// What the operator has to do next.

@@ -1,6 +1,5 @@
 //! The log: in the journal with its fields if standard error leads there, and otherwise as lines.
 
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,6 +7,8 @@ use tracing::Level;
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
+
+use crate::escaping::{Escaping, print_error_line};
 
 static VERBOSE: AtomicBool = AtomicBool::new(false);
 
@@ -42,7 +43,7 @@ pub fn start(is_daemon: bool) {
             && *event.level()
                 <= if event.target().starts_with("fleet") { ours } else { Level::ERROR }
     });
-    tracing_subscriber::registry().with(output.with_filter(filter)).init();
+    tracing_subscriber::registry().with(Escaping(output).with_filter(filter)).init();
 }
 
 pub fn set_verbose(verbose: bool) {
@@ -52,6 +53,5 @@ pub fn set_verbose(verbose: bool) {
 /// A daemon's last words go on its stream, which the journal knows to be its own.
 pub fn fatal(error: &anyhow::Error) {
     let priority = if stderr_is_the_journal() { "<3>" } else { "" };
-    // There is nowhere left to report a failure of this.
-    _ = writeln!(std::io::stderr(), "{priority}Error: {error:#}");
+    print_error_line(&format!("{priority}Error: {error:#}"));
 }

@@ -5,12 +5,13 @@ mod conf_file;
 mod config;
 mod daemon;
 mod dump;
+mod escaping;
 mod host;
 mod logging;
 mod signals;
 mod sockets;
 
-use std::io::{Write, stdout};
+use std::io::stdout;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -19,6 +20,7 @@ use clap_mangen::Man;
 use fleet_agent::guard;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const WRONG_COMMAND_LINE: u8 = 2;
 
 /// Runs this machine's share of a cluster's systemd units.
 ///
@@ -59,16 +61,25 @@ fn main() -> ExitCode {
         return code;
     }
     // fleet took its two flags with one dash too.
-    let args = Args::parse_from(std::env::args_os().map(|arg| match arg.to_str() {
+    let parsed = Args::try_parse_from(std::env::args_os().map(|arg| match arg.to_str() {
         Some(flag) if flag.starts_with("-config") || flag == "-version" => {
             format!("-{flag}").into()
         }
         _ => arg,
     }));
+    let args = match parsed {
+        Ok(args) => args,
+        // clap would quote the command line unescaped.
+        Err(error) if error.use_stderr() => {
+            escaping::print_error_line(error.render().to_string().trim_end());
+            return WRONG_COMMAND_LINE.into();
+        }
+        Err(help) => help.exit(),
+    };
     logging::start(args.command.is_none());
     let outcome = match args.command {
         Some(Command::Version) => {
-            writeln!(stdout(), "fleetd version {VERSION}").map_err(Into::into)
+            escaping::print_line(&format!("fleetd version {VERSION}")).map_err(Into::into)
         }
         Some(Command::Man) => Man::new(Args::command()).render(&mut stdout()).map_err(Into::into),
         Some(Command::FenceWatch { folder }) => guard::watch(&folder).map_err(Into::into),

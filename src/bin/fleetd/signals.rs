@@ -1,7 +1,6 @@
 //! What each signal asks of the daemon.
 
 use std::convert::Infallible;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -44,7 +43,7 @@ impl<'a> Signals<'a> {
             tokio::select! {
                 _ = self.terminate.recv() => break,
                 _ = self.interrupt.recv() => break,
-                _ = self.user1.recv() => if let Err(error) = writeln!(std::io::stdout(), "{}", dump()) {
+                _ = self.user1.recv() => if let Err(error) = crate::escaping::print_line(&dump().to_string()) {
                     tracing::warn!("cannot print the state: {error}");
                 },
                 _ = self.hangup.recv() => match reload(self.config_file, config).await {
