@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, escape_formatter};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value, escape_formatter};
 
 use super::Vars;
 
@@ -104,7 +104,11 @@ impl Jinja {
 }
 
 fn cause(error: &minijinja::Error) -> String {
-    error
-        .detail()
-        .map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+    match (error.kind(), error.detail()) {
+        (kind @ ErrorKind::OutOfFuel, _) => {
+            format!("{kind} (the limit is {FUEL} instructions, and large values count as many)")
+        }
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => kind.to_string(),
+    }
 }

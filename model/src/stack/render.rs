@@ -121,7 +121,6 @@ struct CountedGroup<'a> {
 }
 
 /// One of a group's files, rendered.
-#[derive(Clone)]
 struct Part<'a> {
     path: &'a Spanned<String>,
     spec: UnitSpec,
@@ -431,7 +430,10 @@ impl<'a> Builder<'a> {
         let spec = UnitSpec::new(name.clone(), file.clone());
         let spec =
             spec.map_err(|problem| InvalidStack(self.describe(part, &problem, file.text())))?;
-        if let Some(other) = self.parts.insert(name.clone(), Part { spec, ..part.clone() }) {
+        // The daemon will hold a spec for each unit too. Holding them here lets the renderer's
+        // memory limit refuse a stack whose constraints would exhaust it.
+        let member = Part { path: part.path, spec, is_shifted: part.is_shifted };
+        if let Some(other) = self.parts.insert(name.clone(), member) {
             return Err(source.fault(
                 span,
                 format!("{name} is already declared at {}", source.place(other.path.span())),
