@@ -85,12 +85,45 @@ impl Service {
                         .collect::<Vec<_>>(),
                 )
                 .await;
+                let changed = outcomes.iter_mut().filter(|(name, _)| written.contains(*name));
+                self.name_absent_machines(
+                    changed.map(|(name, outcome)| (*name, outcome)).collect(),
+                )
+                .await;
                 return Ok(commands.iter().filter_map(|c| outcomes.remove(&c.name)).collect());
             }
         }
         let names: Vec<_> = pending.iter().map(|command| command.name.as_str()).collect();
         Err(ApiError::Conflict(format!("others keep changing {}; try again", names.join(", "))))
     }
+
+    /// Warns of the machines that a change to an active global has not reached.
+    async fn name_absent_machines(&self, mut changed: Vec<(&UnitName, &mut pb::Outcome)>) {
+        changed.retain(|(_, outcome)| outcome.global && outcome.before() > pb::State::Inactive);
+        if changed.is_empty() {
+            return;
+        }
+        let machines = self.registry.read(&Scope::Machines).await;
+        for (name, outcome) in changed {
+            outcome.warnings = match &machines {
+                Ok(records) => missed_by(records, name),
+                // The command is stored, so this must not make it fail.
+                Err(error) => vec![format!("cannot tell whether any machine is away: {error}")],
+            };
+        }
+    }
+}
+
+/// A line for each machine that is away, and so has not heard of a change to the global.
+fn missed_by(records: &Records, global: &UnitName) -> Vec<String> {
+    const MOST_NAMED: usize = 10;
+    let mut absent = records.awaited().chain(records.lost());
+    let named = absent.by_ref().take(MOST_NAMED);
+    let mut lines: Vec<_> = named.map(|machine| machine.missed_change_to(global)).collect();
+    if let more @ 1.. = absent.count() {
+        lines.push(format!("{more} more machines are away"));
+    }
+    lines
 }
 
 fn event(command: &Command, outcome: &pb::Outcome) -> Event {

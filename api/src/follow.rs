@@ -106,18 +106,6 @@ fn withdrawal(records: &Records, name: &UnitName) -> Progress {
     }
 }
 
-/// A line for each machine that is away, and so has not heard of a change to the global.
-fn missed_by(records: &Records, global: &UnitName) -> Vec<String> {
-    const MOST_NAMED: usize = 10;
-    let mut absent = records.awaited().chain(records.lost());
-    let named = absent.by_ref().take(MOST_NAMED);
-    let mut lines: Vec<_> = named.map(|machine| machine.missed_change_to(global)).collect();
-    if let more @ 1.. = absent.count() {
-        lines.push(format!("{more} more machines are away"));
-    }
-    lines
-}
-
 const NO_ENGINE: &str =
     "no engine has answered; at least one daemon must run without disable_engine";
 
@@ -167,7 +155,6 @@ fn global(records: &Records, unit: &Unit) -> Progress {
             .refusals
             .push("no live machine that is not drained matches its MachineMetadata".into());
     }
-    progress.refusals.extend(missed_by(records, &unit.spec.name));
     let mut failure = None;
     for id in suitable.iter().map(|machine| &machine.id) {
         match answer(records, unit, id).map(|status| (status.phase, &status.detail)) {

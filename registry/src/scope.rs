@@ -69,7 +69,9 @@ impl Scope {
             }
             Self::UnitNames => vec![under(key::UNITS)],
             Self::Machines => {
-                [key::PRESENCES, key::SETTINGS, key::ROSTER, key::TROUBLES].map(under).into()
+                [key::PRESENCES, key::SETTINGS, key::ROSTER, key::LOSSES, key::TROUBLES]
+                    .map(under)
+                    .into()
             }
             Self::Statuses => vec![under(key::PRESENCES), under(key::STATUSES)],
             Self::Credentials => vec![under(key::CREDENTIALS), under(key::CONTROLS)],
@@ -86,8 +88,7 @@ impl Scope {
             }
             Self::Units(names) => each_unit(names),
             Self::UnitsAnywhere(names) => {
-                let everywhere =
-                    [key::PRESENCES, key::SETTINGS, key::STATUSES, key::ROSTER, key::LOSSES];
+                let everywhere = [key::PRESENCES, key::SETTINGS, key::STATUSES];
                 each_unit(names).into_iter().chain(everywhere.map(under)).collect()
             }
         });

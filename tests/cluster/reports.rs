@@ -109,7 +109,9 @@ fn a_change_to_a_global_names_the_machine_that_is_away() {
     assert_has(&applied.stderr, away);
     assert_eq!(applied.code, Some(0));
     assert_has(&c.ctl("rollout status log"), away);
-    assert_has(&c.try_ctl("restart log").stderr, away);
+    for verb in ["restart", "stop", "start"] {
+        assert_has(&c.try_ctl(&format!("{verb} log")).stderr, away);
+    }
 
     c.host(3).reconnect().unwrap();
     becomes(0, || c.keys("lost/").len());

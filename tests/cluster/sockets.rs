@@ -43,6 +43,24 @@ fn a_socket_that_accepts_gets_its_template_wherever_it_goes_and_leaves_no_connec
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_stack_stores_the_template_of_its_socket_and_starts_no_instance_of_it() {
+    let c = Cluster::boot(&["", ""]);
+    let stack = "name = 'app'\n[update]\nmin_healthy = '0s'\n\
+        [[group]]\nname = 'greet'\nunit = 'greet.socket'\nwith = ['greet@.service']\n";
+    c.share("app.toml", stack).unwrap();
+    c.file("greet.socket", &format!("{GREET}[X-Fleet]\nGlobal=true\n"));
+    for word in ["hello", "welcome"] {
+        c.file("greet@", &greeter(word));
+        c.ctl("apply app.toml");
+        becomes(format!("{word}\n"), || greeting(&c, 2));
+    }
+    assert_eq!(c.rows("list-unit-files --fields=unit"), ["greet.socket", "greet@.service"]);
+    c.ctl("stack delete app");
+    assert_eq!(c.rows("list-unit-files"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_template_of_the_hosts_is_used_and_never_hidden() {
     let c = Cluster::boot(&[""]);
     c.host(1).write("/etc/systemd/system/greet@.service", &greeter("local")).unwrap();

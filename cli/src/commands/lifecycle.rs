@@ -104,6 +104,7 @@ async fn send(
     let outcomes = client.execute(commands.collect()).await?;
     for (outcome, source) in outcomes.iter().zip(sources) {
         let name = &outcome.name;
+        outcome.warnings.iter().for_each(|warning| complain!("WARNING: {warning}"));
         match outcome.file() {
             File::Created | File::Replaced if outcome.global => say!("Unit {name} "),
             File::Created | File::Replaced => say!("Unit {name} inactive"),

@@ -200,13 +200,19 @@ impl<'a> Builder<'a> {
         Ok(counted)
     }
 
-    /// `None` if it has no instances, or if its files need the parent's unknown variables.
-    fn group(&mut self, counted: CountedGroup<'a>) -> Result<Option<Group>, InvalidStack> {
+    /// The group, after one that stores the templates of its sockets if it has any. There is none
+    /// if it has no instances, or if its files need the parent's unknown variables.
+    fn group(&mut self, counted: CountedGroup<'a>) -> Result<Vec<Group>, InvalidStack> {
         let CountedGroup { entry, policy, count } = counted;
         let parts = self.parts_of(entry, &policy, count);
-        let Some(parts) = self.if_certain(parts)?.filter(|_| count > 0) else { return Ok(None) };
+        let Some(parts) = self.if_certain(parts)?.filter(|_| count > 0) else {
+            return Ok(Vec::new());
+        };
         parts.iter().for_each(|part| self.size.add_text(&part.spec.file));
         self.size.check(&self.name)?;
+        let served = connection_templates(&parts);
+        let (templates, parts): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|part| served.contains(&part.spec.name));
 
         let mut instances = Vec::new();
         for number in 1..=count {
@@ -217,7 +223,9 @@ impl<'a> Builder<'a> {
             );
         }
         let global = parts.iter().any(|part| part.spec.constraints.global);
-        Ok(Some(Group { name: entry.name.get_ref().clone(), policy, global, instances }))
+        let name = entry.name.get_ref().clone();
+        let storing = storing_group(&name, &templates);
+        Ok(storing.into_iter().chain([Group { name, policy, global, instances }]).collect())
     }
 
     /// The group's main unit and then its companions, rendered and tied together.
@@ -231,7 +239,15 @@ impl<'a> Builder<'a> {
         let mut companions =
             entry.with.iter().map(|path| self.part(path)).collect::<Result<Vec<_>, _>>()?;
         self.check_count(entry, &main.spec, count)?;
-        for companion in &mut companions {
+        let served = connection_templates(companions.iter().chain([&main]));
+        if served.contains(&main.spec.name) {
+            let why = format!(
+                "{} runs once for each connection; make its socket the unit, and name it in `with`",
+                main.spec.name
+            );
+            return Err(self.source.fault(entry.unit.span(), why));
+        }
+        for companion in companions.iter_mut().filter(|part| !served.contains(&part.spec.name)) {
             self.tie(companion, &main.spec)?;
         }
         if let Some(key) = &policy.zone_key
@@ -456,6 +472,25 @@ impl<'a> Builder<'a> {
         }
         self.warnings
     }
+}
+
+/// The templates that the sockets among these start for each connection.
+fn connection_templates<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> BTreeSet<UnitName> {
+    parts.into_iter().filter_map(|part| part.spec.connection_template()).collect()
+}
+
+/// A group that only stores these templates. Each machine fetches them for its sockets.
+fn storing_group(name: &str, templates: &[Part]) -> Option<Group> {
+    let store = |part: &Part| {
+        let version = Version { file: part.spec.file.clone(), state: DesiredState::Inactive };
+        Instance::alone(Change::to(part.spec.name.clone(), Some(version)))
+    };
+    (!templates.is_empty()).then(|| Group {
+        name: format!("{name}-templates"),
+        policy: Policy::default(),
+        global: false,
+        instances: templates.iter().map(store).collect(),
+    })
 }
 
 /// How one unit of an instance names another.
