@@ -124,7 +124,7 @@ fn lint_marks_the_line_and_suggests_a_fix() {
 
 #[test]
 fn lint_warns_of_a_required_fleet_unit_that_may_be_elsewhere() {
-    let app = "[Unit]\nRequires=docker.service db@%i.service\n";
+    let app = "[Service]\nExecStart=/bin/true\n[Unit]\nRequires=docker.service db@%i.service\n";
     let followed = format!("{app}[X-Fleet]\nMachineOf=db@%i.service\n");
     for (app, db, warned) in [
         (app, "[Service]\nExecStart=/bin/true\n", true),
@@ -136,6 +136,33 @@ fn lint_warns_of_a_required_fleet_unit_that_may_be_elsewhere() {
         assert_eq!(finished.code, Some(0));
         assert_eq!(finished.stderr.contains("add MachineOf=db@1.service"), warned, "{finished:?}");
         assert_eq!(finished.stderr.is_empty(), !warned);
+    }
+}
+
+#[test]
+fn lint_warns_of_what_systemd_would_ignore_and_fails_for_what_it_would_refuse() {
+    let ignored = lint(&[("web.service", "[Service]\nExecStart=/bin/true\nRestart=alwyas\n")], "");
+    assert_eq!(ignored.code, Some(0));
+    assert!(ignored.stderr.contains("did you mean always?"), "{ignored:?}");
+
+    let misspelt = ("web.service", "[Service]\nExecStrat=/bin/true\n");
+    assert_fails(lint(&[misspelt], ""), "did you mean ExecStart=?");
+    assert_fails(lint(&[misspelt], ""), "error: systemd would refuse this unit");
+    let stack = ("app.toml", "name = 'app'\n[[group]]\nname = 'web'\nunit = 'web.service'\n");
+    assert_fails(lint(&[stack, misspelt], ""), "web.service:2: systemd would ignore ExecStrat=");
+}
+
+#[test]
+fn lint_takes_targets_and_slices_and_refuses_other_suffixes_by_name() {
+    for file in [("app.target", "[Unit]\n"), ("app.slice", "[Slice]\nMemoryMax=1G\n")] {
+        let finished = lint(&[file], "");
+        assert_eq!((finished.code, finished.stderr.as_str()), (Some(0), ""));
+    }
+    for name in ["app.scope", "app.swap", "app.container"] {
+        let file = (name, "[Unit]\nDescription=App\n");
+        let stack = format!("name = 'app'\n[[group]]\nname = 'app'\nunit = '{name}'\n");
+        assert_fails(lint(&[file], ""), &format!("{name} is a ."));
+        assert_fails(lint(&[("app.toml", &stack), file], ""), &format!("{name} is a ."));
     }
 }
 

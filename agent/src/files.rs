@@ -57,11 +57,11 @@ impl Files {
 
     /// What the unit's file holds.
     fn text(&self, spec: &UnitSpec) -> String {
-        let text = spec.file.canonical();
+        let text = spec.file.installed_text();
         if spec.is_fenced() && self.drop_in(&spec.name).is_none() {
             return format!("{text}{ADDITION}{}", fence::drop_in(spec));
         }
-        text
+        text.to_owned()
     }
 
     fn leads_to(&self, link: &Path, name: &UnitName) -> bool {
@@ -129,7 +129,7 @@ impl Files {
     /// template's instances that are fleet units.
     pub fn install_template(&self, template: &UnitSpec, options: &str) -> Result<(), DiskError> {
         let name = &template.name;
-        let text = format!("{}{ADDITION}{options}", template.file.canonical());
+        let text = format!("{}{ADDITION}{options}", template.file.installed_text());
         write_if_changed(&self.file(name), text.as_bytes())?;
         self.make_link(&self.link(name), &self.file(name), name)
     }

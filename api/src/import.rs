@@ -1,9 +1,11 @@
 //! Taking over a fleet v1 cluster's units where they are.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use fleet_model::{
-    Command, DesiredState, MetadataChange, Replace, Token, UnitName, Verb, Write, decide,
+    Command, DesiredState, MetadataChange, Reading, Replace, Token, UnitName, Verb, Write,
+    check_as, decide,
 };
 use fleet_proto::v1::import_response::Item;
 use fleet_proto::v1::import_response::item::Result as Fate;
@@ -12,7 +14,7 @@ use fleet_registry::{Imported, Records, Scope};
 
 use crate::Service;
 use crate::error::ApiError;
-use crate::execute::{ROUNDS, checked_spec};
+use crate::execute::ROUNDS;
 use crate::service::parse_state;
 use crate::settings::parse_change;
 
@@ -111,7 +113,9 @@ fn judge(
     if records.was_imported(&name) {
         return Ok(None);
     }
-    let spec = checked_spec(&name, &unit.contents)?;
+    // The unit must go on meaning what it has been running as.
+    let spec = check_as(&name, &unit.contents, Reading::Legacy).accept(&unit.contents);
+    let spec = Arc::new(spec.map_err(|errors| ApiError::Invalid(format!("{name}: {errors}")))?);
     match records.unit(&name)? {
         Some(stored) if stored.spec.hash() == spec.hash() => return Ok(None),
         Some(_) => {

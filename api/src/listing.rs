@@ -138,5 +138,11 @@ pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> p
         global: spec.constraints.global,
         description: spec.file.description().unwrap_or_default().to_owned(),
         contents: if with_contents { spec.file.text().to_owned() } else { String::new() },
+        legacy_contents: spec
+            .file
+            .legacy_text()
+            .filter(|_| with_contents)
+            .unwrap_or_default()
+            .into(),
     }
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::{
-    Checked, MAX_FILE_BYTES, Problem, Snapshot, UnitFile, UnitName, UnitSpec, check,
-    untied_requirements,
+    Checked, MAX_FILE_BYTES, Problem, Snapshot, UnitFile, UnitName, UnitSpec, UnsupportedType,
+    check, systemd, untied_requirements,
 };
 use fleet_proto::v1::Unit;
 
@@ -28,7 +28,12 @@ impl Argument {
             "{argument} must be rendered; use the stack file that names it"
         );
         let path = UnitName::complete(argument);
-        Ok(Self { name: path.rsplit('/').next().unwrap_or(&path).parse()?, path: path.into() })
+        // A type that only the API takes passes here, so that a stored unit of it can be reached.
+        let name = path.rsplit('/').next().unwrap_or(&path).parse();
+        if name.is_err() {
+            UnsupportedType::check(&path)?;
+        }
+        Ok(Self { name: name?, path: path.into() })
     }
 
     /// A unit that is named twice counts once.
@@ -49,6 +54,7 @@ impl Argument {
 
     /// The file at the path, or else the template beside it.
     pub fn local_text(&self) -> Result<Option<Text>> {
+        UnsupportedType::check(self.name.as_str())?;
         let template = self.name.template().map(|name| self.path.with_file_name(name.as_str()));
         let mut found = [self.path.clone()].into_iter().chain(template).map(|path| read(&path));
         found.find_map(Result::transpose).transpose()
@@ -108,13 +114,14 @@ pub(crate) async fn resolve(
 ) -> Result<Vec<Source>> {
     let mut stored = fetch(store, arguments.iter().map(|a| a.name.clone()).collect()).await?;
     let mut sources = Vec::new();
+    warn_of_legacy_readings(stored.values());
     for argument in arguments {
         let name = argument.name.clone();
         let exists = stored.contains_key(name.as_str());
         let template = name.template().and_then(|template| stored.get(template.as_str()));
         let from_template = template.map(|template| Text {
             origin: format!("the stored {}", template.name),
-            contents: template.contents.clone(),
+            contents: running_text(template).to_owned(),
         });
         let text = match (argument.local_text()?, template) {
             (Some(local), Some(template)) if !exists && !replace && !argument.path.exists() => {
@@ -143,7 +150,7 @@ pub(crate) async fn resolve(
         specs.flat_map(|spec| spec.requires().into_iter().chain(spec.constraints.machine_of));
     stored.extend(fetch(store, named.collect()).await?);
 
-    let findings = review(&sources, &stored);
+    let findings = review(&sources, &stored, SystemdRefusals::Warn);
     findings.iter().for_each(|(text, problem)| problems::show(problem, text));
     let errors = findings.iter().filter(|(_, problem)| problem.is_error());
     let refused: BTreeSet<_> = errors.map(|(text, _)| text.origin.as_str()).collect();
@@ -164,6 +171,7 @@ async fn fetch(store: Store<'_>, mut names: BTreeSet<UnitName>) -> Result<Stored
                 name: spec.name.to_string(),
                 hash: spec.hash().to_string(),
                 contents: spec.file.text().to_owned(),
+                legacy_contents: spec.file.legacy_text().unwrap_or_default().to_owned(),
                 ..Unit::default()
             });
             units.collect()
@@ -182,17 +190,63 @@ pub(crate) fn warn_differs(name: &str, origin: &str) {
     );
 }
 
+/// A text that, submitted today, means what the stored unit does.
+fn running_text(unit: &Unit) -> &str {
+    if unit.legacy_contents.is_empty() { &unit.contents } else { &unit.legacy_contents }
+}
+
+/// Tells of each stored text that keeps a meaning which is not systemd's, once for all its units.
+pub(crate) fn warn_of_legacy_readings<'a>(units: impl IntoIterator<Item = &'a Unit>) {
+    let mut told = BTreeSet::new();
+    let legacy = units.into_iter().filter(|unit| !unit.legacy_contents.is_empty());
+    for Unit { name, contents, .. } in legacy.filter(|unit| told.insert(&unit.contents)) {
+        let line = UnitFile::first_ambiguous_line(contents);
+        let place = line.map_or("its text".to_owned(), |line| format!("line {line}"));
+        complain!(
+            "WARNING: Unit {name} was stored by an earlier version, which read {place} otherwise than systemd does. It keeps that meaning until its file is given to `start --replace` or `apply`."
+        );
+    }
+}
+
+/// How to count what systemd would refuse a unit for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SystemdRefusals {
+    Fail,
+    /// The hosts' systemd has the last word, as it may be another version than we know.
+    Warn,
+}
+
+/// What systemd would refuse or ignore in a text. A text that does not parse gives nothing.
+pub(crate) fn review_for_systemd(
+    name: &UnitName,
+    text: &str,
+    refusals: SystemdRefusals,
+) -> Vec<Problem> {
+    let file = UnitFile::parse(text).ok().filter(|_| text.len() <= MAX_FILE_BYTES);
+    let problems = file.map(|file| systemd::review(name, &file)).unwrap_or_default();
+    match refusals {
+        SystemdRefusals::Fail => problems,
+        SystemdRefusals::Warn => problems.into_iter().map(Problem::into_warning).collect(),
+    }
+}
+
 /// Each file's problems, once for all the instances made from it.
-pub(crate) fn review<'a>(sources: &'a [Source], stored: &Stored) -> Vec<(&'a Text, Problem)> {
+pub(crate) fn review<'a>(
+    sources: &'a [Source],
+    stored: &Stored,
+    refusals: SystemdRefusals,
+) -> Vec<(&'a Text, Problem)> {
     let texts = sources.iter().filter_map(|source| Some((&source.argument, source.text.as_ref()?)));
     let given: BTreeMap<_, _> = texts.clone().map(|(a, text)| (&a.name, &text.contents)).collect();
     let mut findings = Vec::new();
     let mut seen = BTreeSet::new();
+    let mut reviewed = BTreeSet::new();
     for (argument, text) in texts {
         // A fleet unit is one that is given, stored, or in a file beside this one.
         let find = |name: &UnitName| {
             let known = |name: &UnitName| {
-                given.get(name).copied().or(stored.get(name.as_str()).map(|u| &u.contents))
+                let given = given.get(name).map(|text| text.as_str());
+                given.or(stored.get(name.as_str()).map(running_text))
             };
             let beside =
                 Argument { name: name.clone(), path: argument.path.with_file_name(name.as_str()) };
@@ -204,13 +258,20 @@ pub(crate) fn review<'a>(sources: &'a [Source], stored: &Stored) -> Vec<(&'a Tex
         let Checked { spec, mut problems } = check(&argument.name, &text.contents);
         problems.extend(spec.iter().flat_map(|spec| untied_requirements(spec, find)));
         let mut at_place = BTreeMap::new();
-        for problem in problems {
+        problems.retain(|problem| {
             let place = (problem.line(&text.contents), problem.is_error());
             let nth = at_place.entry(place).and_modify(|count| *count += 1).or_insert(0);
-            if seen.insert((&text.origin, place, *nth)) {
-                findings.push((text, problem));
-            }
+            seen.insert((&text.origin, place, *nth))
+        });
+        if reviewed.insert(&text.origin) {
+            let mut more = review_for_systemd(&argument.name, &text.contents, refusals);
+            // A line that is already refused needs no second remark.
+            let is_refused = |span| problems.iter().any(|p| p.is_error() && p.span == span);
+            more.retain(|problem| !is_refused(problem.span.clone()));
+            problems.extend(more);
+            Problem::sort(&mut problems);
         }
+        findings.extend(problems.into_iter().map(|problem| (text, problem)));
     }
     findings
 }

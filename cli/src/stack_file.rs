@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::stack::{Outline, Source};
-use fleet_model::{MAX_FILE_BYTES, repeated_keys};
+use fleet_model::{MAX_FILE_BYTES, UnsupportedType, repeated_keys};
 
 use crate::sources;
 
@@ -38,6 +38,7 @@ pub(crate) async fn load(path: &str, overrides: &[(String, String)]) -> Result<S
     };
     let outline = fleet_render::stack::outline(&source).await?;
     for (file, line) in &outline.files {
+        UnsupportedType::check(file.trim_end_matches(".j2")).with_context(|| source.line(*line))?;
         let text = read(&source.path_of(file)).with_context(|| source.line(*line))?;
         source.files.insert(file.clone(), text);
         // A stack may name any number of large files, so reading stops at the limit.

@@ -7,7 +7,7 @@ use crate::comparison::{Comparison, Operator};
 use crate::glob::Glob;
 use crate::machine::check_key;
 use crate::resources::parse_number;
-use crate::words::{parse_boolean, unfold, words};
+use crate::words::{append_for_shell, parse_boolean, words};
 use crate::{
     HealthCheck, MachineId, Problem, Resource, Resources, UnitFile, UnitName, UnitOption, closest,
 };
@@ -53,6 +53,12 @@ pub(crate) fn option_names() -> impl Iterator<Item = &'static str> {
     KEYS.iter().map(|(name, _)| *name)
 }
 
+/// The name that an option has today, given that or an older spelling.
+pub(crate) fn current_spelling(name: &str) -> &str {
+    let key = KEYS.iter().find(|(spelling, _)| *spelling == name).map(|(_, key)| *key);
+    KEYS.iter().find(|(_, other)| Some(*other) == key).map_or(name, |(spelling, _)| spelling)
+}
+
 /// The options with their specifiers expanded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Constraints {
@@ -87,8 +93,9 @@ pub enum OnMachineLoss {
 impl Constraints {
     pub(crate) fn read(name: &UnitName, file: &UnitFile, problems: &mut Vec<Problem>) -> Self {
         let mut reader = Reader { name, found: Self::default(), places: BTreeMap::new(), problems };
+        let in_force: Vec<_> = file.in_force(SECTION).collect();
         for (spelling, key) in KEYS {
-            for option in file.section(SECTION).filter(|option| option.name == spelling) {
+            for option in in_force.iter().filter(|option| option.name == spelling) {
                 reader.places.insert(key, option.span.clone());
                 if let Err(problem) = reader.add(key, option) {
                     reader.problems.push(problem.at(&option.span));
@@ -99,6 +106,7 @@ impl Constraints {
         let Reader { found, problems, .. } = reader;
         let unknown = file.section(SECTION).filter(|o| option_names().all(|name| name != o.name));
         problems.extend(unknown.map(unknown_option));
+        problems.extend(idle_resets(file));
         found
     }
 }
@@ -112,10 +120,9 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn add(&mut self, key: Key, option: &UnitOption) -> Result<(), Problem> {
-        let terms = terms(key, &self.name.expand(&option.value))?;
+        let terms = terms(key, &self.expand(key, &option.value))?;
         if terms.is_empty() {
-            let message = format!("{}= has no value, so it has no effect", option.name);
-            self.warn(option, message, "give it a value or remove it".into());
+            self.problems.push(no_value(option));
         }
         for term in terms {
             match key {
@@ -135,10 +142,22 @@ impl Reader<'_> {
                 Key::OnMachineLoss => self.found.on_loss = on_loss(&term)?,
                 Key::Resources => self.reserve(&term, option)?,
                 Key::Spread => self.spread(term, option)?,
-                Key::HealthCheck => self.found.health_checks.push(health_check(&term)?),
+                Key::HealthCheck => self.found.health_checks.push(health_check(self.name, &term)?),
             }
         }
         Ok(())
+    }
+
+    /// An instance's name may hold a `\`, which a pattern or a shell would take for an escape.
+    fn expand(&self, key: Key, value: &str) -> String {
+        match key {
+            Key::Conflicts | Key::Replaces => {
+                self.name.expand_with(value, |text, part| text.push_str(&Glob::escape(part)))
+            }
+            // A check is split from its list first, as only then is it known to be a command.
+            Key::HealthCheck => value.to_owned(),
+            _ => self.name.expand(value),
+        }
     }
 
     fn pin(&mut self, term: &str, option: &UnitOption) -> Result<(), Problem> {
@@ -311,7 +330,7 @@ fn terms(key: Key, value: &str) -> Result<Vec<String>, Problem> {
     let lone_term = key == Key::MachineMetadata && plain && operators == 1;
     let is_whole = key == Key::HealthCheck && value.starts_with("exec:");
     if lone_term || is_whole {
-        return Ok(vec![unfold(value)]);
+        return Ok(vec![value.to_owned()]);
     }
     let terms = words(value).ok_or_else(|| Problem::error("a quote is left open", "close it"))?;
     if terms.iter().any(|term| term.starts_with(['#', ';'])) {
@@ -321,7 +340,10 @@ fn terms(key: Key, value: &str) -> Result<Vec<String>, Problem> {
     Ok(if key == Key::Resources && !terms.is_empty() { vec![terms.join(" ")] } else { terms })
 }
 
-fn health_check(term: &str) -> Result<HealthCheck, Problem> {
+fn health_check(name: &UnitName, term: &str) -> Result<HealthCheck, Problem> {
+    let is_command = term.starts_with("exec:");
+    let term =
+        if is_command { name.expand_with(term, append_for_shell) } else { name.expand(term) };
     let help = "write http://localhost:8080/health, tcp://localhost:5432 or exec:COMMAND";
     term.parse().map_err(|why| Problem::error(format!("`{term}` is no health check: {why}"), help))
 }
@@ -341,6 +363,24 @@ fn on_loss(term: &str) -> Result<OnMachineLoss, Problem> {
             "write reschedule, fence or wait",
         )),
     }
+}
+
+fn no_value(option: &UnitOption) -> Problem {
+    let message = format!("{}= has no value, so it has no effect", option.name);
+    Problem::warning(message, "give it a value or remove it").at(&option.span)
+}
+
+/// Warns of each empty assignment that has nothing before it to reset.
+fn idle_resets(file: &UnitFile) -> Vec<Problem> {
+    let mut given = BTreeSet::new();
+    let mut problems = Vec::new();
+    for option in file.section(SECTION).filter(|o| option_names().any(|name| name == o.name)) {
+        let is_first = given.insert(current_spelling(&option.name));
+        if is_first && option.value.is_empty() {
+            problems.push(no_value(option));
+        }
+    }
+    problems
 }
 
 fn unknown_option(option: &UnitOption) -> Problem {

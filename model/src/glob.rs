@@ -2,6 +2,8 @@
 //!
 //! They follow Go's `path.Match`, as fleet's did. Rust's glob crates differ from it: they negate
 //! with `!`, and give `{a,b}` and `**` a meaning.
+//!
+//! Unlike in Go, `\x2d` matches itself, because that is how systemd escapes a byte in a name.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -58,8 +60,15 @@ impl Glob {
 
     /// Whether the pattern is plain text that names nothing which runs: `web` or `web@.service`.
     pub(crate) fn can_match_nothing(&self) -> bool {
-        self.parts.iter().all(|part| matches!(part, Part::Exactly(_)))
-            && self.pattern.parse().ok().is_none_or(|name: UnitName| name.is_template())
+        let literal = |part: &Part| if let Part::Exactly(c) = part { Some(*c) } else { None };
+        let plain: Option<String> = self.parts.iter().map(literal).collect();
+        plain.is_some_and(|text| text.parse().ok().is_none_or(|name: UnitName| name.is_template()))
+    }
+
+    /// The pattern that matches a part of a unit's name, and nothing else.
+    pub(crate) fn escape(part_of_name: &str) -> String {
+        // A name holds no other character that is special in a pattern.
+        part_of_name.replace('\\', "\\\\")
     }
 }
 
@@ -74,12 +83,18 @@ impl FromStr for Glob {
                 '*' => Part::AnyRun,
                 '?' => Part::AnyOne,
                 '[' => class(&mut chars)?,
+                '\\' if follows_as_byte_escape(chars.as_str()) => Part::Exactly('\\'),
                 '\\' => Part::Exactly(chars.next().ok_or("it ends in a lone `\\`")?),
                 _ => Part::Exactly(c),
             });
         }
         Ok(Self { pattern: pattern.to_owned(), parts })
     }
+}
+
+/// Whether the text after a `\` makes it one of systemd's escapes, such as `\x2d`.
+fn follows_as_byte_escape(rest: &str) -> bool {
+    matches!(rest.as_bytes(), [b'x', high, low, ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }
 
 fn class(chars: &mut Chars) -> Result<Part, &'static str> {

@@ -15,7 +15,7 @@ pub struct Install {
 impl Install {
     pub(crate) fn read(name: &UnitName, file: &UnitFile, problems: &mut Vec<Problem>) -> Self {
         let mut install = Self::default();
-        for option in file.section("Install") {
+        for option in file.in_force("Install") {
             let folder = match option.name.as_str() {
                 "WantedBy" => Some("wants"),
                 "RequiredBy" => Some("requires"),

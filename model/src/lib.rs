@@ -27,6 +27,7 @@ mod snapshot;
 mod spec;
 pub mod stack;
 mod status;
+pub mod systemd;
 mod trouble;
 mod unit_file;
 mod words;
@@ -42,12 +43,12 @@ pub use health::HealthCheck;
 pub use history::History;
 pub use install::Install;
 pub use intent::{DesiredState, Intent, Rank, Token};
-pub use lint::{Checked, MAX_FILE_BYTES, check, untied_requirements};
+pub use lint::{Checked, MAX_FILE_BYTES, check, check_as, untied_requirements};
 pub use machine::{
     Attendance, Availability, FailureDomain, Machine, MachineId, MachineSettings, Metadata,
     MetadataChange, Presence, UnknownMachine, find_machine,
 };
-pub use name::{InvalidName, UnitName};
+pub use name::{InvalidName, UnitName, UnsupportedType};
 pub use operation::{
     Advance, Destination, Operation, OperationId, Outcome, Pace, Request, Stage, Step, Steps,
     Verdict,
@@ -60,5 +61,5 @@ pub use snapshot::{InvalidSnapshot, Snapshot};
 pub use spec::UnitSpec;
 pub use status::{Phase, Refusal, RefusalKind, SystemdState, UnitStatus};
 pub use trouble::Trouble;
-pub use unit_file::{TextId, UnitFile, UnitHash, UnitOption};
+pub use unit_file::{Reading, TextId, UnitFile, UnitHash, UnitOption};
 pub use words::parse_boolean;

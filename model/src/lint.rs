@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::constraints::{SECTION, option_names};
 use crate::spec::REQUIRING;
-use crate::unit_file::Skipped;
-use crate::{Problem, UnitFile, UnitName, UnitOption, UnitSpec, closest};
+use crate::unit_file::{Header, Oddity};
+use crate::{Problem, Reading, UnitFile, UnitName, UnitOption, UnitSpec, closest, systemd};
 
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
 const MAX_OPTIONS: usize = 2_000;
@@ -27,8 +27,14 @@ impl Checked {
     }
 }
 
+/// Checks a new text. What only systemd would object to is left to [`systemd::review`].
 pub fn check(name: &UnitName, text: &str) -> Checked {
-    let file = match parse_within_limits(text) {
+    check_as(name, text, Reading::Systemd)
+}
+
+/// The same, with `reading` deciding if the text has two meanings.
+pub fn check_as(name: &UnitName, text: &str, reading: Reading) -> Checked {
+    let file = match parse_within_limits(name, text, reading) {
         Ok(file) => Arc::new(file),
         Err(problem) => return Checked { spec: None, problems: vec![problem] },
     };
@@ -36,13 +42,13 @@ pub fn check(name: &UnitName, text: &str) -> Checked {
     for option in file.options() {
         problems.extend(misplaced(option, &file).or_else(|| swallowed(option)));
     }
-    problems.extend(file.skipped.iter().filter_map(|(why, span)| skipped(why, span, text)));
+    problems.extend(file.oddities.iter().filter_map(|oddity| odd_line(oddity, text)));
     let spec = UnitSpec::read(name.clone(), file, &mut problems);
-    problems.sort_by_key(|problem| problem.span.as_ref().map(|span| span.start));
+    Problem::sort(&mut problems);
     Checked { spec: (!problems.iter().any(Problem::is_error)).then_some(spec), problems }
 }
 
-fn parse_within_limits(text: &str) -> Result<UnitFile, Problem> {
+fn parse_within_limits(name: &UnitName, text: &str, reading: Reading) -> Result<UnitFile, Problem> {
     let shrink = "move data out of the unit, to an EnvironmentFile= or a script";
     if text.len() > MAX_FILE_BYTES {
         return Err(Problem::error(format!("the file is over {MAX_FILE_BYTES} bytes"), shrink));
@@ -56,8 +62,11 @@ fn parse_within_limits(text: &str) -> Result<UnitFile, Problem> {
         let problem = Problem::error("a line ends in CR alone", "save the file with LF or CRLF");
         return Err(problem.at(&(at..at + 1)));
     }
-    let file = UnitFile::parse(text)?;
+    let file = UnitFile::parse_as(text, reading)?;
+    // Targets and slices only group other units, so they need no option.
+    let may_be_bare = matches!(name.unit_type(), "target" | "slice") && !file.headers.is_empty();
     match file.options().len() {
+        0 if may_be_bare => Ok(file),
         0 => Err(Problem::error("the file has no options", "add [Service] and an ExecStart=")),
         1..=MAX_OPTIONS => Ok(file),
         n => {
@@ -71,27 +80,16 @@ fn resembles_our_section(name: &str) -> bool {
 }
 
 fn misspelt_sections(file: &UnitFile) -> impl Iterator<Item = Problem> {
-    let misspelt = file.headers.iter().filter(|(n, _)| n != SECTION && resembles_our_section(n));
-    misspelt.map(|(name, span)| {
+    let is_misspelt =
+        |header: &&Header| header.name != SECTION && resembles_our_section(&header.name);
+    file.headers.iter().filter(is_misspelt).map(|Header { name, span }| {
         let message = format!("[{name}] would be ignored, with all its options");
         Problem::error(message, format!("did you mean [{SECTION}]?")).at(span)
     })
 }
 
 fn misplaced(option: &UnitOption, file: &UnitFile) -> Option<Problem> {
-    const SYSTEMD_SECTIONS: [&str; 10] = [
-        "Unit",
-        "Install",
-        "Service",
-        "Socket",
-        "Timer",
-        "Path",
-        "Mount",
-        "Automount",
-        "Swap",
-        "Slice",
-    ];
-    let UnitOption { section, name, value, span } = option;
+    let UnitOption { section, name, value, span, .. } = option;
     if option_names().all(|ours| ours != name)
         || section == SECTION
         || resembles_our_section(section)
@@ -105,8 +103,8 @@ fn misplaced(option: &UnitOption, file: &UnitFile) -> Option<Problem> {
     let message = format!("{name}= does not affect scheduling in [{section}]");
     let help = format!("move it to [{SECTION}]");
     // Another tool's section may use the same word, unless this looks like ours mistyped.
-    let foreign = !SYSTEMD_SECTIONS.contains(&section.as_str())
-        && file.headers.iter().any(|(header, _)| header == SECTION);
+    let foreign =
+        !systemd::is_section(section) && file.headers.iter().any(|header| header.name == SECTION);
     let problem = if foreign { Problem::warning } else { Problem::error };
     Some(problem(message, help).at(span))
 }
@@ -118,24 +116,46 @@ fn is_scheduling_line(line: &str) -> bool {
 }
 
 fn swallowed(option: &UnitOption) -> Option<Problem> {
-    let line = option.value.lines().skip(1).find(|line| is_scheduling_line(line))?;
+    let line = option.written().lines().skip(1).find(|line| is_scheduling_line(line))?;
     let message = format!("`{}` has become part of {}=", line.trim(), option.name);
     Some(Problem::error(message, "remove the `\\` from the line before it").at(&option.span))
 }
 
-fn skipped(why: &Skipped, span: &Range<usize>, text: &str) -> Option<Problem> {
-    let line = text.get(span.clone())?;
-    let (message, help) = match why {
-        Skipped::BeforeFirstSection if line.contains('=') => {
-            ("this option comes before any section, so it is ignored", "put a [Section] above it")
+fn odd_line(oddity: &Oddity, text: &str) -> Option<Problem> {
+    match oddity {
+        Oddity::BadHeader(problem) => Some(problem.clone()),
+        Oddity::BeforeFirstSection(span) => before_first_section(span, text),
+        // The parser lets this pass only in a file that earlier versions accepted.
+        Oddity::NoEquals(span) => {
+            let help = "a comment does not continue, so start each of its lines with `#`";
+            Some(Problem::warning("this line has no `=`, so it is ignored", help).at(span))
         }
-        Skipped::AfterContinuedComment if is_scheduling_line(line) => {
-            ("this line has become part of a comment", "remove the `\\` from the line before it")
-        }
-        _ => return None,
-    };
-    let problem = if is_scheduling_line(line) { Problem::error } else { Problem::warning };
+        Oddity::PaddedBackslash { line, next } => padded_backslash(line, text.get(next.clone())?),
+    }
+}
+
+fn before_first_section(span: &Range<usize>, text: &str) -> Option<Problem> {
+    let statement = text.get(span.clone())?;
+    let message = "this line comes before any section, so it is ignored";
+    let help = "put a [Section] above it, or start it with `#`";
+    // A `\` may have joined the first header to it.
+    let loses_constraint = statement.lines().any(is_scheduling_line);
+    let problem = if loses_constraint { Problem::error } else { Problem::warning };
     Some(problem(message, help).at(span))
+}
+
+/// To systemd the next line stands alone, and in the clean file it is joined to this one. Only if
+/// it could stand alone is there doubt about which was meant.
+fn padded_backslash(line: &Range<usize>, next: &str) -> Option<Problem> {
+    let is_header = next.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    let is_header = is_header.is_some_and(systemd::is_section);
+    let is_option =
+        next.split_once('=').is_some_and(|(name, _)| systemd::is_option(name.trim_end()));
+    (is_header || is_option).then(|| {
+        let message =
+            format!("blanks follow this `\\`, so it is unclear if `{next}` continues the line");
+        Problem::error(message, "remove the blanks to continue it, or else the `\\`").at(line)
+    })
 }
 
 /// Warns of each fleet unit that `spec` requires, but that nothing puts on the same machine.

@@ -10,10 +10,29 @@ use crate::label::Label;
 /// systemd's own limit, suffix included.
 const MAX_NAME_BYTES: usize = 255;
 
-/// Suffixes that a command line takes as given. Any other name gains `.service`.
-const COMMAND_LINE_TYPES: [&str; 7] =
-    ["service", "socket", "timer", "path", "device", "mount", "automount"];
-const API_ONLY_TYPES: [&str; 6] = ["busname", "scope", "slice", "snapshot", "swap", "target"];
+/// The types of unit that fleetctl runs.
+const SUPPORTED_TYPES: [&str; 9] =
+    ["service", "socket", "timer", "path", "device", "mount", "automount", "target", "slice"];
+/// fleet's API also takes these, so they are valid in names and may be found stored.
+const API_ONLY_TYPES: [&str; 4] = ["busname", "scope", "snapshot", "swap"];
+/// The suffixes of other files in the same syntax, which are easily taken for units: Podman's
+/// Quadlet files, then those of systemd's other programs, then drop-ins and presets.
+const OTHER_FILE_TYPES: [&str; 14] = [
+    "artifact",
+    "build",
+    "container",
+    "image",
+    "kube",
+    "pod",
+    "volume",
+    "network",
+    "netdev",
+    "link",
+    "nspawn",
+    "dnssd",
+    "conf",
+    "preset",
+];
 const TEMPLATE_TYPES: [&str; 5] = ["service", "socket", "timer", "path", "target"];
 
 /// A valid unit name. It is also safe as a file name and as one part of a registry key.
@@ -36,13 +55,41 @@ impl InvalidName {
     }
 }
 
+/// A name whose suffix is known, but is not a type of unit that fleetctl runs.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{name} is a .{suffix} file, which fleetctl does not run; the types are .{}. For a service of that name, write {name}.service",
+    SUPPORTED_TYPES.join(" .")
+)]
+pub struct UnsupportedType {
+    name: String,
+    suffix: String,
+}
+
+impl UnsupportedType {
+    /// Fails for a name or a path with such a suffix.
+    pub fn check(path: &str) -> Result<(), Self> {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        match name.rsplit_once('.') {
+            Some((_, suffix))
+                if API_ONLY_TYPES.contains(&suffix) || OTHER_FILE_TYPES.contains(&suffix) =>
+            {
+                Err(Self { name: name.to_owned(), suffix: suffix.to_owned() })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 impl UnitName {
     /// A command-line argument with the suffix that it implies: `dir/web` is `dir/web.service`.
+    /// A known suffix stays as it is, so that an unsupported one is refused by its own name.
     pub fn complete(argument: &str) -> String {
-        match argument.rsplit_once('.') {
-            Some((_, suffix)) if COMMAND_LINE_TYPES.contains(&suffix) => argument.to_owned(),
-            _ => format!("{argument}.service"),
+        let suffix = argument.rsplit_once('.').map_or("", |(_, suffix)| suffix);
+        if SUPPORTED_TYPES.contains(&suffix) || UnsupportedType::check(argument).is_err() {
+            return argument.to_owned();
         }
+        format!("{argument}.service")
     }
 
     pub fn as_str(&self) -> &str {
@@ -77,7 +124,7 @@ impl UnitName {
         self.0.rsplit_once('.').map_or(&self.0, |(stem, _)| stem)
     }
 
-    fn prefix(&self) -> &str {
+    pub(crate) fn prefix(&self) -> &str {
         self.stem().split_once('@').map_or(self.stem(), |(prefix, _)| prefix)
     }
 
@@ -87,6 +134,12 @@ impl UnitName {
 
     /// Replaces `%n`, `%N`, `%p` and `%i`. Any other `%` stays as it is.
     pub(crate) fn expand(&self, text: &str) -> String {
+        self.expand_with(text, |expanded, value| expanded.push_str(value))
+    }
+
+    /// Expands specifiers in text that has a syntax of its own. `append` adds a specifier's value to
+    /// the text so far, and escapes it so that it is not read as that syntax.
+    pub(crate) fn expand_with(&self, text: &str, append: impl Fn(&mut String, &str)) -> String {
         let mut pieces = text.split('%');
         let mut expanded = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
@@ -97,7 +150,7 @@ impl UnitName {
                 Some(("i", rest)) => (self.instance().unwrap_or_default(), rest),
                 _ => ("%", piece),
             };
-            expanded.push_str(value);
+            append(&mut expanded, value);
             expanded.push_str(rest);
         }
         expanded
@@ -121,7 +174,7 @@ impl FromStr for UnitName {
             return refuse(format!("it has {} bytes; the limit is {MAX_NAME_BYTES}", name.len()));
         }
         let (stem, suffix) = name.rsplit_once('.').unwrap_or((name, ""));
-        if !COMMAND_LINE_TYPES.contains(&suffix) && !API_ONLY_TYPES.contains(&suffix) {
+        if !SUPPORTED_TYPES.contains(&suffix) && !API_ONLY_TYPES.contains(&suffix) {
             return refuse("it must end in a unit type, such as .service".into());
         }
         if stem.is_empty() || stem.starts_with('@') {
@@ -197,6 +250,18 @@ mod tests {
     fn arguments_gain_the_service_suffix() {
         assert_eq!(UnitName::complete("units/web"), "units/web.service");
         assert_eq!(UnitName::complete("web.timer"), "web.timer");
-        assert_eq!(UnitName::complete("a.target"), "a.target.service");
+        assert_eq!(UnitName::complete("web@example.com"), "web@example.com.service");
+        for whole in ["a.target", "a.slice", "a.swap", "a.container", "a.target.service"] {
+            assert_eq!(UnitName::complete(whole), whole);
+        }
+    }
+
+    #[test]
+    fn other_known_suffixes_are_refused_by_their_own_name() {
+        for name in ["a.scope", "a.swap", "a.container", "a.network", "a.conf"] {
+            let message = UnsupportedType::check(&format!("dir/{name}")).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("{name} is a .")), "{message}");
+        }
+        assert_eq!(UnsupportedType::check("a.conf/web.target"), Ok(()));
     }
 }

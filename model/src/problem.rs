@@ -32,6 +32,16 @@ impl Problem {
         Self { span: Some(span.clone()), ..self }
     }
 
+    /// The same problem, as one that stops nothing.
+    pub fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    /// Puts problems in the order of their file. Those that concern the whole of it come last.
+    pub fn sort(problems: &mut [Problem]) {
+        problems.sort_by_key(|problem| problem.span.as_ref().map_or(usize::MAX, |span| span.start));
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

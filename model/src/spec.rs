@@ -27,7 +27,8 @@ impl UnitSpec {
 
     /// For a file found on a host, which may be running whatever its faults.
     pub fn best_effort(name: UnitName, text: &str) -> Self {
-        Self::read(name, Arc::new(UnitFile::parse(text).unwrap_or_default()), &mut Vec::new())
+        let file = UnitFile::parse_installed(text).unwrap_or_default();
+        Self::read(name, Arc::new(file), &mut Vec::new())
     }
 
     pub(crate) fn read(name: UnitName, file: Arc<UnitFile>, problems: &mut Vec<Problem>) -> Self {
@@ -90,13 +91,16 @@ impl UnitSpec {
 
     /// The units whose stop makes systemd stop this one.
     pub fn stops_with(&self) -> BTreeSet<UnitName> {
-        &self.requires() | &self.names_in("Unit", &["PartOf"])
+        let mut names = &self.requires() | &self.names_in("Unit", &["PartOf"]);
+        names.extend(self.names_in("Service", &["Slice"]));
+        names
     }
 
     /// The units that starting this one makes systemd look for, or start.
     pub fn pulls_in(&self) -> BTreeSet<UnitName> {
         let mut names = self.requires();
         names.extend(self.names_in("Unit", &["Wants", "Upholds"]));
+        names.extend(self.names_in("Service", &["Slice"]));
         names.extend(self.triggers());
         names
     }

@@ -7,7 +7,7 @@ pub(crate) fn words(value: &str) -> Option<Vec<String>> {
     let mut words = Vec::new();
     let mut word = String::new();
     let mut open_quote = None;
-    for c in unfold(value).chars() {
+    for c in value.chars() {
         match open_quote {
             Some(quote) if c == quote => open_quote = None,
             None if matches!(c, '"' | '\'') && (word.is_empty() || word.ends_with('=')) => {
@@ -22,15 +22,29 @@ pub(crate) fn words(value: &str) -> Option<Vec<String>> {
     open_quote.is_none().then_some(words)
 }
 
-/// A continued value on one line.
-pub(crate) fn unfold(value: &str) -> String {
-    value.replace("\\\n", " ")
+/// Adds a part of a unit's name to a shell command, so that the shell leaves it as it is.
+pub(crate) fn append_for_shell(command: &mut String, part_of_name: &str) {
+    let mut open_quote = None;
+    let mut chars = command.chars();
+    while let Some(c) = chars.next() {
+        match open_quote {
+            Some(quote) if c == quote => open_quote = None,
+            Some('\'') => {}
+            _ if c == '\\' => drop(chars.next()),
+            None if matches!(c, '"' | '\'') => open_quote = Some(c),
+            _ => {}
+        }
+    }
+    // The backslash is a name's only special character, and single quotes already protect it.
+    let backslash = if open_quote == Some('\'') { "\\" } else { "\\\\" };
+    command.push_str(&part_of_name.replace('\\', backslash));
 }
 
+/// Reads a boolean in any of the spellings that systemd takes.
 pub fn parse_boolean(word: &str) -> Option<bool> {
     match word.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "1" | "on" | "t" => Some(true),
-        "false" | "no" | "0" | "off" | "f" => Some(false),
+        "true" | "yes" | "y" | "1" | "on" | "t" => Some(true),
+        "false" | "no" | "n" | "0" | "off" | "f" => Some(false),
         _ => None,
     }
 }
@@ -41,7 +55,7 @@ mod tests {
 
     #[test]
     fn lists_may_be_quoted_either_way_or_not_at_all() {
-        for list in ["a=b c=d", "\"a=b\" \"c=d\"", "'a=b'  'c=d'", "a='b' \\\n  \"c=d\""] {
+        for list in ["a=b c=d", "\"a=b\" \"c=d\"", "'a=b'  'c=d'", "a='b' \t\"c=d\""] {
             assert_eq!(words(list).unwrap(), ["a=b", "c=d"], "{list}");
         }
         assert_eq!(words("\"a=b c\" d=o'neil").unwrap(), ["a=b c", "d=o'neil"]);

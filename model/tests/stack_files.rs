@@ -26,7 +26,7 @@ fn rendered(toml: &str, overrides: &[(&str, &str)]) -> Result<Rendered, InvalidS
             "sub/bad.service.j2",
             "[Service]\nExecStart=/bin/true\n[X-Fleet]\nResources=memory={{ debug }}\n",
         ),
-        ("needy.service", "[Unit]\nRequires=job.service\n"),
+        ("needy.service", "[Unit]\nRequires=job.service\n[Service]\nExecStart=/bin/true\n"),
     ];
     let pairs = |pairs: &[(&str, &str)]| {
         pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()

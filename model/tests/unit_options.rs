@@ -1,7 +1,7 @@
 //! What `[X-Fleet]` options mean, and which texts are refused.
 #![cfg(test)]
 
-use fleet_model::{Checked, MAX_FILE_BYTES, UnitSpec, check};
+use fleet_model::{Checked, HealthCheck, MAX_FILE_BYTES, Reading, UnitSpec, check, check_as};
 
 const SERVICE: &str = "[Service]\nExecStart=/bin/true\n";
 
@@ -106,7 +106,9 @@ fn constraints_that_would_be_lost_are_refused() {
         ("[Unit]\nConflicts=web@*.service\n", "move it to [X-Fleet]"),
         ("Global=true\n[Service]\nExecStart=/bin/true\n", "before any section"),
         ("[Service]\nExecStart=/bin/true \\\n[X-Fleet]\n", "has become part of ExecStart="),
-        ("[X-Fleet]\nGlobal=true\n# why \\\nConflicts=a*\n", "has become part of a comment"),
+        ("[Service]\nExecStart=/bin/true \\\n# why\n[X-Fleet]\n", "has become part of ExecStart="),
+        ("[Service]\nExecStart=/bin/true \\ \nUser=nobody\n", "line 2: blanks follow this"),
+        ("[Service]\u{a0}\nExecStart=/bin/true\n", "text follows this section's name"),
         ("[Service]\rExecStart=/bin/true\r[X-Fleet]\rGlobal=true\r", "CR alone"),
         ("[Install]\nWantedBy=../x.target\n", "not a valid unit name"),
     ] {
@@ -180,4 +182,45 @@ fn a_likely_slip_in_an_allocation_option_draws_a_warning() {
             "{problems:?}"
         );
     }
+}
+
+#[test]
+fn a_comment_neither_swallows_nor_breaks_a_constraint() {
+    let commented = "# why \\\nConflicts=a* \\\n# b* \\\n; c*\n  d*";
+    let plain = spec("web.service", "Conflicts=a* d*");
+    assert_eq!(spec("web.service", commented).constraints, plain.constraints);
+}
+
+#[test]
+fn an_empty_value_resets_an_option_unless_the_text_was_stored_before_that_was_so() {
+    let options = "X-Conflicts=a*\nGlobal=true\nConflicts=\nGlobal=\nConflicts=b*\n\
+                   [Install]\nWantedBy=a.target\nWantedBy=";
+    let reset = spec("web.service", options);
+    assert_eq!(reset.constraints, spec("web.service", "Conflicts=b*").constraints);
+    assert!(reset.install.dependents.is_empty());
+
+    let stored = check_as(&reset.name, reset.file.text(), Reading::Legacy).spec.unwrap();
+    assert!(stored.constraints.global && stored.conflicts_with(&spec("a.service", "")));
+    assert_eq!(stored.install.dependents.len(), 1);
+}
+
+#[test]
+fn an_escape_in_a_name_is_never_read_as_syntax() {
+    let primary = spec(r"primary@my\x2dshop.service", "");
+    let unescaped = spec("primary@myx2dshop.service", "");
+    for pattern in ["primary@%i.service", r"primary@my\x2dshop.service", r"*@my\\x2d*", "*@%i.*"] {
+        let options = format!("Conflicts={pattern}\nReplaces={pattern}");
+        let replica = spec(r"replica@my\x2dshop.service", &options);
+        assert!(replica.conflicts_with(&primary) && replica.replaces(&primary), "{pattern}");
+        assert!(!replica.conflicts_with(&unescaped), "{pattern}");
+    }
+
+    let options = "MachineOf=primary@%i.service\nMachineMetadata=shop=%i\n\
+                   HealthCheck=exec:probe %i \"%i\" '%i'\n[Install]\nWantedBy=shop@%i.target";
+    let UnitSpec { constraints, install, .. } = spec(r"replica@my\x2dshop.service", options);
+    assert!(constraints.machine_of.contains(&primary.name));
+    assert!(constraints.metadata["shop"].contains(r"my\x2dshop"));
+    assert_eq!(install.dependents.first().unwrap().0.as_str(), r"shop@my\x2dshop.target");
+    let command = r#"probe my\\x2dshop "my\\x2dshop" 'my\x2dshop'"#.to_owned();
+    assert_eq!(constraints.health_checks, [HealthCheck::Exec { command }]);
 }

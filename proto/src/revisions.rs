@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleet_model::stack::{Change, Group, Instance, Policy, Revision, Source, Vars, Version};
-use fleet_model::{DesiredState, UnitFile};
+use fleet_model::{DesiredState, Reading, UnitFile};
 
 use crate::v1::revision::version::State;
 use crate::{Malformed, meaning, number, or_empty, parse, parse_any, v1 as pb};
@@ -40,10 +40,13 @@ impl From<pb::StackSource> for Source {
 impl From<&Revision> for pb::Revision {
     fn from(Revision { source, parent, inherited, vars, groups, pace }: &Revision) -> Self {
         let (mut texts, mut places) = (Vec::new(), BTreeMap::new());
+        let mut systemd_readings = Vec::new();
         let mut version = |Version { file, state }: &Version| {
             let text = *places.entry(file.id()).or_insert_with(|| {
+                let place = texts.len() as u32;
                 texts.push(file.text().to_owned());
-                texts.len() as u32 - 1
+                systemd_readings.extend(file.reading().needs_mark().then_some(place));
+                place
             });
             pb::revision::Version { text, state: number(&STATES, *state) }
         };
@@ -74,6 +77,7 @@ impl From<&Revision> for pb::Revision {
             groups,
             texts,
             pace,
+            systemd_readings,
         }
     }
 }
@@ -82,8 +86,12 @@ impl TryFrom<pb::Revision> for Revision {
     type Error = Malformed;
 
     fn try_from(revision: pb::Revision) -> Result<Self, Malformed> {
-        let pb::Revision { source, parent, inherited, vars, groups, texts, pace } = revision;
-        let files = texts.into_iter().map(|text| UnitFile::parse(text).map(Arc::new));
+        let pb::Revision { source, parent, inherited, vars, groups, texts, pace, systemd_readings } =
+            revision;
+        let files = texts.into_iter().zip(0..).map(|(text, place)| {
+            let reading = Reading::of_stored(systemd_readings.contains(&place));
+            UnitFile::parse_as(text, reading).map(Arc::new)
+        });
         let files = files
             .collect::<Result<Vec<_>, _>>()
             .map_err(|problem| Malformed(problem.to_string()))?;

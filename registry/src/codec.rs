@@ -105,11 +105,13 @@ pub(crate) fn decode_fence(bytes: &[u8]) -> Result<(MachineId, String), Damage> 
 }
 
 pub(crate) fn encode_text(file: &UnitFile) -> Vec<u8> {
-    pb::Text { contents: file.text().to_owned() }.encode_to_vec()
+    let systemd_reading = file.reading().needs_mark();
+    pb::Text { contents: file.text().to_owned(), systemd_reading }.encode_to_vec()
 }
 
 pub(crate) fn decode_text(id: TextId, bytes: &[u8]) -> Result<Arc<UnitFile>, Damage> {
-    let file = UnitFile::parse(pb::Text::decode(bytes)?.contents)?;
+    let pb::Text { contents, systemd_reading } = Message::decode(bytes)?;
+    let file = UnitFile::parse_as(contents, fleet_model::Reading::of_stored(systemd_reading))?;
     if file.id() != id {
         return Err("it does not match its checksum".into());
     }

@@ -115,6 +115,24 @@ fn a_cluster_is_taken_over_with_no_restart_and_what_cannot_come_is_listed() {
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
+fn an_imported_unit_keeps_the_meaning_that_it_ran_with() {
+    let c = before_the_switch(&["", ""]);
+    // To fleet an empty value reset nothing, so this unit is global.
+    let text = format!("{SLEEP}\n[X-Fleet]\nGlobal=true\nGlobal=\n");
+    left_by_fleet(&c, "all.service", &text, "launched", &[1, 2]);
+    let before = c.workloads();
+    c.ctl(IMPORT);
+    for host in 1..=2 {
+        switch(&c, host);
+    }
+    c.await_machines(2);
+    c.sync();
+    assert_eq!(c.rows("list-unit-files --fields=unit,global"), ["all.service true"]);
+    assert_eq!(c.workloads(), before);
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_daemon_that_starts_before_the_import_leaves_fleets_units_running() {
     let c = before_the_switch(&[""]);
     left_by_fleet(&c, "web.service", SLEEP, "launched", &[1]);

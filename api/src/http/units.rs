@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::IntoResponse;
-use fleet_model::{Command, DesiredState, Replace, UnitFile, UnitName, Verb};
+use fleet_model::{Command, DesiredState, Reading, Replace, UnitFile, UnitName, UnitSpec, Verb};
 use fleet_proto::v1 as pb;
 use fleet_registry::Scope;
 use serde::Deserialize;
@@ -38,10 +38,22 @@ fn not_found() -> Failure {
     Failure::new(StatusCode::NOT_FOUND, "unit does not exist")
 }
 
+/// A stored unit's file, with the meaning that it runs with.
+fn file_of(unit: &pb::Unit) -> Result<UnitFile, ApiError> {
+    let reading = if unit.legacy_contents.is_empty() { Reading::Systemd } else { Reading::Legacy };
+    UnitFile::parse_as(&unit.contents, reading).map_err(|e| ApiError::Internal(e.to_string()))
+}
+
+/// Options carry no comments, so a client that sends back what it got may not match the hash.
+fn is_same(stored: &UnitFile, given: &UnitSpec) -> bool {
+    stored.hash() == given.hash() || stored.canonical() == given.file.canonical()
+}
+
 fn to_json(unit: &pb::Unit, global_state: Option<DesiredState>) -> Result<Value, Failure> {
-    let file = UnitFile::parse(&unit.contents).map_err(|e| ApiError::Internal(e.to_string()))?;
+    let file = file_of(unit)?;
     let options = file.options().iter();
-    let options = options.map(|o| json!({"section": o.section, "name": o.name, "value": o.value}));
+    let options =
+        options.map(|o| json!({"section": o.section, "name": o.name, "value": o.written()}));
     let word = |state: Option<DesiredState>| state.map(|state| state.to_string());
     Ok(json!({
         "name": unit.name,
@@ -118,8 +130,8 @@ pub(super) async fn put(
     let given = (!text.is_empty()).then(|| checked_spec(&name, &text)).transpose()?;
 
     let stored = fetch(&api, vec![name.to_string()]).await?.pop();
-    let spec =
-        given.filter(|new| stored.as_ref().is_none_or(|old| old.hash != new.hash().to_string()));
+    let stored_file = stored.as_ref().map(file_of).transpose()?;
+    let spec = given.filter(|new| stored_file.as_ref().is_none_or(|old| !is_same(old, new)));
     let conflict = |message| Err(Failure::new(StatusCode::CONFLICT, message));
     let (status, desired) = match (&spec, &stored, desired) {
         (Some(_), ..) => (StatusCode::CREATED, desired.unwrap_or(DesiredState::Inactive)),

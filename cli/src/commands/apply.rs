@@ -11,7 +11,7 @@ use crate::args::{Apply, Delete, Diff, Input, Restart, Rolling, Scale, Wait};
 use crate::client::Client;
 use crate::output::diff::Changes;
 use crate::output::{complain, json, problems, rollouts, say};
-use crate::sources::Argument;
+use crate::sources::{Argument, SystemdRefusals, review_for_systemd};
 use crate::stack_file::{is_stack_file, load};
 
 pub(crate) async fn apply(client: &mut Client, args: &Apply) -> Result<bool> {
@@ -96,7 +96,8 @@ async fn read(Input { file, set, adopt }: &Input) -> Result<RollRequest> {
 fn unit_text(argument: &Argument) -> Result<Option<String>> {
     let Some(text) = argument.local_text()? else { return Ok(None) };
     let checked = check(&argument.name, &text.contents);
-    checked.problems.iter().for_each(|problem| problems::show(problem, &text));
+    let advice = review_for_systemd(&argument.name, &text.contents, SystemdRefusals::Warn);
+    checked.problems.iter().chain(&advice).for_each(|problem| problems::show(problem, &text));
     if checked.spec.is_none() {
         bail!("{} cannot be used; nothing was changed", text.origin);
     }

@@ -8,10 +8,11 @@ use crate::args::One;
 use crate::client::Client;
 use crate::output::table::align;
 use crate::output::{self, json, say};
-use crate::sources::Argument;
+use crate::sources::{Argument, warn_of_legacy_readings};
 
 pub(crate) async fn cat(client: &Client, args: &One) -> Result<bool> {
     let unit = client.unit(&Argument::parse(&args.unit)?.name).await?;
+    warn_of_legacy_readings([&unit]);
     if args.format.json {
         let mut value = json::unit(&unit);
         value["contents"] = unit.contents.into();

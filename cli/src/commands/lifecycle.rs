@@ -1,6 +1,7 @@
 //! submit, load, start, restart, stop, unload and destroy. Each says whether it succeeded.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use fleet_model::{UnitName, UnsupportedType};
 use fleet_proto::v1::command::Verb;
 use fleet_proto::v1::outcome::File;
 use fleet_proto::v1::{Command, Outcome, Progress, State};
@@ -42,19 +43,33 @@ pub(crate) async fn restart(client: &mut Client, args: &Named) -> Result<bool> {
 }
 
 pub(crate) async fn withdraw(client: &mut Client, verb: Verb, args: &Named) -> Result<bool> {
-    // `destroy *` also names files that are no units.
-    let mut units = args.units.clone();
-    units.retain(|unit| {
-        Argument::parse(unit).inspect_err(|error| complain!("WARNING: {error}")).is_ok()
-    });
+    // `destroy *` also names files that are no units, so the others are still acted on.
+    let mut units = Vec::new();
+    let mut all_understood = true;
+    for unit in &args.units {
+        match Argument::parse(unit) {
+            Ok(_) => units.push(unit.clone()),
+            Err(error) if error.is::<UnsupportedType>() => {
+                output::print_failure(&error);
+                all_understood = false;
+            }
+            Err(error) => complain!("WARNING: {error}"),
+        }
+    }
+    if units.is_empty() && !all_understood {
+        return Ok(false);
+    }
     let Some(arguments) = begin(client, &units, &args.wait)? else { return Ok(true) };
     let sources = arguments.into_iter().map(|argument| Source { argument, text: None });
     let outcomes = send(client, verb, &sources.collect::<Vec<_>>(), false).await?;
     let (unknown, outcomes): (Vec<_>, Vec<_>) =
         outcomes.into_iter().partition(|outcome| outcome.before() == State::Unspecified);
+    let mistakes = mistaken_names(client, &unknown).await?;
+    mistakes.iter().for_each(output::print_failure);
+    all_understood &= mistakes.is_empty();
     if outcomes.is_empty() {
         complain!("Units not found in registry");
-        return Ok(true);
+        return Ok(all_understood);
     }
     unknown.iter().for_each(|Outcome { name, .. }| complain!("Unit {name} not found in registry"));
     let succeeded = conclude(client, verb, &outcomes, &args.wait).await?;
@@ -65,7 +80,24 @@ pub(crate) async fn withdraw(client: &mut Client, verb: Verb, args: &Named) -> R
         Verb::Unload if succeeded => complain!("Successfully unloaded units [{names}]."),
         _ => {}
     }
-    Ok(succeeded)
+    Ok(succeeded && all_understood)
+}
+
+/// Scripts rely on an unknown name being no error. These are errors all the same, because the user
+/// would believe that something has been stopped.
+async fn mistaken_names(client: &Client, unknown: &[Outcome]) -> Result<Vec<anyhow::Error>> {
+    // Earlier versions added `.service` to `app.target`, and stored the unit under that name.
+    let as_service = |outcome: &Outcome| format!("{}.service", outcome.name).parse().ok();
+    let candidates = unknown.iter().filter(|outcome| !outcome.name.ends_with(".service"));
+    let candidates: Vec<UnitName> = candidates.filter_map(as_service).collect();
+    let stored = client.units(&candidates).await?;
+    let misnamed = stored.iter().map(|unit| {
+        let given = unit.name.trim_end_matches(".service");
+        anyhow!("there is no unit {given}, but there is {}; give that name in full", unit.name)
+    });
+    let unsupported =
+        unknown.iter().filter_map(|outcome| UnsupportedType::check(&outcome.name).err());
+    Ok(unsupported.map(anyhow::Error::from).chain(misnamed).collect())
 }
 
 /// Waits until no machine has these destroyed units, and says whether all have gone.

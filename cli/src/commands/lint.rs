@@ -1,12 +1,15 @@
-//! lint: the checks of `submit`, with no cluster.
+//! lint: the checks of `submit` and of systemd, with no cluster.
 
-use anyhow::{Context, Result};
-use fleet_model::stack::Vars;
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use fleet_model::stack::{Revision, Vars};
+use fleet_model::{Problem, systemd};
 use serde_json::{Value, json};
 
 use crate::args::Lint;
 use crate::output::{self, complain, json, problems};
-use crate::sources::{Argument, Source, Stored, review};
+use crate::sources::{Argument, Source, Stored, SystemdRefusals, review};
 use crate::stack_file::{self, StackFile, is_stack_file};
 
 pub(crate) async fn run(args: &Lint) -> Result<bool> {
@@ -32,7 +35,7 @@ pub(crate) async fn run(args: &Lint) -> Result<bool> {
             Err(error) => unreadable.push((file, error)),
         }
     }
-    let findings = review(&sources, &Stored::new());
+    let findings = review(&sources, &Stored::new(), SystemdRefusals::Fail);
     if args.format.json {
         let whole_file = unreadable.iter().map(|(file, error)| {
             let message = format!("{error:#}");
@@ -63,15 +66,31 @@ pub(crate) async fn run(args: &Lint) -> Result<bool> {
 
 async fn check_stack(file: &str) -> Result<()> {
     let StackFile { source, outline } = stack_file::load(file, &[]).await?;
-    let warnings = match outline.parent {
-        Some(parent) => {
-            fleet_render::stack::check_without_parent(&source).await?;
-            vec![format!(
-                "{file} is not rendered in full, as that needs the variables of {parent}; use `fleetctl diff`"
-            )]
-        }
-        None => fleet_render::stack::render(&source, &Vars::new()).await?.warnings,
-    };
-    warnings.iter().for_each(|warning| complain!("WARNING: {warning}"));
+    if let Some(parent) = outline.parent {
+        fleet_render::stack::check_without_parent(&source).await?;
+        complain!(
+            "WARNING: {file} is not rendered in full, as that needs the variables of {parent}; use `fleetctl diff`"
+        );
+        return Ok(());
+    }
+    let rendered = fleet_render::stack::render(&source, &Vars::new()).await?;
+    rendered.warnings.iter().for_each(|warning| complain!("WARNING: {warning}"));
+    let refusals = systemd_refusals(&rendered.revision);
+    ensure!(refusals.is_empty(), "{file}: {}", refusals.join("\n"));
     Ok(())
+}
+
+/// Why systemd would refuse a stack's units. `apply` only warns of these.
+fn systemd_refusals(revision: &Revision) -> Vec<String> {
+    let mut reviewed = BTreeSet::new();
+    let mut refusals = Vec::new();
+    for change in revision.changes() {
+        let name = change.name.template().unwrap_or_else(|| change.name.clone());
+        if let Some(version) = change.after.as_ref().filter(|_| reviewed.insert(name.clone())) {
+            let errors =
+                systemd::review(&name, &version.file).into_iter().filter(Problem::is_error);
+            refusals.extend(errors.map(|error| format!("{name}: {}", error.message)));
+        }
+    }
+    refusals
 }

@@ -148,7 +148,8 @@ impl Changes<'_> {
 }
 
 fn text_diff(Change { before, after, .. }: &Change) -> Option<String> {
-    let (old, new) = (before.as_ref()?.file.text(), after.as_ref()?.file.text());
+    let old = before.as_ref()?.file.installed_text();
+    let new = after.as_ref()?.file.installed_text();
     (old != new).then(|| TextDiff::from_lines(old, new).unified_diff().to_string())
 }
 

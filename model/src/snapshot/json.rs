@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::{InvalidSnapshot, Snapshot};
 use crate::{
     Assignment, Availability, Cluster, DesiredState, Global, Intent, Machine, MachineId, Metadata,
-    Placement, Rank, Refusal, RefusalKind, Resources, Site, Token, Unit, UnitFile, UnitName,
-    UnitSpec, Wait,
+    Placement, Rank, Reading, Refusal, RefusalKind, Resources, Site, Token, Unit, UnitFile,
+    UnitName, UnitSpec, Wait,
 };
 
 /// The newest format that this version reads, and the one that it writes.
@@ -72,6 +72,9 @@ struct MachineEntry {
 struct UnitEntry {
     name: UnitName,
     contents: String,
+    /// Set if the text is read as systemd reads it, and fleetd 2.0 would have read it otherwise.
+    #[serde(default, skip_serializing_if = "is_default")]
+    systemd_reading: bool,
     desired_state: DesiredState,
     #[serde(default, rename = "machineID", skip_serializing_if = "is_default")]
     machine_id: Option<String>,
@@ -263,6 +266,7 @@ impl UnitEntry {
         Self {
             name: spec.name.clone(),
             contents: spec.file.text().to_owned(),
+            systemd_reading: spec.file.reading().needs_mark(),
             desired_state: intent.state,
             machine_id: None,
             displaced: false,
@@ -292,13 +296,14 @@ impl UnitEntry {
 
     fn read<'a>(
         &'a self,
-        files: &mut HashMap<&'a str, Arc<UnitFile>>,
+        files: &mut HashMap<(&'a str, Reading), Arc<UnitFile>>,
     ) -> Result<Unit, InvalidSnapshot> {
-        let file = match files.get(self.contents.as_str()) {
+        let reading = Reading::of_stored(self.systemd_reading);
+        let file = match files.get(&(self.contents.as_str(), reading)) {
             Some(file) => file.clone(),
-            None => Arc::new(UnitFile::parse(&self.contents).map_err(invalid)?),
+            None => Arc::new(UnitFile::parse_as(&self.contents, reading).map_err(invalid)?),
         };
-        files.insert(&self.contents, file.clone());
+        files.insert((&self.contents, reading), file.clone());
         let (state, token) = (self.desired_state, Token::IMPORTED);
         let intent = Intent { text: file.id(), state, run: token, request: token };
         let spec = UnitSpec::new(self.name.clone(), file).map_err(invalid)?;

@@ -363,6 +363,9 @@ impl<'a> Builder<'a> {
         let mut part = Part { path, spec: UnitSpec::best_effort(name, ""), is_shifted };
         let warnings = self.read(&mut part, &text)?;
         self.warnings.extend(warnings);
+        for problem in crate::systemd::review(&part.spec.name, &part.spec.file) {
+            self.warnings.push(self.describe(&part, &problem, &text));
+        }
         Ok(part)
     }
 
