@@ -67,10 +67,11 @@ fn canaries_stay_in_the_first_zone_and_within_the_window() {
 
 #[test]
 fn a_freed_place_in_the_window_is_filled_at_once() {
-    let toml = web(4, "canaries=0;max_in_flight='50%'");
+    let toml = web(4, "canaries=0;max_in_flight='50%';min_healthy='1s'");
     let mut stage = deployed(&["m1", "m2", "m3", "m4"], &toml);
     stage.apply(&toml, "v=v2");
     for _ in 0..20 {
+        stage.seconds += 1;
         stage.lead(true, true);
         ["m2", "m3", "m4"].iter().for_each(|machine| stage.serve(&id(machine)));
     }
