@@ -166,7 +166,8 @@ fn lint_and_systemd_judge_every_option_alike() {
 
 fn may_differ(option: &str, ours: Verdict, theirs: Verdict) -> bool {
     // systemd drops a bad value of these without a word, or only a later version drops the option.
-    const SILENT: &str = "CapabilityBoundingSet AmbientCapabilities SecureBits";
+    const SILENT: &str =
+        "CapabilityBoundingSet AmbientCapabilities SecureBits MessageQueueMessageSize";
     // lint knows the syntax of these only roughly.
     const ROUGH: &str = "MountImages RootHash";
     let is_among = |options: &str| options.split_whitespace().any(|known| known == option);
