@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Command, Decision, Event, FileOutcome, Replace, Token, UnitName, UnitSpec, Verb, Write, check,
-    decide,
+    Checker, Command, Decision, Event, FileOutcome, Replace, Token, UnitName, UnitSpec, Verb,
+    Write, decide,
 };
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
@@ -17,7 +17,13 @@ use crate::service::state;
 /// Each round loses only to another client's write to the same unit.
 pub(crate) const ROUNDS: usize = 20;
 
-pub(crate) fn parse_command(command: pb::Command) -> Result<Command, ApiError> {
+/// Reads and checks the commands of one request.
+pub(crate) fn parse_commands(commands: Vec<pb::Command>) -> Result<Vec<Command>, ApiError> {
+    let mut checker = Checker::default();
+    commands.into_iter().map(|command| parse_command(command, &mut checker)).collect()
+}
+
+fn parse_command(command: pb::Command, checker: &mut Checker) -> Result<Command, ApiError> {
     use pb::command::Verb as Wire;
     let name: UnitName = command.name.parse()?;
     let verb = match command.verb() {
@@ -30,13 +36,21 @@ pub(crate) fn parse_command(command: pb::Command) -> Result<Command, ApiError> {
         Wire::Destroy => Verb::Destroy,
         Wire::Unspecified => return Err(ApiError::Invalid(format!("{name}: the verb is unknown"))),
     };
-    let spec = command.contents.map(|text| checked_spec(&name, &text));
+    let spec = command.contents.map(|text| checked_by(checker, &name, &text));
     let replace = if command.replace { Replace::UnlessFurther } else { Replace::Never };
     Ok(Command { spec: spec.transpose()?, name, verb, replace })
 }
 
 pub(crate) fn checked_spec(name: &UnitName, text: &str) -> Result<Arc<UnitSpec>, ApiError> {
-    let spec = check(name, text).accept(text);
+    checked_by(&mut Checker::default(), name, text)
+}
+
+fn checked_by(
+    checker: &mut Checker,
+    name: &UnitName,
+    text: &str,
+) -> Result<Arc<UnitSpec>, ApiError> {
+    let spec = checker.check(name, text).accept(text);
     spec.map(Arc::new).map_err(|errors| ApiError::Invalid(format!("{name}: {errors}")))
 }
 

@@ -11,7 +11,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::Service;
 use crate::access::Caller;
 use crate::error::ApiError;
-use crate::execute::parse_command;
+use crate::execute::parse_commands;
 use crate::recovery::MAX_BACKUP_BYTES;
 use crate::service::parse_names;
 use crate::settings::parse_change;
@@ -67,8 +67,8 @@ impl Fleet for Grpc {
     }
 
     async fn execute(&self, request: Request<pb::ExecuteRequest>) -> Reply<pb::ExecuteResponse> {
-        let commands = request.into_inner().commands.into_iter().map(parse_command);
-        let outcomes = self.0.execute(&commands.collect::<Result<Vec<_>, _>>()?).await?;
+        let commands = parse_commands(request.into_inner().commands)?;
+        let outcomes = self.0.execute(&commands).await?;
         Ok(Response::new(pb::ExecuteResponse { outcomes }))
     }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::{
-    Checked, MAX_FILE_BYTES, Problem, Snapshot, UnitFile, UnitName, UnitSpec, UnsupportedType,
-    check, systemd, untied_requirements,
+    Checked, Checker, MAX_FILE_BYTES, Problem, Snapshot, UnitFile, UnitName, UnitSpec,
+    UnsupportedType, check, systemd, untied_requirements,
 };
 use fleet_proto::v1::Unit;
 
@@ -145,7 +145,10 @@ pub(crate) async fn resolve(
         };
         sources.push(Source { argument: argument.clone(), text });
     }
-    let specs = sources.iter().filter_map(|s| spec(&s.argument.name, &s.text.as_ref()?.contents));
+    let mut checker = Checker::default();
+    let specs = sources
+        .iter()
+        .filter_map(|s| checker.check(&s.argument.name, &s.text.as_ref()?.contents).spec);
     let named =
         specs.flat_map(|spec| spec.requires().into_iter().chain(spec.constraints.machine_of));
     stored.extend(fetch(store, named.collect()).await?);
@@ -241,6 +244,7 @@ pub(crate) fn review<'a>(
     let mut findings = Vec::new();
     let mut seen = BTreeSet::new();
     let mut reviewed = BTreeSet::new();
+    let mut checker = Checker::default();
     for (argument, text) in texts {
         // A fleet unit is one that is given, stored, or in a file beside this one.
         let find = |name: &UnitName| {
@@ -255,7 +259,7 @@ pub(crate) fn review<'a>(
                 None => spec(name, &beside.local_text().ok()??.contents),
             }
         };
-        let Checked { spec, mut problems } = check(&argument.name, &text.contents);
+        let Checked { spec, mut problems } = checker.check(&argument.name, &text.contents);
         problems.extend(spec.iter().flat_map(|spec| untied_requirements(spec, find)));
         let mut at_place = BTreeMap::new();
         problems.retain(|problem| {

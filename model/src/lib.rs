@@ -43,7 +43,7 @@ pub use health::HealthCheck;
 pub use history::History;
 pub use install::Install;
 pub use intent::{DesiredState, Intent, Rank, Token};
-pub use lint::{Checked, MAX_FILE_BYTES, check, check_as, untied_requirements};
+pub use lint::{Checked, Checker, MAX_FILE_BYTES, check, check_as, untied_requirements};
 pub use machine::{
     Attendance, Availability, FailureDomain, Machine, MachineId, MachineSettings, Metadata,
     MetadataChange, Presence, UnknownMachine, find_machine,

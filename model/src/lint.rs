@@ -34,21 +34,63 @@ pub fn check(name: &UnitName, text: &str) -> Checked {
 
 /// The same, with `reading` deciding if the text has two meanings.
 pub fn check_as(name: &UnitName, text: &str, reading: Reading) -> Checked {
-    let file = match parse_within_limits(name, text, reading) {
-        Ok(file) => Arc::new(file),
-        Err(problem) => return Checked { spec: None, problems: vec![problem] },
-    };
-    let mut problems: Vec<_> = misspelt_sections(&file).collect();
-    for option in file.options() {
-        problems.extend(misplaced(option, &file).or_else(|| swallowed(option)));
-    }
-    problems.extend(file.oddities.iter().filter_map(|oddity| odd_line(oddity, text)));
-    let spec = UnitSpec::read(name.clone(), file, &mut problems);
-    Problem::sort(&mut problems);
-    Checked { spec: (!problems.iter().any(Problem::is_error)).then_some(spec), problems }
+    Checker { reading, latest: None }.check(name, text)
 }
 
-fn parse_within_limits(name: &UnitName, text: &str, reading: Reading) -> Result<UnitFile, Problem> {
+/// Checks many units, and reads a text only once for a run of instances that share it.
+pub struct Checker {
+    reading: Reading,
+    latest: Option<ReadFile>,
+}
+
+/// A file, with those of its problems that do not depend on the unit's name.
+struct ReadFile {
+    file: Arc<UnitFile>,
+    problems: Vec<Problem>,
+}
+
+impl Default for Checker {
+    fn default() -> Self {
+        Self { reading: Reading::Systemd, latest: None }
+    }
+}
+
+impl Checker {
+    /// The same as [`check`].
+    pub fn check(&mut self, name: &UnitName, text: &str) -> Checked {
+        let known = self.latest.take().filter(|latest| latest.file.text() == text);
+        let read = match known.map_or_else(|| ReadFile::new(text, self.reading), Ok) {
+            Ok(read) => self.latest.insert(read),
+            Err(problem) => return Checked { spec: None, problems: vec![problem] },
+        };
+        let mut problems = read.problems.clone();
+        problems.extend(lack_of_options(name, &read.file));
+        let spec = UnitSpec::read(name.clone(), read.file.clone(), &mut problems);
+        Problem::sort(&mut problems);
+        Checked { spec: (!problems.iter().any(Problem::is_error)).then_some(spec), problems }
+    }
+}
+
+impl ReadFile {
+    fn new(text: &str, reading: Reading) -> Result<Self, Problem> {
+        let file = Arc::new(parse_within_limits(text, reading)?);
+        let mut problems: Vec<_> = misspelt_sections(&file).collect();
+        for option in file.options() {
+            problems.extend(misplaced(option, &file).or_else(|| swallowed(option)));
+        }
+        problems.extend(file.oddities.iter().filter_map(|oddity| odd_line(oddity, text)));
+        Ok(Self { file, problems })
+    }
+}
+
+fn lack_of_options(name: &UnitName, file: &UnitFile) -> Option<Problem> {
+    // Targets and slices only group other units, so they need no option.
+    let may_be_bare = matches!(name.unit_type(), "target" | "slice") && !file.headers.is_empty();
+    (file.options().is_empty() && !may_be_bare)
+        .then(|| Problem::error("the file has no options", "add [Service] and an ExecStart="))
+}
+
+fn parse_within_limits(text: &str, reading: Reading) -> Result<UnitFile, Problem> {
     let shrink = "move data out of the unit, to an EnvironmentFile= or a script";
     if text.len() > MAX_FILE_BYTES {
         return Err(Problem::error(format!("the file is over {MAX_FILE_BYTES} bytes"), shrink));
@@ -63,12 +105,8 @@ fn parse_within_limits(name: &UnitName, text: &str, reading: Reading) -> Result<
         return Err(problem.at(&(at..at + 1)));
     }
     let file = UnitFile::parse_as(text, reading)?;
-    // Targets and slices only group other units, so they need no option.
-    let may_be_bare = matches!(name.unit_type(), "target" | "slice") && !file.headers.is_empty();
     match file.options().len() {
-        0 if may_be_bare => Ok(file),
-        0 => Err(Problem::error("the file has no options", "add [Service] and an ExecStart=")),
-        1..=MAX_OPTIONS => Ok(file),
+        0..=MAX_OPTIONS => Ok(file),
         n => {
             Err(Problem::error(format!("{n} options are over the limit of {MAX_OPTIONS}"), shrink))
         }
