@@ -93,6 +93,14 @@ impl Desired {
         self.histories.get(name).copied().unwrap_or_default()
     }
 
+    /// Whether the unit is a oneshot that has done its work, here or elsewhere, and is not to be
+    /// started. One that a partner requires prepares the host for it, and so runs on each.
+    pub fn stays_finished(&self, unit: &Unit) -> bool {
+        let name = &unit.spec.name;
+        self.history(name).has_finished(unit)
+            && !self.wanted.values().any(|partner| partner.spec.requires().contains(name))
+    }
+
     pub fn request(&self, name: &UnitName) -> Option<Token> {
         self.wanted.get(name).map(|unit| unit.intent.request)
     }

@@ -135,7 +135,8 @@ fn converge(
             Start::StoppedWith(other, run) => asked_anew || is_back(other, *run, desired, local),
             Start::Made | Start::Failed(_) => asked_anew,
         };
-    let done = memory.start == Start::Made && spec.runs_to_completion() && !seen.is_failed();
+    let has_run_here = memory.start == Start::Made && spec.runs_to_completion();
+    let done = (has_run_here || desired.stays_finished(wanted)) && !seen.is_failed();
     let step = if seen.is_active() || done { Step::Acknowledge } else { Step::Start };
     due.then_some(if unit.is_stopping() { Next::FinishStopping } else { Next::Take(step) })
 }

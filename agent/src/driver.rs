@@ -39,6 +39,8 @@ pub(crate) enum Failure {
     NameTaken(UnitName, String),
     #[error("something on the machine starts it again each time that it is stopped")]
     KeepsStarting,
+    #[error("systemd cannot stop it, as with a mount that is in use; see its journal")]
+    WillNotStop,
     #[error("the machine undoes each step as soon as it is taken")]
     NoProgress,
     #[error("it has Accept=yes, so it needs the template {0}; submit that")]
@@ -221,7 +223,10 @@ impl<M: Manager> Driver<'_, M> {
         unit.stopped_at = Some(batch);
         if came_back >= MOST_STOPS {
             unit.stops = 0;
-            return Err(Failure::KeepsStarting);
+            return Err(match unit.runs.failed_stop {
+                Some(_) => Failure::WillNotStop,
+                None => Failure::KeepsStarting,
+            });
         }
         // A stop job for a unit that is down would still stop the units that require it.
         if is_up {

@@ -11,7 +11,7 @@ use crate::disk::{
 };
 use crate::fence::{self, GUARD};
 
-/// What follows this line in a file is the agent's own, where a drop-in cannot carry it.
+/// What follows this line in a file is the agent's own.
 const ADDITION: &str = "\n\n# fleetd has added the rest of this file.\n";
 /// The longest name that a file or folder can have.
 const NAME_MAX: usize = 255;
@@ -58,7 +58,8 @@ impl Files {
     /// What the unit's file holds.
     fn text(&self, spec: &UnitSpec) -> String {
         let text = spec.file.installed_text();
-        if spec.is_fenced() && self.drop_in(&spec.name).is_none() {
+        // `systemctl revert` deletes the drop-in, and a file in `/etc` hides this one, so both bind it.
+        if spec.is_fenced() {
             return format!("{text}{ADDITION}{}", fence::drop_in(spec));
         }
         text.to_owned()
@@ -100,8 +101,10 @@ impl Files {
             let Some(name) = name.filter(|_| path.is_file()) else { continue };
             let bytes = fs::read(&path).to("read", &path)?;
             let text = String::from_utf8_lossy(&bytes);
-            let has_addition = name.is_template() || self.drop_in(&name).is_none();
-            let split = text.rsplit_once(ADDITION).filter(|_| has_addition);
+            let has_addition = |submitted| {
+                name.is_template() || UnitSpec::best_effort(name.clone(), submitted).is_fenced()
+            };
+            let split = text.rsplit_once(ADDITION).filter(|(submitted, _)| has_addition(submitted));
             let is_linked = self.leads_to(&self.link(&name), &name);
             let spec = UnitSpec::best_effort(name, split.map_or(&text, |(submitted, _)| submitted));
             found.push(Found { spec, is_linked });

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use crate::account::Account;
 use crate::local::{Health, Local};
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -22,8 +23,9 @@ const PAUSE_WHILE_PASSING: Duration = Duration::from_secs(5);
 /// One slow answer does not make a healthy unit unhealthy.
 const FAILURES_TO_FALL: u8 = 3;
 
-#[derive(Default)]
 pub(crate) struct Probes {
+    /// A user's own systemd runs every unit as that user.
+    systemd_user: bool,
     running: BTreeMap<UnitName, Probe>,
     news: Arc<Notify>,
 }
@@ -42,6 +44,10 @@ impl Drop for Probe {
 }
 
 impl Probes {
+    pub fn new(systemd_user: bool) -> Self {
+        Self { systemd_user, running: BTreeMap::new(), news: Arc::default() }
+    }
+
     /// Probes the units that are active, and notes what has been found.
     pub fn exchange(&mut self, local: &mut Local) {
         self.running.retain(|name, probe| {
@@ -55,8 +61,9 @@ impl Probes {
             if unit.seen.is_active() && !unit.spec.constraints.health_checks.is_empty() {
                 let probe = self.running.entry(name.clone()).or_insert_with(|| {
                     let (sender, health) = watch::channel(Health::Unknown);
-                    let task =
-                        tokio::spawn(keep_probing(unit.spec.clone(), sender, self.news.clone()));
+                    let account = self.systemd_user.then_some(Account::Daemons);
+                    let prober = Prober { spec: unit.spec.clone(), account };
+                    let task = tokio::spawn(keep_probing(prober, sender, self.news.clone()));
                     Probe { changed_at: unit.changed_at, health, task }
                 });
                 unit.health = probe.health.borrow().clone();
@@ -69,10 +76,17 @@ impl Probes {
     }
 }
 
-async fn keep_probing(spec: Arc<UnitSpec>, health: watch::Sender<Health>, news: Arc<Notify>) {
+/// The checks of one unit, for one of its starts.
+struct Prober {
+    spec: Arc<UnitSpec>,
+    /// It is looked up when a command is first run.
+    account: Option<Account>,
+}
+
+async fn keep_probing(mut prober: Prober, health: watch::Sender<Health>, news: Arc<Notify>) {
     let (mut pause, mut failures_left) = (FIRST_PAUSE, 0);
     loop {
-        let found = probe_all(&spec.constraints.health_checks).await;
+        let found = probe_all(&mut prober).await;
         let passes = found == Health::Passing;
         failures_left = if passes { FAILURES_TO_FALL } else { failures_left.saturating_sub(1) };
         if (passes || failures_left == 0) && *health.borrow() != found {
@@ -84,9 +98,9 @@ async fn keep_probing(spec: Arc<UnitSpec>, health: watch::Sender<Health>, news: 
     }
 }
 
-async fn probe_all(checks: &[HealthCheck]) -> Health {
-    for check in checks {
-        let cause = match timeout(PATIENCE, probe(check)).await {
+async fn probe_all(prober: &mut Prober) -> Health {
+    for check in &prober.spec.clone().constraints.health_checks {
+        let cause = match timeout(PATIENCE, probe(check, prober)).await {
             Ok(Ok(())) => continue,
             Ok(Err(cause)) => cause.to_string(),
             Err(_) => format!("no answer within {PATIENCE:?}"),
@@ -96,7 +110,10 @@ async fn probe_all(checks: &[HealthCheck]) -> Health {
     Health::Passing
 }
 
-async fn probe(check: &HealthCheck) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+async fn probe(
+    check: &HealthCheck,
+    prober: &mut Prober,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     match check {
         HealthCheck::Tcp { address } => Ok(TcpStream::connect(address).await.map(drop)?),
         HealthCheck::Http { address, path } => {
@@ -119,10 +136,15 @@ async fn probe(check: &HealthCheck) -> Result<(), Box<dyn std::error::Error + Se
             }
         }
         HealthCheck::Exec { command } => {
+            let account = match &prober.account {
+                Some(account) => account,
+                None => prober.account.insert(Account::of(&prober.spec.name).await?),
+            };
             // timeout(1) ends the command's whole process group, even if this task has gone.
             let limit = (PATIENCE.as_secs() + 1).to_string();
             let mut shell = Command::new("timeout");
-            shell.args(["-s", "KILL", &limit, "/bin/sh", "-c", command]).current_dir("/");
+            shell.args(["-s", "KILL", &limit]).args(account.command_prefix());
+            shell.args(["/bin/sh", "-c", command]).current_dir("/");
             // The daemon's own variables may hold etcd's password.
             shell.env_clear().envs(
                 ["PATH", "XDG_RUNTIME_DIR"]

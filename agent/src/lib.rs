@@ -2,6 +2,7 @@
 //!
 //! `diff` and `report` decide, as pure functions of `desired` and `local`. The rest is I/O.
 
+mod account;
 mod crashes;
 mod desired;
 mod diff;
@@ -10,6 +11,7 @@ mod driver;
 mod fence;
 mod files;
 mod health;
+mod last_orders;
 mod local;
 pub mod manager;
 mod observe;

@@ -42,6 +42,10 @@ pub(crate) struct Runs {
     pub last_failure: Option<String>,
     /// It has been started, and has then ended well at least once.
     pub has_idled: bool,
+    /// The request for which systemd has failed to stop it. It is `Token::NONE` for a removal.
+    pub failed_stop: Option<Token>,
+    /// It is a socket that systemd calls active, but has closed because its file was masked.
+    pub has_lost_listener: bool,
 }
 
 #[derive(Debug)]
@@ -157,7 +161,9 @@ impl Installed {
 
     /// Notes what the latest look has shown of how its runs end.
     pub fn note_outcome(&mut self) {
-        let Self { seen, runs, memory, .. } = self;
+        let Self { seen, runs, memory, spec, .. } = self;
+        let is_closed = runs.has_lost_listener || seen.state.load != "loaded";
+        runs.has_lost_listener = spec.name.unit_type() == "socket" && seen.is_active() && is_closed;
         match &seen.trouble {
             _ if seen.state.load != "loaded" => {}
             Some(why) if seen.is_failed() => runs.last_failure = Some(why.clone()),

@@ -132,6 +132,7 @@ pub enum Signal {
         id: u32,
         result: String,
     },
+    Reloaded,
 }
 
 /// It ends when the bus goes or systemd re-executes, either of which can lose signals.

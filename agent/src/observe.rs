@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use fleet_model::UnitName;
+use fleet_model::{Token, UnitName};
 
 use crate::driver::Driver;
 use crate::local::{Installed, Runs, Start};
@@ -64,6 +64,11 @@ impl<M: Manager> Driver<'_, M> {
                         stale.insert(name);
                     }
                     unit.started = started.filter(|_| active == "active").or(unit.started);
+                }
+                // A reload can close a socket with no change of state.
+                Signal::Reloaded => {
+                    let names = self.local.installed.keys();
+                    stale.extend(names.filter(|name| name.unit_type() == "socket").cloned());
                 }
                 Signal::JobEnded { unit: name, id, result } => {
                     let Some(unit) = self.local.installed.get_mut(&name) else { continue };
@@ -142,6 +147,11 @@ impl<M: Manager> Driver<'_, M> {
         self.amend(name, |memory| memory.pending = false);
         if (kind, result) == (JobKind::Stop, "done") {
             self.forget_runs(name).await?;
+        }
+        if (kind, result) == (JobKind::Stop, "failed")
+            && let Some(unit) = self.local.installed.get_mut(name)
+        {
+            unit.runs.failed_stop = Some(self.desired.request(name).unwrap_or(Token::NONE));
         }
         let failure = match (kind, result) {
             (JobKind::Start, _) if start != Start::Made => return Ok(()),

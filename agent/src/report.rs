@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use fleet_model::{
-    DesiredState, Phase, RefusalKind, SystemdState, Token, Trouble, Unit, UnitHash, UnitName,
-    UnitSpec, UnitStatus,
+    DesiredState, FinishedRun, Phase, RefusalKind, SystemdState, Token, Trouble, Unit, UnitHash,
+    UnitName, UnitSpec, UnitStatus,
 };
 use fleet_registry::Reports;
 
 use crate::desired::Desired;
 use crate::diff::{Agenda, Next, Step};
+use crate::driver::Failure;
 use crate::local::{Health, Installed, Local, Start};
 use crate::manager::JobKind;
 
@@ -59,6 +60,7 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
             installed,
             started: unit.and_then(|unit| restart_marker(unit, phase, triggers)),
             last_trigger: unit.and_then(|unit| unit.last_trigger),
+            finished: desired.wanted.get(name).and_then(|wanted| finished_run(wanted, phase)),
             is_running_job: unit.is_some_and(|unit| is_running_job(unit, triggers)),
             is_failed_run,
         };
@@ -70,6 +72,12 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
         vacated_for: desired.drained_by.filter(|_| is_empty),
         trouble: None,
     }
+}
+
+/// A version that a rollback has put back has not run, so the cluster keeps the last one that has.
+fn finished_run(wanted: &Unit, phase: Phase) -> Option<FinishedRun> {
+    let has_run = phase == Phase::Finished && !wanted.intent.is_put_back;
+    (has_run && wanted.spec.runs_once()).then(|| FinishedRun::of(wanted))
 }
 
 /// A service that is started on demand comes and goes, so for it only a crash counts as a restart.
@@ -146,6 +154,13 @@ fn outcome(
     if unit.is_stopping() {
         return plain(Phase::Stopping);
     }
+    if unit.runs.failed_stop == Some(wanted.intent.request) && !seen.is_down() {
+        return (Phase::Failed, Failure::WillNotStop.to_string());
+    }
+    if unit.runs.has_lost_listener {
+        let why = "it was masked on its host, which has closed it; unmask and restart it";
+        return (Phase::Failed, why.into());
+    }
     if wanted.intent.state != DesiredState::Launched {
         return match (&memory.start, &seen.trouble) {
             (Start::Failed(why), _) if !seen.is_down() => (Phase::Failed, why.clone()),
@@ -189,6 +204,9 @@ fn outcome(
             let returning = state == Some(DesiredState::Launched);
             let detail = format!("it depends on {other}, which was stopped");
             (if returning { Phase::Waiting } else { Phase::Failed }, detail)
+        }
+        _ if wanted.intent.is_put_back && desired.stays_finished(wanted) => {
+            (Phase::Finished, "a rollback has put this version back, and has not run it".into())
         }
         (Start::Made | Start::NotYet, _) => plain(Phase::Finished),
     }

@@ -88,10 +88,13 @@ impl<M: Manager> Driver<'_, M> {
         let sockets: BTreeMap<UnitName, Arc<UnitSpec>> = (self.local.installed.values())
             .filter_map(|unit| Some((unit.spec.connection_template()?, unit.spec.clone())))
             .collect();
-        for (name, _) in self.local.templates.extract_if(.., |name, _| !sockets.contains_key(name))
-        {
-            log_failure(self.files.remove_file(&name));
-        }
+        self.local.templates.retain(|name, _| {
+            let is_needed = sockets.contains_key(name);
+            if !is_needed {
+                log_failure(self.files.remove_file(name));
+            }
+            is_needed
+        });
         for (name, socket) in &sockets {
             let Some(stored) = self.desired.templates.get(name) else { continue };
             let installed = self.local.templates.get(name);

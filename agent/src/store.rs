@@ -38,7 +38,7 @@ pub(crate) struct Store {
     _lock: File,
 }
 
-fn read_versioned<T: DeserializeOwned + Default>(path: &Path) -> Result<T, DiskError> {
+pub(crate) fn read_versioned<T: DeserializeOwned + Default>(path: &Path) -> Result<T, DiskError> {
     let Some(text) = read_if_present(path)? else { return Ok(T::default()) };
     let contents = match serde_json::from_str(&text) {
         Ok(Versioned { format: ..=FORMAT, contents }) => Ok(contents),
@@ -48,7 +48,7 @@ fn read_versioned<T: DeserializeOwned + Default>(path: &Path) -> Result<T, DiskE
     contents.to("read", path)
 }
 
-fn write_versioned(path: &Path, contents: &impl Serialize) -> Result<(), DiskError> {
+pub(crate) fn write_versioned(path: &Path, contents: &impl Serialize) -> Result<(), DiskError> {
     let text = serde_json::to_vec(&Versioned { format: FORMAT, contents });
     write_whole(path, &text.map_err(io::Error::from).to("write", path)?)
 }

@@ -33,7 +33,7 @@ fn name(short: &str) -> UnitName {
 fn unit(short: &str, text: &str) -> Unit {
     let spec = Arc::new(UnitSpec::best_effort(name(short), text));
     let (text, state) = (spec.file.id(), DesiredState::Launched);
-    Unit { spec, intent: Intent { text, state, run: Token(1), request: Token(1) } }
+    Unit { spec, intent: Intent::new(text, state, Token(1)) }
 }
 
 impl Host {

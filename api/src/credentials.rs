@@ -1,6 +1,6 @@
 //! Issuing, checking and revoking credentials. A token is the credential's name, a dot and a secret.
 
-use fleet_model::{Credential, CredentialName, Event, Role};
+use fleet_model::{Credential, CredentialName, Event, Revocations, Role};
 use fleet_pki::{JoinToken, api_url};
 use fleet_proto::{ROLES, meaning, number, v1 as pb};
 use fleet_registry::{Scope, now};
@@ -33,7 +33,13 @@ impl Service {
         // What the time of this comparison gives away is of the hash, and not of the token.
         let valid =
             credential.filter(|known| known.hash == hash(token) && !known.has_expired(now()));
-        Ok((name, valid.ok_or_else(unknown)?.role))
+        let credential = valid.ok_or_else(unknown)?;
+        if credential.is_disabled {
+            return Err(ApiError::Unknown(format!(
+                "the credential {name} came from a backup, and is disabled until an admin runs `fleetctl credential confirm {name}`"
+            )));
+        }
+        Ok((name, credential.role))
     }
 
     pub(crate) async fn issue(
@@ -75,7 +81,7 @@ impl Service {
             .add_credential(
                 &records,
                 &name,
-                &Credential { role, hash: hash(&secret), created, expires },
+                &Credential { role, hash: hash(&secret), created, expires, is_disabled: false },
             )
             .await?
         {
@@ -95,14 +101,16 @@ impl Service {
     pub(crate) async fn credentials(&self) -> Result<pb::ListCredentialsResponse, ApiError> {
         let records = self.registry().await?.read(&Scope::Credentials).await?;
         let valid = records.credentials().filter(|(_, credential)| !credential.has_expired(now()));
-        let credentials = valid.map(|(name, &Credential { role, created, expires, .. })| {
-            pb::list_credentials_response::Credential {
-                name: name.to_string(),
-                role: number(&ROLES, role),
-                created,
-                expires,
-            }
-        });
+        let credentials =
+            valid.map(|(name, &Credential { role, created, expires, is_disabled, .. })| {
+                pb::list_credentials_response::Credential {
+                    name: name.to_string(),
+                    role: number(&ROLES, role),
+                    created,
+                    expires,
+                    disabled: is_disabled,
+                }
+            });
         Ok(pb::ListCredentialsResponse {
             credentials: credentials.collect(),
             unreadable: records.damage(),
@@ -110,12 +118,36 @@ impl Service {
     }
 
     pub(crate) async fn revoke(&self, name: &CredentialName) -> Result<(), ApiError> {
-        if !self.registry().await?.delete_credential(name).await? {
-            return Err(ApiError::NotFound(format!(
-                "there is no credential {name}; see `fleetctl credential list`"
-            )));
+        let registry = self.registry().await?;
+        let credential = registry.credential(name).await?;
+        if !registry.delete_credential(name).await? {
+            return Err(not_found(name));
         }
         self.note([Event::new(format!("revoked the credential {name}"))]).await;
+        // A record that could not be read has no fingerprint, and could not have been backed up.
+        let Some(credential) = credential else { return Ok(()) };
+        self.note_revocation(Revocations::of_credential(&credential, now())).await
+    }
+
+    pub(crate) async fn confirm(&self, name: &CredentialName) -> Result<(), ApiError> {
+        let registry = self.registry().await?;
+        let records = registry.read(&Scope::Credentials).await?;
+        let (_, stored) = records
+            .credentials()
+            .find(|(known, _)| *known == name)
+            .ok_or_else(|| not_found(name))?;
+        if !stored.is_disabled {
+            return Ok(());
+        }
+        let confirmed = Credential { is_disabled: false, ..stored.clone() };
+        if !registry.replace_credential(&records, name, &confirmed).await? {
+            return Err(fleet_registry::Error::Contended.into());
+        }
+        self.note([Event::new(format!("confirmed the credential {name}"))]).await;
         Ok(())
     }
+}
+
+fn not_found(name: &CredentialName) -> ApiError {
+    ApiError::NotFound(format!("there is no credential {name}; see `fleetctl credential list`"))
 }

@@ -1,9 +1,9 @@
 //! Letting machines in, renewing their certificates, and removing them.
 
-use fleet_model::{Enrolment, Event, MachineId, Role, find_machine};
+use fleet_model::{Enrolment, Event, MachineId, Revocations, Role, UnitName, find_machine};
 use fleet_pki::{Applicant, etcd_peer_url, etcd_url};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Scope, now};
+use fleet_registry::{Records, Scope, now};
 
 use crate::error::ApiError;
 use crate::{Service, quorum};
@@ -36,6 +36,17 @@ fn judge(
     }
 }
 
+fn units_with_data_on<'a>(
+    records: &'a Records,
+    machine: &'a MachineId,
+) -> impl Iterator<Item = &'a UnitName> {
+    records.unit_names().filter(move |name| {
+        let tie = records.placement(name).and_then(|placement| placement.tied_to.as_ref());
+        tie == Some(machine)
+            && matches!(records.unit(name), Ok(Some(unit)) if unit.spec.is_stateful())
+    })
+}
+
 impl Service {
     async fn offer(
         &self,
@@ -64,6 +75,7 @@ impl Service {
             address,
             hostname: request.hostname.clone(),
             expires: 0,
+            joined: 0,
         })
     }
 
@@ -170,6 +182,15 @@ impl Service {
                 quorum::check_removal(registry, &members, member).await?;
             }
         }
+        // A drain would stop such a unit, and it could then start nowhere.
+        if let Some(unit) = units_with_data_on(&records, machine).next()
+            && alive
+            && !request.force
+        {
+            return refuse(&format!(
+                "has the data of {unit}; move that with `fleetctl move {unit} --leave-data`, destroy it, or give --force"
+            ));
+        }
         if request.dry_run {
             return Ok(response);
         }
@@ -190,6 +211,9 @@ impl Service {
             registry.forget_machine(machine).await?;
             self.note([Event::new("removed").on(machine)]).await;
         }
+        if let Ok(Some(enrolment)) = enrolment {
+            self.note_revocation(Revocations::of_machine(machine, enrolment, now())).await?;
+        }
         Ok(response)
     }
 }
@@ -206,6 +230,7 @@ mod tests {
             address: [10, 0, 0, 1].into(),
             hostname: String::new(),
             expires: 0,
+            joined: 0,
         };
         for (known, token, expected) in [
             (None, None, None),

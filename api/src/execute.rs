@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Checker, Command, Decision, Event, FileOutcome, Replace, Token, UnitName, UnitSpec, Verb,
-    Write, decide,
+    Checker, Command, Decision, Event, FileOutcome, Machine, Replace, Token, Unit, UnitName,
+    UnitSpec, Verb, Write, decide,
 };
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
@@ -78,6 +78,7 @@ impl Service {
                 outcomes.insert(&command.name, outcome);
                 writes.extend((write != Write::Nothing).then_some((*command, write)));
             }
+            self.refuse_ambiguity(&records, writes.iter().map(|(_, write)| write)).await?;
             let named: Vec<_> =
                 writes.iter().map(|(command, write)| (&command.name, write)).collect();
             let only_destroys = named.iter().all(|(_, write)| **write == Write::Delete);
@@ -109,6 +110,26 @@ impl Service {
         }
         let names: Vec<_> = pending.iter().map(|command| command.name.as_str()).collect();
         Err(ApiError::Conflict(format!("others keep changing {}; try again", names.join(", "))))
+    }
+
+    /// Fails for a new text whose `MachineMetadata=` could be read either way on a live machine.
+    async fn refuse_ambiguity(
+        &self,
+        stored: &Records,
+        writes: impl Iterator<Item = &Write>,
+    ) -> Result<(), ApiError> {
+        let new_texts = writes.filter_map(|write| {
+            let Write::Put(Unit { spec, intent }, _) = write else { return None };
+            let is_new = stored.intent(&spec.name).is_none_or(|old| old.text != intent.text);
+            (is_new && !spec.constraints.comparisons.is_empty()).then_some(spec)
+        });
+        let specs: Vec<_> = new_texts.collect();
+        if specs.is_empty() {
+            return Ok(());
+        }
+        let records = self.registry.read(&Scope::Machines).await?;
+        let ambiguity = |machine: Machine| specs.iter().find_map(|spec| machine.ambiguity(spec));
+        records.machines().find_map(ambiguity).map_or(Ok(()), |why| Err(ApiError::Invalid(why)))
     }
 
     /// Warns of the machines that a change to an active global has not reached.

@@ -1,6 +1,6 @@
 //! Why a unit is where it is.
 
-use fleet_model::{DesiredState, Rejection, Unit, UnitName};
+use fleet_model::{DesiredState, Placement, Rejection, Site, Unit, UnitName, Wait};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
 
@@ -31,9 +31,12 @@ impl Service {
 }
 
 fn reason(records: &Records, Unit { spec, intent }: &Unit) -> String {
-    let placement = records.placement(&spec.name).filter(|p| p.request == intent.request);
+    let is_unloaded = |placement: &Placement| placement.site == Site::Nowhere(Wait::Unloaded);
+    let placement = records.placement(&spec.name);
+    let placement = placement.filter(|it| it.request == intent.request || is_unloaded(it));
     let reason = match placement {
         _ if spec.name.is_template() => "it is a template; only its instances run",
+        Some(placement) if is_unloaded(placement) => &placement.reason,
         _ if intent.state == DesiredState::Inactive => "it has not been loaded or started",
         _ if spec.constraints.global => "it is global, so it goes to every machine that admits it",
         Some(placement) => &placement.reason,

@@ -101,9 +101,14 @@ fn withdrawal(records: &Records, name: &UnitName) -> Progress {
             on(records, machine, at(Stage::Failed, &status.detail))
         }
         Some((machine, status)) => on(records, machine, at(Stage::Pending, status.to_string())),
-        None if records.placement(name).is_some() => at(Stage::Pending, NO_ENGINE),
-        None => at(Stage::Reached, ""),
+        None if is_withdrawn(records, name) => at(Stage::Reached, ""),
+        None => at(Stage::Pending, NO_ENGINE),
     }
+}
+
+/// A stateful unit keeps a placement, which says where its data is.
+fn is_withdrawn(records: &Records, name: &UnitName) -> bool {
+    records.placement(name).is_none_or(|placement| placement.site == Site::Nowhere(Wait::Unloaded))
 }
 
 const NO_ENGINE: &str =
@@ -122,7 +127,10 @@ fn regular(records: &Records, unit: &Unit) -> Progress {
     let elsewhere = |&(id, status): &(&MachineId, &UnitStatus)| {
         Some(id) != placement.machine() && status.installed.is_some()
     };
-    if unit.intent.state == DesiredState::Loaded
+    // A unit that may not overlap is not started until its old copy has gone.
+    let is_held_back = !unit.spec.may_overlap()
+        && placement.machine().is_some_and(|home| answer(records, unit, home).is_none());
+    if (unit.intent.state == DesiredState::Loaded || is_held_back)
         && let Some((machine, status)) = records.statuses_of(&unit.spec.name).find(elsewhere)
     {
         return on(records, machine, at(Stage::Pending, status.to_string()));
@@ -132,6 +140,12 @@ fn regular(records: &Records, unit: &Unit) -> Progress {
         Site::Nowhere(_) => return at(Stage::Unplaced, &placement.reason),
         Site::On(machine) => machine,
     };
+    let refusals = placement.refused_by.iter().map(|(id, why)| refusal(id, &why.detail)).collect();
+    Progress { refusals, ..copy_on(records, unit, machine) }
+}
+
+/// How far one machine has got with the unit.
+fn copy_on(records: &Records, unit: &Unit, machine: &MachineId) -> Progress {
     let progress = match answer(records, unit, machine) {
         // Naming no machine says that none is known to be at work.
         None => return at(Stage::Pending, format!("machine {} has not answered", machine.short())),
@@ -143,32 +157,42 @@ fn regular(records: &Records, unit: &Unit) -> Progress {
             _ => at(Stage::Pending, status.to_string()),
         },
     };
-    let refusals = placement.refused_by.iter().map(|(id, why)| refusal(id, &why.detail)).collect();
-    Progress { refusals, ..on(records, machine, progress) }
+    on(records, machine, progress)
 }
 
+/// A global is done when every machine that admits it is, and has failed if it has on any.
 fn global(records: &Records, unit: &Unit) -> Progress {
     let suitable: Vec<_> = records.machines().filter(|m| m.suits(&unit.spec).is_ok()).collect();
-    let mut progress = at(Stage::Reached, "");
+    let (mut refusals, mut copies) = (Vec::new(), Vec::new());
     if suitable.is_empty() {
-        progress
-            .refusals
-            .push("no live machine that is not drained matches its MachineMetadata".into());
+        refusals.push("no live machine that is not drained matches its MachineMetadata".into());
     }
-    let mut failure = None;
     for id in suitable.iter().map(|machine| &machine.id) {
         match answer(records, unit, id).map(|status| (status.phase, &status.detail)) {
-            None => progress.set_stage(Stage::Pending),
             Some((Phase::Refused(RefusalKind::NotAdmitted), why)) => {
-                progress.refusals.push(refusal(id, why))
+                refusals.push(refusal(id, why))
             }
             Some((Phase::Refused(RefusalKind::NameTaken), why)) => {
-                failure.get_or_insert_with(|| on(records, id, at(Stage::Failed, why)));
+                copies.push(on(records, id, at(Stage::Failed, why)));
             }
-            Some(_) => {}
+            _ => copies.push(copy_on(records, unit, id)),
         }
     }
-    failure.unwrap_or(progress)
+    // The client's patience depends on the stage, so the one that it has most for comes first.
+    let urgency = |copy: &&Progress| match copy.stage() {
+        Stage::Pending if copy.machine.is_some() => 0,
+        Stage::Unhealthy => 1,
+        Stage::Pending => 2,
+        Stage::Failed => 3,
+        _ => 4,
+    };
+    let worst = copies.iter().min_by_key(urgency).filter(|copy| copy.stage() != Stage::Reached);
+    let summary = worst.cloned().unwrap_or_else(|| at(Stage::Reached, ""));
+    // To list the others in every message would cost the square of the cluster's size.
+    if !matches!(summary.stage(), Stage::Reached | Stage::Failed) {
+        copies.retain(|copy| copy.stage() == Stage::Failed);
+    }
+    Progress { refusals, copies, ..summary }
 }
 
 fn refusal(machine: &MachineId, why: &str) -> String {

@@ -268,6 +268,14 @@ impl Fleet for Grpc {
         Ok(Response::new(pb::RevokeCredentialResponse {}))
     }
 
+    async fn confirm_credential(
+        &self,
+        request: Request<pb::ConfirmCredentialRequest>,
+    ) -> Reply<pb::ConfirmCredentialResponse> {
+        self.0.confirm(&request.into_inner().name.parse().map_err(ApiError::from)?).await?;
+        Ok(Response::new(pb::ConfirmCredentialResponse {}))
+    }
+
     async fn enrol(&self, request: Request<pb::EnrolRequest>) -> Reply<pb::EnrolResponse> {
         Ok(Response::new(self.0.enrol(request.into_inner()).await?))
     }

@@ -20,6 +20,7 @@ mod overview;
 mod quorum;
 mod recovery;
 mod renderer;
+mod revocations;
 mod serve;
 mod service;
 mod settings;

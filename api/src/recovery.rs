@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use fleet_model::{Cluster, Event, Machine, MachineId, Trouble, UnitStatus};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Backup, Error, InvalidBackup, Records, Scope, now};
+use fleet_registry::{Backup, ClusterId, Error, InvalidBackup, Records, Scope};
 
 use crate::Service;
 use crate::error::ApiError;
 use crate::operations::aside;
+use crate::revocations::RestoredAccess;
 
 /// Ten times the backup of 50,000 units.
 pub(crate) const MAX_BACKUP_BYTES: usize = 512 * 1024 * 1024;
@@ -28,9 +29,9 @@ fn rewound(records: &Records) -> impl Iterator<Item = &MachineId> {
 }
 
 /// What a restore has left unfinished, or what machines have found rewound, is in nobody's use.
-fn is_in_use(live: &Records, backup: &Backup) -> bool {
+fn is_in_use(live: &Records, saved: &ClusterId) -> bool {
     let is_empty = live.unit_names().next().is_none() && live.stacks().next().is_none();
-    let is_rewound = live.cluster_id() == Some(&backup.cluster) && rewound(live).next().is_some();
+    let is_rewound = live.cluster_id() == Some(saved) && rewound(live).next().is_some();
     !(is_empty || is_rewound || live.is_being_restored())
 }
 
@@ -51,7 +52,12 @@ fn disturbances(live: &Records, records: &Records, saved: &Cluster) -> Vec<Strin
         let admission = saved.admission(&machine, assigned.remove(id).unwrap_or_default());
         for (name, UnitStatus { installed, request, .. }) in statuses {
             let Some((hash, _)) = installed else { continue };
+            let is_stateful = matches!(records.unit(name), Ok(Some(it)) if it.spec.is_stateful());
             let fate = match admission.get(name) {
+                None if is_stateful => {
+                    "would be stopped, and would next start without the data that it has there"
+                        .into()
+                }
                 None => "would be stopped, as the backup does not have it there".into(),
                 Some((_, Err(obstacle))) => format!("would be stopped: {obstacle}"),
                 Some((unit, _)) if unit.spec.hash() != *hash => {
@@ -66,22 +72,6 @@ fn disturbances(live: &Records, records: &Records, saved: &Cluster) -> Vec<Strin
         }
     }
     lines
-}
-
-/// What the saved cluster has, and what the live one knows nothing of.
-fn readmitted(live: &Records, saved: &Records) -> Vec<String> {
-    let credentials = saved.credentials().filter(|(name, credential)| {
-        !credential.has_expired(now()) && live.credentials().all(|(known, _)| known != *name)
-    });
-    let machines = saved.enrolments().filter(|(id, _)| matches!(live.enrolment(id), Ok(None)));
-    let credentials = credentials
-        .map(|(name, credential)| format!("the credential {name} ({})", credential.role));
-    credentials
-        .chain(
-            machines
-                .map(|(id, enrolment)| format!("machine {} ({})", id.short(), enrolment.hostname)),
-        )
-        .collect()
 }
 
 /// The machines that the backup gives units, and that report none.
@@ -139,12 +129,13 @@ impl Service {
         };
         let unusable =
             |error: InvalidBackup| ApiError::Invalid(format!("the backup cannot be used: {error}"));
-        let (saved, records, backup) = aside(move || read().map_err(unusable)).await?;
+        let (saved, records, mut backup) = aside(move || read().map_err(unusable)).await?;
         let refuse = |cause: String| ApiError::Conflict(format!("nothing was restored: {cause}"));
         // The daemon need not have been able to register with what etcd holds now.
+        let cluster = backup.cluster.clone();
         let unused = async || {
             let live = self.registry.read_for_restore().await?;
-            match is_in_use(&live, &backup) {
+            match is_in_use(&live, &cluster) {
                 true => Err(refuse(format!(
                     "this cluster is in use, with {} units. Restore into an empty etcd, or destroy them first",
                     live.unit_names().count()
@@ -154,7 +145,10 @@ impl Service {
         };
 
         let mut live = unused().await?;
-        let readmitted = readmitted(&live, &records);
+        let RestoredAccess { readmitted, still_revoked, disabled } =
+            self.withhold_access(&mut backup, &records, &live).await?;
+        let reread = move || Ok((backup.records().map_err(unusable)?, backup));
+        let (records, backup) = aside(reread).await?;
         if !dry_run {
             // Workers can say what they run only once they have their accounts.
             self.registry.readmit(&live, &records).await?;
@@ -171,6 +165,8 @@ impl Service {
             disturbed: disturbances(&live, &records, &saved),
             unheard: unheard(&live, &saved).map(ToString::to_string).collect(),
             readmitted,
+            still_revoked,
+            disabled,
         };
         if dry_run {
             return Ok(response);

@@ -1,6 +1,7 @@
 //! What every operation starts from.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,10 @@ pub struct Daemon {
     pub certificate_lifetime: Duration,
     pub tls: Option<ServerFiles>,
     pub insecure_tcp: bool,
+    /// Whether its settings see to it that etcd's history is compacted.
+    pub compacts_etcd: bool,
+    /// For what must outlast both a reboot and the loss of etcd's data.
+    pub lasting_directory: PathBuf,
 }
 
 impl Daemon {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fleet_engine::rollout::{Control, Draft, Order, Scene, Stamp, Terms, control, draft};
+use fleet_engine::rollout::{
+    Control, Draft, EarlierValues, Order, Scene, Stamp, Terms, control, draft,
+};
 use fleet_model::stack::{Catalog, RevisionId, Stack, StackName, StackWrite, Stacks, Tags, Vars};
 use fleet_model::{Event, UnitName};
 use fleet_proto::v1::{self as pb, control_rollout_request, roll_request};
@@ -42,10 +44,16 @@ impl Service {
         &self,
         request: pb::RollRequest,
     ) -> Result<pb::RollResponse, ApiError> {
-        let pb::RollRequest { order, dry_run, supersede, adopt, policy } = request;
+        let earlier_values = match request.earlier_values() {
+            roll_request::EarlierValues::Keep => EarlierValues::Keep,
+            roll_request::EarlierValues::Drop => EarlierValues::Drop,
+            roll_request::EarlierValues::Unspecified if request.dry_run => EarlierValues::Warn,
+            roll_request::EarlierValues::Unspecified => EarlierValues::Refuse,
+        };
+        let pb::RollRequest { order, dry_run, supersede, adopt, policy, .. } = request;
         let asked = Arc::new((
             parse_order(order)?,
-            Terms { supersede: supersede || dry_run, adopt, policy },
+            Terms { supersede: supersede || dry_run, adopt, earlier_values, policy },
         ));
         let (registry, stamp) = (self.registry().await?, Stamp::now());
         let renderer = SandboxRenderer::new();
@@ -211,7 +219,7 @@ fn describe(records: &Records, draft: &Draft) -> pb::RollResponse {
         revision.changes().filter(|change| !change.has_effect() && !ignored.contains(&change.name))
     {
         let unit = &change.name;
-        let waiting = records.placement(unit).filter(|placement| placement.machine().is_none());
+        let waiting = records.placement(unit).filter(|placement| placement.is_waiting());
         let unready = records
             .statuses_of(unit)
             .find(|(_, status)| !status.is_ready() && status.refusal().is_none());

@@ -50,6 +50,7 @@ fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> R
             machine: id.clone(),
             units_directory: folder.join("units"),
             state_directory: folder.join("state"),
+            lasting_directory: folder.join("lasting"),
             links_directory: links.clone(),
             program: "fleetd".into(),
             resync_interval: settings.resync_interval,

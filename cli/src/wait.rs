@@ -17,8 +17,6 @@ use crate::output::{complain, machine};
 const UNPLACED_PATIENCE: Duration = Duration::from_secs(30);
 /// How long an active unit may fail its health check, unless `--timeout` says otherwise.
 const UNHEALTHY_PATIENCE: Duration = Duration::from_secs(90);
-/// A global is not waited for, beyond a moment to hear whether a machine refuses it.
-const GLOBAL_PATIENCE: Duration = Duration::from_secs(2);
 /// How long fleetd may be out of reach, as when it restarts, before the wait fails.
 pub(crate) const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
@@ -54,13 +52,14 @@ impl<'a> Waiter<'a> {
         let mut waiter =
             Self { client, target, unplaced, open: BTreeMap::new(), all_reached: true };
         for &outcome in units {
-            let give_up = waiter.patience(outcome, &Progress::default());
+            let give_up = waiter.patience(&Progress::default());
             waiter.open.insert(&outcome.name, Open { outcome, last: Progress::default(), give_up });
         }
         waiter
     }
 
-    /// Calls `reached` for each unit that gets there, and says whether all did.
+    /// Calls `reached` for each unit that gets there, or each machine of a global that does. Says
+    /// whether all did.
     pub async fn run(mut self, mut reached: impl FnMut(&Outcome, &Progress)) -> Result<bool> {
         let client = self.client;
         let mut stream = None;
@@ -111,24 +110,14 @@ impl<'a> Waiter<'a> {
         message.ok_or_else(|| anyhow!("fleetd stopped reporting"))
     }
 
-    fn only_listens_to(&self, outcome: &Outcome) -> bool {
-        outcome.global && self.target != State::Inactive
-    }
-
     /// A machine that is at work on the unit has no limit but the user's.
-    fn patience(&self, outcome: &Outcome, progress: &Progress) -> Option<Instant> {
+    fn patience(&self, progress: &Progress) -> Option<Instant> {
         let at_work = progress.machine.is_some() && progress.stage() == Stage::Pending;
-        let patience = if self.only_listens_to(outcome) {
-            Some(GLOBAL_PATIENCE)
-        } else {
-            let usual = if progress.stage() == Stage::Unhealthy {
-                UNHEALTHY_PATIENCE
-            } else {
-                UNPLACED_PATIENCE
-            };
-            (!at_work && self.client.deadline.is_none()).then_some(usual)
+        let usual = match progress.stage() {
+            Stage::Unhealthy => UNHEALTHY_PATIENCE,
+            _ => UNPLACED_PATIENCE,
         };
-        patience.map(|patience| Instant::now() + patience)
+        (!at_work && self.client.deadline.is_none()).then(|| Instant::now() + usual)
     }
 
     fn take_in(&mut self, progress: Progress, reached: &mut impl FnMut(&Outcome, &Progress)) {
@@ -139,7 +128,16 @@ impl<'a> Waiter<'a> {
         for refusal in refusals.iter().filter(|refusal| !last.refusals.contains(refusal)) {
             complain!("Unit {name}: {refusal}");
         }
+        for copy in progress.copies.iter().filter(|copy| !last.copies.contains(copy)) {
+            match copy.stage() {
+                Stage::Reached => reached(outcome, copy),
+                _ => complain!("Unit {name} failed{}: {}", place(copy), copy.detail),
+            }
+        }
         match progress.stage() {
+            Stage::Reached | Stage::Failed if !progress.copies.is_empty() => {
+                return self.all_reached &= progress.stage() == Stage::Reached;
+            }
             Stage::Reached => return reached(outcome, &progress),
             Stage::Failed => {
                 self.all_reached = false;
@@ -155,7 +153,7 @@ impl<'a> Waiter<'a> {
         }
         let give_up = give_up
             .filter(|_| progress.stage() != Stage::Unhealthy || last.stage == progress.stage);
-        let give_up = self.patience(outcome, &progress).map(|fresh| give_up.unwrap_or(fresh));
+        let give_up = self.patience(&progress).map(|fresh| give_up.unwrap_or(fresh));
         self.open.insert(&outcome.name, Open { outcome, last: progress, give_up });
     }
 
@@ -165,15 +163,13 @@ impl<'a> Waiter<'a> {
         let (overdue, open) = (std::mem::take(&mut self.open).into_iter())
             .partition::<BTreeMap<_, _>, _>(|(_, unit)| timed_out || passed(unit.give_up));
         self.open = open;
-        for (name, Open { outcome, last, .. }) in overdue {
-            if !self.only_listens_to(outcome) {
-                self.all_reached = false;
-                let detail = if last.detail.is_empty() { "no answer" } else { &last.detail };
-                complain!(
-                    "Gave up waiting for {name}{} ({detail}). The request stands; see `fleetctl explain {name}`",
-                    place(&last)
-                );
-            }
+        for (name, Open { last, .. }) in overdue {
+            self.all_reached = false;
+            let detail = if last.detail.is_empty() { "no answer" } else { &last.detail };
+            complain!(
+                "Gave up waiting for {name}{} ({detail}). The request stands; see `fleetctl explain {name}`",
+                place(&last)
+            );
         }
     }
 }

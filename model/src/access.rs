@@ -67,6 +67,8 @@ pub struct Credential {
     pub hash: Vec<u8>,
     pub created: u64,
     pub expires: Option<u64>,
+    /// It came from a backup and may have been revoked since, so it waits for an admin to confirm it.
+    pub is_disabled: bool,
 }
 
 impl Credential {
@@ -84,6 +86,8 @@ pub struct Enrolment {
     pub hostname: String,
     /// When its latest certificate does, in seconds since 1970.
     pub expires: u64,
+    /// When it first joined, in seconds since 1970. The registry sets it.
+    pub joined: u64,
 }
 
 impl MachineId {

@@ -90,7 +90,11 @@ impl Machine {
             }
         }
         if let Some(term) = constraints.comparisons.iter().find(|t| !t.holds_for(&self.metadata)) {
-            return mismatch(term.to_string(), &term.key);
+            let reading = match term.is_ambiguous_for(&self.metadata) {
+                true => format!(" as a number ({})", term.spellings()),
+                false => String::new(),
+            };
+            return mismatch(format!("{term}{reading}"), &term.key);
         }
         match self.availability {
             Availability::Drained if constraints.global => Err(Obstacle::Drained),

@@ -20,16 +20,20 @@ pub struct Cluster {
     /// Every unit that is loaded or launched, globals apart.
     pub units: BTreeMap<UnitName, Unit>,
     pub globals: BTreeMap<UnitName, Global>,
+    /// The stateful units that are inactive. They keep their placements, which say where the data is.
+    pub unloaded: BTreeSet<UnitName>,
+    /// The units that stacks have removed and may declare again. They keep their placements too.
+    pub removed: BTreeSet<UnitName>,
     /// What a rollout has given single machines in place of a global.
     pub staged: BTreeMap<MachineId, BTreeMap<UnitName, Global>>,
     pub placements: BTreeMap<UnitName, Placement>,
     pub assignments: BTreeMap<UnitName, BTreeMap<MachineId, Assignment>>,
     /// Units that a machine refuses now, each for the request that it was assigned under.
     pub refusals: BTreeMap<(UnitName, MachineId), (Token, Refusal)>,
-    /// What machines now say of regular units' past runs.
+    /// The histories that machines' reports have added to since the placement was stored.
     pub histories: BTreeMap<UnitName, History>,
-    /// What machines say: of units that have several assignments or are in a rollout, and of all
-    /// their units if an operation concerns them.
+    /// What machines say: of units that have several assignments, may not overlap or are in a
+    /// rollout, and of all their units if an operation concerns them.
     pub reports: BTreeMap<MachineId, BTreeMap<UnitName, UnitStatus>>,
     /// The globals that reserve, each with the machines that say that they have it.
     pub reserving_globals: BTreeMap<UnitName, BTreeSet<MachineId>>,
@@ -89,7 +93,7 @@ pub struct Placement {
     pub site: Site,
     /// Why that machine, or why none.
     pub reason: String,
-    /// The only machine that an `OnMachineLoss=wait` unit may have, once it has had one.
+    /// The only machine that a stateful or `OnMachineLoss=wait` unit may have, once it has had one.
     pub tied_to: Option<MachineId>,
     /// Machines that have refused this request.
     pub refused_by: BTreeMap<MachineId, Refusal>,
@@ -110,9 +114,16 @@ pub enum Wait {
     Displaced,
     /// Every machine that would do has a unit of its own under the name.
     NameTaken,
+    /// It needs no place, and the record only says where its data is or what it has finished.
+    Unloaded,
 }
 
 impl Placement {
+    /// Whether the unit needs a machine and has none.
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.site, Site::Nowhere(wait) if wait != Wait::Unloaded)
+    }
+
     pub fn machine(&self) -> Option<&MachineId> {
         match &self.site {
             Site::On(machine) => Some(machine),
@@ -166,6 +177,31 @@ impl Cluster {
 
     pub fn is_ready(&self, name: &UnitName, machine: &MachineId) -> bool {
         self.answer(name, machine).is_some_and(UnitStatus::is_ready)
+            && !self.is_held_back(name, machine)
+    }
+
+    /// Whether the unit is launched, but the machine has been told not to start it for now.
+    pub fn is_held_back(&self, name: &UnitName, machine: &MachineId) -> bool {
+        let assigned = self.assignments.get(name).and_then(|on| on.get(machine));
+        let states = assigned.zip(self.units.get(name));
+        states.is_some_and(|(assigned, unit)| assigned.unit.intent.state < unit.intent.state)
+    }
+
+    /// What is known of the unit's past runs, with what machines have just reported.
+    pub fn history(&self, unit: &UnitSpec) -> History {
+        let stored = || Some(self.placements.get(&unit.name)?.history);
+        let fresh = History { has_never_run: unit.is_stateful(), ..History::default() };
+        self.histories.get(&unit.name).copied().or_else(stored).unwrap_or(fresh)
+    }
+
+    /// Whether the unit may have written data on its machine, which a move would leave behind.
+    pub fn has_data(&self, unit: &UnitSpec) -> bool {
+        unit.is_stateful() && !self.history(unit).has_never_run
+    }
+
+    /// Whether the unit leaves its machine only when an operator moves it.
+    pub fn is_bound(&self, unit: &UnitSpec) -> bool {
+        unit.waits_for_its_machine() || self.has_data(unit)
     }
 
     /// A unit's claim, as far as the engine knows. It assigned each where there was room.

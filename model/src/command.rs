@@ -142,7 +142,9 @@ pub fn decide(
         || command.verb == Verb::Stop
         || (command.verb == Verb::Restart && was == DesiredState::Launched);
     let run = stored.filter(|_| !ends_run).map_or(token, |unit| unit.intent.run);
-    let intent = Intent { text: spec.file.id(), state, run, request: token };
+    let is_put_back = !ends_run
+        && stored.is_some_and(|unit| unit.intent.is_put_back && unit.spec.hash() == spec.hash());
+    let intent = Intent { text: spec.file.id(), state, run, request: token, is_put_back };
     // New constraints go to the back of the line, so that they cannot displace a running unit.
     let rank = rank.filter(|_| stored.is_some_and(|old| old.spec.constraints == spec.constraints));
     let rank = next_rank(rank, state, turn).filter(|_| spec.constraints.global);

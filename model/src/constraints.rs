@@ -6,7 +6,6 @@ use std::ops::Range;
 use crate::comparison::{Comparison, Operator};
 use crate::glob::Glob;
 use crate::machine::check_key;
-use crate::resources::parse_number;
 use crate::words::{append_for_shell, parse_boolean, words};
 use crate::{
     HealthCheck, MachineId, Problem, Resource, Resources, UnitFile, UnitName, UnitOption, closest,
@@ -27,10 +26,12 @@ enum Key {
     Resources,
     Spread,
     HealthCheck,
+    Stateful,
+    Overlap,
 }
 
 /// Every spelling. Where a unit names several machines, the earliest spelling here counts.
-const KEYS: [(&str, Key); 16] = [
+const KEYS: [(&str, Key); 18] = [
     ("MachineID", Key::MachineId),
     ("MachineOf", Key::MachineOf),
     ("MachineMetadata", Key::MachineMetadata),
@@ -42,6 +43,8 @@ const KEYS: [(&str, Key); 16] = [
     ("Resources", Key::Resources),
     ("Spread", Key::Spread),
     ("HealthCheck", Key::HealthCheck),
+    ("Stateful", Key::Stateful),
+    ("Overlap", Key::Overlap),
     ("X-ConditionMachineID", Key::MachineId),
     ("X-ConditionMachineBootID", Key::MachineId),
     ("X-ConditionMachineOf", Key::MachineOf),
@@ -77,6 +80,10 @@ pub struct Constraints {
     /// Metadata keys.
     pub spread: BTreeSet<String>,
     pub health_checks: Vec<HealthCheck>,
+    /// It keeps data on its machine, and so stays there once it has run.
+    pub stateful: bool,
+    /// What `Overlap=` says, if it is given.
+    pub(crate) overlap: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -103,6 +110,7 @@ impl Constraints {
             }
         }
         reader.refuse_contradictions();
+        reader.found.stateful = reader.is_stateful(file);
         let Reader { found, problems, .. } = reader;
         let unknown = file.section(SECTION).filter(|o| option_names().all(|name| name != o.name));
         problems.extend(unknown.map(unknown_option));
@@ -139,6 +147,8 @@ impl Reader<'_> {
                 }
                 Key::Global => self.found.global = switch(&term)?,
                 Key::Yield => self.found.yields = switch(&term)?,
+                Key::Stateful => self.found.stateful = switch(&term)?,
+                Key::Overlap => self.found.overlap = Some(switch(&term)?),
                 Key::OnMachineLoss => self.found.on_loss = on_loss(&term)?,
                 Key::Resources => self.reserve(&term, option)?,
                 Key::Spread => self.spread(term, option)?,
@@ -193,13 +203,14 @@ impl Reader<'_> {
             Problem::error(format!("`{term}` is not a metadata term"), help)
         })?;
         let value = &comparison.value;
-        if comparison.needs_a_number() && parse_number(value).is_none() {
-            let help = "<, <=, > and >= compare numbers, such as 8, 0.5 or 16G";
+        if comparison.orders() && !comparison.has_usable_bound() {
+            let help =
+                "<, <=, > and >= compare numbers, such as 8 or 16G, or versions, such as v5.10";
             return Err(Problem::error(format!("`{value}` in `{term}` is not a number"), help));
         }
-        if comparison.needs_a_number() && value.contains('.') && value.ends_with('0') {
-            let message = format!("`{value}` is compared as a decimal, and not as a version");
-            self.warn(option, message, "drop the last 0, or give each part its own key".into());
+        if comparison.has_two_readings() && value.contains('.') {
+            let message = format!("`{value}` may be a decimal or a version");
+            self.warn(option, message, comparison.spellings());
         }
         if comparison.operator == Operator::Is && value.starts_with(['<', '>']) {
             let message = format!("`{term}` asks for the value `{value}`");
@@ -288,6 +299,20 @@ impl Reader<'_> {
         self.problems.push(Problem::warning(message, help).at(&option.span));
     }
 
+    /// A unit that asks to be started elsewhere when its machine is lost has no data to stay for.
+    fn is_stateful(&self, file: &UnitFile) -> bool {
+        let has_state_directory = ["Service", "Socket", "Mount"]
+            .into_iter()
+            .any(|section| file.values(section, "StateDirectory").next().is_some());
+        let declares_state = match self.places.contains_key(&Key::Stateful) {
+            true => self.found.stateful,
+            false => has_state_directory,
+        };
+        let asks_to_fail_over = self.places.contains_key(&Key::OnMachineLoss)
+            && self.found.on_loss != OnMachineLoss::Wait;
+        declares_state && !asks_to_fail_over && !self.found.global
+    }
+
     fn refuse_contradictions(&mut self) {
         let found = &self.found;
         let mut refuse = |key, message: String, help: &str| {
@@ -300,11 +325,16 @@ impl Reader<'_> {
             (Key::Replaces, "Replaces", !found.replaces.is_empty()),
             (Key::OnMachineLoss, "OnMachineLoss", found.on_loss != OnMachineLoss::Reschedule),
             (Key::Spread, "Spread", !found.spread.is_empty()),
+            (Key::Overlap, "Overlap", found.overlap.is_some()),
         ] {
             if found.global && used {
                 let help = "remove one of the two; MachineMetadata= chooses a global's machines";
                 refuse(key, format!("Global cannot be used with {name}"), help);
             }
+        }
+        if found.overlap == Some(true) && found.on_loss == OnMachineLoss::Fence {
+            let help = "remove one; a fenced unit never has two copies";
+            refuse(Key::Overlap, "Overlap=true contradicts OnMachineLoss=fence".into(), help);
         }
         if found.yields && !found.global {
             let help = "add Global=true or remove Yield=";

@@ -47,10 +47,17 @@ pub struct Intent {
     pub run: Token,
     /// Changed by every command. Reports repeat it, so an old one is not taken for the answer.
     pub request: Token,
+    /// A rollback has put back this earlier version of a oneshot, so it counts as finished.
+    pub is_put_back: bool,
 }
 
 impl Intent {
-    /// The order for a copy whose replacement is starting on another machine. A machine that runs
+    /// The intent of a unit that one command has both created and asked for.
+    pub fn new(text: TextId, state: DesiredState, token: Token) -> Self {
+        Self { text, state, run: token, request: token, is_put_back: false }
+    }
+
+    /// The order for a copy that must not start, as another machine has the unit. A machine that runs
     /// the copy leaves it running. One that does not, as after a reset, does not start it.
     pub fn superseded(self) -> Self {
         match self.state {

@@ -20,20 +20,16 @@ impl fmt::Display for OperationId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     /// With `force`, what cannot move is stopped.
-    Drain {
-        machines: BTreeSet<MachineId>,
-        force: bool,
-    },
+    Drain { machines: BTreeSet<MachineId>, force: bool },
+    /// With `leave_data`, stateful units are moved too, and start without their data.
     Move {
         units: BTreeSet<UnitName>,
         to: Destination,
         exclude: BTreeSet<MachineId>,
+        leave_data: bool,
     },
-    /// With `fenced`, units that must stop in order to move are moved too.
-    Rebalance {
-        max_moves: Option<u32>,
-        fenced: bool,
-    },
+    /// With `fenced`, fenced units are moved too.
+    Rebalance { max_moves: Option<u32>, fenced: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,8 +57,8 @@ impl fmt::Display for Request {
                 f.write_str(if *force { "drain --force" } else { "drain" })?;
                 machines.iter().try_for_each(|machine| write!(f, " {}", machine.short()))
             }
-            Self::Move { units, to, exclude } => {
-                f.write_str("move")?;
+            Self::Move { units, to, exclude, leave_data } => {
+                f.write_str(if *leave_data { "move --leave-data" } else { "move" })?;
                 units.iter().try_for_each(|unit| write!(f, " {unit}"))?;
                 match to {
                     Destination::Elsewhere => {}
@@ -152,7 +148,7 @@ pub enum Stage {
     /// The new copy is being taken back.
     Undoing,
     Moved,
-    /// It could not move, and was stopped by force.
+    /// It could not move, and was stopped: by force, or because its data is on the machine.
     Stopped,
     Failed,
     /// There was no more need or wish for it.

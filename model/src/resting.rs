@@ -62,6 +62,7 @@ impl Cluster {
     /// Takes out all that is known of a regular unit.
     pub fn forget(&mut self, name: &UnitName) {
         self.units.remove(name);
+        self.unloaded.remove(name);
         self.placements.remove(name);
         self.assignments.remove(name);
         self.histories.remove(name);
@@ -128,11 +129,12 @@ impl Cluster {
         self.headroom.is_some() || !self.unreadable.is_empty()
     }
 
-    /// The live machine that has the unit's one copy, unless any machine has refused it.
+    /// The live machine that has the unit's one copy, unless that is held back or has been refused.
     fn only_home(&self, name: &UnitName) -> Option<&MachineId> {
         let (placement, copies) = (self.placements.get(name)?, self.assignments.get(name)?);
         let machine = placement.machine().filter(|machine| self.machines.contains_key(machine))?;
-        (copies.keys().eq([machine]) && placement.refused_by.is_empty()).then_some(machine)
+        let is_settled = placement.refused_by.is_empty() && !self.is_held_back(name, machine);
+        (copies.keys().eq([machine]) && is_settled).then_some(machine)
     }
 
     /// `None` while a unit that has been replaced waits for somewhere to go.

@@ -71,6 +71,16 @@ impl UnitSpec {
         self.constraints.on_loss == OnMachineLoss::Wait
     }
 
+    pub fn is_stateful(&self) -> bool {
+        self.constraints.stateful
+    }
+
+    /// Whether a planned move may start the new copy while the old one runs. An instance has
+    /// siblings that run beside it anyway, but any other unit may count on being the only one.
+    pub fn may_overlap(&self) -> bool {
+        !self.is_fenced() && self.constraints.overlap.unwrap_or(self.name.family().is_some())
+    }
+
     pub fn is_fenced(&self) -> bool {
         self.constraints.on_loss == OnMachineLoss::Fence
     }
@@ -145,6 +155,12 @@ impl UnitSpec {
     /// Whether being inactive is this unit's normal state once it has done its work.
     pub fn runs_to_completion(&self) -> bool {
         self.is_oneshot() && !self.is_enabled("Service", "RemainAfterExit")
+    }
+
+    /// Whether its work is done once for the whole cluster, as a migration's is. A global oneshot,
+    /// and one that stays active, prepare a host instead.
+    pub fn runs_once(&self) -> bool {
+        self.runs_to_completion() && !self.constraints.global
     }
 
     /// Reads a boolean option that is off by default. systemd skips a value that it cannot read.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Token, UnitHash};
+use crate::{FinishedRun, Token, UnitHash};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnitStatus {
@@ -18,6 +18,8 @@ pub struct UnitStatus {
     pub started: Option<u64>,
     /// When a `Persistent=true` timer last fired, in microseconds since 1970.
     pub last_trigger: Option<u64>,
+    /// It is a oneshot that has done its work.
+    pub finished: Option<FinishedRun>,
     /// It is a oneshot, or what a timer or path starts, and is in the middle of a run.
     pub is_running_job: bool,
     /// The phase is bad because of a run that something on the machine began, such as a timer.
@@ -89,6 +91,7 @@ impl UnitStatus {
             installed: None,
             started: None,
             last_trigger: None,
+            finished: None,
             is_running_job: false,
             is_failed_run: false,
         }
@@ -97,6 +100,12 @@ impl UnitStatus {
     /// Whether the machine has done all that the request asks.
     pub fn is_ready(&self) -> bool {
         matches!(self.phase, Phase::Loaded | Phase::Running | Phase::Finished)
+    }
+
+    /// Whether systemd has the unit, and says that it is not running.
+    pub fn is_down(&self) -> bool {
+        let active = self.installed.as_ref().map(|(_, state)| state.active.as_str());
+        matches!(active, Some("inactive" | "failed"))
     }
 
     /// Whether the machine holds a unit that it has not been asked to, and cannot be rid of it.

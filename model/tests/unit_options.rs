@@ -78,7 +78,9 @@ fn options_that_cannot_be_honoured_are_refused() {
         ("Conflicts=web@[1", "a `[` is not closed"),
         ("Conflicts=a.service,b.service", "no unit name holds `,`"),
         ("MachineMetadata=az>a", "`a` in `az>a` is not a number"),
-        ("MachineMetadata=kernel>=5.10.1", "is not a number"),
+        ("MachineMetadata=kernel>=5.x", "is not a number"),
+        ("Overlap=true\nOnMachineLoss=fence", "contradicts"),
+        ("Stateful=maybe", "not a boolean"),
         ("MachineMetadata=cores>=", "not a metadata term"),
         ("Resources=memory=lots", "write a size"),
         ("Resources=cpu=1\nResources=cpu=2", "line 5: `cpu=2` cannot be used: cpu is given twice"),
@@ -172,7 +174,7 @@ fn a_likely_slip_in_an_allocation_option_draws_a_warning() {
         ("Resources=mem=1G", "did you mean memory?"),
         ("Resources=memory=512", "512 bytes"),
         ("Spread=az", "no template's instance"),
-        ("MachineMetadata=kernel>=5.10", "not as a version"),
+        ("MachineMetadata=kernel>=5.10", "a decimal or a version"),
         ("MachineMetadata=cores=>8", "write <= or >="),
     ] {
         let Checked { spec, problems } =

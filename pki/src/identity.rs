@@ -132,8 +132,14 @@ impl Identity {
             .ok_or("it is missing")
             .map_err(Error::at(self.authority_key_file()))?;
         let public_key = key(&self.key_file())?.subject_public_key_info();
-        let enrolment =
-            Enrolment { is_control: true, public_key, address, hostname: hostname.into(), expires };
+        let enrolment = Enrolment {
+            is_control: true,
+            public_key,
+            address,
+            hostname: hostname.into(),
+            expires,
+            joined: 0,
+        };
         let for_etcd = authority.certify_etcd(&key(&self.etcd_key_file())?, address, expires)?;
         write_whole(&self.etcd_certificate_file(), &for_etcd, PUBLIC)?;
         self.store_certificate(&authority.certify(machine, &enrolment)?).map(|()| enrolment)

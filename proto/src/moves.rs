@@ -42,7 +42,7 @@ impl From<&Request> for pb::Request {
             Request::Drain { machines, force } => {
                 Kind::Drain(Drain { machines: texts(machines), force: *force })
             }
-            Request::Move { units, to, exclude } => {
+            Request::Move { units, to, exclude, leave_data } => {
                 let to = match to.clone() {
                     Destination::Elsewhere => None,
                     Destination::Machine(id) => Some(r#move::To::Machine(id.to_string())),
@@ -50,7 +50,12 @@ impl From<&Request> for pb::Request {
                         Some(r#move::To::Metadata(r#move::Metadata { key, value }))
                     }
                 };
-                Kind::Move(Move { units: texts(units), to, exclude: texts(exclude) })
+                Kind::Move(Move {
+                    units: texts(units),
+                    to,
+                    exclude: texts(exclude),
+                    leave_data: *leave_data,
+                })
             }
             &Request::Rebalance { max_moves, fenced } => {
                 Kind::Rebalance(Rebalance { max_moves, fenced })
@@ -69,7 +74,7 @@ impl TryFrom<pb::Request> for Request {
                 Kind::Drain(Drain { machines, force }) => {
                     Self::Drain { machines: parse_all(&machines)?, force }
                 }
-                Kind::Move(Move { units, to, exclude }) => {
+                Kind::Move(Move { units, to, exclude, leave_data }) => {
                     let to = match to {
                         None => Destination::Elsewhere,
                         Some(r#move::To::Machine(id)) => Destination::Machine(parse(&id)?),
@@ -77,7 +82,12 @@ impl TryFrom<pb::Request> for Request {
                             Destination::Metadata { key, value }
                         }
                     };
-                    Self::Move { units: parse_all(&units)?, to, exclude: parse_all(&exclude)? }
+                    Self::Move {
+                        units: parse_all(&units)?,
+                        to,
+                        exclude: parse_all(&exclude)?,
+                        leave_data,
+                    }
                 }
                 Kind::Rebalance(Rebalance { max_moves, fenced }) => {
                     Self::Rebalance { max_moves, fenced }
@@ -186,7 +196,12 @@ mod tests {
             Destination::Machine(machine()),
             Destination::Metadata { key: "az".into(), value: "b".into() },
         ];
-        let moves = to.map(|to| Request::Move { units: one("a.service"), to, exclude: one("m2") });
+        let moves = to.map(|to| Request::Move {
+            units: one("a.service"),
+            to,
+            exclude: one("m2"),
+            leave_data: true,
+        });
         let others = [
             Request::Drain { machines: one("m1"), force: true },
             Request::Rebalance { max_moves: Some(0), fenced: true },

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleet_model::Token;
 use fleet_model::stack::{
-    Flight, Gate, Leg, Purpose, RevisionId, Rollout, Slot, Stack, State, Tally,
+    Flight, Gate, Leg, Purpose, Releases, RevisionId, Rollout, Slot, Stack, State, Tally,
 };
 
 use crate::revisions::{parse_vars, vars_as_json};
@@ -67,6 +67,7 @@ impl From<&Rollout> for pb::Rollout {
         Self {
             revision: rollout.revision.0,
             purpose: number(&PURPOSES, rollout.purpose),
+            back_to: rollout.back_to.map(|id| id.0),
             token: rollout.token.0,
             created: rollout.created,
             state: number(&STATES, rollout.state),
@@ -115,6 +116,7 @@ impl TryFrom<pb::Rollout> for Rollout {
         Ok(Self {
             revision: RevisionId(rollout.revision),
             purpose: meaning(&PURPOSES, rollout.purpose)?,
+            back_to: rollout.back_to.map(RevisionId),
             token: Token(rollout.token),
             created: rollout.created,
             state: meaning(&STATES, rollout.state)?,
@@ -146,11 +148,15 @@ impl From<&Stack> for pb::Stack {
             parent: or_empty(stack.parent.as_ref()),
             current: stack.current.map(|id| id.0),
             previous: stack.previous.map(|id| id.0),
+            releases: Some(pb::stack::Releases {
+                revisions: stack.releases.0.iter().map(|id| id.0).collect(),
+            }),
             vars: vars_as_json(&stack.vars),
             inherited: vars_as_json(&stack.inherited),
             tried: vars_as_json(&stack.tried),
             trouble: stack.trouble.clone(),
             unverified: stack.unverified.iter().map(slot).collect(),
+            removed: stack.removed.iter().map(ToString::to_string).collect(),
             rollout: Some((&stack.rollout).into()),
             history: stack.history.iter().map(Into::into).collect(),
         }
@@ -161,18 +167,25 @@ impl TryFrom<pb::Stack> for Stack {
     type Error = Malformed;
 
     fn try_from(stack: pb::Stack) -> Result<Self, Malformed> {
-        Ok(Self {
+        let mut read = Self {
             parent: parse_any(&stack.parent)?,
             current: stack.current.map(RevisionId),
             previous: stack.previous.map(RevisionId),
+            releases: Releases::default(),
             vars: parse_vars(stack.vars)?,
             inherited: parse_vars(stack.inherited)?,
             tried: parse_vars(stack.tried)?,
             trouble: stack.trouble,
             unverified: parse_slots(stack.unverified)?,
+            removed: stack.removed.iter().map(|name| parse(name)).collect::<Result<_, _>>()?,
             rollout: stack.rollout.unwrap_or_default().try_into()?,
             history: stack.history.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
-        })
+        };
+        read.releases = match stack.releases {
+            Some(stored) => Releases(stored.revisions.into_iter().map(RevisionId).collect()),
+            None => Releases::of_history(read.previous, read.current, read.rollouts()),
+        };
+        Ok(read)
     }
 }
 
@@ -193,6 +206,7 @@ mod tests {
         let rollouts = PURPOSES.into_iter().zip(STATES).map(|((purpose, _), (state, _))| Rollout {
             state,
             back: true,
+            back_to: Some(RevisionId(1)),
             attempt: 2,
             finished: 3,
             gates: (0..).zip(GATES.map(|(gate, _)| gate)).collect(),
@@ -217,11 +231,13 @@ mod tests {
             parent: "p".parse().ok(),
             current: Some(RevisionId(2)),
             previous: Some(RevisionId(1)),
+            releases: Releases(vec![RevisionId(2)]),
             vars,
             inherited,
             tried,
             trouble: Some("why".into()),
             unverified: [slot(0)].into(),
+            removed: [slot(2).unit].into(),
             rollout: history[0].clone(),
             history,
         };

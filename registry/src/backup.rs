@@ -63,6 +63,7 @@ pub(crate) fn message_of(key: &Key) -> Option<&'static str> {
         Key::Imported(_) => "fleet.records.Mark",
         Key::Credential(_) => "fleet.records.Credential",
         Key::Enrolment(_) => "fleet.records.Enrolment",
+        Key::Revocation(_) => "fleet.records.Revocation",
         Key::Policy => "fleet.records.Policy",
         Key::Operation(_) => "fleet.v1.Operation",
         Key::Step(..) => "fleet.v1.Step",

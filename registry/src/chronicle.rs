@@ -1,7 +1,7 @@
 //! The leader's writes in words, for the log and for the history.
 
 use fleet_model::stack::{Stack, StackWrite};
-use fleet_model::{Advance, Event, OperationId, Update};
+use fleet_model::{Advance, Event, OperationId, Site, Update, Wait};
 
 use crate::Records;
 use crate::metrics::METRICS;
@@ -17,7 +17,8 @@ pub(crate) fn advance(id: OperationId, advance: &Advance) -> Event {
 
 /// A unit that stays where it is makes no event.
 pub(crate) fn update(seen: &Records, Update { name, placement, .. }: &Update) -> Option<Event> {
-    let Some(placement) = placement else {
+    let Some(placement) = placement.as_ref().filter(|it| it.site != Site::Nowhere(Wait::Unloaded))
+    else {
         tracing::info!(unit = %name, "{name} no longer needs a machine");
         return None;
     };

@@ -8,7 +8,7 @@ use fleet_model::{Enrolment, MachineId};
 use crate::commit::Conditional;
 use crate::key::{self, Key, Range, Selection};
 use crate::reports::reported_by;
-use crate::{Error, Records, Registry, Scope, codec};
+use crate::{Error, Records, Registry, Scope, codec, now};
 
 const ROOT: &str = "root";
 
@@ -107,8 +107,21 @@ impl Registry {
         )
     }
 
-    /// Stores it, unless the machine's enrolment has changed since `seen`.
+    /// Stores it with the time at which the machine joined, unless it has changed since `seen`.
     pub async fn enrol(
+        &self,
+        seen: &Records,
+        machine: &MachineId,
+        enrolment: &Enrolment,
+    ) -> Result<(), Error> {
+        let joined = match seen.enrolment(machine)? {
+            Some(known) => known.joined,
+            None => seen.revocations().time_of_joining(machine, enrolment, now()),
+        };
+        self.store_enrolment(seen, machine, &Enrolment { joined, ..enrolment.clone() }).await
+    }
+
+    pub(crate) async fn store_enrolment(
         &self,
         seen: &Records,
         machine: &MachineId,

@@ -16,6 +16,10 @@ pub enum Error {
     Restoring,
     #[error("etcd has been empty since `fleetd recover`")]
     Emptied,
+    #[error(
+        "this host is in no cluster; run `fleetd init` or `fleetd join`, or set etcd_servers in /etc/fleet/fleet.conf"
+    )]
+    NotConfigured,
     #[error("someone else has changed the record meanwhile; try again")]
     Contended,
     #[error("{0}")]

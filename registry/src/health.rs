@@ -1,10 +1,11 @@
 //! How each of etcd's members says that it is.
 
-use etcd_client::Client;
+use etcd_client::{Client, GetOptions};
 use futures_util::future::join_all;
 
 use crate::etcd::Etcd;
-use crate::{Error, Registry, Settings, legacy};
+use crate::key::Key;
+use crate::{Error, Registry, Settings, Tls, legacy};
 
 /// etcd's own default.
 const DEFAULT_QUOTA: u64 = 2 << 30;
@@ -73,6 +74,23 @@ impl Registry {
         let members = self.etcd.each_member();
         let answers = join_all(members.iter().map(health_of)).await;
         members.iter().map(|member| member.endpoint(0)).zip(answers).collect()
+    }
+
+    /// Whether etcd lets a client read the cluster's records that has no certificate and no login.
+    pub async fn is_open_to_anyone(&self) -> bool {
+        let ours = &*self.etcd.settings;
+        let tls = Tls { certificate_and_key: None, ..ours.tls.clone() };
+        let stranger = Registry::new(Settings { tls, login: None, ..ours.clone() });
+        stranger.has_cluster().await.is_ok()
+    }
+
+    /// Whether etcd still has all of its history.
+    pub async fn is_uncompacted(&self) -> Result<bool, Error> {
+        let first = Some(GetOptions::new().with_revision(1));
+        match self.etcd.get(&self.keys.of(&Key::Cluster), first).await {
+            Err(error) if error.is_refusal_for("has been compacted") => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
     }
 
     pub fn tls(&self) -> &crate::Tls {

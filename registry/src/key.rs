@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use fleet_model::stack::{RevisionId, StackName};
-use fleet_model::{CredentialName, MachineId, OperationId, TextId, UnitName};
+use fleet_model::{CredentialName, Fingerprint, MachineId, OperationId, TextId, UnitName};
 
 pub(crate) const TEXTS: &str = "text/";
 pub(crate) const UNITS: &str = "unit/";
@@ -27,6 +27,7 @@ pub(crate) const STAGED: &str = "staged/";
 pub(crate) const EVENTS: &str = "~event/";
 pub(crate) const CREDENTIALS: &str = "credential/";
 pub(crate) const ENROLMENTS: &str = "enrolled/";
+pub(crate) const REVOCATIONS: &str = "revoked/";
 pub(crate) const CONTROLS: &str = "control/";
 pub(crate) const TROUBLES: &str = "trouble/";
 pub(crate) const VACANCIES: &str = "vacant/";
@@ -68,6 +69,7 @@ pub(crate) enum Key {
     Trouble(MachineId),
     Credential(CredentialName),
     Enrolment(MachineId),
+    Revocation(Fingerprint),
     Control(MachineId),
     Events(String),
 }
@@ -108,6 +110,7 @@ impl Key {
             EVENTS => Some(Self::Events(rest.into())),
             CREDENTIALS => rest.parse().ok().map(Self::Credential),
             ENROLMENTS => rest.parse().ok().map(Self::Enrolment),
+            REVOCATIONS => rest.parse().ok().map(Self::Revocation),
             CONTROLS => rest.parse().ok().map(Self::Control),
             TROUBLES => rest.parse().ok().map(Self::Trouble),
             OPERATIONS => {
@@ -168,6 +171,7 @@ impl fmt::Display for Key {
             Self::Events(id) => write!(f, "{EVENTS}{id}"),
             Self::Credential(name) => write!(f, "{CREDENTIALS}{name}"),
             Self::Enrolment(machine) => write!(f, "{ENROLMENTS}{machine}"),
+            Self::Revocation(subject) => write!(f, "{REVOCATIONS}{subject}"),
             Self::Control(machine) => write!(f, "{CONTROLS}{machine}"),
             Self::Trouble(machine) => write!(f, "{TROUBLES}{machine}"),
             Self::Imported(name) => write!(f, "{IMPORTED}{name}"),

@@ -30,6 +30,7 @@ mod read;
 mod records;
 mod reports;
 mod restore;
+mod revocations;
 mod scope;
 mod silence;
 mod space;

@@ -221,6 +221,10 @@ impl Registry {
         self.commit_one(update).await?.map(drop).ok_or(Error::Contended)
     }
 
+    pub async fn has_cluster(&self) -> Result<bool, Error> {
+        Ok(self.get(Key::Cluster).await?.1.is_some())
+    }
+
     pub(crate) async fn found_or_check_cluster(&self) -> Result<(), Error> {
         let mut found = self.conditional();
         let id = ClusterId(format!("{:032x}", fastrand::u128(..)));

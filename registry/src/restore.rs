@@ -134,7 +134,7 @@ impl Registry {
         for (machine, enrolment) in saved.enrolments() {
             let known = seen.enrolment(machine)?;
             if known.is_none() {
-                self.enrol(seen, machine, enrolment).await?;
+                self.store_enrolment(seen, machine, enrolment).await?;
             }
             self.open_account(machine, known.unwrap_or(enrolment).is_control).await?;
         }

@@ -24,6 +24,8 @@ pub enum Scope {
     Statuses,
     Policy,
     Credentials,
+    /// Who has access, and who has had it taken away.
+    Access,
     Enrolment(MachineId),
     Controls,
     Operations,
@@ -76,8 +78,10 @@ impl Scope {
             Self::Statuses => vec![under(key::PRESENCES), under(key::STATUSES)],
             Self::Credentials => vec![under(key::CREDENTIALS), under(key::CONTROLS)],
             Self::Enrolment(machine) => {
-                vec![Selection::One(Key::Enrolment(machine.clone())), under(key::CONTROLS)]
+                let own = Selection::One(Key::Enrolment(machine.clone()));
+                vec![own, under(key::CONTROLS), under(key::REVOCATIONS)]
             }
+            Self::Access => [key::CREDENTIALS, key::ENROLMENTS, key::REVOCATIONS].map(under).into(),
             Self::Controls => vec![under(key::CONTROLS)],
             Self::Policy => vec![Selection::One(Key::Policy)],
             Self::Operations => vec![under(key::OPERATIONS)],

@@ -96,6 +96,8 @@ fn each_role_gets_its_own_routes_and_no_more() {
             [Some(&*admin), Some(&reader), Some(joiner), Some(&former), Some(&forged), None];
         let expected = match is_probe || route == "Enrol" {
             true => ["let in"; 6],
+            // It takes a control host's certificate, and no token.
+            false if route == "AnnounceControl" => ["denied"; 6],
             false => [
                 "let in",
                 if reads { "let in" } else { "denied" },

@@ -99,3 +99,32 @@ fn a_host_that_is_reset_does_not_start_a_unit_whose_replacement_is_still_startin
     c.host(1).power_off().unwrap();
     c.await_layout("1: | 2: web");
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_fenced_unit_that_was_reverted_by_hand_is_still_fenced() {
+    let c = Cluster::boot(&["", ""]);
+    c.unit("web", "OnMachineLoss=fence");
+    c.start_on(2, "web");
+    c.on(2, "systemctl revert web");
+    c.host(2).cut_off().unwrap();
+    becomes(true, || c.pid(1, "web").is_some());
+    assert_eq!(c.hosts_of("web"), [1]);
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_socket_that_masking_has_closed_is_failed_until_it_is_restarted() {
+    let c = Cluster::boot(&[""]);
+    c.file("api", SLEEP);
+    c.file("api.socket", "[Socket]\nListenStream=8080\n");
+    c.ctl("load api");
+    c.ctl("start api.socket");
+    c.on(1, "systemctl mask api.socket");
+    becomes(true, || c.problems().contains("it was masked on its host"));
+    c.on(1, "systemctl unmask api.socket");
+    assert_has(&c.ctl_fails("start api.socket"), "unmask and restart it");
+    c.ctl("restart api.socket");
+    assert_has(&c.on(1, "ss --listening --tcp --numeric"), ":8080");
+    assert_eq!(c.problems(), "");
+}

@@ -27,8 +27,8 @@ fn start_on_first(c: &Cluster, units: &str) {
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_drain_hands_over_in_order_and_returns_only_when_the_host_is_empty() {
     let c = Cluster::boot(&["", ""]);
-    c.file("app", &logging(""));
-    c.file("side", &logging("MachineOf=app.service"));
+    c.file("app", &logging("Overlap=true"));
+    c.file("side", &logging("MachineOf=app.service\nOverlap=true"));
     c.file("one", &logging("OnMachineLoss=fence"));
     c.file("log", &logging("Global=true"));
     start_on_first(&c, "app side one log");
@@ -65,10 +65,11 @@ fn a_drain_hands_over_in_order_and_returns_only_when_the_host_is_empty() {
 fn what_cannot_move_keeps_running_and_is_named_until_it_is_forced() {
     let c = Cluster::boot(&["", ""]);
     c.unit("disk", "OnMachineLoss=wait");
-    c.unit("slow", GATED);
+    c.unit("slow", &format!("{GATED}\nOverlap=true"));
     c.file(
         "picky",
-        "[Service]\nExecStartPre=/usr/bin/test -e /run/ready\nExecStart=/bin/sleep infinity\n",
+        "[Service]\nExecStartPre=/usr/bin/test -e /run/ready\nExecStart=/bin/sleep infinity\n\
+         [X-Fleet]\nOverlap=true\n",
     );
     c.unit("log", "Global=true");
     start_on_first(&c, "disk slow picky log");

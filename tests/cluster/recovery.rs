@@ -198,3 +198,18 @@ fn a_rewound_etcd_that_has_caught_up_is_noticed_and_can_be_accepted() {
     c.await_layout("1: web@1 | 2: web@2 | 3: web@5");
     assert_eq!(c.pid(1, "web@1"), first);
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_host_that_is_reset_still_knows_that_etcd_was_rewound() {
+    let c = rewound(100);
+    c.host(3).power_off().unwrap();
+    // Its lease would last an hour.
+    c.etcd(&format!("del {PREFIX}alive/{}", c.host(3).machine_id));
+    c.host(3).power_on().unwrap();
+    c.host(3).await_registration().unwrap();
+    becomes(true, || c.on(3, "systemctl status fleet").contains("gone back in time"));
+    assert_eq!(c.pid(3, "web@5"), None);
+    c.ctl("accept-rewind");
+    becomes(true, || c.layout().contains("web@5"));
+}

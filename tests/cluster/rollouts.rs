@@ -83,12 +83,12 @@ fn exit_and_errors(child: std::process::Child) -> (Option<i32>, String) {
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
-fn surplus_goes_first_and_the_rest_in_place_zone_by_zone_but_not_the_ignored() {
+fn instances_go_in_place_zone_by_zone_and_the_surplus_last_but_not_the_ignored() {
     let c = with_web(&ZONES, 5, "", "");
     c.ctl("ignore web@3");
     assert_eq!(c.layout(), "1: web@1 web@4 | 2: web@2 web@5 | 3: web@3");
     let told = c.ctl("apply s.toml --set v=2 --set n=4");
-    assert_eq!(c.story(), "-web@5 -web@2 +web@2=2:2 -web@1 +web@1=2:1 -web@4 +web@4=2:1");
+    assert_eq!(c.story(), "-web@2 +web@2=2:2 -web@1 +web@1=2:1 -web@4 +web@4=2:1 -web@5");
     assert_has(&told, "Revision 2 of s: 3 to change, 1 to remove, 1 ignored\n");
     assert_has(&told, "web in az=b: 2 of 2 done\n");
     c.ctl("unignore web@3");

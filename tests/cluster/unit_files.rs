@@ -5,8 +5,8 @@ use std::fs;
 
 use fleet_model::UnitFile;
 
-use crate::harness::{Cluster, SLEEP, assert_has, becomes, optional_folder};
-use crate::import::{before_the_switch, switch};
+use crate::harness::{Cluster, SLEEP, assert_has, becomes};
+use crate::upgrade::{on_release_2_0, upgrade};
 
 /// Options that hold any text, and that `systemctl show` prints as they are.
 const TEXT_OPTIONS: [(&str, &str); 4] = [
@@ -122,18 +122,7 @@ fn what_systemd_would_object_to_is_shown_and_still_stored() {
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn an_upgrade_keeps_a_stored_meaning_until_the_file_is_given_again() {
-    let Some(release) = optional_folder("FLEETD_2_0_BIN", "fleetd and fleetctl 2.0.0") else {
-        return;
-    };
-    let c = before_the_switch(&[""]);
-    for program in ["fleetd", "fleetctl"] {
-        fs::copy(release.join(program), c.shared().join(program)).unwrap();
-    }
-    let drop_in = "[Service]\nExecStart=\nExecStart=/shared/fleetd\n";
-    let drop_in = c.host(1).write("/etc/systemd/system/fleet.service.d/old.conf", drop_in).unwrap();
-    c.on(1, "systemctl daemon-reload");
-    switch(&c, 1);
-    c.host(1).await_registration().unwrap();
+    let Some(c) = on_release_2_0(&[""]) else { return };
     for name in ["lone", "web@", "stacked"] {
         c.file(name, COMMENTED_OUT);
     }
@@ -146,10 +135,7 @@ fn an_upgrade_keeps_a_stored_meaning_until_the_file_is_given_again() {
     let hashes_before = hashes();
     let before = c.workloads();
 
-    fs::remove_file(drop_in).unwrap();
-    c.on(1, "systemctl daemon-reload && systemctl restart fleet");
-    c.host(1).await_registration().unwrap();
-    c.sync();
+    upgrade(&c);
     assert_eq!(c.workloads(), before);
     assert_eq!(hashes(), hashes_before);
     let shown = c.try_ctl("cat lone");

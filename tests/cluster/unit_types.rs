@@ -75,3 +75,23 @@ fn a_fenced_unit_with_the_longest_name_starts_and_is_fenced() {
     c.host(2).cut_off().unwrap();
     becomes([1], || c.hosts_of(&name));
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_mount_that_is_in_use_fails_every_command_that_would_stop_it() {
+    let c = Cluster::boot(&["", ""]);
+    c.file("mnt-a.mount", "[Mount]\nWhat=tmpfs\nType=tmpfs\nWhere=/mnt/a\n");
+    c.start_on(2, "mnt-a.mount");
+    c.on(2, "systemd-run --unit holder --service-type exec --working-directory / sh -c 'cd /mnt/a; touch held; exec sleep infinity'");
+    becomes("held\n", || c.on(2, "ls /mnt/a"));
+    for verb in ["stop", "restart", "move"] {
+        let finished = c.try_ctl(&format!("{verb} mnt-a.mount"));
+        assert_eq!(finished.code, Some(1), "{verb}: {finished:#?}");
+        assert_has(&(finished.stdout + &finished.stderr), "a mount that is in use");
+        c.ctl("start mnt-a.mount");
+    }
+    assert!(!c.host(1).kernel_file("mounts").unwrap().contains("/mnt/a"));
+    c.on(2, "systemctl stop holder");
+    c.ctl("stop mnt-a.mount");
+    assert!(!c.host(2).kernel_file("mounts").unwrap().contains("/mnt/a"));
+}

@@ -13,6 +13,7 @@ use super::permit::{Permit, count_trip, uptime};
 use crate::DiskError;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+const UNMOUNT_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -73,6 +74,12 @@ pub fn enforce(folder: &Path, user: bool) -> Result<(), Error> {
             tracing::warn!("killing {}", up.join(" "));
             // It fails for a unit that has just ended. The next round looks again.
             systemctl(&["kill", "--signal=KILL"], &up)?;
+            // A mount that was in use has no process to kill, and may be free by now.
+            let mounts = Vec::from_iter(up.iter().filter(|it| it.ends_with(".mount")).cloned());
+            if !mounts.is_empty() {
+                systemctl(&["stop", "--no-block"], &mounts)?;
+                sleep(UNMOUNT_EVERY);
+            }
         }
         Ok(up.is_empty())
     };

@@ -17,6 +17,7 @@ pub(super) async fn listen(connection: &Connection) -> zbus::Result<Signals> {
     let mut streams = Vec::new();
     for rule in [
         format!("sender='{SERVICE}',member='JobRemoved'"),
+        format!("sender='{SERVICE}',member='Reloading'"),
         format!("sender='{SERVICE}',member='PropertiesChanged',arg0='{SERVICE}.Unit'"),
         format!("sender='org.freedesktop.DBus',member='NameOwnerChanged',arg0='{SERVICE}'"),
     ] {
@@ -30,6 +31,7 @@ pub(super) async fn listen(connection: &Connection) -> zbus::Result<Signals> {
             while let Some(Ok(message)) = messages.next().await {
                 let signal = match message.header().member().map(|member| member.as_str()) {
                     Some("JobRemoved") => job_ended(&message),
+                    Some("Reloading") => reloaded(&message),
                     Some("PropertiesChanged") => state_changed(&message),
                     _ => return,
                 };
@@ -50,6 +52,11 @@ fn job_ended(message: &Message) -> Option<Signal> {
     let (id, _, unit, result): (u32, OwnedObjectPath, String, String) =
         message.body().deserialize().ok()?;
     Some(Signal::JobEnded { unit: unit.parse().ok()?, id, result })
+}
+
+fn reloaded(message: &Message) -> Option<Signal> {
+    let is_under_way: bool = message.body().deserialize().ok()?;
+    (!is_under_way).then_some(Signal::Reloaded)
 }
 
 fn state_changed(message: &Message) -> Option<Signal> {

@@ -51,6 +51,24 @@ fn quota(health: &MemberHealth) -> Finding {
     }
 }
 
+pub(super) fn open_to_anyone() -> Finding {
+    finding(
+        "etcd access",
+        Level::Warning,
+        "etcd is open: whoever can connect to it can run anything, as root, on every machine",
+        "Require TLS and accounts, as docs/operations.md shows for your own etcd",
+    )
+}
+
+pub(super) fn never_compacted() -> Finding {
+    finding(
+        "etcd history",
+        Level::Warning,
+        "it has never been compacted, so etcd grows until it is full",
+        "Set etcd_compact_after in fleet.conf, or etcd's own --auto-compaction-retention",
+    )
+}
+
 /// `all_answer` says that every member has, under some address.
 fn fault(
     endpoint: &str,

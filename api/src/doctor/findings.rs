@@ -1,14 +1,15 @@
 //! What is well and what is not, of the daemon and the cluster, and what to do about it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use fleet_model::stack::State;
-use fleet_model::{MachineId, Trouble};
+use fleet_model::{MachineId, Trouble, Unit};
 use fleet_pki::Validity;
 use fleet_proto::v1::Finding;
 use fleet_proto::v1::finding::Level;
-use fleet_registry::{Error, Records};
+use fleet_registry::{Error, Records, now};
 
 use crate::overview::rows;
 use crate::recovery::IF_EMPTIED;
@@ -113,6 +114,28 @@ pub(super) fn unread(error: &Error, is_control: Option<bool>) -> Finding {
     finding("cluster", Level::Problem, format!("not checked: {error}"), advice)
 }
 
+/// The stored units that a machine's metadata has made ambiguous since, one for each text.
+fn ambiguities(records: &Records) -> impl Iterator<Item = String> {
+    let machines: Vec<_> = records.machines().collect();
+    let mut texts = BTreeSet::new();
+    let units = records.unit_names().filter_map(|name| records.unit(name).ok().flatten());
+    units
+        .filter(move |unit| texts.insert(unit.intent.text))
+        .filter_map(move |unit| machines.iter().find_map(|machine| machine.ambiguity(&unit.spec)))
+}
+
+/// A unit that waits for its own machine to be uncordoned is down because an operator has asked.
+fn is_stopped_by_a_drain(records: &Records, unit: &str) -> bool {
+    let tie = |name| records.placement(name).filter(|it| it.is_waiting())?.tied_to.as_ref();
+    let Ok(Some(Unit { spec, .. })) = unit.parse().map_or(Ok(None), |name| records.unit(&name))
+    else {
+        return false;
+    };
+    // A follower waits with the unit that it follows.
+    let mut machines = spec.constraints.machine_of.iter().chain([&spec.name]).filter_map(tie);
+    machines.any(|id| records.is_alive(id) && records.cordoned().any(|cordoned| cordoned == id))
+}
+
 /// A certificate that ends before `horizon` should have been renewed.
 pub(super) fn cluster(records: &Records, leader: Option<&MachineId>, horizon: u64) -> Vec<Finding> {
     let name = |id: &MachineId| {
@@ -177,7 +200,7 @@ pub(super) fn cluster(records: &Records, leader: Option<&MachineId>, horizon: u6
         };
         finding(
             "units",
-            Level::Problem,
+            if is_stopped_by_a_drain(records, &row.unit) { Level::Warning } else { Level::Problem },
             format!("{}{place} is {}: {}", row.unit, row.state, row.detail),
             &format!("See `fleetctl {look} {}`", row.unit),
         )
@@ -201,6 +224,19 @@ pub(super) fn cluster(records: &Records, leader: Option<&MachineId>, horizon: u6
         .filter(|row| ["pending", "waiting", "starting", "stopping"].contains(&row.state.as_str()))
         .count();
 
+    let ambiguous = ambiguities(records).map(|why| {
+        finding("units", Level::Warning, why, "It counts as a number until you change the file")
+    });
+    let disabled = records.credentials().filter(|(_, it)| it.is_disabled && !it.has_expired(now()));
+    let disabled = disabled.map(|(name, _)| {
+        finding(
+            "credentials",
+            Level::Warning,
+            format!("{name} came from a backup, and is disabled"),
+            &format!("Run `fleetctl credential confirm {name}`, or revoke it"),
+        )
+    });
+
     let emptied = records
         .check_not_emptied()
         .err()
@@ -217,9 +253,10 @@ pub(super) fn cluster(records: &Records, leader: Option<&MachineId>, horizon: u6
         or_fine("certificates", overdue, "no other machine's is overdue for renewal"),
         or_fine(
             "units",
-            damaged.chain(emptied).chain(stalled).chain(stuck),
+            damaged.chain(emptied).chain(stalled).chain(stuck).chain(ambiguous),
             format!("none has failed or lacks a place; {pending} on their way"),
         ),
+        disabled.take(MOST_OF_A_KIND).collect(),
     ]
     .concat()
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use fleet_pki::Validity;
 use fleet_proto::v1::Finding;
+use fleet_proto::v1::finding::Level;
 use fleet_registry::{Pem, Scope, now};
 
 use crate::Service;
@@ -32,6 +33,24 @@ impl Service {
         [authority, host, other].into_iter().flatten().collect()
     }
 
+    async fn check_etcd_settings(&self) -> impl Iterator<Item = Finding> {
+        let (is_open, is_uncompacted) =
+            tokio::join!(self.registry.is_open_to_anyone(), self.registry.is_uncompacted());
+        let will_be_compacted = self.daemon.as_ref().is_some_and(|daemon| daemon.compacts_etcd);
+        let history = match is_uncompacted {
+            Ok(is_uncompacted) => {
+                (is_uncompacted && !will_be_compacted).then(etcd::never_compacted)
+            }
+            Err(error) => Some(findings::finding(
+                "etcd history",
+                Level::Warning,
+                format!("not checked: {error}"),
+                "Ask again",
+            )),
+        };
+        is_open.then(etcd::open_to_anyone).into_iter().chain(history)
+    }
+
     pub(crate) async fn diagnose(&self) -> Vec<Finding> {
         let registry = &self.registry;
         let cluster = async {
@@ -44,6 +63,10 @@ impl Service {
             tokio::join!(registry.etcd_health(), registry.etcd_members(), cluster);
 
         let mut found = etcd::judge(&health, members.ok().as_deref(), self.identity().is_some());
+        // An etcd that does not answer has been named already, and would only be waited for again.
+        if cluster.is_ok() {
+            found.extend(self.check_etcd_settings().await);
+        }
         found.extend(self.daemon.as_ref().map(|daemon| findings::daemon(daemon.unreadiness())));
         for (what, file) in self.certificates() {
             let is_ours = self.identity().is_some() && what != "authority";

@@ -125,6 +125,9 @@ pub(crate) struct Move {
     /// Not to these machines
     #[arg(long, value_name = "MACHINE", num_args = 1.., value_delimiter = ',')]
     pub exclude: Vec<String>,
+    /// Also move stateful units. Their data stays behind, and they start without it
+    #[arg(long)]
+    pub leave_data: bool,
     #[command(flatten)]
     pub moving: Moving,
 }

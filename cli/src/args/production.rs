@@ -90,6 +90,11 @@ pub(crate) enum Credential {
     List(Listing),
     /// End one, or a join token, at once
     Revoke { name: String },
+    /// Enable those that a restore has left disabled
+    Confirm {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
 }
 
 #[derive(Args)]

@@ -66,6 +66,12 @@ pub(crate) struct Input {
     /// Override a variable of the stack
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub set: Vec<(String, String)>,
+    /// Keep the values that earlier applies gave with --set
+    #[arg(long)]
+    pub reuse_values: bool,
+    /// Drop those values, and go back to the file's
+    #[arg(long, conflicts_with = "reuse_values")]
+    pub reset_values: bool,
     /// Take over units that exist and belong to no stack
     #[arg(long)]
     pub adopt: bool,

@@ -20,6 +20,7 @@ const FIELDS: &[Field<Credential>] = &[
     ("role", |credential, _| role(credential)),
     ("created", |credential, _| time(credential.created)),
     ("expires", |credential, _| credential.expires.map(time).unwrap_or_default()),
+    ("disabled", |credential, _| credential.disabled.to_string()),
 ];
 
 fn role(credential: &Credential) -> String {
@@ -83,8 +84,12 @@ pub(crate) async fn list(client: &Client, args: &Listing) -> Result<bool> {
             "role": role(credential),
             "created": time(credential.created),
             "expires": credential.expires.map(time),
+            "disabled": credential.disabled,
         })
     };
+    for Credential { name, .. } in answer.credentials.iter().filter(|it| it.disabled) {
+        complain!("WARNING: {name} is disabled until `fleetctl credential confirm {name}`");
+    }
     Ok(list::show(&table, &answer.credentials, to_json, &answer.unreadable))
 }
 
@@ -98,6 +103,15 @@ async fn withdraw(client: &Client, name: &str) -> Result<()> {
 pub(crate) async fn revoke(client: &Client, name: &str) -> Result<bool> {
     withdraw(client, name).await?;
     say!("Revoked {name}");
+    Ok(true)
+}
+
+pub(crate) async fn confirm(client: &Client, names: &[String]) -> Result<bool> {
+    for name in names {
+        let request = pb::ConfirmCredentialRequest { name: name.clone() };
+        client.call(client.api().confirm_credential(request)).await?;
+        say!("Confirmed {name}");
+    }
     Ok(true)
 }
 

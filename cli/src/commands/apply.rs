@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fleet_model::check;
 use fleet_model::stack::{Revision, Rollout, StackName, State};
 use fleet_proto::v1::RollRequest;
-use fleet_proto::v1::roll_request::{self, Order};
+use fleet_proto::v1::roll_request::{self, EarlierValues, Order};
 
 use super::watch;
 use crate::args::{Apply, Delete, Diff, Input, Restart, Rolling, Scale, Wait};
@@ -75,12 +75,25 @@ pub(super) fn request(order: Order) -> RollRequest {
     RollRequest { order: Some(order), ..RollRequest::default() }
 }
 
-async fn read(Input { file, set, adopt }: &Input) -> Result<RollRequest> {
+async fn read(input: &Input) -> Result<RollRequest> {
+    let Input { file, set, adopt, reuse_values, reset_values } = input;
+    let earlier_values = match (reuse_values, reset_values) {
+        (true, _) => EarlierValues::Keep,
+        (_, true) => EarlierValues::Drop,
+        _ => EarlierValues::Unspecified,
+    };
     if is_stack_file(file) {
         let source = load(file, set).await?.source;
-        return Ok(RollRequest { adopt: *adopt, ..request(Order::Apply(source.into())) });
+        return Ok(RollRequest {
+            adopt: *adopt,
+            earlier_values: earlier_values.into(),
+            ..request(Order::Apply(source.into()))
+        });
     }
-    ensure!(set.is_empty() && !adopt, "--set and --adopt are for stack files, which end in .toml");
+    ensure!(
+        set.is_empty() && !adopt && earlier_values == EarlierValues::Unspecified,
+        "--set, --reuse-values, --reset-values and --adopt are for stack files, which end in .toml"
+    );
     let argument = Argument::parse(file)?;
     let contents = unit_text(&argument)?;
     let contents = contents.with_context(|| {

@@ -32,10 +32,16 @@ pub(crate) async fn activate(connection: &Connection, verb: Verb, args: &Activat
     {
         let name = argument.name;
         let spec = text.as_ref().and_then(|text| spec(&name, &text.contents)).map(Arc::new);
-        match (
-            sandbox.snapshot.execute(&Command { name: name.clone(), verb, spec, replace })?,
-            text,
-        ) {
+        let command = Command { name: name.clone(), verb, spec, replace };
+        let outcome = sandbox.snapshot.execute(&command)?;
+        let is_new = matches!(outcome, FileOutcome::Created | FileOutcome::Replaced);
+        let mut machines = sandbox.snapshot.cluster.machines.values();
+        if let Some(spec) = command.spec.as_ref().filter(|_| is_new)
+            && let Some(why) = machines.find_map(|machine| machine.ambiguity(spec))
+        {
+            anyhow::bail!(why);
+        }
+        match (outcome, text) {
             (FileOutcome::Replaced, _) => say!("Would replace {name}"),
             (FileOutcome::Kept, Some(text)) => warn_differs(name.as_str(), &text.origin),
             _ => {}

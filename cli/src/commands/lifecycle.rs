@@ -178,14 +178,18 @@ async fn conclude(client: &Client, verb: Verb, outcomes: &[Outcome], wait: &Wait
     if !wait.blocks() {
         return Ok(true);
     }
-    let ends_at_once = |o: &&Outcome| o.global && matches!(verb, Verb::Stop | Verb::Unload);
-    let awaited: Vec<_> = outcomes.iter().filter(|outcome| !ends_at_once(outcome)).collect();
+    let awaited: Vec<_> = outcomes.iter().collect();
     let unplaced = if verb == Verb::Stop { Unplaced::IsDone } else { Unplaced::Wait };
-    let reached = |outcome: &Outcome, Progress { name, machine, .. }: &Progress| match machine {
-        _ if verb == Verb::Destroy => say!("Destroyed {name}"),
-        _ if outcome.global || !is_news(outcome, verb) => {}
-        Some(at) => say!("Unit {name} {} on {}", output::state(target), output::machine(at, false)),
-        None => say!("Unit {name} {}", output::state(target)),
+    let reached = |outcome: &Outcome, progress: &Progress| {
+        let (name, state) = (&outcome.name, output::state(target));
+        match &progress.machine {
+            _ if verb == Verb::Destroy => say!("Destroyed {name}"),
+            _ if !is_news(outcome, verb) => {}
+            Some(at) => say!("Unit {name} {state} on {}", output::machine(at, false)),
+            // No machine admits the global, and the wait has said so.
+            None if outcome.global && target != State::Inactive => {}
+            None => say!("Unit {name} {state}"),
+        }
     };
     Waiter::new(client, &awaited, target, unplaced).run(reached).await
 }

@@ -145,6 +145,9 @@ async fn operate(connection: &Connection, command: &Production) -> Result<bool> 
         }
         Production::Credential(Credential::Issue(args)) => access::issue(&client, args).await,
         Production::Credential(Credential::List(args)) => access::list(&client, args).await,
+        Production::Credential(Credential::Confirm { names }) => {
+            access::confirm(&client, names).await
+        }
         Production::Credential(Credential::Revoke { name }) => access::revoke(&client, name).await,
         Production::Backup { file } => recovery::backup(&client.patient(), file).await,
         Production::Restore(args) => recovery::restore(&client.patient(), args).await,

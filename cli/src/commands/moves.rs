@@ -70,7 +70,8 @@ pub(crate) async fn relocate(connection: &Connection, args: &Move) -> Result<boo
                 Destination::Metadata { key: key.to_owned(), value: value.to_owned() }
             }
         };
-        Ok(Request::Move { units, to, exclude: directory.find_all(&args.exclude)? })
+        let exclude = directory.find_all(&args.exclude)?;
+        Ok(Request::Move { units, to, exclude, leave_data: args.leave_data })
     })
     .await
 }

@@ -48,8 +48,16 @@ pub(crate) async fn restore(client: &Client, args: &Restore) -> Result<bool> {
         .map(|data| pb::RestorePiece { data: data.into(), dry_run, force })
         .collect();
     let answer = client.call(client.api().restore(futures_util::stream::iter(pieces))).await;
-    let pb::RestoreResponse { created, units, stacks, disturbed, unheard, readmitted } =
-        answer.with_context(|| args.file.display().to_string())?;
+    let pb::RestoreResponse {
+        created,
+        units,
+        stacks,
+        disturbed,
+        unheard,
+        readmitted,
+        still_revoked,
+        disabled,
+    } = answer.with_context(|| args.file.display().to_string())?;
     let created = output::time(created);
     if args.format.json {
         json::print(&json!({
@@ -59,6 +67,8 @@ pub(crate) async fn restore(client: &Client, args: &Restore) -> Result<bool> {
             "disturbed": disturbed,
             "unheard": unheard,
             "readmitted": readmitted,
+            "stillRevoked": still_revoked,
+            "disabled": disabled,
         }));
         return Ok(true);
     }
@@ -69,6 +79,14 @@ pub(crate) async fn restore(client: &Client, args: &Restore) -> Result<bool> {
     for holder in readmitted {
         complain!(
             "The backup gives access to {holder}. If that was revoked since, revoke it again."
+        );
+    }
+    for holder in still_revoked {
+        complain!("The backup has {holder}, which was revoked since and stays so.");
+    }
+    for name in disabled {
+        complain!(
+            "This host cannot know whether the credential {name} was revoked since. It is disabled until `fleetctl credential confirm {name}`."
         );
     }
     for id in &unheard {

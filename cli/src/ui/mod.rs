@@ -3,9 +3,11 @@
 mod feed;
 
 use std::convert::Infallible;
+use std::io::Write;
 use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -56,6 +58,19 @@ fn routes(client: Arc<Client>, folder: &str) -> Router {
     })
 }
 
+/// Every user can read a command line, so the browser is given a private file that leads on.
+fn open_in_browser(url: &str) -> std::io::Result<()> {
+    const TIME_TO_OPEN: Duration = Duration::from_secs(60);
+    let mut page = tempfile::Builder::new().prefix("fleetctl-ui-").suffix(".html").tempfile()?;
+    writeln!(page, r#"<!doctype html><meta http-equiv="refresh" content="0; url={url}">"#)?;
+    tokio::process::Command::new("xdg-open").arg(page.path()).stdout(Stdio::null()).spawn()?;
+    tokio::spawn(async move {
+        tokio::time::sleep(TIME_TO_OPEN).await;
+        drop(page);
+    });
+    Ok(())
+}
+
 pub(crate) async fn serve(client: Client, port: u16) -> Result<bool> {
     client.machines().await?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
@@ -72,8 +87,7 @@ pub(crate) async fn serve(client: Client, port: u16) -> Result<bool> {
         ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(|name| std::env::var_os(name).is_some());
     if has_a_desktop
         && crate::output::stream::Stream::Stdout.is_terminal()
-        && let Err(error) =
-            tokio::process::Command::new("xdg-open").arg(&url).stdout(Stdio::null()).spawn()
+        && let Err(error) = open_in_browser(&url)
     {
         complain!("Open that in a browser; xdg-open failed: {error}");
     }

@@ -79,12 +79,7 @@ fn cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
         let file = Arc::new(UnitFile::parse(workload::text(&options))?);
         let spec =
             Arc::new(UnitSpec::new(name.parse()?, files.entry(file.id()).or_insert(file).clone())?);
-        let intent = Intent {
-            text: spec.file.id(),
-            state: DesiredState::Launched,
-            run: Token(2),
-            request: Token(2),
-        };
+        let intent = Intent::new(spec.file.id(), DesiredState::Launched, Token(2));
         let (name, unit) = (spec.name.clone(), Unit { spec, intent });
         match unit.spec.constraints.global {
             true => drop(

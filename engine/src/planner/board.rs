@@ -140,16 +140,22 @@ impl<'a> Board<'a> {
         self.homeless().into_iter().filter(|unit| self.stay(unit).is_none()).collect()
     }
 
-    /// The machine that `OnMachineLoss=wait` keeps the unit with, unless it never got to run there.
+    /// The machine that its data or `OnMachineLoss=wait` keeps the unit with, unless it never got
+    /// to run there.
     pub fn tie(&self, unit: &UnitSpec) -> Option<&'a MachineId> {
-        if !unit.waits_for_its_machine() {
+        if !self.cluster.is_bound(unit) {
             return None;
         }
         if let Some(machine) = self.ties.get(&unit.name) {
             return Some(machine);
         }
         let placement = self.cluster.placements.get(&unit.name)?;
-        let machine = placement.machine().or(placement.tied_to.as_ref())?;
+        // An earlier release tied no stateful unit, and left its assignment on the lost machine.
+        let left_on = || {
+            let mut assigned = self.cluster.assignments.get(&unit.name)?.iter();
+            assigned.find(|(_, held)| held.unit.spec.is_stateful()).map(|(machine, _)| machine)
+        };
+        let machine = placement.machine().or(placement.tied_to.as_ref()).or_else(left_on)?;
         let refusal = self.refusals(&unit.name).remove(machine);
         refusal.is_none_or(|refusal| refusal.kind != RefusalKind::NameTaken).then_some(machine)
     }

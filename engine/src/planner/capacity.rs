@@ -125,9 +125,8 @@ fn copies(cluster: &Cluster, unit: &UnitSpec, count: u64) -> Result<Vec<UnitSpec
 }
 
 fn launched(spec: UnitSpec) -> Unit {
-    let (state, token) = (DesiredState::Launched, Token::NONE);
     Unit {
-        intent: Intent { text: spec.file.id(), state, run: token, request: token },
+        intent: Intent::new(spec.file.id(), DesiredState::Launched, Token::NONE),
         spec: Arc::new(spec),
     }
 }

@@ -84,7 +84,9 @@ pub(super) fn waits<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, (Wait, Stri
         if !twins.are(board, &last, &group) {
             let vetoes = vetoes(board, &group);
             let cause = |unit: &&UnitSpec| {
-                (only_its_name_is_in_the_way(&unit.name, &vetoes), summary(&unit.name, &vetoes))
+                let reason = awaited_data(board, &unit.name, &group)
+                    .unwrap_or_else(|| summary(&unit.name, &vetoes));
+                (only_its_name_is_in_the_way(&unit.name, &vetoes), reason)
             };
             (causes, last) = (group.iter().map(cause).collect(), group.clone());
         }
@@ -107,6 +109,24 @@ pub(super) fn waits<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, (Wait, Stri
         waits.insert(&unit.name, wait);
     }
     waits
+}
+
+/// What a group with a stateful member is waiting for, and how to stop waiting.
+fn awaited_data<'a>(board: &Board<'a>, name: &UnitName, group: &[&'a UnitSpec]) -> Option<String> {
+    let mut stateful = group.iter().filter(|unit| board.cluster.has_data(unit));
+    let (holder, machine) = stateful.find_map(|unit| Some((&unit.name, board.tie(unit)?)))?;
+    let state = match board.hosts.get(machine).map(|host| board.check(host, group)) {
+        None => "which is gone, so it waits for that to return".into(),
+        Some(Err(Veto { cause: Cause::Cordoned, .. })) => {
+            format!("which is cordoned, so it waits for `fleetctl uncordon {}`", machine.short())
+        }
+        Some(verdict) => format!("where it cannot run: {}", verdict.err()?.describe(name)),
+    };
+    let whose = if holder == name { "its data".into() } else { format!("the data of {holder}") };
+    Some(format!(
+        "{whose} is on machine {}, {state}; to start it elsewhere without the data, run `fleetctl move {holder} --leave-data`",
+        machine.short()
+    ))
 }
 
 fn missing_target(board: &Board, unit: &UnitSpec, grouped: &BTreeSet<&UnitName>) -> String {

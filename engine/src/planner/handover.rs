@@ -1,9 +1,10 @@
 //! A unit's copies beside the one at its home.
 //!
 //! An old copy is on a machine that was lost. It keeps its assignment until the new copy is ready,
-//! in case the machine was only cut off, but is never started again. An incoming copy is one that an operation is starting.
+//! in case the machine was only cut off, but is never started again. An incoming copy is one that
+//! an operation is starting. A departing copy has lost its assignment, and has yet to stop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{MachineId, OnMachineLoss, Stage, Step, UnitName, UnitSpec};
 
@@ -38,6 +39,37 @@ pub(super) fn other_copies<'a>(board: &Board<'a>) -> BTreeMap<&'a UnitName, Vec<
         copies.entry(name).or_default().push(machine);
     }
     copies
+}
+
+/// The units that must not start at their homes yet, because a member of their group may not overlap
+/// and has a departing copy. `kept` are the copies that stay assigned.
+pub(super) fn awaiting_departures<'a>(
+    board: &Board<'a>,
+    kept: &BTreeMap<&'a UnitName, Vec<&'a MachineId>>,
+) -> BTreeSet<&'a UnitName> {
+    let mut awaited = BTreeMap::<_, BTreeSet<_>>::new();
+    for (machine, reports) in &board.cluster.reports {
+        let installed = reports.iter().filter(|(_, status)| status.installed.is_some());
+        for (name, _) in installed {
+            // A fenced unit's lock keeps its copies apart.
+            let is_exclusive =
+                board.spec(name).is_some_and(|unit| !unit.may_overlap() && !unit.is_fenced());
+            let is_kept = kept.get(name).is_some_and(|machines| machines.contains(&machine));
+            if let Some(home) = board.home(name).filter(|home| *home != machine)
+                && is_exclusive
+                && !is_kept
+            {
+                awaited.entry(home).or_default().insert(name);
+            }
+        }
+    }
+    let mut waiting = BTreeSet::new();
+    for (home, names) in awaited {
+        let mut groups = joined(&board.residents(home));
+        groups.retain(|group| group.iter().any(|unit| names.contains(&unit.name)));
+        waiting.extend(groups.concat().into_iter().map(|unit| &unit.name));
+    }
+    waiting
 }
 
 /// The unit, if the machine's copy is of its present run and text, and so may take over.
@@ -82,8 +114,14 @@ fn old_copies<'a>(board: &Board<'a>) -> Copies<'a> {
     };
     let mut kept = Vec::new();
     for (machine, units) in by_machine {
-        for group in joined(&units).into_iter().filter(|group| !group.iter().all(is_ready)) {
-            kept.extend(group.into_iter().map(|unit| (unit, machine)));
+        // A copy that is down or keeps crashing serves nobody, so it is not worth keeping.
+        let is_spent = |unit: &&UnitSpec| {
+            cluster.report(&unit.name, machine).is_some_and(|it| it.phase.is_bad() || it.is_down())
+        };
+        for group in joined(&units) {
+            if !group.iter().all(is_ready) && !group.iter().all(is_spent) {
+                kept.extend(group.into_iter().map(|unit| (unit, machine)));
+            }
         }
     }
     kept

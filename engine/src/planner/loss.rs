@@ -31,10 +31,14 @@ pub fn check(cluster: &Cluster, by: &FailureDomain) -> Result<Vec<Loss>, Invalid
         simulate(&mut board, &machines, |board, group| {
             let vetoes = vetoes(board, group);
             for unit in group {
-                let reason = match unit.waits_for_its_machine() {
-                    true => "OnMachineLoss=wait keeps it with its machine".into(),
-                    false if vetoes.is_empty() => "no other machine is alive".into(),
-                    false => summary(&unit.name, &vetoes),
+                let reason = if unit.waits_for_its_machine() {
+                    "OnMachineLoss=wait keeps it with its machine".into()
+                } else if board.cluster.has_data(unit) {
+                    "its data keeps it with its machine".into()
+                } else if vetoes.is_empty() {
+                    "no other machine is alive".into()
+                } else {
+                    summary(&unit.name, &vetoes)
                 };
                 stranded.insert(unit.name.clone(), reason);
             }
@@ -77,7 +81,7 @@ pub(super) fn simulate<'a>(
     let mut groups = Vec::new();
     for (machine, units) in &homes {
         board.unseat(units);
-        let tied = units.iter().filter(|unit| unit.waits_for_its_machine());
+        let tied = units.iter().filter(|unit| board.cluster.is_bound(unit));
         board.ties.extend(tied.map(|unit| (&unit.name, *machine)));
         hosts.extend(board.hosts.remove_entry(machine));
         groups.extend(joined(units));

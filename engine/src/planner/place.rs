@@ -250,7 +250,7 @@ fn way_out<'a>(
     // An operation would only move it back.
     let mut moving = starting_steps(board).flat_map(|step| &step.units);
     let may_move = !moving.any(|name| names.contains(name))
-        && group.iter().all(|unit| !unit.waits_for_its_machine());
+        && group.iter().all(|unit| !board.cluster.is_bound(unit));
     let helps = board.refusing(name, &from.machine.id).is_some()
         || staying.iter().any(|other| other.replaces(unit));
     if !helps || !may_move || !board.frozen.is_disjoint(&names) || !board.can_leave(from, &group) {

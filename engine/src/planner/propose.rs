@@ -8,8 +8,8 @@ use fleet_model::{
 
 use super::board::Board;
 use super::group::joined;
-use super::operation::evict;
 use super::operation::route::{allows, destination, group_of, names};
+use super::operation::{evict, stops_if_it_cannot_move};
 use super::place::sort_hardest_first;
 use super::{InvalidRequest, fill, rebalance, record, settle, settled_board};
 
@@ -41,7 +41,7 @@ pub fn propose(mut cluster: Cluster, request: &Request) -> Result<Proposal, Inva
     let cluster = settle(cluster);
     let mut board = settled_board(&cluster);
     let steps = match request {
-        Request::Drain { machines, force } => drain(&mut board, request, machines, *force),
+        Request::Drain { machines, .. } => drain(&mut board, request, machines),
         Request::Move { units, .. } => relocate(&mut board, request, units)?,
         Request::Rebalance { max_moves, fenced } => {
             rebalance::steps(&mut board, *max_moves, *fenced)
@@ -74,7 +74,7 @@ fn validate(cluster: &Cluster, request: &Request) -> Result<(), InvalidRequest> 
         Request::Drain { machines, .. } => return machines.iter().try_for_each(alive),
         Request::Rebalance { .. } => return Ok(()),
         Request::Move { units, .. } if units.is_empty() => return refuse("name a unit".into()),
-        Request::Move { units, to, exclude } => (units, to, exclude),
+        Request::Move { units, to, exclude, .. } => (units, to, exclude),
     };
     if let Some(name) = units.iter().find(|name| cluster.globals.contains_key(name)) {
         return refuse(format!("{name} is global, so it is on every machine that admits it"));
@@ -114,12 +114,7 @@ fn send<'a>(
     }
 }
 
-fn drain(
-    board: &mut Board,
-    request: &Request,
-    machines: &BTreeSet<MachineId>,
-    force: bool,
-) -> Vec<Step> {
+fn drain(board: &mut Board, request: &Request, machines: &BTreeSet<MachineId>) -> Vec<Step> {
     let mut groups: Vec<_> =
         machines.iter().flat_map(|machine| joined(&board.residents(machine))).collect();
     sort_hardest_first(board, &mut groups);
@@ -127,7 +122,10 @@ fn drain(
     for group in groups {
         let Some(from) = group.first().and_then(|unit| board.home(&unit.name)) else { continue };
         let mut step = send(board, request, from, &group);
-        if step.stage == Stage::Failed && force && evict(board, &group) {
+        if step.stage == Stage::Failed
+            && stops_if_it_cannot_move(board, request, &group)
+            && evict(board, &group)
+        {
             step.stage = Stage::Stopped;
         }
         steps.push(step);

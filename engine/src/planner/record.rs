@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
-    Advance, Assignment, MachineId, OperationId, Placement, Site, Unit, UnitName, Update, Wait,
+    Advance, Assignment, DesiredState, History, Intent, MachineId, OperationId, Placement, Site,
+    Unit, UnitName, UnitSpec, Update, Wait,
 };
 
 use super::Plan;
 use super::board::Board;
 use super::explain::waits;
 use super::group::joined;
-use super::handover::{incoming_copies, other_copies};
+use super::handover::{awaiting_departures, incoming_copies, other_copies};
 
 /// The copies that operations are starting, each with its machine.
 type Incoming<'a> = BTreeSet<(&'a UnitName, &'a MachineId)>;
@@ -19,6 +20,7 @@ pub(super) fn changes(board: &Board, advances: Vec<(OperationId, Advance)>) -> P
     let cluster = board.cluster;
     let mut waits = waits(board);
     let other_copies = other_copies(board);
+    let awaiting = awaiting_departures(board, &other_copies);
     let incoming: Incoming =
         incoming_copies(board).into_iter().map(|(unit, machine)| (&unit.name, machine)).collect();
     let mut updates = BTreeMap::new();
@@ -30,6 +32,7 @@ pub(super) fn changes(board: &Board, advances: Vec<(OperationId, Advance)>) -> P
             waits.remove(name),
             other_copies.get(name).map_or(&[], Vec::as_slice),
             &incoming,
+            &awaiting,
         ) {
             updates.insert(name, update);
             updated.push(&*unit.spec);
@@ -54,16 +57,66 @@ pub(super) fn changes(board: &Board, advances: Vec<(OperationId, Advance)>) -> P
     Plan { groups, advances }
 }
 
-/// Removes what remains of units that no longer need a place.
+/// Removes what remains of units that no longer need a place, apart from what must be remembered.
 fn leftovers(board: &Board) -> impl Iterator<Item = Update> {
     let cluster = board.cluster;
     let recorded = cluster.placements.keys().chain(cluster.assignments.keys());
     let gone = |name: &&UnitName| !cluster.units.contains_key(name) && !board.frozen.contains(name);
-    recorded.filter(gone).collect::<BTreeSet<_>>().into_iter().map(|name| {
+    recorded.filter(gone).collect::<BTreeSet<_>>().into_iter().filter_map(|name| {
         let machines = cluster.assignments.get(name).into_iter().flat_map(BTreeMap::keys);
-        let withdraw = machines.cloned().collect();
-        Update { name: name.clone(), placement: None, assign: Vec::new(), withdraw }
+        let withdraw: Vec<_> = machines.cloned().collect();
+        let stored = cluster.placements.get(name);
+        let is_remembered = cluster.unloaded.contains(name) || cluster.removed.contains(name);
+        let placement = stored.filter(|_| is_remembered).and_then(unloaded);
+        let has_news = placement.as_ref() != stored || !withdraw.is_empty();
+        has_news.then(|| Update { name: name.clone(), placement, assign: Vec::new(), withdraw })
     })
+}
+
+/// What is kept of a placement, if the unit has data anywhere or has finished its work.
+fn unloaded(stored: &Placement) -> Option<Placement> {
+    let reason = match (&stored.tied_to, stored.history.finished) {
+        (Some(machine), _) if !stored.history.has_never_run => {
+            format!("it is not loaded, and its data is on machine {}", machine.short())
+        }
+        (_, Some(_)) => "it is not loaded, and has finished".into(),
+        _ => return None,
+    };
+    Some(Placement {
+        site: Site::Nowhere(Wait::Unloaded),
+        reason,
+        refused_by: BTreeMap::new(),
+        ..stored.clone()
+    })
+}
+
+/// The unit's history once this plan's orders are given. A report can come too late, so a unit
+/// counts as having run from when its machine may start it.
+fn history(board: &Board, unit: &Unit) -> History {
+    let history = board.cluster.history(&unit.spec);
+    let name = &unit.spec.name;
+    let starts_it = |other: &&UnitSpec| {
+        let state = board.cluster.units.get(&other.name).map(|other| other.intent.state);
+        state == Some(DesiredState::Launched)
+            && (other.name == *name || other.pulls_in().contains(name))
+    };
+    let may_start = |home| board.residents(home).iter().any(starts_it);
+    let has_never_run = history.has_never_run && !board.home(name).is_some_and(may_start);
+    History { has_never_run, ..history }
+}
+
+/// What the unit's own machine is told.
+fn order_for_home(board: &Board, unit: &Unit, home: &MachineId, awaits_departure: bool) -> Intent {
+    let (name, intent) = (&unit.spec.name, unit.intent);
+    if !board.paused.is_empty() && board.paused.contains(&(name.clone(), home.clone())) {
+        return intent.paused();
+    }
+    // A copy that may have started is left running, as when a lost machine returns with the old one.
+    let may_have_started = || {
+        let held = board.cluster.assignments.get(name).and_then(|on| on.get(home));
+        held.is_some_and(|held| held.unit.intent.state == DesiredState::Launched)
+    };
+    if awaits_departure && !may_have_started() { intent.superseded() } else { intent }
 }
 
 fn update(
@@ -72,6 +125,7 @@ fn update(
     wait: Option<(Wait, String)>,
     copies: &[&MachineId],
     incoming: &Incoming,
+    awaiting_departure: &BTreeSet<&UnitName>,
 ) -> Option<Update> {
     let name = &unit.spec.name;
     let stored = board.cluster.placements.get(name);
@@ -94,15 +148,12 @@ fn update(
 
     let none = BTreeMap::new();
     let assignments = board.cluster.assignments.get(name).unwrap_or(&none);
-    let reported = board.cluster.histories.get(name).copied().unwrap_or_default();
-    let history = stored.map(|stored| stored.history).unwrap_or_default().updated(reported);
+    let history = history(board, unit);
 
     let mut assign = Vec::new();
     if let Some(home) = home {
-        let is_paused =
-            !board.paused.is_empty() && board.paused.contains(&(name.clone(), home.clone()));
-        let intent = if is_paused { unit.intent.paused() } else { unit.intent };
         let held = assignments.get(home);
+        let intent = order_for_home(board, unit, home, awaiting_departure.contains(name));
         if held.is_none_or(|held| held.unit.intent != intent || held.history != history) {
             assign.push((home.clone(), Unit { intent, ..unit.clone() }));
         }
@@ -141,8 +192,9 @@ fn update(
 
     let refusals = board.refusals(name).into_iter();
     let refused_by = refusals.map(|(machine, why)| (machine.clone(), why.clone())).collect();
-    let tied_to =
-        home.filter(|_| unit.spec.waits_for_its_machine()).or(board.tie(&unit.spec)).cloned();
+    let has_data = unit.spec.is_stateful() && !history.has_never_run;
+    let is_bound = has_data || unit.spec.waits_for_its_machine();
+    let tied_to = home.filter(|_| is_bound).or(board.tie(&unit.spec)).cloned();
     let placement =
         Placement { request: unit.intent.request, site, reason, tied_to, refused_by, history };
     let unchanged = stored == Some(&placement) && assign.is_empty() && withdraw.is_empty();

@@ -28,6 +28,7 @@ pub(super) enum Cause<'a> {
     Headroom(&'a FailureDomain),
     NameTaken(&'a str),
     TiedTo(&'a MachineId),
+    DataOn(&'a MachineId),
     TargetElsewhere(&'a UnitName),
     WouldStopGlobal(&'a UnitName),
     WouldStrand {
@@ -59,6 +60,7 @@ impl Veto<'_> {
                     machine.short()
                 )
             }
+            Cause::DataOn(machine) => format!("its data is on machine {}", machine.short()),
             Cause::TargetElsewhere(target) => format!("MachineOf={target} is not there"),
             Cause::WouldStopGlobal(global) => {
                 format!("Conflicts would stop the global {global}, which does not yield")
@@ -79,7 +81,11 @@ impl<'a> Board<'a> {
     pub fn check(&self, host: &Host<'a>, group: &[&'a UnitSpec]) -> Result<(), Veto<'a>> {
         for unit in group {
             if let Some(machine) = self.tie(unit).filter(|tie| **tie != host.machine.id) {
-                return Err(Veto { unit: &unit.name, cause: Cause::TiedTo(machine) });
+                let cause = match self.cluster.has_data(unit) {
+                    true => Cause::DataOn(machine),
+                    false => Cause::TiedTo(machine),
+                };
+                return Err(Veto { unit: &unit.name, cause });
             }
         }
         for (_, absent) in self

@@ -124,6 +124,9 @@ impl Condition {
         let answer =
             cluster.report(name, machine).filter(|status| status.request == unit.intent.request);
         let (health, detail) = match answer {
+            None if cluster.is_held_back(name, machine) => {
+                (Health::Pending, format!("{name} is on {at}, and waits for a move to end"))
+            }
             None => (Health::Pending, format!("{name} is on {at}, which has not answered")),
             Some(status) => match judge(unit, status) {
                 Health::Ready => (Health::Ready, String::new()),

@@ -137,7 +137,8 @@ fn check_claim(
     Ok(())
 }
 
-/// Adds the stack's other units, in the groups and instances that they were last declared in.
+/// Adds the stack's other units, in the groups and instances that they were last declared in. They
+/// come last, so that a release which is rolled back has removed nothing.
 fn add_removals(scene: Scene, name: &StackName, revision: &mut Revision) {
     let declared: BTreeSet<_> = revision.changes().map(|change| change.name.clone()).collect();
     let unconfirmed = scene.catalog.stacks.get(name).into_iter().flat_map(Stack::unconfirmed);
@@ -169,14 +170,12 @@ fn add_removals(scene: Scene, name: &StackName, revision: &mut Revision) {
                 );
             }
         }
-        match revision
-            .groups
-            .iter_mut()
-            .find(|group| group.name == old.name && !group.global && !old.global)
-        {
-            Some(group) => drop(group.instances.splice(..0, surplus)),
-            None => gone.extend(group_of_removals(&old.name, &old.policy, old.global, surplus)),
-        }
+        // Progress is kept by a group's name, so what goes needs another than what stays.
+        let label = match revision.groups.iter().any(|group| group.name == old.name) {
+            true => format!("{} (surplus)", old.name),
+            false => old.name.clone(),
+        };
+        gone.extend(group_of_removals(&label, &old.policy, old.global, surplus));
     }
     for unit in left {
         let (global, alone) = (
@@ -185,7 +184,7 @@ fn add_removals(scene: Scene, name: &StackName, revision: &mut Revision) {
         );
         gone.extend(group_of_removals(unit.as_str(), &Policy::default(), global, vec![alone]));
     }
-    revision.groups.splice(..0, gone);
+    revision.groups.extend(gone);
 }
 
 fn group_of_removals(

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use fleet_model::stack::{Change, Edit, Instance, StackName, StackWrite, Tags, Version};
 use fleet_model::{
-    Command, DesiredState, Global, Rank, Replace, Token, Unit, UnitSpec, Verb, Write, decide,
+    Command, DesiredState, Global, Rank, Replace, Token, Unit, UnitName, UnitSpec, Verb, Write,
+    decide,
 };
 
 use super::run::{Run, Trouble};
@@ -55,7 +56,31 @@ impl Run<'_> {
         {
             unit.intent.run = self.rollout().token;
         }
+        if let Some(run) = self.finished_run(&unit.spec) {
+            unit.intent.run = run;
+            return Ok((unit, rank));
+        }
+        // An earlier migration must not run against the data that a later one has left.
+        if self.is_rollback() && unit.spec.runs_once() && target.state == DesiredState::Launched {
+            let stored = self.scene.unit(&change.name);
+            match stored.filter(|stored| Version::of(stored).effect() == target.effect()) {
+                Some(unchanged) => unit.intent.request = unchanged.intent.request,
+                None => unit.intent.is_put_back = true,
+            }
+        }
         Ok((unit, rank))
+    }
+
+    /// Whoever rolls a migration back should learn that its effects stay.
+    fn warn_if_not_run(&mut self, Unit { spec, intent }: &Unit) {
+        let name = &spec.name;
+        let is_required =
+            || self.scene.cluster.units.values().any(|unit| unit.spec.requires().contains(name));
+        if intent.is_put_back && !is_required() {
+            self.stack.rollout.warn(format!(
+                "{name} is put back but not run, and what its newer version did is not undone; `fleetctl restart {name}` runs it"
+            ));
+        }
     }
 
     pub fn owner(&self, change: &Change) -> Option<&StackName> {
@@ -72,15 +97,38 @@ impl Run<'_> {
     pub fn write(&mut self, instance: &Instance) -> Result<(), Trouble> {
         for change in instance.changes() {
             match self.target(change) {
-                Some(target) => self.put(change, self.wanted(change, target)?, false),
-                None => self.edits.push(Edit {
-                    name: change.name.clone(),
-                    write: Write::Delete,
-                    tags: Tags::default(),
-                }),
+                Some(target) => {
+                    let (unit, rank) = self.wanted(change, target)?;
+                    self.warn_if_not_run(&unit);
+                    self.stack.removed.remove(&change.name);
+                    self.put(change, (unit, rank), false);
+                }
+                None => self.delete(&change.name),
             }
         }
         Ok(())
+    }
+
+    /// The stack remembers where a unit's data is and what it has finished, in case it comes back.
+    fn delete(&mut self, name: &UnitName) {
+        self.edits.push(Edit { name: name.clone(), write: Write::Delete, tags: Tags::default() });
+        let Some(Unit { spec, .. }) = self.scene.unit(name) else { return };
+        // To scale a job's template down and up again is a way to run it again.
+        if spec.is_stateful() || (spec.runs_once() && self.name.is_declared()) {
+            self.stack.removed.insert(name.clone());
+        }
+        let placement = self.scene.cluster.placements.get(name).filter(|_| spec.is_stateful());
+        if let Some(machine) = placement.and_then(|placement| placement.tied_to.as_ref()) {
+            let warning = format!("the data of {name} is left on machine {}", machine.short());
+            self.stack.rollout.warn(warning);
+        }
+    }
+
+    /// The run that a removed oneshot had finished, if it now comes back with the same text.
+    fn finished_run(&self, unit: &UnitSpec) -> Option<Token> {
+        let finished = self.scene.cluster.history(unit).finished?;
+        let comes_back = self.scene.unit(&unit.name).is_none() && finished.hash == unit.hash();
+        (comes_back && self.stack.removed.contains(&unit.name)).then_some(finished.run)
     }
 
     /// Stores new comments, a new owner or an inactive unit, and asks nothing of any machine.

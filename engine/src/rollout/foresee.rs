@@ -71,8 +71,7 @@ pub(super) fn homeless(scene: Scene, revision: &Revision) -> Vec<String> {
         let after = after.as_ref().filter(|after| after.state != DesiredState::Inactive);
         trial.units.extend(after.and_then(|after| {
             let spec = Arc::new(UnitSpec::new(name.clone(), after.file.clone()).ok()?);
-            let intent =
-                Intent { text: after.file.id(), state: after.state, run, request: Token::NONE };
+            let intent = Intent { run, ..Intent::new(after.file.id(), after.state, Token::NONE) };
             Some((name.clone(), Unit { spec, intent }))
         }));
     }

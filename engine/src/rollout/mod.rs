@@ -13,8 +13,10 @@ mod edit;
 mod flight;
 mod foresee;
 mod order;
+mod overrides;
 mod run;
 mod survey;
+mod undo;
 mod wave;
 mod window;
 
@@ -28,6 +30,7 @@ pub use cascade::{FinishedRender, FinishedRenders, RenderInput};
 pub use clock::Clock;
 pub use control::{Control, control};
 pub use order::{Draft, Order, Terms, draft};
+pub use overrides::EarlierValues;
 use run::Run;
 
 #[derive(Clone, Copy)]

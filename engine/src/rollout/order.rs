@@ -10,7 +10,8 @@ use fleet_model::stack::{
 use fleet_model::{FailureDomain, UnitName, UnitSpec};
 
 use super::draft::{begin, complete, found, removal};
-use super::{Scene, Stamp, adhoc, foresee};
+use super::overrides::{self, EarlierValues};
+use super::{Scene, Stamp, adhoc, foresee, undo};
 
 pub enum Order {
     Apply(Source),
@@ -22,7 +23,7 @@ pub enum Order {
         local: Option<Arc<UnitSpec>>,
     },
     Restart(Vec<UnitName>),
-    /// To that revision, or else to what was there before the current one.
+    /// To that revision, or else to the release before the latest.
     Undo(StackName, Option<RevisionId>),
     Retry(StackName),
     Delete {
@@ -35,6 +36,7 @@ pub enum Order {
 pub struct Terms {
     pub supersede: bool,
     pub adopt: bool,
+    pub earlier_values: EarlierValues,
     /// Overrides every group's policy, for this rollout.
     pub policy: Settings,
 }
@@ -62,7 +64,8 @@ pub fn draft(
     renderer: &dyn Renderer,
 ) -> Result<Draft, StackError> {
     let mut warnings = Vec::new();
-    let (name, purpose, declared) = declare(scene, order, renderer, &mut warnings)?;
+    let Declaration { name, purpose, revision: declared, back_to } =
+        declare(scene, order, terms, renderer, &mut warnings)?;
     let stored = scene.catalog.stacks.get(&name);
     let open = stored.filter(|stack| stack.rollout.state.is_open());
     if let Some(Stack { rollout, .. }) =
@@ -74,11 +77,23 @@ pub fn draft(
             rollout.status()
         )).into());
     }
+    let dropped = overrides::dropped(scene.catalog, &name, &declared);
+    if matches!(order, Order::Apply(_)) && !dropped.is_empty() {
+        let objection = overrides::objection(&name, &dropped);
+        match terms.earlier_values {
+            EarlierValues::Refuse => return Err(InvalidStack(objection).into()),
+            EarlierValues::Warn => warnings.push(objection),
+            EarlierValues::Keep | EarlierValues::Drop => {}
+        }
+    }
     let mut revision = match purpose {
         Purpose::Delete => removal(scene, &name),
         Purpose::Restart => found(scene, &name, declared, false)?,
         _ => complete(scene, &name, declared, terms.adopt)?,
     };
+    if matches!(purpose, Purpose::Apply | Purpose::Scale) {
+        refuse_ambiguity(scene, &revision)?;
+    }
     Policy::default().with(&terms.policy)?;
     revision.pace = terms.policy.clone();
     for key in revision
@@ -117,19 +132,49 @@ pub fn draft(
         change.before == change.after && tags(change).owner.is_some() == name.is_declared()
     };
     let has_nobody = purpose == Purpose::Restart && heeded.is_empty();
+    // It must be stored even if it changes nothing, or the next undo would go no further.
+    let is_step_back = back_to.is_some() && !name.is_declared();
     let is_needless = purpose.declares()
+        && !is_step_back
         && open.is_none()
         && unfinished.is_empty()
         && heeded.into_iter().all(is_settled)
         && (!name.is_declared()
             || stored.is_some_and(|stack| is_current(scene.catalog, &name, stack, &revision)));
-    let write = (!is_needless && !has_nobody)
+    let mut write = (!is_needless && !has_nobody)
         .then(|| begin(scene, &name, revision.clone(), purpose, stamp));
+    if let Some(stack) = write.as_mut().and_then(|write| write.stack.as_mut()) {
+        stack.rollout.back_to = back_to;
+    }
     Ok(Draft { name, revision, ignored, unfinished, warnings, children, write })
 }
 
+/// Fails for a new text whose `MachineMetadata=` could be read either way on a live machine.
+fn refuse_ambiguity(scene: Scene, revision: &Revision) -> Result<(), InvalidStack> {
+    let mut seen = BTreeSet::new();
+    for Change { name, before, after, .. } in revision.changes() {
+        let Some(file) = after.as_ref().map(|after| &after.file) else { continue };
+        if before.as_ref().is_some_and(|before| before.file.hash() == file.hash())
+            || !seen.insert(file.id())
+        {
+            continue;
+        }
+        let spec = UnitSpec::new(name.clone(), file.clone())
+            .map_err(|problem| InvalidStack(format!("{name}: {problem}")))?;
+        if let Some(why) = scene.cluster.machines.values().find_map(|it| it.ambiguity(&spec)) {
+            return Err(InvalidStack(why));
+        }
+    }
+    Ok(())
+}
+
 /// Whether the stack has these files and variables already.
-fn is_current(catalog: &Catalog, name: &StackName, stack: &Stack, next: &Revision) -> bool {
+pub(super) fn is_current(
+    catalog: &Catalog,
+    name: &StackName,
+    stack: &Stack,
+    next: &Revision,
+) -> bool {
     let placeless = |revision: &Revision| {
         revision.source.clone().map(|source| Source { origin: String::new(), ..source })
     };
@@ -139,33 +184,56 @@ fn is_current(catalog: &Catalog, name: &StackName, stack: &Stack, next: &Revisio
         && stack.inherited == next.inherited
 }
 
+/// What an order asks for, with no regard yet to what is there.
+struct Declaration {
+    name: StackName,
+    purpose: Purpose,
+    revision: Revision,
+    back_to: Option<RevisionId>,
+}
+
+impl Declaration {
+    fn new(name: StackName, purpose: Purpose, revision: Revision) -> Self {
+        Self { name, purpose, revision, back_to: None }
+    }
+}
+
 fn declare(
     scene: Scene,
     order: &Order,
+    terms: &Terms,
     renderer: &dyn Renderer,
     warnings: &mut Vec<String>,
-) -> Result<(StackName, Purpose, Revision), StackError> {
+) -> Result<Declaration, StackError> {
     let catalog = scene.catalog;
     let mut apply = |source: &Source| {
         let outline = renderer.outline(source)?;
-        let rendered = renderer.render(source, &inheritance(catalog, source, &outline)?)?;
+        let inherited = inheritance(catalog, source, &outline)?;
+        let mut rendered = renderer.render(source, &inherited)?;
+        if terms.earlier_values == EarlierValues::Keep {
+            let mut source = source.clone();
+            source.overrides.extend(overrides::dropped(catalog, &outline.name, &rendered.revision));
+            rendered = renderer.render(&source, &inherited)?;
+        }
         warnings.extend(rendered.warnings);
-        Ok::<_, StackError>((outline.name, Purpose::Apply, rendered.revision))
+        Ok::<_, StackError>(Declaration::new(outline.name, Purpose::Apply, rendered.revision))
     };
     Ok(match order {
         Order::Apply(source) => apply(source)?,
         Order::Update(spec) => {
-            (StackName::of(&spec.name), Purpose::Apply, adhoc::update(scene, spec))
+            Declaration::new(StackName::of(&spec.name), Purpose::Apply, adhoc::update(scene, spec))
         }
-        Order::Scale { template, count, local } => (
-            StackName::of(template),
-            Purpose::Scale,
-            adhoc::scale(scene, template, *count, local.as_deref())?,
-        ),
-        Order::Restart(units) => adhoc::restart(scene, units)
-            .map(|(name, revision)| (name, Purpose::Restart, revision))?,
+        Order::Scale { template, count, local } => {
+            let revision = adhoc::scale(scene, template, *count, local.as_deref())?;
+            Declaration::new(StackName::of(template), Purpose::Scale, revision)
+        }
+        Order::Restart(units) => {
+            let (name, revision) = adhoc::restart(scene, units)?;
+            Declaration::new(name, Purpose::Restart, revision)
+        }
         Order::Undo(name, to) => {
-            (name.clone(), Purpose::Undo, earlier(scene, name, *to, warnings)?)
+            let undo::Undo { revision, back_to } = undo::declare(scene, name, *to, warnings)?;
+            Declaration { name: name.clone(), purpose: Purpose::Undo, revision, back_to }
         }
         Order::Retry(name) => {
             let stack = known(catalog, name)?;
@@ -185,16 +253,16 @@ fn declare(
         }
         Order::Delete { stack, cascade } => {
             check_deletion(catalog, stack, *cascade)?;
-            (stack.clone(), Purpose::Delete, Revision::default())
+            Declaration::new(stack.clone(), Purpose::Delete, Revision::default())
         }
     })
 }
 
-fn known<'a>(catalog: &'a Catalog, name: &StackName) -> Result<&'a Stack, InvalidStack> {
+pub(super) fn known<'a>(catalog: &'a Catalog, name: &StackName) -> Result<&'a Stack, InvalidStack> {
     catalog.stacks.get(name).ok_or_else(|| catalog.lacks(name))
 }
 
-fn stored<'a>(
+pub(super) fn stored<'a>(
     catalog: &'a Catalog,
     name: &StackName,
     id: RevisionId,
@@ -236,41 +304,6 @@ pub(super) fn check_parent<'a>(
         }
         Some(stack) => Ok(stack),
     }
-}
-
-fn earlier(
-    scene: Scene,
-    name: &StackName,
-    to: Option<RevisionId>,
-    warnings: &mut Vec<String>,
-) -> Result<Revision, InvalidStack> {
-    let (catalog, refuse) = (scene.catalog, |why: String| Err(InvalidStack(why)));
-    let stack = known(catalog, name)?;
-    let id = match (name.is_declared(), to, stack.current) {
-        (false, Some(_), _) => {
-            return refuse(format!("--to is for stacks; for {name}, apply the file that you want"));
-        }
-        (false, None, Some(current)) => {
-            return Ok(adhoc::inverse(scene, stored(catalog, name, current)?));
-        }
-        (_, to, _) => to.or(stack.previous),
-    };
-    let Some(id) = id else {
-        return refuse(format!("{name} has no earlier revision to go back to"));
-    };
-    let revision = stored(catalog, name, id)?;
-    if revision.source.is_none() {
-        return refuse(format!(
-            "revision {id} of {name} declares no units; see `fleetctl rollout history {name}`"
-        ));
-    }
-    if let Some(parent) = &revision.parent {
-        check_parent(catalog, name, parent).map_err(InvalidStack)?;
-    }
-    if let (Some(current), None, State::RolledBack) = (stack.current, to, stack.rollout.state) {
-        warnings.push(format!("the last rollout was rolled back already, so this goes further: from revision {current} to revision {id}"));
-    }
-    Ok(revision.declaration())
 }
 
 fn check_deletion(catalog: &Catalog, name: &StackName, cascade: bool) -> Result<(), InvalidStack> {

@@ -98,8 +98,7 @@ impl<'a> Run<'a> {
             let end = self.rollout().finished as usize + batch.len();
             let mut later = revision.groups.iter().skip(end).flat_map(|group| &group.instances);
             let leads_on = later.any(|instance| {
-                instance.has_effect()
-                    && instance.main.after.as_ref().is_some_and(Version::is_active)
+                instance.has_effect() && instance.main.after.as_ref().is_none_or(Version::is_active)
             });
             for &(index, group) in &batch {
                 match self.advance_group(index, group, revision.policy(group), leads_on) {
@@ -168,6 +167,10 @@ impl<'a> Run<'a> {
     }
 
     fn conclude(&mut self, revision: &Revision) {
+        if self.rollout().purpose.declares() && !self.rollout().back {
+            self.note_release();
+            self.forget_removed_units();
+        }
         let (stack, catalog) = (&mut self.stack, self.scene.catalog);
         if stack.rollout.back {
             let current = stack.current.and_then(|id| catalog.revision(self.name, id));

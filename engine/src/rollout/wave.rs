@@ -1,10 +1,10 @@
-//! One group's progress: surplus first, then canaries, then a window that slides zone by zone.
+//! One group's progress: canaries, then a window that slides zone by zone.
 
 use std::collections::BTreeMap;
 
 use fleet_model::Global;
 use fleet_model::stack::{
-    Flight, Gate, Group, Leg, Policy, Promote, Purpose, Stack, State, Tally, Version,
+    Flight, Gate, Group, Leg, Policy, Promote, Purpose, State, Tally, Version,
 };
 
 use super::clock::Timer;
@@ -111,11 +111,7 @@ impl<'a> Run<'a> {
         let catalog = self.scene.catalog;
         let revision = catalog.revision(self.name, self.rollout().revision);
         let asks_for_canaries = revision.is_some_and(|it| it.pace.contains_key("canaries"));
-        let parent = |stack: &&Stack| catalog.stacks.get(stack.parent.as_ref()?);
-        let mut purposes = std::iter::successors(Some(&self.stack), parent)
-            .take(catalog.stacks.len())
-            .map(|stack| stack.rollout.purpose);
-        let is_undo = purposes.find(|purpose| *purpose != Purpose::Follow) == Some(Purpose::Undo);
+        let is_undo = self.cause().is_some_and(|cause| cause.purpose == Purpose::Undo);
         self.rollout().back || (is_undo && !asks_for_canaries)
     }
 

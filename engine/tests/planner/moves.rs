@@ -176,6 +176,7 @@ fn a_move_goes_where_it_is_told_or_says_why_not() {
         "failed",
     ]);
     let request = Request::Move {
+        leave_data: false,
         units: [name("a")].into(),
         to: Destination::Elsewhere,
         exclude: [id("m1")].into(),

@@ -21,7 +21,12 @@ pub fn relocate(units: &str, to: &str) -> Request {
         None if to.is_empty() => Destination::Elsewhere,
         None => Destination::Machine(id(to)),
     };
-    Request::Move { units: units.split(' ').map(name).collect(), to, exclude: [].into() }
+    Request::Move {
+        units: units.split(' ').map(name).collect(),
+        to,
+        exclude: [].into(),
+        leave_data: false,
+    }
 }
 
 pub const REBALANCE: Request = Request::Rebalance { max_moves: None, fenced: false };

@@ -38,17 +38,16 @@ fn in_flight(stage: &Stage) -> Vec<String> {
 }
 
 #[test]
-fn surplus_goes_first_then_a_canary_and_then_zone_after_zone() {
+fn a_canary_goes_first_then_zone_after_zone_and_last_the_surplus() {
     let toml = web(7, "zone_key='az';max_in_flight=3");
     let mut stage = deployed(&["m1 az=b", "m2 az=a"], &toml);
     stage.apply(&toml, "v=v2;n=6").until(|stage| !stage.log.is_empty());
-    stage
-        .expect_log("-web@7:m1")
-        .until(|stage| stage.log.len() == 1)
-        .wait(10)
-        .expect_log("+web@2=v2:m2");
+    stage.wait(10).expect_log("+web@2=v2:m2");
     stage.until(|stage| !stage.log.is_empty()).expect_log("+web@4=v2:m2 +web@6=v2:m2");
-    stage.finish().expect_log("+web@1=v2:m1 +web@3=v2:m1 +web@5=v2:m1").expect("s", "done", "");
+    stage
+        .finish()
+        .expect_log("+web@1=v2:m1 +web@3=v2:m1 +web@5=v2:m1 -web@7:m1")
+        .expect("s", "done", "");
     assert_eq!(stage.try_order(Order::Apply(source(&toml, "v=v2;n=6"))), Ok(false));
 }
 
@@ -117,7 +116,9 @@ fn a_late_failure_takes_everything_back_in_reverse() {
         "rolled-back",
         "web@3.service on m3 has failed",
     );
-    stage.expect_log("-web@4:m1 +web@1=picky:m1 +web@2=picky:m2 +web@3=picky:m3 +web@3=v1:m3 +web@2=v1:m2 +web@1=v1:m1 +web@4=v1:m1");
+    stage.expect_log(
+        "+web@1=picky:m1 +web@2=picky:m2 +web@3=picky:m3 +web@3=v1:m3 +web@2=v1:m2 +web@1=v1:m1",
+    );
 }
 
 #[test]
@@ -287,7 +288,7 @@ fn groups_go_in_order_or_side_by_side_and_leave_in_reverse() {
         .finish()
         .apply(&toml, "on=false;v=v2")
         .finish()
-        .expect_log("-e:m1 -d:m1 +a=v2:m1 +b=v2:m1 +c=v2:m1");
+        .expect_log("+a=v2:m1 +b=v2:m1 +c=v2:m1 -e:m1 -d:m1");
 }
 
 #[test]

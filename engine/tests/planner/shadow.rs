@@ -46,6 +46,7 @@ impl Shadow {
         let Self { view, whole } = self;
         view.forget(name);
         view.units.extend(whole.units.get(name).map(|unit| (name.clone(), unit.clone())));
+        view.unloaded.extend(whole.unloaded.get(name).cloned());
         view.placements.extend(whole.placements.get(name).map(|at| (name.clone(), at.clone())));
         view.assignments.extend(whole.assignments.get(name).map(|on| (name.clone(), on.clone())));
         view.refusals

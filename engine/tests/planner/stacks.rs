@@ -138,7 +138,7 @@ fn undo_finds_the_last_good_revision_behind_any_number_of_failures() {
     (0..15).for_each(|_| stage.apply(&toml, "v=bad").finish().log.clear());
     assert_eq!((stage.head("s").rollouts().count(), stage.catalog.revisions.len()), (10, 12));
     assert_refused(&mut stage, Order::Undo(stack("s"), Some(RevisionId(3))), "no revision 3");
-    stage.order(Order::Undo(stack("s"), None)).finish().expect_log("-web@2:m1 +web@1=v1:m1");
+    stage.order(Order::Undo(stack("s"), None)).finish().expect_log("+web@1=v1:m1 -web@2:m1");
 }
 
 #[test]

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use fleet_engine::rollout::{
-    Clock, Control, FinishedRender, FinishedRenders, Need, Order, Rolled, Scene, Stamp, Terms,
-    control, draft, need, roll,
+    Clock, Control, EarlierValues, FinishedRender, FinishedRenders, Need, Order, Rolled, Scene,
+    Stamp, Terms, control, draft, need, roll,
 };
 use fleet_model::stack::{
     Catalog, Edit, Outline, Rendered, Renderer, Source, Stack, StackError, StackName, StackWrite,
@@ -94,7 +94,8 @@ pub fn source(toml: &str, overrides: &str) -> Source {
 
 impl Stage {
     pub fn of(machines: &[&str]) -> Self {
-        let (catalog, processes, log, hostile, terms) = Default::default();
+        let (catalog, processes, log, hostile) = Default::default();
+        let terms = Terms { earlier_values: EarlierValues::Drop, ..Terms::default() };
         let epoch = Instant::now();
         Self {
             world: World::of(machines),
@@ -249,6 +250,7 @@ impl Stage {
             .flat_map(|revision| revision.changes())
             .map(|change| change.name.clone())
             .collect();
+        cluster.removed = catalog.stacks.values().flat_map(|it| &it.removed).cloned().collect();
         shadow.refresh(cluster);
         let rolled = roll(Scene { cluster, catalog }, &self.renders, &mut self.clock, stamp);
         match need(catalog.stacks.iter()) {

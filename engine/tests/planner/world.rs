@@ -29,8 +29,12 @@ pub fn short(name: &UnitName) -> &str {
     name.as_str().trim_end_matches(".service")
 }
 
+/// Short names stand for instances here, so a unit may overlap unless its options say otherwise.
 pub fn spec(unit: &str, options: &str) -> UnitSpec {
-    let file = UnitFile::parse(format!("[X-Fleet]\n{}\n", options.replace(';', "\n"))).unwrap();
+    let says_otherwise = ["Overlap", "fence", "Global"].iter().any(|word| options.contains(word));
+    let overlap = if says_otherwise { "" } else { "Overlap=true\n" };
+    let text = format!("[X-Fleet]\n{overlap}{}\n", options.replace(';', "\n"));
+    let file = UnitFile::parse(text).unwrap();
     UnitSpec::new(name(unit), Arc::new(file)).unwrap()
 }
 
@@ -86,7 +90,7 @@ impl World {
         self.destroy(unit).commands += 1;
         let spec = Arc::new(spec(unit, options));
         let (state, request) = (DesiredState::Launched, Token(self.commands));
-        let intent = Intent { text: spec.file.id(), state, run: Token(0), request };
+        let intent = Intent { request, ..Intent::new(spec.file.id(), state, Token(0)) };
         if spec.constraints.global {
             let rank = Rank { never_started: false, turn: self.commands };
             self.cluster.globals.insert(name(unit), Global { unit: Unit { spec, intent }, rank });

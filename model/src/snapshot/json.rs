@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::{InvalidSnapshot, Snapshot};
 use crate::{
-    Assignment, Availability, Cluster, DesiredState, Global, Intent, Machine, MachineId, Metadata,
-    Placement, Rank, Reading, Refusal, RefusalKind, Resources, Site, Token, Unit, UnitFile,
-    UnitName, UnitSpec, Wait,
+    Assignment, Availability, Cluster, DesiredState, Global, History, Intent, Machine, MachineId,
+    Metadata, Placement, Rank, Reading, Refusal, RefusalKind, Resources, Site, Token, Unit,
+    UnitFile, UnitName, UnitSpec, Wait,
 };
 
 /// The newest format that this version reads, and the one that it writes.
@@ -81,12 +81,12 @@ struct UnitEntry {
     /// It has lost its machine, and so chooses before new units.
     #[serde(default, skip_serializing_if = "is_default")]
     displaced: bool,
-    /// The machine that `OnMachineLoss=wait` keeps it with, while it is not there.
+    /// The machine that its data or `OnMachineLoss=wait` keeps it with, while it is not there.
     #[serde(default, skip_serializing_if = "is_default")]
     tied_to: Option<MachineId>,
     #[serde(default, skip_serializing_if = "is_default")]
     refused_by: BTreeMap<MachineId, RefusalEntry>,
-    /// Of a global. Globals otherwise take their turns in the order of the list.
+    /// Of a global, which stands behind the others, or of a stateful unit, which has no data yet.
     #[serde(default, skip_serializing_if = "is_default")]
     never_started: bool,
     /// Of a global that reserves: the machines where it has its room already.
@@ -183,7 +183,7 @@ impl Snapshot {
         let placement_history = placement.history;
         if is_global && !entry.held_on.is_empty() {
             cluster.reserving_globals.insert(name.clone(), entry.held_on.clone());
-        } else if is_active && !is_global {
+        } else if !is_global && (is_active || entry.tied_to.is_some()) {
             cluster.placements.insert(name.clone(), placement);
         }
         if let Some(machine) = machine {
@@ -206,8 +206,8 @@ impl Document {
             UnitEntry { never_started: rank.never_started, held_on, ..UnitEntry::of(unit) }
         });
         let regular = cluster.units.values().map(|unit| UnitEntry::placed(cluster, unit));
-        let units: Vec<_> =
-            regular.chain(globals).chain(inactive.into_iter().map(UnitEntry::of)).collect();
+        let inactive = inactive.into_iter().map(|unit| UnitEntry::unloaded(cluster, unit));
+        let units: Vec<_> = regular.chain(globals).chain(inactive).collect();
         let named = units.iter().flat_map(|unit| {
             unit.machine_id.iter().filter_map(|id| id.parse().ok()).chain(unit.tied_to.clone())
         });
@@ -277,9 +277,18 @@ impl UnitEntry {
         }
     }
 
+    fn unloaded(cluster: &Cluster, unit: &Unit) -> Self {
+        let placement = cluster.placements.get(&unit.spec.name);
+        let tied_to = placement.and_then(|placement| placement.tied_to.clone());
+        Self { tied_to: tied_to.filter(|_| cluster.has_data(&unit.spec)), ..Self::of(unit) }
+    }
+
     fn placed(cluster: &Cluster, unit: &Unit) -> Self {
         let name = &unit.spec.name;
-        let Some(placement) = cluster.placements.get(name) else { return Self::of(unit) };
+        let never_started = cluster.history(&unit.spec).has_never_run;
+        let Some(placement) = cluster.placements.get(name) else {
+            return Self { never_started, ..Self::of(unit) };
+        };
         let assigned = cluster.assignments.get(name).into_iter().flatten();
         let left_behind = assigned.max_by_key(|(_, held)| held.since).map(|(machine, _)| machine);
         let machine = placement.machine().or(left_behind);
@@ -290,6 +299,7 @@ impl UnitEntry {
             displaced: machine.is_none() && placement.site == Site::Nowhere(Wait::Displaced),
             tied_to: placement.tied_to.clone().filter(|tie| Some(tie) != machine),
             refused_by: RefusalEntry::all(refusals),
+            never_started,
             ..Self::of(unit)
         }
     }
@@ -304,14 +314,17 @@ impl UnitEntry {
             None => Arc::new(UnitFile::parse_as(&self.contents, reading).map_err(invalid)?),
         };
         files.insert((&self.contents, reading), file.clone());
-        let (state, token) = (self.desired_state, Token::IMPORTED);
-        let intent = Intent { text: file.id(), state, run: token, request: token };
+        let intent = Intent::new(file.id(), self.desired_state, Token::IMPORTED);
         let spec = UnitSpec::new(self.name.clone(), file).map_err(invalid)?;
         Ok(Unit { spec: Arc::new(spec), intent })
     }
 
     fn placement(&self, machine: Option<MachineId>) -> Placement {
-        let wait = if self.displaced { Wait::Displaced } else { Wait::Unplaced };
+        let wait = match self.desired_state {
+            DesiredState::Inactive => Wait::Unloaded,
+            _ if self.displaced => Wait::Displaced,
+            _ => Wait::Unplaced,
+        };
         let refusals = self.refused_by.iter().map(|(machine, refusal)| {
             let kind =
                 if refusal.name_taken { RefusalKind::NameTaken } else { RefusalKind::NotAdmitted };
@@ -323,7 +336,7 @@ impl UnitEntry {
             reason: "the snapshot has it there".into(),
             tied_to: self.tied_to.clone(),
             refused_by: refusals.collect(),
-            history: Default::default(),
+            history: History { has_never_run: self.never_started, ..History::default() },
         }
     }
 }

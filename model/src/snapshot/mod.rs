@@ -40,6 +40,7 @@ impl Snapshot {
             }
             self.inactive.remove(name);
             self.cluster.units.remove(name);
+            self.cluster.unloaded.remove(name);
             self.cluster.globals.remove(name);
         }
         if let Write::Put(unit, rank) = decision.write {
@@ -51,6 +52,9 @@ impl Snapshot {
     /// An active global has a rank, and no other unit has.
     fn store(&mut self, unit: Unit, rank: Option<Rank>) {
         let name = unit.spec.name.clone();
+        if unit.intent.state == DesiredState::Inactive && unit.spec.is_stateful() {
+            self.cluster.unloaded.insert(name.clone());
+        }
         match (unit.intent.state, rank) {
             (DesiredState::Inactive, _) => drop(self.inactive.insert(name, unit)),
             (_, Some(rank)) => drop(self.cluster.globals.insert(name, Global { unit, rank })),

@@ -4,6 +4,7 @@ mod catalog;
 mod jinja;
 mod manifest;
 mod policy;
+mod releases;
 mod render;
 mod renderer;
 mod revision;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 pub use catalog::{Catalog, Edit, StackWrite, Stacks, Tags};
 pub use manifest::{Outline, Source};
 pub use policy::{Amount, OnFailure, Policy, Promote, Settings};
+pub use releases::Releases;
 pub use render::{Rendered, check_without_parent, render};
 pub use renderer::{Progress, Renderer, StackError};
 pub use revision::{Change, Group, Instance, Revision, RevisionId, Version};
@@ -46,6 +48,7 @@ pub struct Stack {
     pub current: Option<RevisionId>,
     /// The one that it replaced.
     pub previous: Option<RevisionId>,
+    pub releases: Releases,
     /// Those of the current revision, which children inherit.
     pub vars: Vars,
     /// The parent's variables that the current revision agrees with.
@@ -56,6 +59,9 @@ pub struct Stack {
     pub trouble: Option<String>,
     /// Instances that a rollout changed and never saw ready. The next one looks at them again.
     pub unverified: BTreeSet<Slot>,
+    /// The stateful units and oneshots that its rollouts have removed. Their placements are kept,
+    /// so that one which is declared again finds its data, or stays finished.
+    pub removed: BTreeSet<UnitName>,
     /// The latest, which may have ended.
     pub rollout: Rollout,
     /// Those before it, oldest first.
@@ -118,11 +124,13 @@ impl Stack {
             parent,
             current,
             previous,
+            releases: Releases::default(),
             vars,
             inherited,
             tried,
             trouble,
             unverified,
+            removed: BTreeSet::new(),
             rollout,
             history,
         }
@@ -161,6 +169,7 @@ impl Stack {
             .map(|rollout| rollout.revision)
             .chain(self.current)
             .chain(self.previous)
+            .chain(self.releases.0.iter().copied())
             .collect()
     }
 

@@ -18,7 +18,7 @@ pub struct Revision {
     /// The parent's variables, and all that the templates saw.
     pub inherited: Vars,
     pub vars: Vars,
-    /// In the order of the work, so those that go come first.
+    /// In the order of the work, so those that go come last.
     pub groups: Vec<Group>,
     /// Overrides every group's policy, for its own rollout alone.
     pub pace: Settings,

@@ -12,6 +12,8 @@ use crate::{MachineId, Token, UnitName};
 pub struct Rollout {
     pub revision: RevisionId,
     pub purpose: Purpose,
+    /// For an undo that goes back: the revision that it restores, or with no stack file, takes back.
+    pub back_to: Option<RevisionId>,
     /// Tells it from every other, and is the run of each unit that it restarts.
     pub token: Token,
     /// In seconds since 1970. Only for show.
@@ -112,6 +114,7 @@ impl Rollout {
         Self {
             revision,
             purpose,
+            back_to: None,
             token,
             created,
             state,
@@ -160,11 +163,12 @@ impl Rollout {
     }
 
     pub fn end(&mut self, state: State) {
-        let Self { revision, purpose, token, created, back, .. } = *self;
+        let Self { revision, purpose, back_to, token, created, back, .. } = *self;
         let (tallies, problems) =
             (std::mem::take(&mut self.tallies), std::mem::take(&mut self.problems));
         let warnings = std::mem::take(&mut self.warnings);
         *self = Self {
+            back_to,
             state,
             back,
             tallies,

@@ -12,7 +12,7 @@ use std::ops::Range;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
-use self::digest::Sum;
+pub(crate) use self::digest::Sum;
 pub use self::digest::{TextId, UnitHash};
 use self::legacy::Legacy;
 use self::syntax::Syntax;

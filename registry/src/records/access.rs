@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use fleet_model::{Credential, CredentialName, Enrolment, MachineId};
+use fleet_model::{Credential, CredentialName, Enrolment, MachineId, Revocations};
 
 use super::Records;
 use crate::Error;
@@ -20,6 +20,10 @@ impl Records {
 
     pub fn enrolments(&self) -> impl Iterator<Item = (&MachineId, &Enrolment)> {
         self.enrolments.iter().map(|(machine, entry)| (machine, &entry.value))
+    }
+
+    pub fn revocations(&self) -> Revocations {
+        Revocations(self.revocations.iter().map(|(id, entry)| (*id, entry.value)).collect())
     }
 
     /// There are none unless `fleetd init` has founded the cluster.

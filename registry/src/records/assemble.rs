@@ -134,12 +134,26 @@ impl Records {
                 Some(((name.clone(), machine.clone()), (status.request, refusal)))
             });
             cluster.refusals.extend(refusals);
-            let reported = self.statuses_of(name).map(|(_, status)| History::reported(status));
-            let history = reported.fold(History::default(), History::updated);
-            if history != History::default() {
-                cluster.histories.insert(name.clone(), history);
-            }
+        } else if self.placement(name).is_some() && self.is_stateful(name) {
+            cluster.unloaded.insert(name.clone());
         }
+        cluster.histories.extend(self.newer_history(name).map(|history| (name.clone(), history)));
+    }
+
+    /// A record that cannot be read may be a stateful unit's, so it counts as one.
+    fn is_stateful(&self, name: &UnitName) -> bool {
+        self.unit(name).map_or(true, |unit| unit.is_some_and(|unit| unit.spec.is_stateful()))
+    }
+
+    /// The unit's history, if machines report anything that its placement does not have yet.
+    pub(super) fn newer_history(&self, name: &UnitName) -> Option<History> {
+        let placement = self.placement(name)?;
+        // An old copy may report an earlier run, so the unit's own machine has the last word.
+        let is_home = |(machine, _): &(&MachineId, _)| Some(*machine) == placement.machine();
+        let elsewhere = self.statuses_of(name).filter(|report| !is_home(report));
+        let reports = elsewhere.chain(self.statuses_of(name).filter(is_home));
+        let history = reports.fold(placement.history, |history, (_, status)| history.after(status));
+        (history != placement.history).then_some(history)
     }
 
     fn load_staged(&mut self, cluster: &mut Cluster) {
@@ -173,6 +187,7 @@ impl Records {
         cluster.headroom = self.policy.get(&()).and_then(|entry| entry.value.clone());
         cluster.awaited = self.awaited().cloned().collect();
         cluster.lost = self.lost().cloned().collect();
+        cluster.removed = self.removed_by_stacks().cloned().collect();
         cluster.rolling = self.rolling_units().cloned().collect();
         let running = self.running_operations();
         cluster.operations =
@@ -186,7 +201,9 @@ impl Records {
     fn load_reports(&self, cluster: &mut Cluster) {
         let copied =
             cluster.assignments.iter().filter(|(_, on)| on.len() > 1).map(|(name, _)| name);
-        let of_units = copied.chain(&cluster.rolling).flat_map(|name| {
+        let exclusive = cluster.units.iter().filter(|(_, unit)| !unit.spec.may_overlap());
+        let exclusive = exclusive.map(|(name, _)| name);
+        let of_units = copied.chain(exclusive).chain(&cluster.rolling).flat_map(|name| {
             self.statuses_of(name).map(move |(machine, status)| (name, machine, status))
         });
         let concerned = cluster.machines_in_operations();
@@ -210,8 +227,7 @@ impl Records {
         for (name, machine) in self.assignments.keys().map(|(n, m)| (n, m)).chain(damaged) {
             if cluster.unreadable.contains(name) && destroyed(name) {
                 let spec = Arc::new(UnitSpec::best_effort(name.clone(), ""));
-                let (state, token) = (DesiredState::Inactive, Token::NONE);
-                let intent = Intent { text: spec.file.id(), state, run: token, request: token };
+                let intent = Intent::new(spec.file.id(), DesiredState::Inactive, Token::NONE);
                 let remains = Assignment {
                     unit: Unit { spec, intent },
                     since: i64::from(u32::MAX),

@@ -21,7 +21,7 @@ impl Records {
     fn state_in(&self, key: &Key) -> Option<&'static str> {
         match key {
             Key::Status(machine, name) => Some(self.status(name, machine)?.phase.word()),
-            Key::Placement(name) => self.placement(name)?.machine().is_none().then_some(UNPLACED),
+            Key::Placement(name) => self.placement(name)?.is_waiting().then_some(UNPLACED),
             _ => None,
         }
     }
@@ -60,11 +60,8 @@ impl Records {
 
     fn ledger(&mut self) -> &mut Ledger {
         self.ledger.get_or_insert_with(|| {
-            let unplaced = self
-                .placements
-                .values()
-                .filter(|entry| entry.value.machine().is_none())
-                .map(|_| UNPLACED);
+            let unplaced =
+                self.placements.values().filter(|entry| entry.value.is_waiting()).map(|_| UNPLACED);
             let mut ledger = Ledger::default();
             for state in
                 self.statuses.values().map(|entry| entry.value.phase.word()).chain(unplaced)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use fleet_model::UnitName;
 use fleet_model::stack::StackName;
 
 use super::Records;
@@ -14,13 +15,20 @@ impl Records {
         let assignments =
             self.assignments.keys().map(|(unit, on)| Key::Assignment(on.clone(), unit.clone()));
         let staged = self.staged.keys().map(|(unit, on)| Key::Staged(on.clone(), unit.clone()));
-        let placements = self.placements.keys().cloned().map(Key::Placement);
+        let kept: BTreeSet<_> = self.removed_by_stacks().collect();
+        let placements = self.placements.keys().filter(|unit| !kept.contains(unit));
+        let placements = placements.cloned().map(Key::Placement);
         let damaged = self
             .damaged
             .keys()
             .filter(|key| matches!(key, Key::Assignment(..) | Key::Staged(..) | Key::Placement(_)));
         let all = assignments.chain(staged).chain(placements).chain(damaged.cloned());
         all.filter(|key| key.unit().is_some_and(|unit| self.unit_revision(unit) == 0)).collect()
+    }
+
+    /// The units whose placements their stacks want kept.
+    pub(crate) fn removed_by_stacks(&self) -> impl Iterator<Item = &UnitName> {
+        self.stacks().flat_map(|(_, stack)| &stack.removed)
     }
 
     /// The finished rollouts of templates and lone units that no longer exist.

@@ -15,9 +15,9 @@ use std::sync::Arc;
 use etcd_client::KeyValue;
 use fleet_model::stack::{Revision, RevisionId, Stack, StackName, Tags};
 use fleet_model::{
-    Attendance, Changes, Credential, CredentialName, Enrolment, FailureDomain, History, Intent,
-    Machine, MachineId, MachineSettings, Operation, OperationId, Placement, Presence, Rank, Step,
-    TextId, Trouble, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
+    Attendance, Changes, Credential, CredentialName, Enrolment, FailureDomain, Fingerprint,
+    History, Intent, Machine, MachineId, MachineSettings, Operation, OperationId, Placement,
+    Presence, Rank, Step, TextId, Trouble, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
 };
 
 pub use assemble::Orders;
@@ -101,6 +101,8 @@ pub struct Records {
     troubles: Table<MachineId, Trouble>,
     credentials: Table<CredentialName, Credential>,
     enrolments: Table<MachineId, Enrolment>,
+    /// When, in seconds since 1970.
+    revocations: Table<Fingerprint, u64>,
     controls: Table<MachineId, IpAddr>,
     /// A record that cannot be read is not one that has been deleted.
     pub(crate) damaged: Table<Key, String>,
@@ -203,6 +205,7 @@ impl Records {
             Key::Enrolment(machine) => {
                 swap.set(&mut self.enrolments, machine, codec::decode_enrolment)
             }
+            Key::Revocation(id) => swap.set(&mut self.revocations, id, codec::decode_revocation),
             Key::Control(machine) => swap.set(&mut self.controls, machine, codec::decode_control),
             Key::Trouble(machine) => swap.set(&mut self.troubles, machine, codec::decode_trouble),
             Key::Step(id, index) => swap.set(&mut self.steps, (id, index), codec::decode_step),

@@ -1,7 +1,6 @@
 //! What a record's change means to a plan.
 
 use etcd_client::KeyValue;
-use fleet_model::History;
 
 use super::{Records, entries_of};
 use crate::key::Key;
@@ -32,6 +31,7 @@ impl Records {
             | Key::Fence(_)
             | Key::Credential(_)
             | Key::Enrolment(_)
+            | Key::Revocation(_)
             | Key::Control(_) => News::Reports,
             Key::Status(_, name) => {
                 let is_moving = entries_of(&self.assignments, name).nth(1).is_some();
@@ -56,8 +56,10 @@ impl Records {
     fn concerns_placement(&self, key: &Key) -> bool {
         let Key::Status(machine, name) = key else { return false };
         self.status(name, machine).is_some_and(|status| {
-            let has_history = History::reported(status) != History::default();
-            status.refusal().is_some() || (has_history && !self.globals.contains_key(name))
+            let home = self.placement(name).and_then(|placement| placement.machine());
+            // A new copy may be waiting for this one to stop.
+            let is_old_copy = home.is_some_and(|home| home != machine);
+            status.refusal().is_some() || is_old_copy || self.newer_history(name).is_some()
         })
     }
 
@@ -94,6 +96,7 @@ impl Records {
             | Key::Lost(_)
             | Key::Credential(_)
             | Key::Enrolment(_)
+            | Key::Revocation(_)
             | Key::Control(_)
             | Key::Events(_) => {}
         }

@@ -1,8 +1,11 @@
 //! The command line of init, join and recover.
 
-use std::io::stdin;
+use std::convert::Infallible;
+use std::io::{Write, stdin};
 use std::net::IpAddr;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -49,11 +52,30 @@ pub struct Options {
     timeout: Duration,
 }
 
+/// Every user can read a command line, and a join may wait for minutes. So this process becomes one
+/// that reads the token from standard input.
+fn hide_token(token: &str) -> Result<Infallible> {
+    /// What fits in a pipe that nobody reads yet, on any Linux.
+    const MAX_TOKEN_BYTES: usize = 4096;
+    ensure!(token.len() <= MAX_TOKEN_BYTES, "that is too long to be a join token");
+    let (reader, mut writer) = std::io::pipe()?;
+    writer.write_all(token.as_bytes())?;
+    drop(writer);
+    let args = std::env::args_os().skip(1).map(|arg| if arg == token { "-".into() } else { arg });
+    let failure = Command::new(host::program()?).args(args).stdin(reader).exec();
+    Err(failure).context("cannot start fleetd again")
+}
+
 pub fn run(command: &Bootstrap, config_file: Option<&Path>) -> Result<()> {
     let (Bootstrap::Init { options, .. }
     | Bootstrap::Join { options, .. }
     | Bootstrap::Recover { options }) = command;
     ensure!(nix::unistd::geteuid().is_root(), "run this as root");
+    if let Bootstrap::Join { token, .. } = command
+        && token != "-"
+    {
+        match hide_token(token)? {}
+    }
     let (config, conf_file) =
         (Config::load_unfinished(config_file)?, config_file.unwrap_or(Path::new(DEFAULT_FILE)));
     ensure!(
@@ -100,9 +122,8 @@ pub fn run(command: &Bootstrap, config_file: Option<&Path>) -> Result<()> {
             };
             format!("The cluster is running. {next}")
         }
-        Bootstrap::Join { token, .. } => {
-            let token =
-                if token == "-" { std::io::read_to_string(stdin())? } else { token.clone() };
+        Bootstrap::Join { .. } => {
+            let token = std::io::read_to_string(stdin())?;
             let is_control = runtime.block_on(fleet_bootstrap::join(this, &token))?;
             format!(
                 "This host has joined, as a {}.",

@@ -7,6 +7,7 @@ use fleet_agent::{Agent, Departure, Systemd};
 use fleet_api::{Daemon, Routes, Service};
 use fleet_bootstrap::{PublicIp, Upkeep};
 use fleet_model::Presence;
+use fleet_pki::Identity;
 use fleet_registry::{Member, Registry, Reports, Standing};
 use listenfd::ListenFd;
 use sd_notify::NotifyState;
@@ -15,7 +16,7 @@ use tokio::task::JoinSet;
 
 use crate::config::Config;
 use crate::signals::Signals;
-use crate::{VERSION, host, logging, sockets};
+use crate::{VERSION, host, logging, sockets, unconfigured};
 
 /// Enough that a busy engine or agent leaves a thread for heartbeats, on any size of host.
 const WORKER_THREADS: usize = 3;
@@ -73,6 +74,10 @@ impl Link {
     }
 
     fn routes(&self) -> Result<Routes> {
+        Ok(Routes::new(self.service()?, self.config.token_limit))
+    }
+
+    fn service(&self) -> Result<Service> {
         let config = &self.config;
         let daemon = Daemon {
             machine: host::machine_id()?,
@@ -84,13 +89,16 @@ impl Link {
             certificate_lifetime: config.certificate_lifetime,
             tls: config.api_tls.clone(),
             insecure_tcp: config.insecure_tcp,
+            compacts_etcd: config.identity.is_some() || config.engine.compact_after.is_some(),
+            lasting_directory: host::lasting_directory(config.systemd_user)?,
         };
-        Ok(Routes::new(Service::new(self.registry.clone(), daemon), config.token_limit))
+        Ok(Service::new(self.registry.clone(), daemon))
     }
 }
 
 /// Runs under one configuration, and returns the next if there is one.
 async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> {
+    let service = link.service()?;
     let Link {
         ref config,
         registry,
@@ -117,11 +125,28 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
 
     // Each part has a task of its own, so that none can hold up another.
     let mut parts = JoinSet::new();
+    let is_configured = config.has_own_etcd || config.identity.is_some();
+    let may_found = is_configured || agent.has_had_orders()?;
+    let lasting_directory = host::lasting_directory(config.systemd_user)?;
     parts.spawn({
         let registry = registry.clone();
         let member = latest.subscribe();
-        async move { Err(registry.stay_registered(&member, &standing_sender).await) }
+        async move {
+            if !may_found {
+                unconfigured::await_existing_cluster(
+                    &registry,
+                    &lasting_directory,
+                    &standing_sender,
+                )
+                .await;
+            }
+            Err(registry.stay_registered(&member, &standing_sender).await)
+        }
     });
+    // A worker may not read credentials, and in a large cluster only the engines' hosts need to.
+    if !config.disable_engine || config.identity.as_ref().is_some_and(Identity::is_control) {
+        parts.spawn(async move { match service.keep_revocations().await {} });
+    }
     if let Some(identity) = config.identity.clone() {
         let upkeep = Upkeep {
             identity,
@@ -180,6 +205,7 @@ fn prepare(config: &Config, reports: watch::Sender<Option<Reports>>) -> Result<(
                 .clone()
                 .unwrap_or(runtime.root.join("fleet/units")),
             state_directory: runtime.root.join("fleet/state"),
+            lasting_directory: host::lasting_directory(config.systemd_user)?,
             links_directory: runtime.unit_links,
             program: host::program()?,
             systemd_user: config.systemd_user,

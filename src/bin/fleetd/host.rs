@@ -91,6 +91,17 @@ pub fn runtime(systemd_user: bool) -> Result<Runtime> {
     Ok(Runtime { unit_links: root.join("systemd/user"), root })
 }
 
+/// Where the daemon keeps what must outlast a reboot. It is apart from the host's keys, of which
+/// operators keep old copies.
+pub fn lasting_directory(systemd_user: bool) -> Result<PathBuf> {
+    if !systemd_user {
+        return Ok("/var/lib/fleetd".into());
+    }
+    let default = || Some(std::env::home_dir()?.join(".local/state"));
+    let root = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).or_else(default);
+    Ok(root.context("systemd_user needs HOME or XDG_STATE_HOME")?.join("fleetd"))
+}
+
 pub fn api_socket(config: &Config) -> Result<PathBuf> {
     Ok(config.api_socket.clone().unwrap_or(runtime(config.systemd_user)?.root.join("fleet.sock")))
 }

@@ -10,6 +10,7 @@ mod host;
 mod logging;
 mod signals;
 mod sockets;
+mod unconfigured;
 
 use std::io::stdout;
 use std::path::PathBuf;

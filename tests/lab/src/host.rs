@@ -152,7 +152,8 @@ impl Host {
         answered.map(drop).with_context(|| format!("{}:\n{}", self.name, self.diagnosis()))
     }
 
-    fn init_pid(&self) -> Result<u32> {
+    /// The ID, outside the host, of its first process.
+    pub fn init_pid(&self) -> Result<u32> {
         let pids = pids_in(&self.cgroup().join("payload/init.scope"));
         let is_first = |pid: &u32| {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();

@@ -16,10 +16,11 @@ impl<'a> Run<'a, '_> {
             Err((stage, why)) => return Some(queued.clone().at(stage, why)),
         };
         let Holds { updating, needed } = &self.board.cluster.holds;
+        let goes_down = stops_first(&group) || self.stops_if_it_cannot_move(&group);
         let is_busy = |name| {
             self.is_in_flight(name)
-                || updating.contains(name)
-                || (needed.contains(name) && stops_first(&group) && !self.is_forced())
+                || (updating.contains(name) && self.board.home(name).is_some())
+                || (needed.contains(name) && goes_down && !self.is_forced())
         };
         // A step that has paused its timers has begun already, and rollouts wait for it.
         let is_fresh = queued.stage == Stage::Queued;
@@ -46,7 +47,7 @@ impl<'a> Run<'a, '_> {
             (_, Err(_)) => to = destination(self.board, request, &step.from, &group, None),
             (_, Ok(_)) => {}
         }
-        let will_stop = to.is_ok() || self.is_forced();
+        let will_stop = to.is_ok() || self.stops_if_it_cannot_move(&group);
         if is_fresh && will_stop && self.has_jobs_to_finish(&step) {
             return Some(Step { to: to.ok().cloned(), ..step }.at(Stage::Finishing, ""));
         }

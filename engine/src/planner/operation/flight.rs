@@ -82,7 +82,7 @@ impl<'a> Run<'a, '_> {
         overdue: bool,
     ) -> Option<Step> {
         let why = match self.arrival(step, group, to, overdue) {
-            Arrival::Pending => return None,
+            Arrival::Pending => self.stuck_copy(step)?,
             Arrival::Ready => return Some(step.clone().at(Stage::Stopping, "")),
             Arrival::Failed(why) => why,
         };
@@ -99,7 +99,7 @@ impl<'a> Run<'a, '_> {
                 self.board.settle(&step.from, group, &format!("it came back: {why}"));
             }
             // Its data is on the lost machine, so that is still the one to wait for.
-            None if group.iter().any(|unit| unit.waits_for_its_machine()) => {
+            None if group.iter().any(|unit| self.board.cluster.is_bound(unit)) => {
                 evict(self.board, group);
                 self.board.ties.extend(group.iter().map(|unit| (&unit.name, &step.from)));
             }
@@ -122,7 +122,7 @@ impl<'a> Run<'a, '_> {
                 {
                     return failed("has exited".into());
                 }
-                Some(status) if status.is_ready() => {}
+                Some(_) if self.board.cluster.is_ready(name, to) => {}
                 Some(UnitStatus { phase: Phase::Failed, .. }) if step.broken.contains(name) => {}
                 Some(UnitStatus { phase: Phase::Failed, detail, .. }) => {
                     return failed(format!("failed: {detail}"));
@@ -131,7 +131,10 @@ impl<'a> Run<'a, '_> {
                     return failed(format!("was refused: {detail}"));
                 }
                 status if overdue => {
-                    let state = status.map_or("no answer".into(), ToString::to_string);
+                    let state = match self.board.cluster.is_held_back(name, to) {
+                        true => "the old copy has not stopped".into(),
+                        false => status.map_or("no answer".into(), ToString::to_string),
+                    };
                     let limit = self.operation.pace.ready_timeout;
                     arrival = failed(format!("was not ready within {limit:?} ({state})"));
                 }
@@ -149,6 +152,12 @@ impl<'a> Run<'a, '_> {
         reports.filter(|status| status.installed.is_some()).collect()
     }
 
+    /// Why the old copy will not stop, if its machine has given up on that.
+    fn stuck_copy(&self, step: &'a Step) -> Option<String> {
+        let stuck = self.remains(step, &step.from).into_iter().find(|status| status.is_stuck())?;
+        Some(format!("the old copy on {} will not stop: {}", step.from.short(), stuck.detail))
+    }
+
     fn await_departure(&self, step: &'a Step) -> Option<Step> {
         let fail = |why: String| Some(step.clone().at(Stage::Failed, why));
         let from = step.from.short();
@@ -156,8 +165,8 @@ impl<'a> Run<'a, '_> {
             return fail(format!("it lost its new place, and is back on {from}"));
         }
         let remains = self.remains(step, &step.from);
-        if let Some(stuck) = remains.iter().find(|status| status.is_stuck()) {
-            return fail(format!("the old copy on {from} will not stop: {}", stuck.detail));
+        if let Some(why) = self.stuck_copy(step) {
+            return fail(why);
         }
         match step.to {
             _ if !remains.is_empty() && !self.operation.cancelled => None,
@@ -181,8 +190,10 @@ impl<'a> Run<'a, '_> {
     ) -> Option<Step> {
         let is_home = self.is_at(group, &step.from);
         let has_answered = |unit: &&UnitSpec| {
-            let answer = self.board.cluster.answer(&unit.name, &step.from);
-            answer.is_some_and(|status| status.is_ready() || status.phase == Phase::Failed)
+            let cluster = self.board.cluster;
+            let answer = cluster.answer(&unit.name, &step.from);
+            cluster.is_ready(&unit.name, &step.from)
+                || answer.is_some_and(|status| status.phase == Phase::Failed)
         };
         let is_coming_back = is_home && stops_first(group) && !group.iter().all(has_answered);
         let is_leaving = !self.is_at(group, to) && !self.remains(step, to).is_empty();

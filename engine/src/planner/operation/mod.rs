@@ -128,9 +128,16 @@ impl<'a> Run<'a, '_> {
         matches!(self.operation.request, Request::Drain { force: true, .. })
     }
 
-    /// Ends a step whose group cannot leave, or with `--force` stops the group.
+    fn stops_if_it_cannot_move(&self, group: &[&UnitSpec]) -> bool {
+        stops_if_it_cannot_move(self.board, &self.operation.request, group)
+    }
+
+    /// Ends a step whose group cannot leave, or stops the group where it is.
     fn give_up(&mut self, step: Step, group: &[&'a UnitSpec], why: String) -> Step {
-        if self.is_forced() && self.called_off(&step).is_none() && evict(self.board, group) {
+        if self.stops_if_it_cannot_move(group)
+            && self.called_off(&step).is_none()
+            && evict(self.board, group)
+        {
             return self.naming_jobs_cut_short(Step { to: None, ..step }).at(Stage::Stopping, why);
         }
         step.at(Stage::Failed, why)
@@ -147,6 +154,18 @@ pub(super) fn evict<'a>(board: &mut Board<'a>, group: &[&'a UnitSpec]) -> bool {
     may_go
 }
 
+/// A drain stops a stateful group on its machine, unless `OnMachineLoss=wait` asks to keep it up.
+/// With `--force` it stops any group.
+pub(super) fn stops_if_it_cannot_move(
+    board: &Board,
+    request: &Request,
+    group: &[&UnitSpec],
+) -> bool {
+    let &Request::Drain { force, .. } = request else { return false };
+    let has_data = group.iter().any(|unit| board.cluster.has_data(unit));
+    force || (has_data && !group.iter().any(|unit| unit.waits_for_its_machine()))
+}
+
 fn stops_first(group: &[&UnitSpec]) -> bool {
-    group.iter().any(|unit| unit.is_fenced())
+    !group.iter().all(|unit| unit.may_overlap())
 }

@@ -58,6 +58,21 @@ fn hindrance<'a>(
             unit.name
         ));
     }
+    if let Some(UnitSpec { name, .. }) = group.iter().find(|unit| board.cluster.has_data(unit)) {
+        match request {
+            Request::Move { leave_data: true, .. } => {}
+            Request::Drain { .. } => {
+                return Some(format!(
+                    "{name} has its data there, and comes back when the machine is uncordoned"
+                ));
+            }
+            _ => {
+                return Some(format!(
+                    "{name} has its data there, and would start without it; to move it all the same, add --leave-data"
+                ));
+            }
+        }
+    }
     let host = board.hosts.get(from).filter(|_| !matches!(request, Request::Drain { .. }))?;
     (!board.can_leave(host, group))
         .then(|| "its leaving would start a global that stops another".into())

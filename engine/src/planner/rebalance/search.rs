@@ -23,8 +23,8 @@ impl<'a> Search<'a> {
     pub fn new(board: Board<'a>, fenced: bool, budget: usize) -> Self {
         // Moving a job would run it again, or cut it short.
         let stays = |unit: &&UnitSpec| {
-            unit.waits_for_its_machine()
-                || unit.runs_to_completion()
+            board.cluster.is_bound(unit)
+                || unit.is_oneshot()
                 || (unit.is_fenced() && !fenced)
                 || board.frozen.contains(&unit.name)
         };

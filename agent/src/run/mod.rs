@@ -1,10 +1,12 @@
 //! The agent's loop: wait for news, diff, act, report.
 
+mod intake;
+
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Machine, MachineId, Presence, Trouble};
+use fleet_model::{MachineId, Presence, Trouble};
 use fleet_registry::{Member, Registry, Reports, Standing};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,6 +19,7 @@ use crate::driver::{Driver, Failure};
 use crate::fence::{self, Fences};
 use crate::files::Files;
 use crate::health::Probes;
+use crate::last_orders::{self, LastOrders};
 use crate::local::Local;
 use crate::manager::{BusError, Manager, Reply, Signals, unless_refused};
 use crate::orders::{Delivery, Progress, read_orders};
@@ -38,6 +41,8 @@ pub struct Settings {
     pub machine: MachineId,
     pub units_directory: PathBuf,
     pub state_directory: PathBuf,
+    /// For the little that must outlast a reboot.
+    pub lasting_directory: PathBuf,
     /// Where systemd looks for runtime units.
     pub links_directory: PathBuf,
     /// This program, which the fence runs.
@@ -76,6 +81,7 @@ pub struct Agent {
     /// Why the latest orders are not followed.
     objection: Option<Trouble>,
     progress: watch::Sender<Progress>,
+    last_orders: watch::Sender<LastOrders>,
     reports: watch::Sender<Option<Reports>>,
     fences: watch::Sender<Fences>,
 }
@@ -101,21 +107,22 @@ impl Agent {
         let store = Store::open(&settings.state_directory)?;
         let files = open_files(&settings, &store)?;
         let mut local = adopt(&files, &store)?;
+        log_failure(last_orders::restore(&settings.lasting_directory, &store));
         let progress = store.progress().inspect_err(|error| tracing::warn!("{error}"));
         let progress = watch::Sender::new(progress.unwrap_or_default());
         let fences = watch::Sender::default();
         fence::exchange(&fences, &Desired::default(), &mut local);
-        let (presence, probes) = Default::default();
         log_failure(store.save_instance());
         Ok(Self {
             stamps: Stamps::new(settings.systemd_user),
             watchdog: Watchdog::default(),
+            probes: Probes::new(settings.systemd_user),
+            presence: Presence::default(),
+            last_orders: watch::Sender::default(),
             settings,
             files,
             store,
             local,
-            presence,
-            probes,
             desired: None,
             leaving: false,
             objection: None,
@@ -128,6 +135,11 @@ impl Agent {
     /// What tells this host from another with the same machine ID.
     pub fn instance(&self) -> Result<String, DiskError> {
         self.store.instance()
+    }
+
+    /// Whether this host has ever taken a cluster's orders.
+    pub fn has_had_orders(&self) -> Result<bool, DiskError> {
+        Ok(self.store.cluster()?.is_some())
     }
 
     pub async fn run<M: Manager, F: Reply<(M, Signals)>>(
@@ -155,6 +167,9 @@ impl Agent {
         let adopted = unobserved(Trouble::Stalled, self.local.hashes(), std::iter::empty());
         let watchdog = self.watchdog.clone().run(orders.clone(), self.reports.clone(), adopted);
         tasks.spawn(async { match watchdog.await {} });
+        let folder = self.settings.lasting_directory.clone();
+        let saving = last_orders::keep_saving(folder, self.last_orders.subscribe());
+        tasks.spawn(async { match saving.await {} });
         // Only a registered machine takes orders: one with a duplicate ID must not.
         tasks.spawn(async move {
             let link = Standing::while_member(standing, |lease| {
@@ -335,81 +350,6 @@ impl Agent {
             }
             _ => {}
         }
-    }
-
-    fn take_orders(&mut self, inputs: &mut Inputs) {
-        if inputs.has_new_orders() {
-            match &*inputs.orders.borrow_and_update() {
-                Some(delivery) => self.accept(delivery),
-                None => _ = self.objection.get_or_insert(Trouble::NoOrders),
-            }
-        }
-    }
-
-    /// Says whether the orders are to be followed, and notes how far they have come.
-    fn trusts(&mut self, delivery: &Delivery) -> Result<bool, DiskError> {
-        let (ours, progress) = (self.store.cluster()?, self.progress.borrow().clone());
-        let objection = ours.as_ref().and_then(|ours| delivery.objection(ours, &progress));
-        // An empty machine may change clusters. After a rewind, it would start units that have moved.
-        let objection = objection
-            .filter(|trouble| *trouble == Trouble::Rewound || !self.local.installed.is_empty());
-        match (std::mem::replace(&mut self.objection, objection), objection) {
-            (before, Some(now)) if before != objection => {
-                tracing::error!("this machine takes no orders: {now}. {}", now.advice())
-            }
-            (Some(_), None) => tracing::info!("this machine takes orders again"),
-            _ => {}
-        }
-        let next = match objection {
-            None => Progress { bookmark: delivery.orders.bookmark.clone(), rewound: false },
-            Some(trouble) => {
-                Progress { rewound: progress.rewound || trouble == Trouble::Rewound, ..progress }
-            }
-        };
-        if self.progress.send_replace(next.clone()) != next {
-            log_failure(self.store.set_progress(&next));
-        }
-        if objection.is_none() && ours.as_ref() != Some(&delivery.orders.cluster) {
-            log_failure(self.store.set_cluster(&delivery.orders.cluster));
-        }
-        Ok(objection.is_none())
-    }
-
-    fn accept(&mut self, delivery: &Delivery) {
-        match self.trusts(delivery) {
-            Ok(true) => {}
-            Ok(false) => {
-                // A daemon that has had no orders yet must still report what it has found.
-                let unreadable = self.local.installed.keys().cloned().collect();
-                self.desired.get_or_insert(Desired {
-                    unreadable,
-                    is_unordered: true,
-                    ..Desired::default()
-                });
-                return;
-            }
-            Err(error) => return tracing::error!("{error}; units are left as they are"),
-        }
-        let orders = &delivery.orders;
-        let machine =
-            Machine::new(self.settings.machine.clone(), &self.presence, orders.settings.as_ref());
-        let wanted = self.desired.iter().flat_map(|desired| desired.wanted.values());
-        // A unit that is on its way out has given up its room.
-        let is_staying =
-            |name| self.desired.as_ref().is_none_or(|desired| desired.leaves_alone(name));
-        let staying = self.local.installed.iter().filter(|(name, _)| is_staying(name));
-        let present = staying.map(|(_, unit)| &*unit.spec).chain(wanted.map(|unit| &*unit.spec));
-        let mut desired = Desired::new(&machine, orders, present);
-        desired.spare(self.local.found(), orders);
-        self.local.recognise(&desired.wanted);
-        // A socket may have been waiting for its template.
-        if self.desired.as_ref().is_some_and(|earlier| earlier.templates != desired.templates) {
-            self.local.allow_retries();
-        }
-        let Local { setbacks, installed, .. } = &mut self.local;
-        setbacks
-            .retain(|name, _| desired.wanted.contains_key(name) || installed.contains_key(name));
-        self.desired = Some(if self.leaving { desired.giving_up(LEAVING) } else { desired });
     }
 
     /// Takes steps until none is due, and gives what is left to wait for.

@@ -1,19 +1,21 @@
 //! Model values to stored bytes and back.
 
+mod access;
+
 use std::fmt::Display;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use fleet_model::stack::{Revision, Stack, StackName, Tags};
 use fleet_model::{
-    Attendance, Credential, DesiredState, Enrolment, FailureDomain, History, Intent, MachineId,
+    Attendance, DesiredState, FailureDomain, FinishedRun, History, Intent, MachineId,
     MachineSettings, Operation, OperationId, Phase, Placement, Presence, Rank, Refusal,
     RefusalKind, Resources, Site, Step, SystemdState, TextId, Token, Trouble, UnitFile, UnitHash,
     UnitStatus, Wait,
 };
-use fleet_proto::{ROLES, meaning, number, records as pb, v1};
+use fleet_proto::{meaning, number, records as pb, v1};
 use prost::Message;
 
+pub(crate) use self::access::*;
 use crate::ClusterId;
 use crate::records::{Assigned, Contents, Header};
 
@@ -25,7 +27,8 @@ const STATES: [(DesiredState, pb::DesiredState); 3] = [
     (DesiredState::Loaded, pb::DesiredState::Loaded),
     (DesiredState::Launched, pb::DesiredState::Launched),
 ];
-const WAITS: [(Wait, pb::placement::Wait); 3] = [
+const WAITS: [(Wait, pb::placement::Wait); 4] = [
+    (Wait::Unloaded, pb::placement::Wait::Unloaded),
     (Wait::Unplaced, pb::placement::Wait::Unplaced),
     (Wait::Displaced, pb::placement::Wait::Displaced),
     (Wait::NameTaken, pb::placement::Wait::NameTaken),
@@ -118,15 +121,15 @@ pub(crate) fn decode_text(id: TextId, bytes: &[u8]) -> Result<Arc<UnitFile>, Dam
     Ok(Arc::new(file))
 }
 
-fn stored_intent(Intent { text, state, run, request }: &Intent) -> Option<pb::Intent> {
+fn stored_intent(Intent { text, state, run, request, is_put_back }: &Intent) -> Option<pb::Intent> {
     let (text, state) = (text.0.to_vec(), number(&STATES, *state));
-    Some(pb::Intent { text, state, run: run.0, request: request.0 })
+    Some(pb::Intent { text, state, run: run.0, request: request.0, put_back: *is_put_back })
 }
 
 fn intent(stored: Option<pb::Intent>) -> Result<Intent, Damage> {
-    let pb::Intent { text, state, run, request } = stored.ok_or("it holds no intent")?;
+    let pb::Intent { text, state, run, request, put_back } = stored.ok_or("it holds no intent")?;
     let (text, state) = (TextId::try_from(&*text)?, meaning(&STATES, state)?);
-    Ok(Intent { text, state, run: Token(run), request: Token(request) })
+    Ok(Intent { text, state, run: Token(run), request: Token(request), is_put_back: put_back })
 }
 
 pub(crate) fn encode_unit(intent: &Intent, tags: &Tags) -> Vec<u8> {
@@ -143,12 +146,26 @@ pub(crate) fn decode_unit(bytes: &[u8]) -> Result<(Intent, Tags), Damage> {
     Ok((intent(stored)?, Tags { owner: owner?, ignored, rolling: rolling? }))
 }
 
-fn stored_history(history: History) -> Option<pb::History> {
-    (history != History::default()).then_some(pb::History { last_trigger: history.last_trigger })
+fn stored_run(FinishedRun { hash, run }: FinishedRun) -> pb::FinishedRun {
+    pb::FinishedRun { hash: hash.0.to_vec(), run: run.0 }
 }
 
-fn read_history(stored: Option<pb::History>) -> History {
-    History { last_trigger: stored.unwrap_or_default().last_trigger }
+fn read_run(pb::FinishedRun { hash, run }: pb::FinishedRun) -> Result<FinishedRun, Damage> {
+    Ok(FinishedRun { hash: UnitHash::try_from(&*hash)?, run: Token(run) })
+}
+
+fn stored_history(history: History) -> Option<pb::History> {
+    (history != History::default()).then(|| pb::History {
+        last_trigger: history.last_trigger,
+        finished: history.finished.map(stored_run),
+        never_run: history.has_never_run,
+    })
+}
+
+fn read_history(stored: Option<pb::History>) -> Result<History, Damage> {
+    let pb::History { last_trigger, finished, never_run } = stored.unwrap_or_default();
+    let finished = finished.map(read_run).transpose()?;
+    Ok(History { last_trigger, finished, has_never_run: never_run })
 }
 
 pub(crate) fn encode_assignment(Assigned { intent, history }: Assigned) -> Vec<u8> {
@@ -158,7 +175,7 @@ pub(crate) fn encode_assignment(Assigned { intent, history }: Assigned) -> Vec<u
 
 pub(crate) fn decode_assignment(bytes: &[u8]) -> Result<Assigned, Damage> {
     let stored = pb::Assignment::decode(bytes)?;
-    Ok(Assigned { intent: intent(stored.intent)?, history: read_history(stored.history) })
+    Ok(Assigned { intent: intent(stored.intent)?, history: read_history(stored.history)? })
 }
 
 pub(crate) fn encode_global(intent: &Intent, Rank { never_started, turn }: Rank) -> Vec<u8> {
@@ -201,7 +218,7 @@ pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
     });
     let refused_by = refusals.collect::<Result<_, _>>()?;
     let tied_to = (!tied_to.is_empty()).then(|| tied_to.parse()).transpose()?;
-    let history = read_history(history);
+    let history = read_history(history)?;
     Ok(Placement { request: Token(request), site, reason, tied_to, refused_by, history })
 }
 
@@ -213,6 +230,7 @@ pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
         installed,
         started,
         last_trigger,
+        finished,
         is_running_job,
         is_failed_run,
     } = status.clone();
@@ -227,6 +245,7 @@ pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
         installed,
         started,
         last_trigger,
+        finished: finished.map(stored_run),
         running_job: is_running_job,
         failed_run: is_failed_run,
     }
@@ -241,6 +260,7 @@ pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
         installed,
         started,
         last_trigger,
+        finished,
         running_job,
         failed_run,
     } = Message::decode(bytes)?;
@@ -255,6 +275,7 @@ pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
         installed,
         started,
         last_trigger,
+        finished: finished.map(read_run).transpose()?,
         is_running_job: running_job,
         is_failed_run: failed_run,
     })
@@ -324,41 +345,6 @@ pub(crate) fn decode_trouble(bytes: &[u8]) -> Result<Trouble, Damage> {
     Ok(meaning(&TROUBLES, pb::Trouble::decode(bytes)?.kind)?)
 }
 
-pub(crate) fn encode_credential(credential: &Credential) -> Vec<u8> {
-    let Credential { role, hash, created, expires } = credential.clone();
-    pb::Credential { role: number(&ROLES, role), hash, created, expires }.encode_to_vec()
-}
-
-pub(crate) fn decode_credential(bytes: &[u8]) -> Result<Credential, Damage> {
-    let pb::Credential { role, hash, created, expires } = Message::decode(bytes)?;
-    Ok(Credential { role: meaning(&ROLES, role)?, hash, created, expires })
-}
-
-pub(crate) fn encode_enrolment(enrolment: &Enrolment) -> Vec<u8> {
-    let Enrolment { is_control, public_key, address, hostname, expires } = enrolment.clone();
-    pb::Enrolment {
-        control: is_control,
-        public_key,
-        address: address.to_string(),
-        hostname,
-        expires,
-    }
-    .encode_to_vec()
-}
-
-pub(crate) fn decode_enrolment(bytes: &[u8]) -> Result<Enrolment, Damage> {
-    let pb::Enrolment { control, public_key, address, hostname, expires } = Message::decode(bytes)?;
-    Ok(Enrolment { is_control: control, public_key, address: address.parse()?, hostname, expires })
-}
-
-pub(crate) fn encode_control(address: IpAddr) -> Vec<u8> {
-    pb::Control { address: address.to_string() }.encode_to_vec()
-}
-
-pub(crate) fn decode_control(bytes: &[u8]) -> Result<IpAddr, Damage> {
-    Ok(pb::Control::decode(bytes)?.address.parse()?)
-}
-
 pub(crate) fn encode_policy(headroom: Option<&FailureDomain>) -> Vec<u8> {
     pb::Policy { headroom: headroom.map(ToString::to_string).unwrap_or_default() }.encode_to_vec()
 }
@@ -407,8 +393,11 @@ mod tests {
     #[test]
     fn every_enum_value_survives_storage() {
         let text = TextId::try_from(&[7; 32][..]).unwrap();
+        let finished = Some(FinishedRun { hash: UnitHash::default(), run: Token(8) });
+        let history = History { last_trigger: Some(4), finished, has_never_run: true };
         for (state, _) in STATES {
-            let intent = Intent { text, state, run: Token(1), request: Token(u64::MAX) };
+            let intent =
+                Intent { text, state, run: Token(1), request: Token(u64::MAX), is_put_back: true };
             let rank = Rank { never_started: true, turn: 3 };
             let tags = Tags {
                 owner: "db".parse().ok(),
@@ -416,7 +405,7 @@ mod tests {
                 rolling: "a@.service".parse().ok(),
             };
             assert_eq!(decode_unit(&encode_unit(&intent, &tags)), Ok((intent, tags)));
-            let assigned = Assigned { intent, history: History { last_trigger: Some(4) } };
+            let assigned = Assigned { intent, history };
             assert_eq!(decode_assignment(&encode_assignment(assigned)), Ok(assigned));
             assert_eq!(decode_global(&encode_global(&intent, rank)), Ok((intent, rank)));
         }
@@ -429,6 +418,7 @@ mod tests {
                 installed,
                 started: Some(5),
                 last_trigger: Some(6),
+                finished,
                 is_running_job: true,
                 is_failed_run: true,
             };
@@ -445,7 +435,7 @@ mod tests {
                 reason: "why".into(),
                 tied_to: Some(machine.clone()),
                 refused_by,
-                history: History { last_trigger: Some(4) },
+                history,
             };
             assert_eq!(decode_placement(&encode_placement(&placement)), Ok(placement));
         }
