@@ -300,8 +300,11 @@ impl<M: Manager> Driver<'_, M> {
 
     async fn start(&mut self, unit: &Unit) -> Result<(), Failure> {
         let name = &unit.spec.name;
-        self.repair(name);
-        if self.local.outdated.contains(name) {
+        // A socket, for one, fails to start if its service's file is missing.
+        let mut needed = unit.spec.pulls_in();
+        needed.insert(name.clone());
+        needed.iter().for_each(|name| self.repair(name));
+        if !self.local.outdated.is_disjoint(&needed) {
             self.reload_if_outdated().await?;
             self.observe(std::slice::from_ref(name)).await?;
         }

@@ -391,6 +391,10 @@ impl Agent {
                 self.publish(&agenda, now);
             }
             let Some(step) = step else { return Ok(agenda) };
+            // A start could cancel the shutdown that has just told the daemon to stop.
+            if step == Step::Start && !self.leaving && inputs.exit.borrow().is_some() {
+                return Ok(agenda);
+            }
             let names = agenda.into_iter().filter(|(_, next)| *next == Next::Take(step));
             let names: Vec<_> = names.map(|(name, _)| name).collect();
             batches += 1;

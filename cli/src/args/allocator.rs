@@ -17,7 +17,7 @@ pub(crate) enum Allocator {
     /// Open machines again. Their globals return; nothing else moves
     #[command(after_help = examples!("uncordon 2c250b5a"))]
     Uncordon(Machines),
-    /// Cordon machines and move everything off them
+    /// Cordon machines and move their units off them. Stateful units are stopped in place
     #[command(after_help = examples!("drain $(hostname) && reboot", "drain --dry-run 2c250b5a 7f01c3de"))]
     Drain(Drain),
     /// Move units, with their MachineOf groups, to other machines

@@ -43,7 +43,7 @@ pub(crate) enum Rollout {
     Resume(Steer),
     /// Let a rollout go on past its canaries
     Promote(Steer),
-    /// Take back the rollout that is under way, or else the last one that was done
+    /// Take back the rollout that is under way, or else the latest release. Each undo goes further back
     Undo(Undo),
     /// Make a change again that was rolled back, or catch up with the parent
     Retry(Retry),

@@ -10,6 +10,8 @@ pub struct Wish {
     pub yields: bool,
     pub waits: bool,
     pub fenced: bool,
+    /// It has `Overlap=false`.
+    pub is_singleton: bool,
     pub spreads: bool,
     pub cpu: u32,
     pub not_zone: Option<String>,

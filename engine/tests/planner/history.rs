@@ -124,6 +124,7 @@ impl History {
         Wish {
             waits,
             fenced,
+            is_singleton: self.rng.u8(..6) == 0,
             spreads,
             pin: self.some(&MACHINES, 10).pop_first(),
             replaces,
@@ -144,6 +145,7 @@ impl History {
 pub fn options(wish: &Wish) -> String {
     let mut lines = vec![format!("Global={}", wish.global), format!("Yield={}", wish.yields)];
     lines.extend(wish.waits.then(|| "OnMachineLoss=wait".into()));
+    lines.extend(wish.is_singleton.then(|| "Overlap=false".into()));
     lines.extend(wish.fenced.then(|| "OnMachineLoss=fence".into()));
     lines.extend(wish.spreads.then(|| "Spread=zone".into()));
     lines.push(format!("Resources=cpu={}", wish.cpu));

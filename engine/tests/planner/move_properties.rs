@@ -84,7 +84,10 @@ fn at_every_moment_of_a_move_the_rules_hold_and_each_unit_runs_somewhere() {
         let (mut world, limit, facts) =
             (history.world.clone(), history.rng.u32(1..4), &history.facts);
         let may_pause = matches!(request, Request::Drain { force: true, .. })
-            || facts.units.iter().any(|(_, wish)| wish.fenced || wish.replaces.is_some());
+            || facts
+                .units
+                .iter()
+                .any(|(_, wish)| wish.fenced || wish.is_singleton || wish.replaces.is_some());
         let mut op = world.ask(request.clone(), limit);
         let (before, mut rng) = (homes(&op.world.cluster), history.rng.fork());
         for (unit, machine) in

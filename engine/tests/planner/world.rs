@@ -31,7 +31,8 @@ pub fn short(name: &UnitName) -> &str {
 
 /// Short names stand for instances here, so a unit may overlap unless its options say otherwise.
 pub fn spec(unit: &str, options: &str) -> UnitSpec {
-    let says_otherwise = ["Overlap", "fence", "Global"].iter().any(|word| options.contains(word));
+    let says_otherwise =
+        ["Overlap", "fence", "Global=true"].iter().any(|word| options.contains(word));
     let overlap = if says_otherwise { "" } else { "Overlap=true\n" };
     let text = format!("[X-Fleet]\n{overlap}{}\n", options.replace(';', "\n"));
     let file = UnitFile::parse(text).unwrap();

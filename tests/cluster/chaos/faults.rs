@@ -168,7 +168,7 @@ fn strike(c: &Cluster, fault: Fault, victim: Victim, pick: usize) -> Result<Opti
         FreezeDaemon => run("systemctl kill --signal STOP fleet")?,
         CutOffHost => host.cut_off()?,
         ResetHost => host.power_off()?,
-        RebootHost => run("systemctl --no-block start poweroff.target")?,
+        RebootHost => run("systemctl poweroff --no-block")?,
         FillRun => run(FILL_RUN)?,
         RestartBus => run("systemctl restart dbus")?,
         ReexecSystemd => run("systemctl daemon-reexec")?,
