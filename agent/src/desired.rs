@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use fleet_link::MachineAssignments;
 use fleet_model::{
-    History, Machine, Obstacle, OperationId, Resources, Room, Token, Unit, UnitName, UnitSpec,
+    History, Machine, Nonce, Obstacle, OperationId, Resources, Room, Unit, UnitName, UnitSpec,
     admit,
 };
-use fleet_registry::Orders;
 
 #[derive(Debug, Default)]
 pub(crate) struct Desired {
     pub wanted: BTreeMap<UnitName, Unit>,
-    pub refused: BTreeMap<UnitName, (Token, String)>,
+    pub refused: BTreeMap<UnitName, (Nonce, String)>,
     /// What the cluster knows of the past runs of regular units, where it knows anything.
     pub histories: BTreeMap<UnitName, History>,
     /// The stored templates of the sockets that have `Accept=yes`.
@@ -32,13 +32,13 @@ impl Desired {
     /// `present` are the units that the machine has given room to.
     pub fn new<'a>(
         machine: &Machine,
-        orders: &Orders,
+        orders: &MachineAssignments,
         present: impl IntoIterator<Item = &'a UnitSpec>,
     ) -> Self {
         let present: BTreeSet<_> =
-            present.into_iter().map(|unit| (&unit.name, &unit.constraints.resources)).collect();
+            present.into_iter().map(|unit| (&unit.name, &unit.placement.resources)).collect();
         let room =
-            |unit: &UnitSpec| match present.contains(&(&unit.name, &unit.constraints.resources)) {
+            |unit: &UnitSpec| match present.contains(&(&unit.name, &unit.placement.resources)) {
                 true => Room::Held,
                 false => Room::Asked,
             };
@@ -62,7 +62,7 @@ impl Desired {
                 Ok(()) => drop(desired.wanted.insert(name.clone(), unit.clone())),
                 // A global that is meant for other machines is no news.
                 Err(Obstacle::Metadata { .. } | Obstacle::Drained)
-                    if unit.spec.constraints.global => {}
+                    if unit.spec.placement.global => {}
                 Err(why) => drop(
                     desired.refused.insert(name.clone(), (unit.intent.request, why.to_string())),
                 ),
@@ -72,7 +72,7 @@ impl Desired {
     }
 
     /// Notes which of the units that were found here are none of the cluster's business.
-    pub fn spare(&mut self, found: BTreeSet<UnitName>, orders: &Orders) {
+    pub fn spare(&mut self, found: BTreeSet<UnitName>, orders: &MachineAssignments) {
         let ordered = |name| self.wanted.contains_key(name) || self.refused.contains_key(name);
         self.strays =
             found.difference(&orders.known).filter(|name| !ordered(name)).cloned().collect();
@@ -80,7 +80,7 @@ impl Desired {
 
     /// Wants nothing, and hands each regular unit back to the engine once it has stopped.
     pub fn giving_up(self, why: &str) -> Self {
-        let regular = self.wanted.into_iter().filter(|(_, unit)| !unit.spec.constraints.global);
+        let regular = self.wanted.into_iter().filter(|(_, unit)| !unit.spec.placement.global);
         let refused = regular.map(|(name, unit)| (name, (unit.intent.request, why.to_owned())));
         Self { refused: refused.collect(), ..Self::default() }
     }
@@ -101,7 +101,7 @@ impl Desired {
             && !self.wanted.values().any(|partner| partner.spec.requires().contains(name))
     }
 
-    pub fn request(&self, name: &UnitName) -> Option<Token> {
+    pub fn request(&self, name: &UnitName) -> Option<Nonce> {
         self.wanted.get(name).map(|unit| unit.intent.request)
     }
 }

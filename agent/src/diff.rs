@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use fleet_model::{DesiredState, MachineId, Resources, Token, Unit, UnitName, UnitSpec};
+use fleet_model::{DesiredState, MachineId, Nonce, Resources, Unit, UnitName, UnitSpec};
 
 use crate::desired::Desired;
 use crate::local::{Installed, LINGER, Local, Start};
@@ -41,7 +41,7 @@ pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
     let mut agenda = Agenda::new();
     let mut leaving = Vec::new();
     for (name, unit) in &local.installed {
-        let wanted = desired.wanted.get(name).filter(|w| w.spec.hash() == unit.spec.hash());
+        let wanted = desired.wanted.get(name).filter(|w| w.spec.version() == unit.spec.version());
         let wanted =
             wanted.filter(|_| !(unit.spec.is_fenced() && local.fences.denied.contains_key(name)));
         if wanted.is_none() {
@@ -55,12 +55,12 @@ pub(crate) fn diff(desired: &Desired, local: &Local, now: Instant) -> Agenda {
         agenda.extend(next.map(|next| (name.clone(), next)));
     }
     let everyone = desired.wanted.values().map(|unit| &*unit.spec).chain(leaving.iter().copied());
-    let reserved: Resources = everyone.map(|unit| &unit.constraints.resources).sum();
+    let reserved: Resources = everyone.map(|unit| &unit.placement.resources).sum();
     // A unit's room is free only once it has stopped.
     let holds_room_of = |other: &UnitSpec, unit: &UnitSpec| {
-        unit.constraints.resources.iter().any(|(resource, _)| {
+        unit.placement.resources.iter().any(|(resource, _)| {
             reserved.get(resource) > desired.resources.get(resource)
-                && other.constraints.resources.get(resource) > 0
+                && other.placement.resources.get(resource) > 0
         })
     };
     for (name, wanted) in &desired.wanted {
@@ -125,7 +125,7 @@ fn converge(
         return Some(Next::Take(Step::Stop));
     }
     let asked_anew = memory.request != wanted.intent.request;
-    let served_by_fleet = memory.run.is_none() && wanted.intent.request == Token::IMPORTED;
+    let served_by_fleet = memory.run.is_none() && wanted.intent.request == Nonce::IMPORTED;
     if wanted.intent.state != DesiredState::Launched || served_by_fleet {
         return asked_anew.then_some(Next::Take(Step::Acknowledge));
     }
@@ -142,7 +142,7 @@ fn converge(
 }
 
 /// A unit that is only loaded is back once its new file is, unless a command has stopped it.
-fn is_back(name: &UnitName, run: Option<Token>, desired: &Desired, local: &Local) -> bool {
+fn is_back(name: &UnitName, run: Option<Nonce>, desired: &Desired, local: &Local) -> bool {
     let (Some(wanted), Some(unit)) = (desired.wanted.get(name), local.installed.get(name)) else {
         return false;
     };
@@ -152,7 +152,7 @@ fn is_back(name: &UnitName, run: Option<Token>, desired: &Desired, local: &Local
     let socket_has_failed =
         name.unit_type() == "socket" && matches!(unit.memory.start, Start::Failed(_));
     (unit.memory.start == Start::Made || only_replaced || socket_has_failed)
-        && unit.spec.hash() == wanted.spec.hash()
+        && unit.spec.version() == wanted.spec.version()
         && !unit.is_stopping()
 }
 
@@ -167,8 +167,8 @@ fn hold_back_starts(agenda: &mut Agenda, desired: &Desired, local: &Local) {
         return;
     }
     let lacks_file = |name: &&UnitName| {
-        let on_disk = local.installed.get(name).map(|unit| unit.spec.hash());
-        desired.wanted.get(name).is_some_and(|wanted| Some(wanted.spec.hash()) != on_disk)
+        let on_disk = local.installed.get(name).map(|unit| unit.spec.version());
+        desired.wanted.get(name).is_some_and(|wanted| Some(wanted.spec.version()) != on_disk)
     };
     let (mut pulls, mut group) = (Vec::new(), Vec::new());
     for Unit { spec, .. } in desired.wanted.values() {
@@ -186,9 +186,9 @@ fn hold_back_starts(agenda: &mut Agenda, desired: &Desired, local: &Local) {
 /// Pairs of a unit and one that waits for its file. A global waits for none of its followers.
 fn group_ties(spec: &UnitSpec, desired: &Desired) -> Vec<(UnitName, UnitName)> {
     let mut ties = Vec::new();
-    for target in &spec.constraints.machine_of {
+    for target in &spec.placement.machine_of {
         ties.push((target.clone(), spec.name.clone()));
-        if desired.wanted.get(target).is_some_and(|unit| !unit.spec.constraints.global) {
+        if desired.wanted.get(target).is_some_and(|unit| !unit.spec.placement.global) {
             ties.push((spec.name.clone(), target.clone()));
         }
     }

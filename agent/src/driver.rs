@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use fleet_model::{DesiredState, Intent, Phase, RefusalKind, Token, Unit, UnitName, UnitSpec};
+use fleet_model::{DesiredState, Intent, Nonce, Phase, RefusalKind, Unit, UnitName, UnitSpec};
 
 use crate::desired::Desired;
 use crate::diff::Step;
@@ -133,7 +133,7 @@ impl<M: Manager> Driver<'_, M> {
 
     fn could_go_elsewhere(&self, name: &UnitName) -> bool {
         let is_regular =
-            self.desired.wanted.get(name).is_some_and(|unit| !unit.spec.constraints.global);
+            self.desired.wanted.get(name).is_some_and(|unit| !unit.spec.placement.global);
         is_regular && !self.local.installed.contains_key(name)
     }
 
@@ -170,7 +170,7 @@ impl<M: Manager> Driver<'_, M> {
         tracing::info!(unit = %spec.name, "loading {}", spec.name);
         // If it was started just as its old file went, that process belongs to no run of this one.
         let revived = !seen.is_down() && self.local.outdated.contains(&spec.name);
-        let run = Some(if revived { Token::NONE } else { unit.intent.run });
+        let run = Some(if revived { Nonce::NONE } else { unit.intent.run });
         let memory = Memory { run, ..Memory::default() };
         self.store.remember(&spec.name, &memory)?;
         self.local
@@ -207,7 +207,7 @@ impl<M: Manager> Driver<'_, M> {
         // The cluster keeps a regular timer's last trigger, and a stamp left here would grow stale.
         let has_left =
             !self.desired.wanted.contains_key(name) && !self.desired.refused.contains_key(name);
-        if spec.is_persistent_timer() && !spec.constraints.global && has_left {
+        if spec.is_persistent_timer() && !spec.placement.global && has_left {
             log_failure(self.stamps.remove(name));
         }
         self.local.installed.remove(name);
@@ -218,7 +218,7 @@ impl<M: Manager> Driver<'_, M> {
         let Some(unit) = self.local.installed.get_mut(name) else { return Ok(()) };
         let wanted = self.desired.wanted.get(name);
         let (is_up, run) = (!unit.seen.is_down(), unit.memory.run);
-        let file_goes = wanted.is_none_or(|wanted| wanted.spec.hash() != unit.spec.hash());
+        let file_goes = wanted.is_none_or(|wanted| wanted.spec.version() != unit.spec.version());
         let came_back = if file_goes { unit.stops } else { 0 };
         unit.stopped_at = Some(batch);
         if came_back >= MOST_STOPS {
@@ -280,7 +280,7 @@ impl<M: Manager> Driver<'_, M> {
     pub async fn queue_stop(
         &mut self,
         name: &UnitName,
-        run: Option<Token>,
+        run: Option<Nonce>,
     ) -> Result<(), BusError> {
         let queued = self.systemd.queue(name, JobKind::Stop).await?;
         self.await_job(name, queued.job);
@@ -290,7 +290,7 @@ impl<M: Manager> Driver<'_, M> {
         Ok(())
     }
 
-    fn stopped_with(&mut self, name: &UnitName, job: Job, cause: &UnitName, run: Option<Token>) {
+    fn stopped_with(&mut self, name: &UnitName, job: Job, cause: &UnitName, run: Option<Nonce>) {
         let Some(unit) = self.local.installed.get_mut(name) else { return };
         if unit.memory.start == Start::Made && !unit.seen.is_down() {
             unit.seen.job = Some(job);

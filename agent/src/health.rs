@@ -58,7 +58,7 @@ impl Probes {
         });
         for (name, unit) in &mut local.installed {
             unit.health = Health::Unknown;
-            if unit.seen.is_active() && !unit.spec.constraints.health_checks.is_empty() {
+            if unit.seen.is_active() && !unit.spec.runtime.health_checks.is_empty() {
                 let probe = self.running.entry(name.clone()).or_insert_with(|| {
                     let (sender, health) = watch::channel(Health::Unknown);
                     let account = self.systemd_user.then_some(Account::Daemons);
@@ -99,7 +99,7 @@ async fn keep_probing(mut prober: Prober, health: watch::Sender<Health>, news: A
 }
 
 async fn probe_all(prober: &mut Prober) -> Health {
-    for check in &prober.spec.clone().constraints.health_checks {
+    for check in &prober.spec.clone().runtime.health_checks {
         let cause = match timeout(PATIENCE, probe(check, prober)).await {
             Ok(Ok(())) => continue,
             Ok(Err(cause)) => cause.to_string(),

@@ -7,14 +7,14 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fleet_registry::ClusterId;
+use fleet_link::ClusterId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::disk::{DiskError, OnDisk};
-use crate::orders::Progress;
 use crate::store::{Store, read_versioned, write_versioned};
+use fleet_link::Progress;
 
 const FILE: &str = "last-orders";
 /// A machine that is given many orders syncs its disk no more often than this.

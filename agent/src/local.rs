@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Phase, Token, Unit, UnitHash, UnitName, UnitSpec};
+use fleet_model::{Nonce, Phase, Unit, UnitName, UnitSpec, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::crashes::Crashes;
@@ -42,8 +42,8 @@ pub(crate) struct Runs {
     pub last_failure: Option<String>,
     /// It has been started, and has then ended well at least once.
     pub has_idled: bool,
-    /// The request for which systemd has failed to stop it. It is `Token::NONE` for a removal.
-    pub failed_stop: Option<Token>,
+    /// The request for which systemd has failed to stop it. It is `Nonce::NONE` for a removal.
+    pub failed_stop: Option<Nonce>,
     /// It is a socket that systemd calls active, but has closed because its file was masked.
     pub has_lost_listener: bool,
 }
@@ -81,9 +81,9 @@ pub(crate) enum Health {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Memory {
     /// Absent for a unit that was found running, which belongs to whichever run is asked for.
-    pub run: Option<Token>,
+    pub run: Option<Nonce>,
     /// The last request acted on.
-    pub request: Token,
+    pub request: Nonce,
     pub start: Start,
     /// The start has been queued, and its result is not in.
     pub pending: bool,
@@ -99,14 +99,14 @@ pub(crate) enum Start {
     Made,
     Failed(String),
     /// It went down with this unit, which we stopped while it had this run.
-    StoppedWith(UnitName, Option<Token>),
+    StoppedWith(UnitName, Option<Nonce>),
 }
 
 /// A step that failed. It is not tried again until there is reason to think it could succeed.
 #[derive(Debug)]
 pub(crate) struct Setback {
     /// The request that the step served. Absent when the unit was being removed.
-    pub request: Option<Token>,
+    pub request: Option<Nonce>,
     pub phase: Phase,
     pub detail: String,
     pub retry: bool,
@@ -183,7 +183,7 @@ impl Installed {
 
 impl Local {
     /// The setback that concerns what is now asked of the unit.
-    pub fn setback(&self, name: &UnitName, request: Option<Token>) -> Option<&Setback> {
+    pub fn setback(&self, name: &UnitName, request: Option<Nonce>) -> Option<&Setback> {
         self.setbacks.get(name).filter(|setback| setback.request == request)
     }
 
@@ -225,8 +225,8 @@ impl Local {
         }
     }
 
-    pub fn hashes(&self) -> impl Iterator<Item = (&UnitName, UnitHash)> {
-        self.installed.iter().map(|(name, unit)| (name, unit.spec.hash()))
+    pub fn hashes(&self) -> impl Iterator<Item = (&UnitName, Version)> {
+        self.installed.iter().map(|(name, unit)| (name, unit.spec.version()))
     }
 
     pub fn allow_retries(&mut self) {

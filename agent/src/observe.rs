@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use fleet_model::{Token, UnitName};
+use fleet_model::{Nonce, UnitName};
 
 use crate::driver::Driver;
 use crate::local::{Installed, Runs, Start};
@@ -151,7 +151,7 @@ impl<M: Manager> Driver<'_, M> {
         if (kind, result) == (JobKind::Stop, "failed")
             && let Some(unit) = self.local.installed.get_mut(name)
         {
-            unit.runs.failed_stop = Some(self.desired.request(name).unwrap_or(Token::NONE));
+            unit.runs.failed_stop = Some(self.desired.request(name).unwrap_or(Nonce::NONE));
         }
         let failure = match (kind, result) {
             (JobKind::Start, _) if start != Start::Made => return Ok(()),

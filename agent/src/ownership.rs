@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fleet_model::{Token, UnitName, UnitSpec};
+use fleet_model::{Nonce, UnitName, UnitSpec};
 
 use crate::disk::{DiskError, log_failure};
 use crate::driver::{Driver, Failure};
@@ -128,7 +128,7 @@ impl<M: Manager> Driver<'_, M> {
             let fragment = unless_refused(self.systemd.fragment(&spec.name).await)?.flatten();
             if fragment.is_some_and(|path| self.files.owns(&spec.name, &path)) {
                 // It belongs to no run, so it is stopped, and started afresh if it is wanted here.
-                let memory = Memory { run: Some(Token::NONE), ..Memory::default() };
+                let memory = Memory { run: Some(Nonce::NONE), ..Memory::default() };
                 self.local.installed.insert(spec.name.clone(), Installed::new(spec, memory, seen));
             }
         }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use fleet_link::Reports;
 use fleet_model::{
-    DesiredState, FinishedRun, Phase, RefusalKind, SystemdState, Token, Trouble, Unit, UnitHash,
-    UnitName, UnitSpec, UnitStatus,
+    DesiredState, FinishedRun, MachineCondition, Nonce, Phase, RefusalKind, SystemdState, Unit,
+    UnitName, UnitSpec, UnitStatus, Version,
 };
-use fleet_registry::Reports;
 
 use crate::desired::Desired;
 use crate::diff::{Agenda, Next, Step};
@@ -51,8 +51,8 @@ pub(crate) fn report(desired: &Desired, local: &Local, agenda: &Agenda, now: Ins
             }
         };
         let served = unit.filter(|_| desired.is_unordered).map(|unit| unit.memory.request);
-        let request = asked.or(served).unwrap_or(Token::NONE);
-        let installed = unit.map(|unit| (unit.spec.hash(), unit.seen.state.clone()));
+        let request = asked.or(served).unwrap_or(Nonce::NONE);
+        let installed = unit.map(|unit| (unit.spec.version(), unit.seen.state.clone()));
         let status = UnitStatus {
             request,
             phase,
@@ -188,7 +188,7 @@ fn outcome(
     if seen.is_active() {
         return match &unit.health {
             _ if !unit.is_settled(now) => plain(Phase::Starting),
-            Health::Unknown if !unit.spec.constraints.health_checks.is_empty() => {
+            Health::Unknown if !unit.spec.runtime.health_checks.is_empty() => {
                 plain(Phase::Starting)
             }
             Health::Failing(why) => (Phase::Unhealthy, why.clone()),
@@ -215,12 +215,12 @@ fn outcome(
 /// For a machine whose agent cannot see or drive systemd. It claims nothing that only systemd could
 /// confirm, and hands back the units that are ordered and have not been installed.
 pub(crate) fn unobserved<'a>(
-    trouble: Trouble,
-    installed: impl Iterator<Item = (&'a UnitName, UnitHash)>,
+    trouble: MachineCondition,
+    installed: impl Iterator<Item = (&'a UnitName, Version)>,
     ordered: impl Iterator<Item = &'a Unit>,
 ) -> Reports {
     let detail = match trouble {
-        Trouble::NoSystemd => "systemd cannot be reached",
+        MachineCondition::NoSystemd => "systemd cannot be reached",
         _ => "its machine's agent is making no progress",
     };
     let handed_back = ordered.map(|Unit { spec, intent }| {
@@ -232,7 +232,7 @@ pub(crate) fn unobserved<'a>(
         let installed = Some((hash, SystemdState { load, active, sub }));
         (
             name.clone(),
-            UnitStatus { installed, ..UnitStatus::new(Token::NONE, Phase::Waiting, detail) },
+            UnitStatus { installed, ..UnitStatus::new(Nonce::NONE, Phase::Waiting, detail) },
         )
     });
     Reports {

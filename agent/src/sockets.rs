@@ -98,7 +98,7 @@ impl<M: Manager> Driver<'_, M> {
         for (name, socket) in &sockets {
             let Some(stored) = self.desired.templates.get(name) else { continue };
             let installed = self.local.templates.get(name);
-            let is_due = installed.is_none_or(|installed| installed.hash() != stored.hash());
+            let is_due = installed.is_none_or(|installed| installed.version() != stored.version());
             if is_due && !self.local.setbacks.contains_key(&socket.name) {
                 let outcome = self.provide_template(socket, name).await;
                 self.note(&socket.name, outcome)?;

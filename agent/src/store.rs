@@ -5,8 +5,8 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use fleet_link::ClusterId;
 use fleet_model::UnitName;
-use fleet_registry::ClusterId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ use crate::disk::{
     DiskError, OnDisk, read_if_present, remove_if_present, write_if_changed, write_whole,
 };
 use crate::local::Memory;
-use crate::orders::Progress;
+use fleet_link::Progress;
 
 const FORMAT: u32 = 1;
 const MEMORIES: &str = "memory";
@@ -149,7 +149,7 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use fleet_model::Token;
+    use fleet_model::Nonce;
 
     use super::*;
     use crate::local::Start;
@@ -171,8 +171,8 @@ mod tests {
                 r#"{{"format":1,"run":18446744073709551615,"request":2,"start":{stored},"pending":true,"trips":3}}"#
             );
             let memory = Memory {
-                run: Some(Token(u64::MAX)),
-                request: Token(2),
+                run: Some(Nonce(u64::MAX)),
+                request: Nonce(2),
                 start,
                 pending: true,
                 trips: 3,

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use fleet_link::{ClusterId, MachineAssignments};
 use fleet_model::{
-    Assignment, DesiredState, Global, Intent, Machine, OperationId, Phase, Presence, Rank,
-    RefusalKind, SystemdState, Token, Unit, UnitName, UnitSpec,
+    Assignment, DesiredState, Global, Intent, Machine, Nonce, OperationId, Phase, Presence, Rank,
+    RefusalKind, SystemdState, Unit, UnitName, UnitSpec,
 };
-use fleet_registry::{ClusterId, Orders};
 
 use crate::desired::Desired;
 use crate::diff::Next::{AwaitCompanion, AwaitRival, FinishStopping, Take};
@@ -33,7 +33,7 @@ fn name(short: &str) -> UnitName {
 fn unit(short: &str, text: &str) -> Unit {
     let spec = Arc::new(UnitSpec::best_effort(name(short), text));
     let (text, state) = (spec.file.id(), DesiredState::Launched);
-    Unit { spec, intent: Intent::new(text, state, Token(1)) }
+    Unit { spec, intent: Intent::new(text, state, Nonce(1)) }
 }
 
 impl Host {
@@ -49,8 +49,8 @@ impl Host {
     /// Installed and started under run 1 and request 1.
     fn has(&mut self, short: &str, text: &str, active: &str) -> &mut Installed {
         let memory = Memory {
-            run: Some(Token(1)),
-            request: Token(1),
+            run: Some(Nonce(1)),
+            request: Nonce(1),
             start: Start::Made,
             ..Memory::default()
         };
@@ -97,9 +97,9 @@ fn a_changed_unit_stops_before_its_file_is_touched() {
 fn only_a_new_hash_or_a_new_run_stops_a_unit() {
     let mut host = Host::new();
     host.has("a", V1, "active");
-    host.want("a", &format!("# note\n{V1}")).request = Token(2);
+    host.want("a", &format!("# note\n{V1}")).request = Nonce(2);
     assert_eq!(host.next("a"), Some(Take(Step::Acknowledge)));
-    host.want("a", V1).run = Token(2);
+    host.want("a", V1).run = Nonce(2);
     assert_eq!(host.next("a"), Some(Take(Step::Stop)));
     host.has("a", V1, "active").memory = Memory::default();
     assert_eq!(host.next("a"), Some(Take(Step::Acknowledge)), "a unit found running is adopted");
@@ -124,7 +124,7 @@ fn a_new_request_starts_what_is_down_except_a_finished_oneshot() {
         host.has("a", text, active);
         host.want("a", text);
         assert_eq!(host.next("a"), None);
-        host.want("a", text).request = Token(2);
+        host.want("a", text).request = Nonce(2);
         assert_eq!(host.next("a"), Some(Take(step)));
     }
 }
@@ -171,14 +171,14 @@ fn a_unit_stopped_with_its_dependency_returns_with_it() {
 fn a_failed_step_waits_for_a_retry_or_a_new_request() {
     let mut host = Host::new();
     host.want("a", V1);
-    let (request, phase) = (Some(Token(1)), Phase::Failed);
+    let (request, phase) = (Some(Nonce(1)), Phase::Failed);
     host.local
         .setbacks
         .insert(name("a"), Setback { request, phase, detail: "".into(), retry: false });
     assert_eq!(host.next("a"), None);
     host.local.allow_retries();
     assert_eq!((host.next("a"), host.phase("a")), (Some(Take(Step::Install)), Phase::Failed));
-    host.want("a", V1).request = Token(2);
+    host.want("a", V1).request = Nonce(2);
     assert_eq!(host.phase("a"), Phase::Loading);
 }
 
@@ -211,9 +211,9 @@ fn the_agent_itself_refuses_what_the_machine_does_not_admit() {
         history: Default::default(),
     };
     let elsewhere = unit("g", "[X-Fleet]\nGlobal=true\nMachineMetadata=az=b\n");
-    let orders = Orders {
+    let orders = MachineAssignments {
         cluster: ClusterId("c".into()),
-        bookmark: Default::default(),
+        position: Default::default(),
         settings: None,
         assigned: vec![
             assigned(2, "a", "Conflicts=z.service"),

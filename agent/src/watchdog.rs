@@ -6,13 +6,13 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use fleet_model::Trouble;
-use fleet_registry::Reports;
+use fleet_link::Reports;
+use fleet_model::MachineCondition;
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
-use crate::orders::Delivery;
 use crate::report::unobserved;
+use fleet_link::Delivery;
 
 /// The longest that one step may take. A reload of systemd on a full host takes several seconds.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -66,7 +66,7 @@ impl Watchdog {
             let since = changes.wait_for(Option::is_some).await.ok().and_then(|since| *since);
             sleep_until((since.unwrap_or_else(Instant::now) + PATIENCE).into()).await;
             if self.has_expired() {
-                tracing::error!("this machine takes no orders: {}", Trouble::Stalled);
+                tracing::error!("this machine takes no orders: {}", MachineCondition::Stalled);
             }
             while self.has_expired() {
                 // The agent feeds the watchdog before it reports, so its own report always wins.
@@ -83,6 +83,6 @@ impl Watchdog {
 fn stalled(last: &Reports, delivery: &Option<Delivery>) -> Reports {
     let installed =
         last.units.iter().filter_map(|(name, status)| Some((name, status.installed.as_ref()?.0)));
-    let assigned = delivery.iter().flat_map(|delivery| &delivery.orders.assigned);
-    unobserved(Trouble::Stalled, installed, assigned.map(|assignment| &assignment.unit))
+    let assigned = delivery.iter().flat_map(|delivery| &delivery.assignments.assigned);
+    unobserved(MachineCondition::Stalled, installed, assigned.map(|assignment| &assignment.unit))
 }

@@ -76,6 +76,7 @@ impl Service {
             hostname: request.hostname.clone(),
             expires: 0,
             joined: 0,
+            feature_level: fleet_model::FeatureLevel::FIRST,
         })
     }
 
@@ -231,6 +232,7 @@ mod tests {
             hostname: String::new(),
             expires: 0,
             joined: 0,
+            feature_level: fleet_model::FeatureLevel::FIRST,
         };
         for (known, token, expected) in [
             (None, None, None),

@@ -58,8 +58,8 @@ impl From<fleet_registry::Error> for ApiError {
     }
 }
 
-impl From<fleet_engine::InvalidRequest> for ApiError {
-    fn from(error: fleet_engine::InvalidRequest) -> Self {
+impl From<fleet_scheduler::InvalidRequest> for ApiError {
+    fn from(error: fleet_scheduler::InvalidRequest) -> Self {
         Self::Invalid(error.to_string())
     }
 }

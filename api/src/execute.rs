@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Checker, Command, Decision, Event, FileOutcome, Machine, Replace, Token, Unit, UnitName,
+    Checker, Command, Decision, Event, FileOutcome, Machine, Nonce, Replace, Unit, UnitName,
     UnitSpec, Verb, Write, decide,
 };
 use fleet_proto::v1 as pb;
@@ -61,7 +61,7 @@ impl Service {
             return Err(ApiError::Invalid(format!("{} has more than one command", twice.name)));
         }
         let registry = self.registry().await?;
-        let token = Token(fastrand::u64(Token::IMPORTED.0 + 1..));
+        let nonce = Nonce(fastrand::u64(Nonce::IMPORTED.0 + 1..));
         let (mut outcomes, mut written) = (BTreeMap::new(), BTreeSet::new());
         let mut pending: Vec<_> = commands.iter().collect();
         for _ in 0..ROUNDS {
@@ -69,12 +69,12 @@ impl Service {
             let records = registry.read(&Scope::Units(names)).await?;
             // A write that seemed to fail may have been our own, repeated after a timeout.
             pending.retain(|command| match records.intent(&command.name) {
-                Some(intent) => intent.request != token,
+                Some(intent) => intent.request != nonce,
                 None => command.verb != Verb::Destroy || !outcomes.contains_key(&command.name),
             });
             let mut writes = Vec::new();
             for (command, turn) in pending.iter().zip(records.next_turn()..) {
-                let (write, outcome) = decide_one(&records, command, token, turn)?;
+                let (write, outcome) = decide_one(&records, command, nonce, turn)?;
                 outcomes.insert(&command.name, outcome);
                 writes.extend((write != Write::Nothing).then_some((*command, write)));
             }
@@ -121,7 +121,7 @@ impl Service {
         let new_texts = writes.filter_map(|write| {
             let Write::Put(Unit { spec, intent }, _) = write else { return None };
             let is_new = stored.intent(&spec.name).is_none_or(|old| old.text != intent.text);
-            (is_new && !spec.constraints.comparisons.is_empty()).then_some(spec)
+            (is_new && !spec.placement.comparisons.is_empty()).then_some(spec)
         });
         let specs: Vec<_> = new_texts.collect();
         if specs.is_empty() {
@@ -176,14 +176,14 @@ fn event(command: &Command, outcome: &pb::Outcome) -> Event {
         .spec
         .as_ref()
         .filter(|_| is_new)
-        .map(|spec| format!(", with the new file {:.7}", spec.hash().to_string()));
+        .map(|spec| format!(", with the new file {:.7}", spec.version().to_string()));
     Event::new(format!("{verb}{}", file.unwrap_or_default())).of(&command.name)
 }
 
 fn decide_one(
     records: &Records,
     command: &Command,
-    token: Token,
+    nonce: Nonce,
     turn: u64,
 ) -> Result<(Write, pb::Outcome), ApiError> {
     let name = &command.name;
@@ -196,7 +196,7 @@ fn decide_one(
         }
         stored => stored?,
     };
-    let decision = decide(command, stored.as_ref(), records.rank(name), token, turn)?;
+    let decision = decide(command, stored.as_ref(), records.rank(name), nonce, turn)?;
     records.tags(name).permit(name, &decision)?;
     let Decision { file, write } = decision;
     let after = match &write {
@@ -206,7 +206,7 @@ fn decide_one(
     };
     outcome.set_before(stored.as_ref().map(|unit| state(unit.intent.state)).unwrap_or_default());
     outcome.set_after(after.map(|unit| state(unit.intent.state)).unwrap_or_default());
-    outcome.global = after.or(stored.as_ref()).is_some_and(|unit| unit.spec.constraints.global);
+    outcome.global = after.or(stored.as_ref()).is_some_and(|unit| unit.spec.placement.global);
     outcome.set_file(match file {
         FileOutcome::NotGiven => pb::outcome::File::Unspecified,
         FileOutcome::Created => pb::outcome::File::Created,

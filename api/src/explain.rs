@@ -1,6 +1,6 @@
 //! Why a unit is where it is.
 
-use fleet_model::{DesiredState, Placement, Rejection, Site, Unit, UnitName, Wait};
+use fleet_model::{DesiredState, Location, Placement, Rejection, Unit, UnitName, WaitReason};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
 
@@ -13,7 +13,7 @@ impl Service {
     pub(crate) async fn explain(&self, name: &UnitName) -> Result<pb::ExplainResponse, ApiError> {
         let mut records = self.registry().await?.read(&Scope::Everything).await?;
         let unit = records.unit(name)?.ok_or_else(|| Rejection::Unknown(name.clone()))?;
-        let mut obstacles = fleet_engine::explain(&records.cluster(), &unit.spec);
+        let mut obstacles = fleet_scheduler::explain(&records.cluster(), &unit.spec);
         if name.is_template() {
             obstacles.clear();
         }
@@ -31,14 +31,15 @@ impl Service {
 }
 
 fn reason(records: &Records, Unit { spec, intent }: &Unit) -> String {
-    let is_unloaded = |placement: &Placement| placement.site == Site::Nowhere(Wait::Unloaded);
+    let is_unloaded =
+        |placement: &Placement| placement.site == Location::Nowhere(WaitReason::Unloaded);
     let placement = records.placement(&spec.name);
     let placement = placement.filter(|it| it.request == intent.request || is_unloaded(it));
     let reason = match placement {
         _ if spec.name.is_template() => "it is a template; only its instances run",
         Some(placement) if is_unloaded(placement) => &placement.reason,
         _ if intent.state == DesiredState::Inactive => "it has not been loaded or started",
-        _ if spec.constraints.global => "it is global, so it goes to every machine that admits it",
+        _ if spec.placement.global => "it is global, so it goes to every machine that admits it",
         Some(placement) => &placement.reason,
         None => "no engine has planned for it yet",
     };

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use fleet_model::{
-    DesiredState, MachineId, Phase, RefusalKind, Site, Unit, UnitName, UnitStatus, Wait,
+    DesiredState, Location, MachineId, Phase, RefusalKind, Unit, UnitName, UnitStatus, WaitReason,
 };
 use fleet_proto::v1::progress::Stage;
 use fleet_proto::v1::{self as pb, Progress};
-use fleet_registry::{Error, Mirror, Records, Scope};
+use fleet_registry::{Error, Records, Scope, WatchCache};
 use futures_util::{Stream, TryStreamExt, stream};
 
 use crate::Service;
@@ -15,7 +15,7 @@ use crate::error::ApiError;
 use crate::service::{machine_ref, parse_names, parse_state};
 
 struct Following {
-    mirror: Mirror,
+    mirror: WatchCache,
     target: DesiredState,
     /// The units that are not done, each with what the client was last told.
     open: BTreeMap<UnitName, Option<Progress>>,
@@ -88,7 +88,7 @@ fn assess(records: &Records, name: &UnitName, target: DesiredState) -> Progress 
         }
         _ if target == DesiredState::Inactive => withdrawal(records, name),
         None => at(Stage::Failed, "it has since been destroyed"),
-        Some(unit) if unit.spec.constraints.global => global(records, &unit),
+        Some(unit) if unit.spec.placement.global => global(records, &unit),
         Some(unit) => regular(records, &unit),
     }
 }
@@ -108,7 +108,9 @@ fn withdrawal(records: &Records, name: &UnitName) -> Progress {
 
 /// A stateful unit keeps a placement, which says where its data is.
 fn is_withdrawn(records: &Records, name: &UnitName) -> bool {
-    records.placement(name).is_none_or(|placement| placement.site == Site::Nowhere(Wait::Unloaded))
+    records
+        .placement(name)
+        .is_none_or(|placement| placement.site == Location::Nowhere(WaitReason::Unloaded))
 }
 
 const NO_ENGINE: &str =
@@ -136,9 +138,9 @@ fn regular(records: &Records, unit: &Unit) -> Progress {
         return on(records, machine, at(Stage::Pending, status.to_string()));
     }
     let machine = match &placement.site {
-        Site::Nowhere(Wait::NameTaken) => return at(Stage::Failed, &placement.reason),
-        Site::Nowhere(_) => return at(Stage::Unplaced, &placement.reason),
-        Site::On(machine) => machine,
+        Location::Nowhere(WaitReason::NameTaken) => return at(Stage::Failed, &placement.reason),
+        Location::Nowhere(_) => return at(Stage::Unplaced, &placement.reason),
+        Location::On(machine) => machine,
     };
     let refusals = placement.refused_by.iter().map(|(id, why)| refusal(id, &why.detail)).collect();
     Progress { refusals, ..copy_on(records, unit, machine) }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleet_model::{
-    Command, DesiredState, MetadataChange, Reading, Replace, Token, UnitName, Verb, Write,
+    Command, DesiredState, MetadataChange, Nonce, Reading, Replace, UnitName, Verb, Write,
     check_as, decide,
 };
 use fleet_proto::v1::import_response::Item;
@@ -93,7 +93,7 @@ fn in_storing_order(mut units: BTreeMap<UnitName, Imported>) -> Vec<Imported> {
 
 fn targets(imported: &Imported) -> impl Iterator<Item = &UnitName> {
     let unit = if let Write::Put(unit, _) = &imported.write { Some(unit) } else { None };
-    unit.into_iter().flat_map(|unit| &unit.spec.constraints.machine_of)
+    unit.into_iter().flat_map(|unit| &unit.spec.placement.machine_of)
 }
 
 fn orphan(records: &Records, units: &BTreeMap<UnitName, Imported>) -> Option<(UnitName, UnitName)> {
@@ -117,7 +117,7 @@ fn judge(
     let spec = check_as(&name, &unit.contents, Reading::Legacy).accept(&unit.contents);
     let spec = Arc::new(spec.map_err(|errors| ApiError::Invalid(format!("{name}: {errors}")))?);
     match records.unit(&name)? {
-        Some(stored) if stored.spec.hash() == spec.hash() => return Ok(None),
+        Some(stored) if stored.spec.version() == spec.version() => return Ok(None),
         Some(_) => {
             return Err(ApiError::Conflict("a different unit of that name is stored".into()));
         }
@@ -126,11 +126,11 @@ fn judge(
     let state =
         if name.is_template() { DesiredState::Inactive } else { parse_state(unit.state())? };
     let placed =
-        state != DesiredState::Inactive && !spec.constraints.global && !unit.machine.is_empty();
+        state != DesiredState::Inactive && !spec.placement.global && !unit.machine.is_empty();
     let machine = placed.then(|| unit.machine.parse()).transpose()?;
     let command =
         Command { name, verb: Verb::towards(state), spec: Some(spec), replace: Replace::Never };
-    let write = decide(&command, None, None, Token::IMPORTED, turn)?.write;
+    let write = decide(&command, None, None, Nonce::IMPORTED, turn)?.write;
     Ok(Some(Imported { name: command.name, write, machine }))
 }
 

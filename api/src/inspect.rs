@@ -4,13 +4,14 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
+use fleet_client::Tls;
 use fleet_model::{MachineId, UnitName};
 use fleet_pki::{api_url, machine_name};
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::inspect_output::Part;
 use fleet_proto::v1::inspect_request::Journal;
 use fleet_proto::v1::{InspectOutput, InspectRequest};
-use fleet_registry::{Scope, Tls};
+use fleet_registry::Scope;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use fleet_client::Stream;
 use fleet_pki::is_control_host;
-use fleet_registry::Stream;
 use nix::unistd::{Uid, User};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 

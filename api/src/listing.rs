@@ -1,7 +1,7 @@
 //! Machines, units and their states, as clients see them.
 
 use fleet_model::{
-    Attendance, Availability, Phase, RefusalKind, Resources, SystemdState, Unit, UnitStatus,
+    Availability, Liveness, Phase, RefusalKind, Resources, SystemdState, Unit, UnitStatus,
 };
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
@@ -61,7 +61,7 @@ impl Service {
 
 pub(crate) fn machines_in(records: &mut Records, with_reserved: bool) -> pb::ListMachinesResponse {
     let reserved =
-        if with_reserved { fleet_engine::reserved(&records.cluster()) } else { [].into() };
+        if with_reserved { fleet_scheduler::reserved(&records.cluster()) } else { [].into() };
     let machines = records.machines().map(|machine| {
         let pb::MachineRef { id, ip } = machine_ref(records, &machine.id);
         let availability = match machine.availability {
@@ -81,7 +81,7 @@ pub(crate) fn machines_in(records: &mut Records, with_reserved: bool) -> pb::Lis
     });
     let cordoned = records.cordoned().filter(|id| !records.is_alive(id));
     let held =
-        records.roster().filter(|&(id, entry)| entry == Attendance::Held && !records.is_alive(id));
+        records.roster().filter(|&(id, entry)| entry == Liveness::Held && !records.is_alive(id));
     let awaited = held.map(|(id, _)| id.to_string()).collect();
     pb::ListMachinesResponse {
         machines: machines.collect(),
@@ -112,12 +112,13 @@ pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> p
     let machine = records.placement(&spec.name).and_then(|placement| placement.machine());
     let status = machine.and_then(|machine| records.status(&spec.name, machine));
     let current = match status.filter(|status| status.installed.is_some()).map(|s| s.phase) {
-        _ if spec.constraints.global => pb::State::Unspecified,
+        _ if spec.placement.global => pb::State::Unspecified,
         None => pb::State::Inactive,
         Some(
             Phase::Starting | Phase::Running | Phase::Unhealthy | Phase::Finished | Phase::Stopping,
         ) => pb::State::Launched,
-        Some(Phase::Failed) => state(intent.state).max(pb::State::Loaded),
+        // The old version goes on as it was while the new one is prepared.
+        Some(Phase::Failed | Phase::Preparing) => state(intent.state).max(pb::State::Loaded),
         // A service that is idle until its socket starts it has been launched all the same.
         Some(Phase::Loaded) if status.is_some_and(|status| status.request == intent.request) => {
             state(intent.state).max(pb::State::Loaded)
@@ -131,11 +132,11 @@ pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> p
         stack: tags.owner.map(|owner| owner.to_string()).unwrap_or_default(),
         ignored: tags.ignored,
         name: spec.name.to_string(),
-        hash: spec.hash().to_string(),
+        hash: spec.version().to_string(),
         desired_state: state(intent.state).into(),
         current_state: current.into(),
         machine: machine.map(|machine| machine_ref(records, machine)),
-        global: spec.constraints.global,
+        global: spec.placement.global,
         description: spec.file.description().unwrap_or_default().to_owned(),
         contents: if with_contents { spec.file.text().to_owned() } else { String::new() },
         legacy_contents: spec

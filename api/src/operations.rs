@@ -1,9 +1,9 @@
 //! Drains, moves and rebalances: planned here, and carried out by the leader.
 
-use fleet_engine::{Proposal, propose};
-use fleet_model::{Event, Operation, OperationId, Pace, Request, Stage, Steps, Token};
+use fleet_model::{Event, Nonce, Operation, OperationId, Pace, Request, Stage, Steps};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Error, Mirror, Records, Scope};
+use fleet_registry::{Error, Records, Scope, WatchCache};
+use fleet_scheduler::{Proposal, propose};
 use futures_util::{Stream, TryStreamExt, stream};
 
 use crate::Service;
@@ -49,14 +49,14 @@ impl Service {
             _ => {}
         }
         let created = fleet_registry::now();
-        let (token, planned) = (Token(fastrand::u64(..)), proposal.steps.len() as u32);
+        let (nonce, planned) = (Nonce(fastrand::u64(..)), proposal.steps.len() as u32);
         let operation =
-            Operation { request, pace, token, created, planned, cancelled: false, outcome: None };
+            Operation { request, pace, nonce, created, planned, cancelled: false, outcome: None };
         for _ in 0..ROUNDS {
             let records = registry.read(&Scope::Operations).await?;
             // A write that seemed to fail may have been our own, repeated after a timeout.
             let mut stored =
-                records.operations().find(|(_, other)| other.token == token).map(|(id, _)| id);
+                records.operations().find(|(_, other)| other.nonce == nonce).map(|(id, _)| id);
             if stored.is_none() {
                 if let Some(id) = under_way(&records, &operation.request)? {
                     return Ok(pb::OperateResponse {
@@ -170,7 +170,7 @@ pub(crate) fn state(id: OperationId, operation: &Operation, steps: &Steps) -> pb
 }
 
 struct Following {
-    mirror: Mirror,
+    mirror: WatchCache,
     id: OperationId,
     told: Steps,
     has_ended: bool,

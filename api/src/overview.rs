@@ -37,7 +37,7 @@ fn rows_of(records: &Records, name: &UnitName) -> Vec<Row> {
             .extend(
                 (rows.is_empty() && !name.is_template()).then(|| row(None, "inactive", "", false)),
             ),
-        (Ok(Some(unit)), _) if unit.spec.constraints.global => rows.extend(
+        (Ok(Some(unit)), _) if unit.spec.placement.global => rows.extend(
             rows.is_empty().then(|| row(None, UNPLACED, "no machine has taken this global", true)),
         ),
         (_, None) => rows.push(row(None, "pending", "no engine has planned for it yet", false)),

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use fleet_model::{Cluster, Event, Machine, MachineId, Trouble, UnitStatus};
+use fleet_link::ClusterId;
+use fleet_model::{Cluster, Event, Machine, MachineCondition, MachineId, UnitStatus};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Backup, ClusterId, Error, InvalidBackup, Records, Scope};
+use fleet_registry::{Backup, Error, InvalidBackup, Records, Scope};
 
 use crate::Service;
 use crate::error::ApiError;
@@ -24,7 +25,7 @@ const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 fn rewound(records: &Records) -> impl Iterator<Item = &MachineId> {
     records
         .troubles()
-        .filter(|(_, trouble)| *trouble == Trouble::Rewound)
+        .filter(|(_, trouble)| *trouble == MachineCondition::Rewound)
         .map(|(machine, _)| machine)
 }
 
@@ -60,7 +61,7 @@ fn disturbances(live: &Records, records: &Records, saved: &Cluster) -> Vec<Strin
                 }
                 None => "would be stopped, as the backup does not have it there".into(),
                 Some((_, Err(obstacle))) => format!("would be stopped: {obstacle}"),
-                Some((unit, _)) if unit.spec.hash() != *hash => {
+                Some((unit, _)) if unit.spec.version() != *hash => {
                     "would go back to an older file".into()
                 }
                 Some((unit, _)) if unit.intent.request != *request => {
@@ -94,10 +95,9 @@ impl Service {
         let registry = self.registry().await?;
         // A nightly job would otherwise put what is left after a disaster in place of a good backup.
         let machines = registry.read(&Scope::Machines).await?;
-        if let Some((machine, trouble)) = machines
-            .troubles()
-            .find(|(_, trouble)| matches!(trouble, Trouble::OtherCluster | Trouble::Rewound))
-        {
+        if let Some((machine, trouble)) = machines.troubles().find(|(_, trouble)| {
+            matches!(trouble, MachineCondition::OtherCluster | MachineCondition::Rewound)
+        }) {
             return Err(ApiError::Conflict(format!(
                 "no backup is made while machine {} says that {trouble}. {}",
                 machine.short(),

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fleet_link::SessionState;
+use fleet_link::{Registration, Reports};
 use fleet_model::{DesiredState, MachineId, UnitName};
 use fleet_pki::{Identity, ServerFiles};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Member, Records, Registry, Reports, Standing};
+use fleet_registry::{Records, Registry};
 use tokio::sync::watch;
 
 use crate::error::ApiError;
@@ -20,8 +22,8 @@ const JOINING_WAIT: Duration = Duration::from_secs(5);
 pub struct Daemon {
     pub machine: MachineId,
     /// The machine as it is now. Its hostname and address may change while the daemon runs.
-    pub member: watch::Receiver<Member>,
-    pub standing: watch::Receiver<Standing>,
+    pub member: watch::Receiver<Registration>,
+    pub standing: watch::Receiver<SessionState>,
     pub reports: watch::Receiver<Option<Reports>>,
     pub systemd_user: bool,
     pub identity: Option<Identity>,
@@ -39,8 +41,8 @@ impl Daemon {
     /// Why the machine cannot be relied on to do as it is told, if it cannot.
     pub(crate) fn unreadiness(&self) -> Option<String> {
         match &*self.standing.borrow() {
-            Standing::Joining => Some("it has not registered yet".into()),
-            Standing::Outside(cause) => Some(cause.to_string()),
+            SessionState::Opening => Some("it has not registered yet".into()),
+            SessionState::Failed(cause) => Some(cause.to_string()),
             member if member.is_out_of_touch() => {
                 Some("its heartbeats are not getting through".into())
             }
@@ -80,11 +82,15 @@ impl Service {
     pub(crate) async fn registry(&self) -> Result<&Registry, ApiError> {
         let Some(daemon) = &self.daemon else { return Ok(&self.registry) };
         let mut standing = daemon.standing.clone();
-        let known = standing.wait_for(|standing| *standing != Standing::Joining);
+        let known = standing.wait_for(|standing| *standing != SessionState::Opening);
         let cause = match tokio::time::timeout(JOINING_WAIT, known).await {
             Ok(Ok(standing)) => match &*standing {
                 // It must serve the commands that free space, or it could never register.
-                Standing::Outside(cause) if !cause.is_out_of_space() => cause.to_string(),
+                SessionState::Failed(cause)
+                    if !cause.cause().is_some_and(fleet_registry::Error::is_out_of_space) =>
+                {
+                    cause.to_string()
+                }
                 _ => return Ok(&self.registry),
             },
             // A reload has come between, so etcd itself must tell whether it can be reached.

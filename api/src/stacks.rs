@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fleet_engine::rollout::{
-    Control, Draft, EarlierValues, Order, Scene, Stamp, Terms, control, draft,
+use fleet_model::stack::{
+    Catalog, Ownership, RevisionId, Stack, StackName, StackWrite, Stacks, Vars,
 };
-use fleet_model::stack::{Catalog, RevisionId, Stack, StackName, StackWrite, Stacks, Tags, Vars};
 use fleet_model::{Event, UnitName};
 use fleet_proto::v1::{self as pb, control_rollout_request, roll_request};
 use fleet_registry::{Error, Records, Scope};
+use fleet_scheduler::rollout::{
+    Control, Draft, EarlierValues, RolloutInput, RolloutOptions, RolloutRequest, Stamp, control,
+    draft,
+};
 use futures_util::{Stream, stream};
 
 use crate::Service;
@@ -18,24 +21,26 @@ use crate::execute::{ROUNDS, checked_spec};
 use crate::operations::aside;
 use crate::renderer::SandboxRenderer;
 
-fn parse_order(order: Option<roll_request::Order>) -> Result<Order, ApiError> {
+fn parse_order(order: Option<roll_request::Order>) -> Result<RolloutRequest, ApiError> {
     use roll_request::{Delete, Order as Wire, Restart, Scale, Undo, Update};
     Ok(match order.ok_or_else(|| ApiError::Invalid("the kind of order is unknown".into()))? {
-        Wire::Apply(source) => Order::Apply(source.into()),
+        Wire::Apply(source) => RolloutRequest::Apply(source.into()),
         Wire::Update(Update { name, contents }) => {
-            Order::Update(checked_spec(&name.parse()?, &contents)?)
+            RolloutRequest::Update(checked_spec(&name.parse()?, &contents)?)
         }
         Wire::Scale(Scale { template, count, contents }) => {
             let template = template.parse()?;
             let local = contents.map(|text| checked_spec(&template, &text)).transpose()?;
-            Order::Scale { template, count, local }
+            RolloutRequest::Scale { template, count, local }
         }
-        Wire::Restart(Restart { units }) => {
-            Order::Restart(units.iter().map(|name| name.parse()).collect::<Result<_, _>>()?)
+        Wire::Restart(Restart { units }) => RolloutRequest::Restart(
+            units.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+        ),
+        Wire::Undo(Undo { name, to }) => RolloutRequest::Undo(name.parse()?, to.map(RevisionId)),
+        Wire::Retry(name) => RolloutRequest::Retry(name.parse()?),
+        Wire::Delete(Delete { name, cascade }) => {
+            RolloutRequest::Delete { stack: name.parse()?, cascade }
         }
-        Wire::Undo(Undo { name, to }) => Order::Undo(name.parse()?, to.map(RevisionId)),
-        Wire::Retry(name) => Order::Retry(name.parse()?),
-        Wire::Delete(Delete { name, cascade }) => Order::Delete { stack: name.parse()?, cascade },
     })
 }
 
@@ -53,7 +58,7 @@ impl Service {
         let pb::RollRequest { order, dry_run, supersede, adopt, policy, .. } = request;
         let asked = Arc::new((
             parse_order(order)?,
-            Terms { supersede: supersede || dry_run, adopt, earlier_values, policy },
+            RolloutOptions { supersede: supersede || dry_run, adopt, earlier_values, policy },
         ));
         let (registry, stamp) = (self.registry().await?, Stamp::now());
         let renderer = SandboxRenderer::new();
@@ -63,7 +68,7 @@ impl Service {
             // A write that seemed to fail may have been our own, repeated after a timeout.
             let is_stored = records
                 .stacks()
-                .any(|(_, stack)| stack.rollouts().any(|rollout| rollout.token == stamp.token));
+                .any(|(_, stack)| stack.rollouts().any(|rollout| rollout.nonce == stamp.nonce));
             if let Some((response, event)) = last_try.filter(|_| is_stored) {
                 self.note(event).await;
                 return Ok(response);
@@ -72,7 +77,8 @@ impl Service {
             let renderer = renderer.clone();
             let (records, draft) = aside(move || {
                 let (order, terms) = &*asked;
-                let scene = Scene { cluster: &records.cluster(), catalog: &records.catalog() };
+                let scene =
+                    RolloutInput { cluster: &records.cluster(), catalog: &records.catalog() };
                 let draft = draft(scene, order, terms, stamp, &renderer)?;
                 Ok((records, draft))
             })
@@ -197,8 +203,11 @@ impl Service {
                 // A stack that is deleted leaves its ignored units behind.
                 let exists =
                     |stack: &StackName| stacks.contains_key(stack) || unreadable.contains(stack);
-                let Tags { owner, rolling, .. } = records.tags(name);
-                tags.insert(name.clone(), Tags { owner: owner.filter(exists), ignored, rolling });
+                let Ownership { owner, rolling, .. } = records.tags(name);
+                tags.insert(
+                    name.clone(),
+                    Ownership { owner: owner.filter(exists), ignored, rolling },
+                );
             }
             if registry.store_tags(&records, &tags).await? {
                 let text = if ignored { "ignored by rollouts" } else { "no longer ignored" };

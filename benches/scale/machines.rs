@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use fleet_agent::Agent;
+use fleet_link::{Registration, SessionState};
 use fleet_model::{MachineId, Presence};
-use fleet_registry::{Member, Registry, Settings, Standing};
+use fleet_registry::{Registry, RegistryLink, Settings};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -24,8 +25,9 @@ const TTL: Duration = Duration::from_secs(30);
 
 /// It ends when its input does.
 pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()> {
-    let shown =
-        Targets::new().with_default(Level::WARN).with_target("fleet_agent::orders", Level::DEBUG);
+    let shown = Targets::new()
+        .with_default(Level::WARN)
+        .with_target("fleet_registry::assignments", Level::DEBUG);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().without_time())
         .with(shown)
@@ -66,14 +68,17 @@ fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> R
         ..Presence::default()
     };
     let (registry, member) =
-        (Registry::new(settings), Member { id: id.clone(), presence, ttl: TTL });
-    let (standing, exit) = (watch::Sender::<Standing>::default(), watch::Sender::default());
+        (Registry::new(settings), Registration { id: id.clone(), presence, ttl: TTL });
+    let (standing, exit) = (watch::Sender::<SessionState>::default(), watch::Sender::default());
     let connect = move || std::future::ready(Ok(Simulated::connect(id.clone(), links.clone())));
     let agent = agent.run(
         connect,
-        registry.clone(),
+        RegistryLink {
+            registry: registry.clone(),
+            registration: member.clone(),
+            session: standing.subscribe(),
+        },
         member.clone(),
-        standing.subscribe(),
         exit.subscribe(),
     );
     parts.spawn(async move { format!("{:?}", agent.await) });

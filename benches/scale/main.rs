@@ -5,7 +5,7 @@ mod machines;
 mod rig;
 mod scenes;
 mod systemd;
-#[path = "../../engine/benches/planner/workload.rs"]
+#[path = "../../scheduler/benches/planner/workload.rs"]
 mod workload;
 
 use std::path::Path;

@@ -4,11 +4,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use fleet_client::Tls;
 use fleet_model::MachineId;
 use fleet_pki::{api_url, machine_name};
 use fleet_proto::v1::AnnounceControlRequest;
 use fleet_proto::v1::fleet_client::FleetClient;
-use fleet_registry::{Records, Tls};
+use fleet_registry::Records;
 use tokio::task::JoinSet;
 
 use crate::Host;

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use fleet_client::{Pem, Tls};
 use fleet_pki::{CONTROL_NAME, api_url};
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{EnrolRequest, EnrolResponse};
-use fleet_registry::{Pem, Tls};
 use tonic::Code;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use fleet_client::Tls;
 use fleet_pki::etcd_peer_url;
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{IssueCredentialRequest, Role};
-use fleet_registry::Tls;
 
 use crate::address::check_own;
 use crate::etcd::{self, Start};

@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use fleet_client::Pem;
 use fleet_pki::{JoinToken, etcd_peer_url};
 use fleet_proto::v1::EnrolRequest;
-use fleet_registry::{EtcdMember, Pem, Registry};
+use fleet_registry::{EtcdMember, Registry};
 
 use crate::address::{address_towards, check_own};
 use crate::diagnosis::why_behind;

@@ -7,10 +7,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use fleet_client::Pem;
+use fleet_link::Registration;
 use fleet_model::{Enrolment, MachineId};
 use fleet_pki::{Identity, Validity, etcd_url};
 use fleet_proto::v1::EnrolRequest;
-use fleet_registry::{Member, Pem, Records, Registry, Scope, now};
+use fleet_registry::{Records, Registry, Scope, now};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -33,7 +35,7 @@ pub struct Upkeep {
     pub registry: Registry,
     pub machine: MachineId,
     /// Has the present hostname.
-    pub member: watch::Receiver<Member>,
+    pub member: watch::Receiver<Registration>,
     pub certificate_lifetime: Duration,
 }
 

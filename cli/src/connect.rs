@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use fleet_client::{Dialer, Pem, Stream, Tls};
 use fleet_pki::CONTROL_NAME;
-use fleet_registry::{DEFAULT_ENDPOINTS, Dialer, Pem, Registry, Settings, Stream, Tls};
+use fleet_registry::{DEFAULT_ENDPOINTS, Registry, Settings};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::transport::{Channel, Uri};

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::task::{Context as Task, Poll};
 
 use anyhow::{Context, Result, ensure};
-use fleet_registry::Stream;
+use fleet_client::Stream;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::process::{Child, ChildStdout, Command};
 

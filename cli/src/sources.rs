@@ -149,8 +149,7 @@ pub(crate) async fn resolve(
     let specs = sources
         .iter()
         .filter_map(|s| checker.check(&s.argument.name, &s.text.as_ref()?.contents).spec);
-    let named =
-        specs.flat_map(|spec| spec.requires().into_iter().chain(spec.constraints.machine_of));
+    let named = specs.flat_map(|spec| spec.requires().into_iter().chain(spec.placement.machine_of));
     stored.extend(fetch(store, named.collect()).await?);
 
     let findings = review(&sources, &stored, SystemdRefusals::Warn);
@@ -172,7 +171,7 @@ async fn fetch(store: Store<'_>, mut names: BTreeSet<UnitName>) -> Result<Stored
             let specs = names.iter().filter_map(|name| Some(&snapshot.unit(name)?.spec));
             let units = specs.map(|spec| Unit {
                 name: spec.name.to_string(),
-                hash: spec.hash().to_string(),
+                hash: spec.version().to_string(),
                 contents: spec.file.text().to_owned(),
                 legacy_contents: spec.file.legacy_text().unwrap_or_default().to_owned(),
                 ..Unit::default()

@@ -61,7 +61,7 @@ impl<'a> Sandbox<'a> {
 
     /// Lets the engine place what it can.
     pub fn settle(&mut self) {
-        self.snapshot.cluster = fleet_engine::settle(std::mem::take(&mut self.snapshot.cluster));
+        self.snapshot.cluster = fleet_scheduler::settle(std::mem::take(&mut self.snapshot.cluster));
     }
 
     pub fn effects(&self) -> Effects {

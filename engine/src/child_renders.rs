@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::rollout::{FinishedRender, FinishedRenders, RenderInput};
+use fleet_scheduler::rollout::{FinishedRender, FinishedRenders, RenderInput};
 
 /// The pause after the host has failed to run the renderer.
 const RETRY_AFTER: Duration = Duration::from_secs(5);

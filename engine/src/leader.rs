@@ -3,21 +3,21 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Attendance, Cluster, Event, MachineId};
+use fleet_link::{SessionId, SessionState};
+use fleet_model::{Cluster, Event, Liveness, MachineId};
 use fleet_registry::metrics::METRICS;
 use fleet_registry::{
-    ENGINE, Error, Housekeeper, Leadership, Lease, Mirror, News, Registry, Scope, Silence,
-    Standing, Stored,
+    ENGINE, Error, Housekeeper, Leadership, News, Registry, Scope, Silence, Stored, WatchCache,
 };
 use tokio::sync::watch;
 
 use crate::child_renders::ChildRenders;
 use crate::gathering::Gathering;
 use crate::observer::Observer;
-use crate::plan;
 use crate::roll_call::{RollCall, Roster};
-use crate::rollout::{Clock, Need, Rolled, Scene, Stamp, need, roll};
 use crate::stopwatch::Stopwatch;
+use fleet_scheduler::plan;
+use fleet_scheduler::rollout::{Clock, Need, RolloutInput, RolloutPlan, Stamp, need, roll};
 
 const CALL_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
@@ -32,8 +32,8 @@ pub struct Settings {
 pub async fn run(
     registry: &Registry,
     machine: &MachineId,
-    lease: Lease,
-    standing: &watch::Receiver<Standing>,
+    lease: SessionId,
+    standing: &watch::Receiver<SessionState>,
     settings: Settings,
 ) -> Infallible {
     loop {
@@ -67,7 +67,7 @@ pub async fn run(
 struct Leader<'a> {
     leadership: Leadership,
     registry: &'a Registry,
-    mirror: Mirror,
+    mirror: WatchCache,
     child_renders: ChildRenders,
     /// Kept from pass to pass, so that most of it can rest.
     cluster: Cluster,
@@ -80,7 +80,7 @@ struct Leader<'a> {
     clock: Clock,
     stored: Stored,
     must_plan: bool,
-    standing: &'a watch::Receiver<Standing>,
+    standing: &'a watch::Receiver<SessionState>,
     call_again_at: Option<Instant>,
 }
 
@@ -141,8 +141,8 @@ impl Leader<'_> {
             let has_rollouts = need != Need::Nothing || !cluster.staged.is_empty();
             let catalog = if has_rollouts { records.catalog() } else { Default::default() };
             self.clock.set(now);
-            let scene = Scene { cluster, catalog: &catalog };
-            let Rolled { writes, holds, stale, renders } =
+            let scene = RolloutInput { cluster, catalog: &catalog };
+            let RolloutPlan { writes, holds, stale, renders } =
                 roll(scene, self.child_renders.finished(), &mut self.clock, Stamp::now());
             self.child_renders.reconcile(renders);
             (cluster.overdue, cluster.holds) = (self.stopwatch.overdue(cluster, now), holds);
@@ -169,7 +169,7 @@ impl Leader<'_> {
             records.roster().map(|(id, entry)| (id.clone(), (entry, records.is_alive(id))));
         let roster: Roster = roster.collect();
         // A machine that lost etcd when this one did may be about to return.
-        let too_soon = RollCall::has_fresh_loss(&roster) && self.standing.borrow().is_shaken();
+        let too_soon = RollCall::has_fresh_loss(&roster) && self.standing.borrow().is_unsteady();
         self.call_again_at = too_soon.then(|| Instant::now() + CALL_AGAIN_AFTER);
         if too_soon {
             return Ok(false);
@@ -192,7 +192,7 @@ impl Leader<'_> {
             self.gathering.cut_short();
             let text = match change {
                 None => "is lost",
-                Some(Attendance::Held) => {
+                Some(Liveness::Held) => {
                     "has vanished along with most others, so its units are held for mass_loss_grace"
                 }
                 Some(_) => continue,

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use fleet_model::{Attendance, MachineId};
+use fleet_model::{Liveness, MachineId};
 
 /// Each machine on the roster, and whether it is alive.
-pub(crate) type Roster = BTreeMap<MachineId, (Attendance, bool)>;
+pub(crate) type Roster = BTreeMap<MachineId, (Liveness, bool)>;
 
 pub(crate) struct RollCall {
     grace: Duration,
@@ -21,13 +21,12 @@ impl RollCall {
 
     /// Whether there is a loss that has not been judged, for which `silent` matters.
     pub fn has_fresh_loss(roster: &Roster) -> bool {
-        roster.values().any(|&(attendance, alive)| !alive && attendance != Attendance::Held)
+        roster.values().any(|&(attendance, alive)| !alive && attendance != Liveness::Held)
     }
 
     /// So many machines that are not silent rule out a mass loss, whichever they are.
     pub fn enough_to_hear_from(roster: &Roster) -> usize {
-        let returned =
-            roster.values().filter(|(attendance, _)| *attendance == Attendance::Returned);
+        let returned = roster.values().filter(|(attendance, _)| *attendance == Liveness::Returned);
         roster.len().div_ceil(2) + returned.count()
     }
 
@@ -44,26 +43,26 @@ impl RollCall {
         roster: &Roster,
         silent: &BTreeSet<MachineId>,
         now: Instant,
-    ) -> Vec<(MachineId, Option<Attendance>)> {
+    ) -> Vec<(MachineId, Option<Liveness>)> {
         let vanished = roster.iter().filter(|&(id, &(attendance, alive))| {
-            !alive || attendance == Attendance::Returned || silent.contains(id)
+            !alive || attendance == Liveness::Returned || silent.contains(id)
         });
         let mass_loss = vanished.count() * 2 > roster.len();
         let all_here = roster.values().all(|&(_, alive)| alive);
-        self.held_since.retain(|id, _| roster.get(id) == Some(&(Attendance::Held, false)));
+        self.held_since.retain(|id, _| roster.get(id) == Some(&(Liveness::Held, false)));
         let mut changes = Vec::new();
         for (id, &(attendance, alive)) in roster {
             let change = match (attendance, alive) {
-                (Attendance::Returned, true) if all_here => Some(Attendance::Present),
+                (Liveness::Returned, true) if all_here => Some(Liveness::Present),
                 (_, true) => continue,
-                (Attendance::Held, false) => {
+                (Liveness::Held, false) => {
                     if now < *self.held_since.entry(id.clone()).or_insert(now) + self.grace {
                         continue;
                     }
                     self.held_since.remove(id);
                     None
                 }
-                (_, false) => mass_loss.then_some(Attendance::Held),
+                (_, false) => mass_loss.then_some(Liveness::Held),
             };
             changes.push((id.clone(), change));
         }
@@ -82,9 +81,9 @@ mod tests {
     fn judge(roll_call: &mut RollCall, machines: &str, now: Instant) -> String {
         let id = |index: usize| index.to_string().parse::<MachineId>().unwrap();
         let entry = |letter| match letter {
-            'r' => (Attendance::Returned, true),
-            'h' => (Attendance::Held, false),
-            _ => (Attendance::Present, letter != 'l'),
+            'r' => (Liveness::Returned, true),
+            'h' => (Liveness::Held, false),
+            _ => (Liveness::Present, letter != 'l'),
         };
         let roster =
             machines.chars().enumerate().map(|(i, letter)| (id(i), entry(letter))).collect();
@@ -94,7 +93,7 @@ mod tests {
             machines.chars().enumerate().map(|(index, letter)| match changes.get(&id(index)) {
                 None => letter,
                 Some(None) => '-',
-                Some(Some(Attendance::Held)) => 'h',
+                Some(Some(Liveness::Held)) => 'h',
                 Some(Some(_)) => 'p',
             });
         after.collect()

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use crate::{InvalidName, MachineId};
+use crate::{FeatureLevel, InvalidName, MachineId};
 
 const MAX_NAME_CHARS: usize = 64;
 
@@ -88,6 +88,8 @@ pub struct Enrolment {
     pub expires: u64,
     /// When it first joined, in seconds since 1970. The registry sets it.
     pub joined: u64,
+    /// The level of its daemon when it was last seen. Unlike a presence, this outlasts downtime.
+    pub feature_level: FeatureLevel,
 }
 
 impl MachineId {

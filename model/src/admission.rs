@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::{
-    Assignment, Availability, Global, Machine, MachineId, Resource, Resources, Tenancy, Unit,
-    UnitName, UnitSpec,
+    Assignment, Availability, Feature, Global, Machine, MachineId, Resource, Resources,
+    SettledMachine, Unit, UnitName, UnitSpec,
 };
 
 /// What keeps a unit off a machine.
@@ -21,6 +21,8 @@ pub enum Obstacle {
     Conflict(UnitName),
     NoRoom(Shortage),
     Drained,
+    /// The machine's daemon is too old to read the unit.
+    LacksFeature(Feature),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +66,9 @@ impl fmt::Display for Obstacle {
             }
             Self::Conflict(other) => write!(f, "Conflicts with {other}"),
             Self::NoRoom(shortage) => shortage.fmt(f),
+            Self::LacksFeature(feature) => {
+                write!(f, "the machine's fleetd is too old for {feature}; upgrade it")
+            }
             Self::Drained => f.write_str("the machine is drained"),
         }
     }
@@ -72,9 +77,13 @@ impl fmt::Display for Obstacle {
 impl Machine {
     /// Whether the machine itself suits the unit, whatever else runs on it.
     pub fn suits(&self, spec: &UnitSpec) -> Result<(), Obstacle> {
-        let constraints = &spec.constraints;
+        let constraints = &spec.placement;
         if let Some(wanted) = constraints.machine_id.as_ref().filter(|id| !self.id.answers_to(id)) {
             return Err(Obstacle::OtherMachine(wanted.clone()));
+        }
+        if let Some(feature) = constraints.newest_feature.filter(|f| !self.feature_level.allows(*f))
+        {
+            return Err(Obstacle::LacksFeature(feature));
         }
         let mismatch = |wanted, key: &String| {
             Err(Obstacle::Metadata {
@@ -128,8 +137,8 @@ pub struct Occupancy<'a> {
     reserved: Resources,
 }
 
-impl<'a> From<&'a Tenancy> for Occupancy<'a> {
-    fn from(tenancy: &'a Tenancy) -> Self {
+impl<'a> From<&'a SettledMachine> for Occupancy<'a> {
+    fn from(tenancy: &'a SettledMachine) -> Self {
         let [units, with_conflicts] = [&tenancy.units, &tenancy.with_conflicts]
             .map(|units| units.iter().map(|unit| &**unit).collect());
         Self { units, with_conflicts, reserved: tenancy.reserved.clone() }
@@ -160,7 +169,7 @@ impl<'a> Occupancy<'a> {
 
     pub fn add(&mut self, spec: &'a UnitSpec) {
         self.units.push(spec);
-        self.reserved.add(&spec.constraints.resources);
+        self.reserved.add(&spec.placement.resources);
         if spec.has_conflicts() {
             self.with_conflicts.push(spec);
         }
@@ -168,7 +177,7 @@ impl<'a> Occupancy<'a> {
 
     pub fn remove(&mut self, name: &UnitName) {
         for spec in self.units.extract_if(.., |spec| spec.name == *name) {
-            self.reserved.subtract(&spec.constraints.resources);
+            self.reserved.subtract(&spec.placement.resources);
         }
         self.with_conflicts.retain(|spec| spec.name != *name);
     }
@@ -192,9 +201,7 @@ impl<'a> Occupancy<'a> {
                 };
                 let held = held_by(behind.iter().map(|global| &global.unit), &room, stays);
                 let reserved = [&self.reserved, &admitted.reserved, &held];
-                machine
-                    .has_room(&reserved, &spec.constraints.resources)
-                    .map_err(Obstacle::NoRoom)?;
+                machine.has_room(&reserved, &spec.placement.resources).map_err(Obstacle::NoRoom)?;
             }
             admitted.add(spec);
             Ok(())
@@ -219,7 +226,7 @@ fn held_by<'a>(
 ) -> Resources {
     let holders =
         units.map(|unit| &*unit.spec).filter(|u| u.reserves() && room(u) == Room::Held && stays(u));
-    holders.map(|unit| &unit.constraints.resources).sum()
+    holders.map(|unit| &unit.placement.resources).sum()
 }
 
 pub type Admission<'a> = BTreeMap<&'a UnitName, (&'a Unit, Result<(), Obstacle>)>;
@@ -250,7 +257,7 @@ pub fn admit<'a>(
     for unit in assigned {
         let mut verdict = regular.check(machine, &unit.spec);
         if verdict.is_ok() && room(&unit.spec) != Room::Held {
-            let needed = &unit.spec.constraints.resources;
+            let needed = &unit.spec.placement.resources;
             verdict = machine
                 .has_room(&[&reserved], needed)
                 .map(|()| reserved.add(needed))

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    Admission, Advance, Availability, FailureDomain, History, Intent, Machine, MachineId, Obstacle,
-    Occupancy, Operation, OperationId, Rank, Refusal, Request, Resting, Room, Steps, Token,
-    UnitName, UnitSpec, UnitStatus, admit,
+    Admission, Availability, FailureDomain, History, Intent, Machine, MachineId, Nonce, Obstacle,
+    Occupancy, Operation, OperationId, OperationUpdate, Rank, Refusal, Request, Room,
+    SettledMachines, Steps, UnitName, UnitSpec, UnitStatus, admit,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Cluster {
     pub placements: BTreeMap<UnitName, Placement>,
     pub assignments: BTreeMap<UnitName, BTreeMap<MachineId, Assignment>>,
     /// Units that a machine refuses now, each for the request that it was assigned under.
-    pub refusals: BTreeMap<(UnitName, MachineId), (Token, Refusal)>,
+    pub refusals: BTreeMap<(UnitName, MachineId), (Nonce, Refusal)>,
     /// The histories that machines' reports have added to since the placement was stored.
     pub histories: BTreeMap<UnitName, History>,
     /// What machines say: of units that have several assignments, may not overlap or are in a
@@ -52,7 +52,7 @@ pub struct Cluster {
     pub rolling: BTreeSet<UnitName>,
     /// Units that only take up their places, and are left out of the other fields. Only the leader
     /// keeps any.
-    pub resting: Arc<Resting>,
+    pub settled: Arc<SettledMachines>,
 }
 
 /// What rollouts ask of operations.
@@ -89,8 +89,8 @@ pub struct Assignment {
 /// The engine's answer to a request for a regular unit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
-    pub request: Token,
-    pub site: Site,
+    pub request: Nonce,
+    pub site: Location,
     /// Why that machine, or why none.
     pub reason: String,
     /// The only machine that a stateful or `OnMachineLoss=wait` unit may have, once it has had one.
@@ -101,13 +101,13 @@ pub struct Placement {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Site {
+pub enum Location {
     On(MachineId),
-    Nowhere(Wait),
+    Nowhere(WaitReason),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
+pub enum WaitReason {
     /// It has found no place so far.
     Unplaced,
     /// It had a place, and its group has lost it.
@@ -121,20 +121,20 @@ pub enum Wait {
 impl Placement {
     /// Whether the unit needs a machine and has none.
     pub fn is_waiting(&self) -> bool {
-        matches!(self.site, Site::Nowhere(wait) if wait != Wait::Unloaded)
+        matches!(self.site, Location::Nowhere(wait) if wait != WaitReason::Unloaded)
     }
 
     pub fn machine(&self) -> Option<&MachineId> {
         match &self.site {
-            Site::On(machine) => Some(machine),
-            Site::Nowhere(_) => None,
+            Location::On(machine) => Some(machine),
+            Location::Nowhere(_) => None,
         }
     }
 }
 
 /// The engine's writes for one unit.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Update {
+pub struct UnitUpdate {
     pub name: UnitName,
     /// `None` once the unit no longer needs a place.
     pub placement: Option<Placement>,
@@ -143,7 +143,7 @@ pub struct Update {
     pub withdraw: Vec<MachineId>,
 }
 
-impl Update {
+impl UnitUpdate {
     pub fn history(&self) -> History {
         self.placement.as_ref().map(|placement| placement.history).unwrap_or_default()
     }
@@ -208,7 +208,7 @@ impl Cluster {
     pub fn room(&self, machine: &MachineId, spec: &UnitSpec) -> Room {
         let is_installed =
             || self.reserving_globals.get(&spec.name).is_some_and(|on| on.contains(machine));
-        if !spec.constraints.global || is_installed() { Room::Held } else { Room::Asked }
+        if !spec.placement.global || is_installed() { Room::Held } else { Room::Asked }
     }
 
     /// What the engine expects of a machine's agent.
@@ -245,29 +245,29 @@ impl Cluster {
     }
 
     /// The cluster as it is once the operation's write is stored.
-    pub fn advanced(mut self, id: OperationId, advance: &Advance) -> Self {
+    pub fn advanced(mut self, id: OperationId, advance: &OperationUpdate) -> Self {
         match advance {
-            Advance::Step(index, step) => {
+            OperationUpdate::Step(index, step) => {
                 self.overdue.remove(&(id, *index));
                 self.operations
                     .entry(id)
                     .and_modify(|(_, steps)| _ = steps.insert(*index, step.clone()));
             }
-            Advance::Drained(machine) => {
+            OperationUpdate::Drained(machine) => {
                 self.machines
                     .entry(machine.clone())
                     .and_modify(|m| m.availability = Availability::Drained);
             }
-            Advance::End(_) => drop(self.operations.remove(&id)),
+            OperationUpdate::End(_) => drop(self.operations.remove(&id)),
         }
         self
     }
 
     /// The cluster as it is once the updates are stored.
-    pub fn updated<'a>(mut self, updates: impl IntoIterator<Item = &'a Update>) -> Self {
+    pub fn updated<'a>(mut self, updates: impl IntoIterator<Item = &'a UnitUpdate>) -> Self {
         let stored = self.assignments.values().flat_map(BTreeMap::values);
         let now = stored.map(|assignment| assignment.since + 1).max().unwrap_or_default();
-        for update @ Update { name, placement, assign, withdraw } in updates {
+        for update @ UnitUpdate { name, placement, assign, withdraw } in updates {
             match placement {
                 Some(placement) => self.placements.insert(name.clone(), placement.clone()),
                 None => self.placements.remove(name),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::stack::{StackName, Tags};
-use crate::{DesiredState, Intent, Rank, Token, Unit, UnitName, UnitSpec};
+use crate::stack::{Ownership, StackName};
+use crate::{DesiredState, Intent, Nonce, Rank, Unit, UnitName, UnitSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -88,7 +88,7 @@ pub enum Rejection {
     Rolling(UnitName, StackName),
 }
 
-impl Tags {
+impl Ownership {
     /// Whether an operator's command may do what it has decided to.
     pub fn permit(&self, name: &UnitName, decision: &Decision) -> Result<(), Rejection> {
         let is_deletion = decision.write == Write::Delete;
@@ -110,7 +110,7 @@ pub fn decide(
     command: &Command,
     stored: Option<&Unit>,
     rank: Option<Rank>,
-    token: Token,
+    nonce: Nonce,
     turn: u64,
 ) -> Result<Decision, Rejection> {
     let name = || command.name.clone();
@@ -141,13 +141,14 @@ pub fn decide(
     let ends_run = state < was
         || command.verb == Verb::Stop
         || (command.verb == Verb::Restart && was == DesiredState::Launched);
-    let run = stored.filter(|_| !ends_run).map_or(token, |unit| unit.intent.run);
+    let run = stored.filter(|_| !ends_run).map_or(nonce, |unit| unit.intent.run);
     let is_put_back = !ends_run
-        && stored.is_some_and(|unit| unit.intent.is_put_back && unit.spec.hash() == spec.hash());
-    let intent = Intent { text: spec.file.id(), state, run, request: token, is_put_back };
+        && stored
+            .is_some_and(|unit| unit.intent.is_put_back && unit.spec.version() == spec.version());
+    let intent = Intent { text: spec.file.id(), state, run, request: nonce, is_put_back };
     // New constraints go to the back of the line, so that they cannot displace a running unit.
-    let rank = rank.filter(|_| stored.is_some_and(|old| old.spec.constraints == spec.constraints));
-    let rank = next_rank(rank, state, turn).filter(|_| spec.constraints.global);
+    let rank = rank.filter(|_| stored.is_some_and(|old| old.spec.placement == spec.placement));
+    let rank = next_rank(rank, state, turn).filter(|_| spec.placement.global);
     Ok(Decision { file, write: Write::Put(Unit { spec, intent }, rank) })
 }
 
@@ -166,7 +167,7 @@ fn choose_text(command: &Command, stored: Option<&Unit>) -> Option<(FileOutcome,
         Replace::UnlessFurther => stored.intent.state <= furthest,
         Replace::Always => true,
     };
-    let outcome = match (given.hash() == stored.spec.hash(), may_replace) {
+    let outcome = match (given.version() == stored.spec.version(), may_replace) {
         (true, _) => FileOutcome::Same,
         (false, true) => FileOutcome::Replaced,
         (false, false) => FileOutcome::Kept,

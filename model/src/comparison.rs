@@ -139,7 +139,7 @@ impl Version {
 impl Machine {
     /// Why it is unclear whether the machine suits the unit, if it is.
     pub fn ambiguity(&self, unit: &UnitSpec) -> Option<String> {
-        let mut terms = unit.constraints.comparisons.iter();
+        let mut terms = unit.placement.comparisons.iter();
         let term = terms.find(|term| term.is_ambiguous_for(&self.metadata))?;
         Some(format!(
             "{}: MachineMetadata={term} gives one answer as a number and another as a version for machine {}, which has {}={}; {}",

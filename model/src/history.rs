@@ -3,7 +3,7 @@
 //! systemd keeps such facts on one host, so they would be lost when the unit moves. Machines
 //! report them, the leader keeps them in the placement, and every assignment carries them.
 
-use crate::{Token, Unit, UnitHash, UnitStatus};
+use crate::{Nonce, Unit, UnitStatus, Version};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct History {
@@ -19,14 +19,14 @@ pub struct History {
 /// Which version of a oneshot has finished, and for which `start` or `restart`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FinishedRun {
-    pub hash: UnitHash,
-    pub run: Token,
+    pub hash: Version,
+    pub run: Nonce,
 }
 
 impl FinishedRun {
     /// The run that the unit's intent asks for.
     pub fn of(unit: &Unit) -> Self {
-        Self { hash: unit.spec.hash(), run: unit.intent.run }
+        Self { hash: unit.spec.version(), run: unit.intent.run }
     }
 }
 

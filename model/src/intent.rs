@@ -28,13 +28,13 @@ impl fmt::Display for DesiredState {
 
 /// A random mark of one command. Tokens are compared for equality and have no order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Token(pub u64);
+pub struct Nonce(pub u64);
 
-impl Token {
+impl Nonce {
     /// What a machine's report answers when nothing is asked of it but to drop the unit.
-    pub const NONE: Token = Token(0);
+    pub const NONE: Nonce = Nonce(0);
     /// Marks an intent that was imported from fleet, which has already acted on it.
-    pub const IMPORTED: Token = Token(1);
+    pub const IMPORTED: Nonce = Nonce(1);
 }
 
 /// Watchers may see only the latest of several writes, so each record carries enough for them to
@@ -44,17 +44,17 @@ pub struct Intent {
     pub text: TextId,
     pub state: DesiredState,
     /// Changed by every command that ends a run. What was started under another must stop.
-    pub run: Token,
+    pub run: Nonce,
     /// Changed by every command. Reports repeat it, so an old one is not taken for the answer.
-    pub request: Token,
+    pub request: Nonce,
     /// A rollback has put back this earlier version of a oneshot, so it counts as finished.
     pub is_put_back: bool,
 }
 
 impl Intent {
     /// The intent of a unit that one command has both created and asked for.
-    pub fn new(text: TextId, state: DesiredState, token: Token) -> Self {
-        Self { text, state, run: token, request: token, is_put_back: false }
+    pub fn new(text: TextId, state: DesiredState, nonce: Nonce) -> Self {
+        Self { text, state, run: nonce, request: nonce, is_put_back: false }
     }
 
     /// The order for a copy that must not start, as another machine has the unit. A machine that runs
@@ -62,7 +62,7 @@ impl Intent {
     pub fn superseded(self) -> Self {
         match self.state {
             DesiredState::Launched => {
-                Self { state: DesiredState::Loaded, request: Token(!self.request.0), ..self }
+                Self { state: DesiredState::Loaded, request: Nonce(!self.request.0), ..self }
             }
             DesiredState::Loaded | DesiredState::Inactive => self,
         }
@@ -70,7 +70,7 @@ impl Intent {
 
     /// The order that stops a timer or path for the time being, so that it starts no more jobs.
     pub fn paused(self) -> Self {
-        Self { run: Token(!self.run.0), ..self.superseded() }
+        Self { run: Nonce(!self.run.0), ..self.superseded() }
     }
 }
 

@@ -5,9 +5,10 @@ mod admission;
 mod cluster;
 mod command;
 mod comparison;
-mod constraints;
+mod condition;
 mod duration;
 mod event;
+mod feature_level;
 mod glob;
 mod health;
 mod history;
@@ -18,50 +19,57 @@ mod lint;
 mod machine;
 mod name;
 mod operation;
+mod options;
 mod pairs;
 pub mod printable;
 mod problem;
 mod resources;
-mod resting;
 mod revocations;
+mod settled;
 mod snapshot;
 mod spec;
 pub mod stack;
 mod status;
 pub mod systemd;
-mod trouble;
+mod systemd_name;
 mod unit_file;
+mod version;
 mod words;
 
 pub use access::{Credential, CredentialName, Enrolment, Role};
 pub use admission::{Admission, Obstacle, Occupancy, Room, Shortage, admit};
-pub use cluster::{Assignment, Cluster, Global, Holds, Placement, Site, Unit, Update, Wait};
+pub use cluster::{
+    Assignment, Cluster, Global, Holds, Location, Placement, Unit, UnitUpdate, WaitReason,
+};
 pub use command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};
-pub use constraints::{Constraints, OnMachineLoss};
+pub use condition::MachineCondition;
 pub use duration::parse_duration;
 pub use event::Event;
+pub use feature_level::{Feature, FeatureLevel};
 pub use health::HealthCheck;
 pub use history::{FinishedRun, History};
 pub use install::Install;
-pub use intent::{DesiredState, Intent, Rank, Token};
+pub use intent::{DesiredState, Intent, Nonce, Rank};
 pub use lint::{Checked, Checker, MAX_FILE_BYTES, check, check_as, untied_requirements};
 pub use machine::{
-    Attendance, Availability, FailureDomain, Machine, MachineId, MachineSettings, Metadata,
+    Availability, FailureDomain, Liveness, Machine, MachineId, MachineSettings, Metadata,
     MetadataChange, Presence, UnknownMachine, find_machine,
 };
 pub use name::{InvalidName, UnitName, UnsupportedType};
 pub use operation::{
-    Advance, Destination, Operation, OperationId, Outcome, Pace, Request, Stage, Step, Steps,
-    Verdict,
+    Destination, Operation, OperationId, OperationUpdate, Outcome, Pace, Request, Stage, Step,
+    Steps, Verdict,
 };
+pub use options::{OnMachineLoss, PlacementOptions, RuntimeOptions};
 pub use pairs::{RepeatedKey, repeated_keys};
 pub use problem::{Problem, Severity, closest};
 pub use resources::{InvalidResource, Resource, Resources};
-pub use resting::{Changes, Resting, Tenancy};
 pub use revocations::{Fingerprint, Revocations};
+pub use settled::{Invalidated, SettledMachine, SettledMachines};
 pub use snapshot::{InvalidSnapshot, Snapshot};
 pub use spec::UnitSpec;
 pub use status::{Phase, Refusal, RefusalKind, SystemdState, UnitStatus};
-pub use trouble::Trouble;
+pub use systemd_name::SystemdName;
 pub use unit_file::{Reading, TextId, UnitFile, UnitHash, UnitOption};
+pub use version::{Input, InputKind, Manifest, Version};
 pub use words::parse_boolean;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::constraints::{SECTION, option_names};
+use crate::options::{SECTION, option_names};
 use crate::spec::REQUIRING;
 use crate::unit_file::{Header, Oddity};
 use crate::{Problem, Reading, UnitFile, UnitName, UnitOption, UnitSpec, closest, systemd};
@@ -204,12 +204,12 @@ pub fn untied_requirements(
 ) -> Vec<Problem> {
     let followed_by = |unit: &UnitSpec| {
         let mut reached = BTreeSet::from([unit.name.as_instance()]);
-        let mut pending = Vec::from_iter(unit.constraints.machine_of.iter().cloned());
+        let mut pending = Vec::from_iter(unit.placement.machine_of.iter().cloned());
         while let Some(name) = pending.pop() {
             let target = find(&name);
             // Followers of one global can be on different machines.
-            if target.as_ref().is_none_or(|t| !t.constraints.global) && reached.insert(name) {
-                pending.extend(target.into_iter().flat_map(|target| target.constraints.machine_of));
+            if target.as_ref().is_none_or(|t| !t.placement.global) && reached.insert(name) {
+                pending.extend(target.into_iter().flat_map(|target| target.placement.machine_of));
             }
         }
         reached
@@ -217,14 +217,14 @@ pub fn untied_requirements(
     let mut problems = Vec::new();
     for option in spec.file.section("Unit").filter(|option| REQUIRING.contains(&&*option.name)) {
         for other in spec.names_of(&option.value).iter().filter_map(&find) {
-            let pin = &spec.constraints.machine_id;
-            let tied = other.constraints.global
-                || (pin.is_some() && *pin == other.constraints.machine_id)
+            let pin = &spec.placement.machine_id;
+            let tied = other.placement.global
+                || (pin.is_some() && *pin == other.placement.machine_id)
                 || !followed_by(spec).is_disjoint(&followed_by(&other));
             if !tied {
                 let name = &other.name;
                 let message = format!("{name} is required, but may be placed on another machine");
-                let help = match spec.constraints.global {
+                let help = match spec.placement.global {
                     true => format!("make {name} global too"),
                     false => format!("add MachineOf={name} to [{SECTION}]"),
                 };

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::label::Label;
-use crate::{InvalidName, OperationId, Resources, Trouble, UnitName};
+use crate::{FeatureLevel, InvalidName, MachineCondition, OperationId, Resources, UnitName};
 
 const MAX_ID_CHARS: usize = 64;
 const MAX_METADATA_BYTES: usize = 1024;
@@ -119,6 +119,7 @@ pub struct Presence {
     pub instance: String,
     /// Control hosts can ask the daemon for its units' logs.
     pub serves_logs: bool,
+    pub feature_level: FeatureLevel,
 }
 
 /// What operators have set for a machine. It outlives the machine's daemon.
@@ -213,7 +214,7 @@ pub(crate) fn check_key(key: &str) -> Result<(), InvalidName> {
 
 /// A machine's entry on the roster, which lasts until it leaves or the leader gives it up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Attendance {
+pub enum Liveness {
     Present,
     /// It was gone, and came back before it was given up.
     Returned,
@@ -252,12 +253,13 @@ pub struct Machine {
     pub resources: Resources,
     pub availability: Availability,
     /// Why it is not following its orders, by its own report.
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<MachineCondition>,
+    pub feature_level: FeatureLevel,
 }
 
 impl Machine {
     pub fn new(id: MachineId, presence: &Presence, settings: Option<&MachineSettings>) -> Self {
-        let Presence { hostname, mut metadata, resources, .. } = presence.clone();
+        let Presence { hostname, mut metadata, resources, feature_level, .. } = presence.clone();
         for (key, value) in settings.iter().flat_map(|settings| &settings.metadata) {
             match value {
                 Some(value) => metadata.insert(key.clone(), value.clone()),
@@ -265,7 +267,7 @@ impl Machine {
             };
         }
         let availability = settings.map(MachineSettings::availability).unwrap_or_default();
-        Self { id, hostname, metadata, resources, availability, trouble: None }
+        Self { id, hostname, metadata, resources, availability, trouble: None, feature_level }
     }
 }
 

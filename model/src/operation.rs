@@ -5,7 +5,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use crate::{Machine, MachineId, Token, UnitName};
+use crate::{Machine, MachineId, Nonce, UnitName};
 
 /// Counts up from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -94,7 +94,7 @@ pub struct Operation {
     pub request: Request,
     pub pace: Pace,
     /// Tells the command that made it from another with the same request.
-    pub token: Token,
+    pub nonce: Nonce,
     /// In seconds since 1970, by the clock of the daemon that took the request. Only for show.
     pub created: u64,
     /// How many steps it began with. It waits until they are all stored.
@@ -229,14 +229,14 @@ impl fmt::Display for Step {
 
 /// One of the leader's writes for an operation.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Advance {
+pub enum OperationUpdate {
     Step(u32, Step),
     /// The machine has no regular unit left, so its globals are to stop.
     Drained(MachineId),
     End(Outcome),
 }
 
-impl fmt::Display for Advance {
+impl fmt::Display for OperationUpdate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Step(_, step) => step.fmt(f),

@@ -76,6 +76,7 @@ mod tests {
             hostname: String::new(),
             expires: 0,
             joined,
+            feature_level: Default::default(),
         };
         let mut revoked = Revocations::of_machine(&machine, &joined_at(50), 100);
         let rejoined = joined_at(revoked.time_of_joining(&machine, &joined_at(0), 90));

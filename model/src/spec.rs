@@ -3,8 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::options::FleetOptions;
 use crate::words::{parse_boolean, words};
-use crate::{Constraints, Install, OnMachineLoss, Problem, UnitFile, UnitHash, UnitName};
+use crate::{
+    Install, Manifest, OnMachineLoss, PlacementOptions, Problem, RuntimeOptions, UnitFile,
+    UnitName, Version,
+};
 
 pub(crate) const REQUIRING: [&str; 4] = ["Requires", "Requisite", "BindsTo", "BindTo"];
 
@@ -12,7 +16,10 @@ pub(crate) const REQUIRING: [&str; 4] = ["Requires", "Requisite", "BindsTo", "Bi
 pub struct UnitSpec {
     pub name: UnitName,
     pub file: Arc<UnitFile>,
-    pub constraints: Constraints,
+    /// What the unit is given besides its text.
+    pub manifest: Manifest,
+    pub placement: PlacementOptions,
+    pub runtime: RuntimeOptions,
     pub install: Install,
 }
 
@@ -33,56 +40,56 @@ impl UnitSpec {
 
     pub(crate) fn read(name: UnitName, file: Arc<UnitFile>, problems: &mut Vec<Problem>) -> Self {
         let instance = name.as_instance();
-        let constraints = Constraints::read(&instance, &file, problems);
+        let FleetOptions { placement, runtime } = FleetOptions::read(&instance, &file, problems);
         let install = Install::read(&instance, &file, problems);
-        Self { name, file, constraints, install }
+        Self { name, file, manifest: Manifest::default(), placement, runtime, install }
     }
 
-    pub fn hash(&self) -> UnitHash {
-        self.file.hash()
+    pub fn version(&self) -> Version {
+        Version::of(self.file.hash(), &self.manifest)
     }
 
     /// `Conflicts=` binds both ways, and never a unit against itself.
     pub fn conflicts_with(&self, other: &UnitSpec) -> bool {
-        let names = |a: &Self, b: &Self| a.constraints.conflicts.iter().any(|g| g.matches(&b.name));
+        let names = |a: &Self, b: &Self| a.placement.conflicts.iter().any(|g| g.matches(&b.name));
         self.name != other.name && (names(self, other) || names(other, self))
     }
 
     /// Whether its `Conflicts=` names one of the two and not the other.
     pub fn tells_apart(&self, one: &UnitName, other: &UnitName) -> bool {
-        self.constraints.conflicts.iter().any(|glob| glob.matches(one) != glob.matches(other))
+        self.placement.conflicts.iter().any(|glob| glob.matches(one) != glob.matches(other))
     }
 
     pub fn has_conflicts(&self) -> bool {
-        !self.constraints.conflicts.is_empty()
+        !self.placement.conflicts.is_empty()
     }
 
     /// Units that name each other cancel out.
     pub fn replaces(&self, other: &UnitSpec) -> bool {
-        let names = |a: &Self, b: &Self| a.constraints.replaces.iter().any(|g| g.matches(&b.name));
+        let names = |a: &Self, b: &Self| a.placement.replaces.iter().any(|g| g.matches(&b.name));
         names(self, other) && !names(other, self)
     }
 
     pub fn reserves(&self) -> bool {
-        !self.constraints.resources.is_empty()
+        !self.placement.resources.is_empty()
     }
 
     pub fn waits_for_its_machine(&self) -> bool {
-        self.constraints.on_loss == OnMachineLoss::Wait
+        self.placement.on_loss == OnMachineLoss::Wait
     }
 
     pub fn is_stateful(&self) -> bool {
-        self.constraints.stateful
+        self.placement.stateful
     }
 
     /// Whether a planned move may start the new copy while the old one runs. An instance has
     /// siblings that run beside it anyway, but any other unit may count on being the only one.
     pub fn may_overlap(&self) -> bool {
-        !self.is_fenced() && self.constraints.overlap.unwrap_or(self.name.family().is_some())
+        !self.is_fenced() && self.placement.overlap.unwrap_or(self.name.family().is_some())
     }
 
     pub fn is_fenced(&self) -> bool {
-        self.constraints.on_loss == OnMachineLoss::Fence
+        self.placement.on_loss == OnMachineLoss::Fence
     }
 
     /// Whether systemd is told to leave some of the unit's processes running when it stops.
@@ -91,7 +98,7 @@ impl UnitSpec {
     }
 
     pub fn has_replaces(&self) -> bool {
-        !self.constraints.replaces.is_empty()
+        !self.placement.replaces.is_empty()
     }
 
     /// The units without which systemd refuses to start this one.
@@ -160,7 +167,7 @@ impl UnitSpec {
     /// Whether its work is done once for the whole cluster, as a migration's is. A global oneshot,
     /// and one that stays active, prepare a host instead.
     pub fn runs_once(&self) -> bool {
-        self.runs_to_completion() && !self.constraints.global
+        self.runs_to_completion() && !self.placement.global
     }
 
     /// Reads a boolean option that is off by default. systemd skips a value that it cannot read.

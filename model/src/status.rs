@@ -2,17 +2,17 @@
 
 use std::fmt;
 
-use crate::{FinishedRun, Token, UnitHash};
+use crate::{FinishedRun, Nonce, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnitStatus {
     /// The request that `phase` answers.
-    pub request: Token,
+    pub request: Nonce,
     pub phase: Phase,
     /// The cause, where the phase has one.
     pub detail: String,
     /// The file that systemd has, and what systemd says of it. Absent until the file is there.
-    pub installed: Option<(UnitHash, SystemdState)>,
+    pub installed: Option<(Version, SystemdState)>,
     /// A change means that it has restarted by itself. It is when the unit became active, by its
     /// machine's clock, or for a service that is started on demand, how often it has crashed.
     pub started: Option<u64>,
@@ -31,6 +31,8 @@ pub struct UnitStatus {
 pub enum Phase {
     /// Waits for another unit on the machine.
     Waiting,
+    /// Its new version is being made ready. Any old version goes on running meanwhile.
+    Preparing,
     Loading,
     /// Known to systemd, and not asked to run, or idle until a socket, timer or path starts it.
     Loaded,
@@ -63,6 +65,7 @@ impl Phase {
     pub fn word(self) -> &'static str {
         match self {
             Self::Waiting => "waiting",
+            Self::Preparing => "preparing",
             Self::Loading => "loading",
             Self::Loaded => "loaded",
             Self::Starting => "starting",
@@ -83,7 +86,7 @@ impl Phase {
 
 impl UnitStatus {
     /// The status of a unit whose file is not on the machine.
-    pub fn new(request: Token, phase: Phase, detail: impl Into<String>) -> Self {
+    pub fn new(request: Nonce, phase: Phase, detail: impl Into<String>) -> Self {
         Self {
             request,
             phase,
@@ -110,7 +113,7 @@ impl UnitStatus {
 
     /// Whether the machine holds a unit that it has not been asked to, and cannot be rid of it.
     pub fn is_stuck(&self) -> bool {
-        self.installed.is_some() && self.phase == Phase::Failed && self.request == Token::NONE
+        self.installed.is_some() && self.phase == Phase::Failed && self.request == Nonce::NONE
     }
 
     pub fn refusal(&self) -> Option<Refusal> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fleet_model::DesiredState::{Inactive, Launched, Loaded};
 use fleet_model::Verb::{Destroy, Load, Restart, Start, Stop, Submit, Unload};
 use fleet_model::{
-    Command, FileOutcome, Intent, Rank, Rejection, Replace, Token, Unit, Verb, Write, check, decide,
+    Command, FileOutcome, Intent, Nonce, Rank, Rejection, Replace, Unit, Verb, Write, check, decide,
 };
 
 const ONE: &str = "[Service]\nExecStart=/bin/one\n";
@@ -42,7 +42,7 @@ impl Record {
         let name = self.name.parse().unwrap();
         let spec = text.map(|text| Arc::new(check(&name, text).spec.unwrap()));
         let command = Command { name, verb, spec, replace };
-        let (token, turn) = (Token(self.commands), self.commands);
+        let (token, turn) = (Nonce(self.commands), self.commands);
         let decision = decide(&command, self.unit.as_ref(), self.rank, token, turn)?;
         match decision.write {
             Write::Nothing => {}
@@ -81,16 +81,16 @@ fn only_commands_that_end_a_run_change_its_token() {
         (Restart, Inactive, 9),
     ] {
         let intent = record.run(verb);
-        assert_eq!((intent.state, intent.run), (state, Token(run)), "{verb:?}");
+        assert_eq!((intent.state, intent.run), (state, Nonce(run)), "{verb:?}");
     }
 }
 
 #[test]
 fn a_repeated_start_is_a_new_request_but_a_repeated_submit_writes_nothing() {
     let mut record = Record::after(Start, ONE);
-    assert_eq!(record.run(Start).request, Token(2));
+    assert_eq!(record.run(Start).request, Nonce(2));
     assert_eq!(record.replace(Submit, ONE), FileOutcome::Same);
-    assert_eq!(record.intent().request, Token(2));
+    assert_eq!(record.intent().request, Nonce(2));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_new_comment_is_stored_without_ending_the_run() {
     let mut record = Record::after(Start, ONE);
     let commented = format!("# why\n{ONE}");
     assert_eq!(record.replace(Start, &commented), FileOutcome::Same);
-    assert_eq!(record.intent().run, Token(1));
+    assert_eq!(record.intent().run, Nonce(1));
     assert_eq!(record.unit.unwrap().spec.file.text(), commented);
 }
 

@@ -28,20 +28,20 @@ fn deprecated_spellings_mean_the_same() {
     let old = "X-ConditionMachineBootID=abcd1234\nX-ConditionMachineOf=db@%i.service\n\
                X-ConditionMachineMetadata=az=a\nX-Conflicts=%p@*";
     let new = "MachineID=abcd1234\nMachineOf=db@1.service\nMachineMetadata=az=a\nConflicts=web@*";
-    assert_eq!(spec("web@1.service", old).constraints, spec("web@1.service", new).constraints);
+    assert_eq!(spec("web@1.service", old).placement, spec("web@1.service", new).placement);
 }
 
 #[test]
 fn metadata_is_any_value_of_every_key() {
     let options = "MachineMetadata=az=a 'az=b'\nMachineMetadata = rack = row %i";
-    let metadata = spec("web@1.service", options).constraints.metadata;
+    let metadata = spec("web@1.service", options).placement.metadata;
     assert_eq!(format!("{metadata:?}"), r#"{"az": {"a", "b"}, "rack": {"row 1"}}"#);
 }
 
 #[test]
 fn the_last_global_counts() {
-    assert!(spec("a.service", "Global=no\nGlobal=YES").constraints.global);
-    assert!(!spec("a.service", "Global=t\nGlobal=0").constraints.global);
+    assert!(spec("a.service", "Global=no\nGlobal=YES").placement.global);
+    assert!(!spec("a.service", "Global=t\nGlobal=0").placement.global);
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn allocation_options_mean_the_same_however_they_are_spaced() {
     let plain =
         "Resources=memory=512M cpu=0.5\nMachineMetadata=cores>=8\nHealthCheck=exec:test -e '/a b'";
     let loose = "Resources = 'cpu = 0.5'\nResources=memory=0.5G,\nMachineMetadata=cores >= 8\nHealthCheck=\"exec:test -e '/a b'\"";
-    assert_eq!(spec("web@1.service", plain).constraints, spec("web@1.service", loose).constraints);
+    assert_eq!(spec("web@1.service", plain).placement, spec("web@1.service", loose).placement);
 }
 
 #[test]
@@ -190,7 +190,7 @@ fn a_likely_slip_in_an_allocation_option_draws_a_warning() {
 fn a_comment_neither_swallows_nor_breaks_a_constraint() {
     let commented = "# why \\\nConflicts=a* \\\n# b* \\\n; c*\n  d*";
     let plain = spec("web.service", "Conflicts=a* d*");
-    assert_eq!(spec("web.service", commented).constraints, plain.constraints);
+    assert_eq!(spec("web.service", commented).placement, plain.placement);
 }
 
 #[test]
@@ -198,11 +198,11 @@ fn an_empty_value_resets_an_option_unless_the_text_was_stored_before_that_was_so
     let options = "X-Conflicts=a*\nGlobal=true\nConflicts=\nGlobal=\nConflicts=b*\n\
                    [Install]\nWantedBy=a.target\nWantedBy=";
     let reset = spec("web.service", options);
-    assert_eq!(reset.constraints, spec("web.service", "Conflicts=b*").constraints);
+    assert_eq!(reset.placement, spec("web.service", "Conflicts=b*").placement);
     assert!(reset.install.dependents.is_empty());
 
     let stored = check_as(&reset.name, reset.file.text(), Reading::Legacy).spec.unwrap();
-    assert!(stored.constraints.global && stored.conflicts_with(&spec("a.service", "")));
+    assert!(stored.placement.global && stored.conflicts_with(&spec("a.service", "")));
     assert_eq!(stored.install.dependents.len(), 1);
 }
 
@@ -219,10 +219,10 @@ fn an_escape_in_a_name_is_never_read_as_syntax() {
 
     let options = "MachineOf=primary@%i.service\nMachineMetadata=shop=%i\n\
                    HealthCheck=exec:probe %i \"%i\" '%i'\n[Install]\nWantedBy=shop@%i.target";
-    let UnitSpec { constraints, install, .. } = spec(r"replica@my\x2dshop.service", options);
-    assert!(constraints.machine_of.contains(&primary.name));
-    assert!(constraints.metadata["shop"].contains(r"my\x2dshop"));
+    let UnitSpec { placement, runtime, install, .. } = spec(r"replica@my\x2dshop.service", options);
+    assert!(placement.machine_of.contains(&primary.name));
+    assert!(placement.metadata["shop"].contains(r"my\x2dshop"));
     assert_eq!(install.dependents.first().unwrap().0.as_str(), r"shop@my\x2dshop.target");
     let command = r#"probe my\\x2dshop "my\\x2dshop" 'my\x2dshop'"#.to_owned();
-    assert_eq!(constraints.health_checks, [HealthCheck::Exec { command }]);
+    assert_eq!(runtime.health_checks, [HealthCheck::Exec { command }]);
 }

@@ -139,6 +139,7 @@ impl Identity {
             hostname: hostname.into(),
             expires,
             joined: 0,
+            feature_level: fleet_model::FeatureLevel::CURRENT,
         };
         let for_etcd = authority.certify_etcd(&key(&self.etcd_key_file())?, address, expires)?;
         write_whole(&self.etcd_certificate_file(), &for_etcd, PUBLIC)?;

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::time::Duration;
 
-use fleet_model::{Destination, Operation, Outcome, Pace, Request, Stage, Step, Token, Verdict};
+use fleet_model::{Destination, Nonce, Operation, Outcome, Pace, Request, Stage, Step, Verdict};
 
 use crate::v1::request::{Drain, Kind, Move, Rebalance, r#move};
 use crate::{Malformed, meaning, number, parse, v1 as pb};
@@ -118,12 +118,12 @@ impl From<pb::Pace> for Pace {
 
 impl From<&Operation> for pb::Operation {
     fn from(
-        Operation { request, pace, token, created, planned, cancelled, outcome }: &Operation,
+        Operation { request, pace, nonce, created, planned, cancelled, outcome }: &Operation,
     ) -> Self {
         Self {
             request: Some(request.into()),
             pace: Some((*pace).into()),
-            token: token.0,
+            token: nonce.0,
             created: *created,
             planned: *planned,
             cancelled: *cancelled,
@@ -142,7 +142,7 @@ impl TryFrom<pb::Operation> for Operation {
         let (request, pace) =
             (request.unwrap_or_default().try_into()?, pace.unwrap_or_default().into());
         let outcome = meaning(&VERDICTS, verdict)?.map(|verdict| Outcome { verdict, problems });
-        Ok(Self { request, pace, token: Token(token), created, planned, cancelled, outcome })
+        Ok(Self { request, pace, nonce: Nonce(token), created, planned, cancelled, outcome })
     }
 }
 
@@ -212,7 +212,7 @@ mod tests {
             let operation = Operation {
                 request,
                 pace: Pace::default(),
-                token: Token(7),
+                nonce: Nonce(7),
                 created: 1,
                 planned: 2,
                 cancelled: true,

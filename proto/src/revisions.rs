@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fleet_model::stack::{Change, Group, Instance, Policy, Revision, Source, Vars, Version};
+use fleet_model::stack::{Change, Group, Instance, Policy, Revision, Source, UnitTarget, Vars};
 use fleet_model::{DesiredState, Reading, UnitFile};
 
 use crate::v1::revision::version::State;
@@ -41,7 +41,7 @@ impl From<&Revision> for pb::Revision {
     fn from(Revision { source, parent, inherited, vars, groups, pace }: &Revision) -> Self {
         let (mut texts, mut places) = (Vec::new(), BTreeMap::new());
         let mut systemd_readings = Vec::new();
-        let mut version = |Version { file, state }: &Version| {
+        let mut version = |UnitTarget { file, state }: &UnitTarget| {
             let text = *places.entry(file.id()).or_insert_with(|| {
                 let place = texts.len() as u32;
                 texts.push(file.text().to_owned());
@@ -99,7 +99,7 @@ impl TryFrom<pb::Revision> for Revision {
             let file = files
                 .get(text as usize)
                 .ok_or_else(|| Malformed(format!("there is no text {text}")))?;
-            Ok(Version { file: file.clone(), state: meaning(&STATES, state)? })
+            Ok(UnitTarget { file: file.clone(), state: meaning(&STATES, state)? })
         };
         let change = |pb::revision::Change { name, before, after, adopts }| {
             Ok(Change {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::Token;
+use fleet_model::Nonce;
 use fleet_model::stack::{
-    Flight, Gate, Leg, Purpose, Releases, RevisionId, Rollout, Slot, Stack, State, Tally,
+    CanaryGate, InFlight, InstanceId, Purpose, Releases, RevisionId, Rollout, Stack, State,
+    UpdatePhase, ZoneProgress,
 };
 
 use crate::revisions::{parse_vars, vars_as_json};
@@ -27,48 +28,49 @@ const STATES: [(State, rollout::State); 6] = [
     (State::RolledBack, rollout::State::RolledBack),
     (State::Superseded, rollout::State::Superseded),
 ];
-const GATES: [(Gate, rollout::Gate); 2] = [
-    (Gate::AwaitingPromotion, rollout::Gate::AwaitingPromotion),
-    (Gate::Open, rollout::Gate::Open),
+const GATES: [(CanaryGate, rollout::Gate); 2] = [
+    (CanaryGate::AwaitingPromotion, rollout::Gate::AwaitingPromotion),
+    (CanaryGate::Open, rollout::Gate::Open),
 ];
-const LEGS: [(Leg, flight::Leg); 4] = [
-    (Leg::Removing, flight::Leg::Removing),
-    (Leg::Updating, flight::Leg::Updating),
-    (Leg::Canary, flight::Leg::Canary),
-    (Leg::Proven, flight::Leg::Proven),
+const LEGS: [(UpdatePhase, flight::Leg); 4] = [
+    (UpdatePhase::Removing, flight::Leg::Removing),
+    (UpdatePhase::Updating, flight::Leg::Updating),
+    (UpdatePhase::Canary, flight::Leg::Canary),
+    (UpdatePhase::Proven, flight::Leg::Proven),
 ];
 
-fn slot(Slot { unit, machine }: &Slot) -> pb::Slot {
+fn slot(InstanceId { unit, machine }: &InstanceId) -> pb::Slot {
     pb::Slot { unit: unit.to_string(), machine: or_empty(machine.as_ref()) }
 }
 
-fn parse_slot(pb::Slot { unit, machine }: pb::Slot) -> Result<Slot, Malformed> {
-    Ok(Slot { unit: parse(&unit)?, machine: parse_any(&machine)? })
+fn parse_slot(pb::Slot { unit, machine }: pb::Slot) -> Result<InstanceId, Malformed> {
+    Ok(InstanceId { unit: parse(&unit)?, machine: parse_any(&machine)? })
 }
 
-fn parse_slots(slots: Vec<pb::Slot>) -> Result<BTreeSet<Slot>, Malformed> {
+fn parse_slots(slots: Vec<pb::Slot>) -> Result<BTreeSet<InstanceId>, Malformed> {
     slots.into_iter().map(parse_slot).collect()
 }
 
 impl From<&Rollout> for pb::Rollout {
     fn from(rollout: &Rollout) -> Self {
-        let flights = rollout.flights.iter().map(|(at, Flight { leg, zone, was_up, seen })| {
-            let (machine, starts) = seen.clone().unzip();
-            rollout::Flight {
-                slot: Some(slot(at)),
-                leg: number(&LEGS, *leg),
-                zone: zone.clone(),
-                was_up: *was_up,
-                seen_on: or_empty(machine),
-                starts: starts.unwrap_or_default(),
-            }
-        });
-        let tallies = rollout.tallies.iter().cloned();
+        let flights =
+            rollout.in_flight.iter().map(|(at, InFlight { phase: leg, zone, was_up, seen })| {
+                let (machine, starts) = seen.clone().unzip();
+                rollout::Flight {
+                    slot: Some(slot(at)),
+                    leg: number(&LEGS, *leg),
+                    zone: zone.clone(),
+                    was_up: *was_up,
+                    seen_on: or_empty(machine),
+                    starts: starts.unwrap_or_default(),
+                }
+            });
+        let tallies = rollout.progress.iter().cloned();
         Self {
             revision: rollout.revision.0,
             purpose: number(&PURPOSES, rollout.purpose),
             back_to: rollout.back_to.map(|id| id.0),
-            token: rollout.token.0,
+            token: rollout.nonce.0,
             created: rollout.created,
             state: number(&STATES, rollout.state),
             back: rollout.back,
@@ -82,7 +84,7 @@ impl From<&Rollout> for pb::Rollout {
             flights: flights.collect(),
             were_down: rollout.were_down.iter().map(slot).collect(),
             tallies: tallies
-                .map(|Tally { group, zone, done, in_flight, total }| rollout::Tally {
+                .map(|ZoneProgress { group, zone, done, in_flight, total }| rollout::Tally {
                     group,
                     zone,
                     done,
@@ -106,7 +108,7 @@ impl TryFrom<pb::Rollout> for Rollout {
                 let seen = parse_any(&seen_on)?.map(|machine| (machine, starts));
                 Ok((
                     parse_slot(slot.unwrap_or_default())?,
-                    Flight { leg: meaning(&LEGS, leg)?, zone, was_up, seen },
+                    InFlight { phase: meaning(&LEGS, leg)?, zone, was_up, seen },
                 ))
             },
         );
@@ -117,17 +119,17 @@ impl TryFrom<pb::Rollout> for Rollout {
             revision: RevisionId(rollout.revision),
             purpose: meaning(&PURPOSES, rollout.purpose)?,
             back_to: rollout.back_to.map(RevisionId),
-            token: Token(rollout.token),
+            nonce: Nonce(rollout.token),
             created: rollout.created,
             state: meaning(&STATES, rollout.state)?,
             back: rollout.back,
             attempt: rollout.attempt,
             finished: rollout.finished,
             gates: gates.collect::<Result<_, Malformed>>()?,
-            flights: flights.collect::<Result<_, Malformed>>()?,
+            in_flight: flights.collect::<Result<_, Malformed>>()?,
             were_down: parse_slots(rollout.were_down)?,
-            tallies: tallies
-                .map(|rollout::Tally { group, zone, done, in_flight, total }| Tally {
+            progress: tallies
+                .map(|rollout::Tally { group, zone, done, in_flight, total }| ZoneProgress {
                     group,
                     zone,
                     done,
@@ -195,13 +197,13 @@ mod tests {
 
     #[test]
     fn every_field_and_enum_value_survives_its_message() {
-        let slot = |n: usize| Slot {
+        let slot = |n: usize| InstanceId {
             unit: format!("a@{n}.service").parse().unwrap(),
             machine: (n > 0).then(|| "m1".parse().unwrap()),
         };
         let flights = LEGS.iter().enumerate().map(|(n, &(leg, _))| {
             let seen = slot(n).machine.map(|machine| (machine, vec![1, 2]));
-            (slot(n), Flight { leg, zone: "az=a".into(), was_up: true, seen })
+            (slot(n), InFlight { phase: leg, zone: "az=a".into(), was_up: true, seen })
         });
         let rollouts = PURPOSES.into_iter().zip(STATES).map(|((purpose, _), (state, _))| Rollout {
             state,
@@ -210,9 +212,9 @@ mod tests {
             attempt: 2,
             finished: 3,
             gates: (0..).zip(GATES.map(|(gate, _)| gate)).collect(),
-            flights: flights.clone().collect(),
+            in_flight: flights.clone().collect(),
             were_down: [slot(1)].into(),
-            tallies: vec![Tally {
+            progress: vec![ZoneProgress {
                 group: "g".into(),
                 zone: "az=a".into(),
                 done: 1,
@@ -222,7 +224,7 @@ mod tests {
             obstacle: Some("this".into()),
             problems: vec!["that".into()],
             warnings: vec!["the other".into()],
-            ..Rollout::new(RevisionId(4), purpose, Token(5), 6)
+            ..Rollout::new(RevisionId(4), purpose, Nonce(5), 6)
         });
         let [vars, inherited, tried] = [r#""1""#, "1.1e-25", r#"{"a":[true]}"#]
             .map(|json| [("v".into(), json.parse().unwrap())].into());

@@ -1,7 +1,7 @@
 //! The leader's writes in words, for the log and for the history.
 
 use fleet_model::stack::{Stack, StackWrite};
-use fleet_model::{Advance, Event, OperationId, Site, Update, Wait};
+use fleet_model::{Event, Location, OperationId, OperationUpdate, UnitUpdate, WaitReason};
 
 use crate::Records;
 use crate::metrics::METRICS;
@@ -11,13 +11,17 @@ fn told(text: String) -> Event {
     Event::new(text)
 }
 
-pub(crate) fn advance(id: OperationId, advance: &Advance) -> Event {
+pub(crate) fn advance(id: OperationId, advance: &OperationUpdate) -> Event {
     told(format!("operation {id}: {advance}"))
 }
 
 /// A unit that stays where it is makes no event.
-pub(crate) fn update(seen: &Records, Update { name, placement, .. }: &Update) -> Option<Event> {
-    let Some(placement) = placement.as_ref().filter(|it| it.site != Site::Nowhere(Wait::Unloaded))
+pub(crate) fn update(
+    seen: &Records,
+    UnitUpdate { name, placement, .. }: &UnitUpdate,
+) -> Option<Event> {
+    let Some(placement) =
+        placement.as_ref().filter(|it| it.site != Location::Nowhere(WaitReason::Unloaded))
     else {
         tracing::info!(unit = %name, "{name} no longer needs a machine");
         return None;
@@ -49,9 +53,9 @@ pub(crate) fn rollout(seen: &Records, StackWrite { name, stack, .. }: &StackWrit
     };
     let (about, mut events) = (format!("{name}, revision {}", rollout.revision), Vec::new());
     for (slot, flight) in
-        rollout.flights.iter().filter(|(slot, _)| !before.rollout.flights.contains_key(slot))
+        rollout.in_flight.iter().filter(|(slot, _)| !before.rollout.in_flight.contains_key(slot))
     {
-        tracing::info!(unit = %slot.unit, "{about}: {slot} is in flight ({:?})", flight.leg);
+        tracing::info!(unit = %slot.unit, "{about}: {slot} is in flight ({:?})", flight.phase);
         events.push(
             Event::new(format!("{about}: in flight")).of(&slot.unit).on(slot.machine.as_ref()),
         );

@@ -11,7 +11,7 @@ use etcd_client::{
 use crate::key::{GLOBALS, Key, Keyspace, Range, Selection};
 use crate::metrics::METRICS;
 use crate::read::revision;
-use crate::{Error, Lease, Registry};
+use crate::{Error, Registry, SessionId};
 
 pub(crate) const FAN_OUT: usize = 32;
 /// Leaves room below etcd's 1.5 MiB.
@@ -64,15 +64,15 @@ impl Conditional<'_> {
         self.when(key, |key| Compare::version(key, CompareOp::Greater, 0))
     }
 
-    pub fn if_leased_to(&mut self, key: &Key, lease: Lease) -> &mut Self {
+    pub fn if_leased_to(&mut self, key: &Key, lease: SessionId) -> &mut Self {
         self.when(key, |key| Compare::lease(key, CompareOp::Equal, lease.0))
     }
 
     pub fn put(&mut self, key: &Key, value: Vec<u8>) -> &mut Self {
-        self.put_leased(key, value, Lease(0))
+        self.put_leased(key, value, SessionId(0))
     }
 
-    pub fn put_leased(&mut self, key: &Key, value: Vec<u8>, lease: Lease) -> &mut Self {
+    pub fn put_leased(&mut self, key: &Key, value: Vec<u8>, lease: SessionId) -> &mut Self {
         self.bytes += value.len();
         let key = self.key(key);
         self.operations.push(TxnOp::put(key, value, Some(PutOptions::new().with_lease(lease.0))));

@@ -145,6 +145,7 @@ impl Registry {
             let current = Enrolment {
                 hostname: presence.hostname.clone(),
                 address: worker_address.unwrap_or(stored.address),
+                feature_level: presence.feature_level,
                 ..stored.clone()
             };
             if current != *stored {

@@ -50,3 +50,9 @@ impl Error {
         matches!(self, Self::Refused(why) if why.contains(words))
     }
 }
+
+impl From<Error> for fleet_link::LinkError {
+    fn from(error: Error) -> Self {
+        Self::new(error)
+    }
+}

@@ -1,19 +1,12 @@
 //! The locks that keep a fenced unit on one machine. Each hangs on its holder's lease.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use fleet_model::{MachineId, UnitName};
+use fleet_link::LockClaims;
+use fleet_model::UnitName;
 
 use crate::key::{FENCES, Key, Selection};
-use crate::{Error, Lease, Member, Registry, codec};
-
-#[derive(Debug, Default)]
-pub struct Claims {
-    pub held: BTreeSet<UnitName>,
-    /// Each with the machine that holds it, if that can be read.
-    pub denied: BTreeMap<UnitName, Option<MachineId>>,
-    revision: i64,
-}
+use crate::{Error, Registration, Registry, SessionId, codec};
 
 fn selections<'a>(names: impl IntoIterator<Item = &'a UnitName>) -> Vec<Selection> {
     names.into_iter().map(|name| Selection::One(Key::Fence(name.clone()))).collect()
@@ -26,14 +19,14 @@ impl Registry {
     /// timed out can no longer land.
     pub async fn claim_fences(
         &self,
-        member: &Member,
-        lease: Lease,
+        member: &Registration,
+        lease: SessionId,
         names: &BTreeSet<UnitName>,
         doubtful: &BTreeSet<UnitName>,
-    ) -> Result<Claims, Error> {
+    ) -> Result<LockClaims, Error> {
         let mut doubts_until = None;
         loop {
-            let mut claims = Claims::default();
+            let mut claims = LockClaims::default();
             claims.revision = self
                 .list(selections(names), |key, kv| {
                     let Key::Fence(name) = key else { return };
@@ -73,7 +66,7 @@ impl Registry {
     }
 
     /// Waits until one of the locks that were denied changes, or a resync is due.
-    pub async fn await_fences(&self, claims: &Claims) -> Result<(), Error> {
+    pub async fn await_fences(&self, claims: &LockClaims) -> Result<(), Error> {
         if claims.denied.is_empty() {
             tokio::time::sleep(self.resync_interval).await;
             return Ok(());
@@ -85,7 +78,7 @@ impl Registry {
     /// Gives up every lock on the lease but these.
     pub async fn release_fences(
         &self,
-        lease: Lease,
+        lease: SessionId,
         keep: &BTreeSet<UnitName>,
     ) -> Result<(), Error> {
         let mut writes = Vec::new();

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{Advance, Attendance, MachineId, OperationId, Update};
+use fleet_model::{Liveness, MachineId, OperationId, OperationUpdate, UnitUpdate};
 
 use crate::commit::{Conditional, FAN_OUT};
 use crate::key::{Key, Selection};
 use crate::metrics::METRICS;
 use crate::mirror::pause_before_retry;
 use crate::records::Assigned;
-use crate::{ENGINE, Error, Lease, Records, Registry, chronicle, codec, operations};
+use crate::{ENGINE, Error, Records, Registry, SessionId, chronicle, codec, operations};
 
 /// The most updates that one write can carry. A larger group is stored in parts.
 const MAX_GROUP: usize = 256;
@@ -32,7 +32,7 @@ impl Stored {
 
 impl Registry {
     /// Waits until this daemon leads. Meanwhile it watches one key.
-    pub async fn campaign(&self, machine: &MachineId, lease: Lease) -> Leadership {
+    pub async fn campaign(&self, machine: &MachineId, lease: SessionId) -> Leadership {
         loop {
             match self.stand_once(machine, lease).await {
                 Ok(Some(term)) => {
@@ -54,7 +54,11 @@ impl Registry {
         })
     }
 
-    async fn stand_once(&self, machine: &MachineId, lease: Lease) -> Result<Option<i64>, Error> {
+    async fn stand_once(
+        &self,
+        machine: &MachineId,
+        lease: SessionId,
+    ) -> Result<Option<i64>, Error> {
         match self.get(Key::Leader).await? {
             (_, None) => {
                 let mut claim = self.conditional();
@@ -83,8 +87,8 @@ impl Leadership {
     pub async fn store(
         &self,
         seen: &Records,
-        groups: &[Vec<Update>],
-        advances: &[(OperationId, Advance, Vec<Update>)],
+        groups: &[Vec<UnitUpdate>],
+        advances: &[(OperationId, OperationUpdate, Vec<UnitUpdate>)],
     ) -> Result<Stored, Error> {
         let mut parts: Vec<_> =
             groups.iter().flat_map(|g| g.chunks(MAX_GROUP)).map(|part| (part, None)).collect();
@@ -125,7 +129,7 @@ impl Leadership {
         Ok(Stored(committed.revision))
     }
 
-    fn group_write(&self, seen: &Records, updates: &[Update]) -> Conditional<'_> {
+    fn group_write(&self, seen: &Records, updates: &[UnitUpdate]) -> Conditional<'_> {
         let mut txn = self.registry.conditional();
         let assigned = updates.iter().flat_map(|update| &update.assign);
         let machines: BTreeSet<_> = assigned.map(|(machine, _)| machine).collect();
@@ -144,7 +148,7 @@ impl Leadership {
         if !compare_each {
             txn.if_not_written_after(&Key::UnitWrites, seen.revision);
         }
-        for (index, update @ Update { name, placement, assign, withdraw }) in
+        for (index, update @ UnitUpdate { name, placement, assign, withdraw }) in
             updates.iter().enumerate()
         {
             let placement_key = Key::Placement(name.clone());
@@ -172,7 +176,7 @@ impl Leadership {
     pub async fn amend_roster(
         &self,
         seen: &Records,
-        changes: &[(MachineId, Option<Attendance>)],
+        changes: &[(MachineId, Option<Liveness>)],
     ) -> Result<Stored, Error> {
         let writes = changes.iter().map(|(machine, attendance)| {
             let (key, mut txn) = (Key::Roster(machine.clone()), self.registry.conditional());

@@ -1,13 +1,12 @@
 //! The cluster's shared state. This is the only crate that knows etcd.
 
+mod assignments;
 mod audit;
 mod backup;
-mod bookmark;
 mod chronicle;
 mod codec;
 mod commit;
 mod credentials;
-mod dial;
 mod enrolment;
 mod error;
 mod etcd;
@@ -18,6 +17,7 @@ mod housekeeping;
 mod key;
 mod leadership;
 pub mod legacy;
+mod link;
 mod load;
 mod lost;
 mod members;
@@ -25,6 +25,7 @@ mod membership;
 pub mod metrics;
 mod mirror;
 mod operations;
+mod position;
 mod purge;
 mod read;
 mod records;
@@ -40,20 +41,20 @@ mod units;
 use std::time::Duration;
 
 pub use backup::{Backup, InvalidBackup};
-pub use bookmark::Bookmark;
-pub use dial::{Dialer, Pem, Stream, Tls};
 pub use error::Error;
 pub use etcd::{DEFAULT_ENDPOINTS, DEFAULT_KEY_PREFIX, Login, Settings};
 pub use events::{ENGINE, EventPage, EventWatch, bounded};
-pub use fences::Claims;
+pub(crate) use fleet_client::{Dialer, Tls};
+pub(crate) use fleet_link::{
+    ClusterId, MachineAssignments, Position, Registration, Reports, SessionId, SessionState,
+};
 pub use health::MemberHealth;
 pub use housekeeping::Housekeeper;
 pub use leadership::{Leadership, Stored};
+pub use link::RegistryLink;
 pub use members::EtcdMember;
-pub use membership::{Lease, Member, Standing};
-pub use mirror::Mirror;
-pub use records::{ClusterId, News, Orders, Records, UNPLACED};
-pub use reports::Reports;
+pub use mirror::WatchCache;
+pub use records::{News, Records, UNPLACED};
 pub use scope::Scope;
 pub use silence::Silence;
 pub use space::Defragmented;

@@ -1,120 +1,46 @@
 //! A daemon's place in the cluster: one lease, which everything it claims hangs on.
 
 use std::convert::Infallible;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Attendance, MachineId, Presence};
+use fleet_model::{Liveness, MachineId, Presence};
 use tokio::sync::watch;
 
 use crate::key::Key;
 use crate::mirror::pause_before_retry;
 use crate::records::Contents;
-use crate::{ClusterId, Error, Records, Registry, codec};
+use crate::{ClusterId, Error, Records, Registration, Registry, SessionId, SessionState, codec};
 
 const RENEWALS_PER_TTL: u32 = 6;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lease(pub(crate) i64);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
-    #[default]
-    Joining,
-    /// Registered, as far as is known. Losing touch with etcd does not end it.
-    Member {
-        lease: Lease,
-        /// When the last renewal that succeeded was sent.
-        renewed: Option<Instant>,
-        /// The time that is at least half a TTL clear of any break in heartbeats of that length.
-        steady: Option<Range<Instant>>,
-    },
-    /// Not registered, for this reason.
-    Outside(Error),
-}
-
-impl Standing {
-    pub fn lease(&self) -> Option<Lease> {
-        let Self::Member { lease, .. } = self else { return None };
-        Some(*lease)
-    }
-
-    /// When the last renewal of this lease that succeeded was sent.
-    pub fn heartbeat(&self, of: Lease) -> Option<Instant> {
-        let Self::Member { lease, renewed, .. } = *self else { return None };
-        renewed.filter(|_| lease == of)
-    }
-
-    /// Whether no heartbeat has got through for half a TTL.
-    pub fn is_out_of_touch(&self) -> bool {
-        matches!(self, Self::Member { steady: Some(steady), .. } if steady.end < Instant::now())
-    }
-
-    /// Whether this machine is out of touch with etcd, or has just been. Others may be too.
-    pub fn is_shaken(&self) -> bool {
-        matches!(self, Self::Member { steady: Some(steady), .. } if !steady.contains(&Instant::now()))
-    }
-
-    /// Runs `work` under each lease in turn, and drops it when that lease is lost. It does not end
-    /// when registering does, or its end could be taken for the cause, and hide that error.
-    pub async fn while_member<F>(
-        mut standing: watch::Receiver<Self>,
-        work: impl Fn(Lease) -> F,
-    ) -> Infallible
-    where
-        F: Future<Output = Infallible>,
-    {
-        loop {
-            let lease = standing.borrow_and_update().lease();
-            let work = async {
-                match lease {
-                    Some(lease) => work(lease).await,
-                    None => std::future::pending().await,
-                }
-            };
-            tokio::select! {
-                change = standing.wait_for(|now| now.lease() != lease) => if change.is_err() {
-                    break;
-                },
-                never = work => match never {},
-            }
-        }
-        std::future::pending().await
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Member {
-    pub id: MachineId,
-    pub presence: Presence,
-    /// In whole seconds.
-    pub ttl: Duration,
-}
 
 impl Registry {
     /// Keeps the machine registered, with the latest presence that `latest` holds.
     /// It returns only with an error that trying again cannot cure.
     pub async fn stay_registered(
         &self,
-        latest: &watch::Receiver<Member>,
-        standing: &watch::Sender<Standing>,
+        latest: &watch::Receiver<Registration>,
+        standing: &watch::Sender<SessionState>,
     ) -> Error {
         loop {
             let member = latest.borrow().clone();
             match self.register(&member).await {
                 Ok(lease) => {
                     tracing::info!("registered as machine {}", member.id);
-                    standing.send_replace(Standing::Member { lease, renewed: None, steady: None });
+                    standing.send_replace(SessionState::Open {
+                        id: lease,
+                        renewed: None,
+                        steady: None,
+                    });
                     tokio::select! {
                         () = self.renew_until_lost(&member, lease, standing) => {}
                         never = self.keep_presence_current(latest.clone(), lease) => match never {},
                     }
                     tracing::warn!("the registration has lapsed; registering again");
-                    standing.send_replace(Standing::Joining);
+                    standing.send_replace(SessionState::Opening);
                 }
                 Err(error @ Error::NewerFormat(_)) => return error,
                 Err(error) => {
-                    let outside = Standing::Outside(error.clone());
+                    let outside = SessionState::Failed(error.clone().into());
                     if standing.send_replace(outside.clone()) != outside {
                         tracing::error!("{error}; trying again");
                     }
@@ -125,7 +51,7 @@ impl Registry {
     }
 
     /// Withdraws the machine, its reports and its leadership at once.
-    pub async fn leave(&self, machine: &MachineId, lease: Lease) -> Result<(), Error> {
+    pub async fn leave(&self, machine: &MachineId, lease: SessionId) -> Result<(), Error> {
         let mut sign_off = self.conditional();
         sign_off.if_leased_to(&Key::Presence(machine.clone()), lease);
         sign_off.delete(&Key::Roster(machine.clone()));
@@ -135,11 +61,11 @@ impl Registry {
         self.etcd.call(revoke).await.map(drop)
     }
 
-    async fn register(&self, member: &Member) -> Result<Lease, Error> {
+    async fn register(&self, member: &Registration) -> Result<SessionId, Error> {
         self.found_or_check_cluster().await?;
         let key = Key::Presence(member.id.clone());
         let (_, existing) = self.get(key.clone()).await?;
-        let earlier = existing.as_ref().map(|kv| Lease(kv.lease()));
+        let earlier = existing.as_ref().map(|kv| SessionId(kv.lease()));
         if let Some(Ok(other)) = existing.as_ref().map(|kv| codec::decode_presence(kv.value()))
             && other.instance != member.presence.instance
         {
@@ -157,7 +83,7 @@ impl Registry {
         if earlier != Some(lease) || existing.as_ref().is_none_or(|kv| kv.value() != record) {
             let roster = Key::Roster(member.id.clone());
             let was_awaited = existing.is_none() && self.get(roster.clone()).await?.1.is_some();
-            let attendance = if was_awaited { Attendance::Returned } else { Attendance::Present };
+            let attendance = if was_awaited { Liveness::Returned } else { Liveness::Present };
             let mut claim = self.conditional();
             claim.if_written_at(&key, existing.map_or(0, |kv| kv.mod_revision()));
             claim
@@ -170,7 +96,7 @@ impl Registry {
                 outcome => _ = outcome?.ok_or(Error::Superseded)?,
             }
         }
-        let leader = self.get(Key::Leader).await?.1.map(|kv| Lease(kv.lease()));
+        let leader = self.get(Key::Leader).await?.1.map(|kv| SessionId(kv.lease()));
         if let Some(earlier) = earlier.filter(|_| earlier == leader) {
             // The engine that held this has gone, and this daemon may not run one.
             let mut resign = self.conditional();
@@ -188,8 +114,8 @@ impl Registry {
     /// Stores the presence again whenever it changes. The lease stays, so no unit is disturbed.
     async fn keep_presence_current(
         &self,
-        mut latest: watch::Receiver<Member>,
-        lease: Lease,
+        mut latest: watch::Receiver<Registration>,
+        lease: SessionId,
     ) -> Infallible {
         let mut failing = false;
         loop {
@@ -208,7 +134,7 @@ impl Registry {
         }
     }
 
-    async fn update_presence(&self, member: &Member, lease: Lease) -> Result<(), Error> {
+    async fn update_presence(&self, member: &Registration, lease: SessionId) -> Result<(), Error> {
         let key = Key::Presence(member.id.clone());
         let record = codec::encode_presence(&member.presence);
         let (_, stored) = self.get(key.clone()).await?;
@@ -240,16 +166,16 @@ impl Registry {
         records.check_format()
     }
 
-    async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
+    async fn grant(&self, ttl: Duration) -> Result<SessionId, Error> {
         let seconds = i64::try_from(ttl.as_secs()).unwrap_or(i64::MAX);
         let grant = |mut client: etcd_client::Client| async move {
             client.lease_grant(seconds, None).await
         };
-        Ok(Lease(self.etcd.call(grant).await?.id()))
+        Ok(SessionId(self.etcd.call(grant).await?.id()))
     }
 
     /// The seconds that the lease was granted, and those that it has left.
-    pub(crate) async fn life_of(&self, lease: Lease) -> Result<(u64, u64), Error> {
+    pub(crate) async fn life_of(&self, lease: SessionId) -> Result<(u64, u64), Error> {
         let ask = |mut client: etcd_client::Client| async move {
             client.lease_time_to_live(lease.0, None).await
         };
@@ -259,9 +185,9 @@ impl Registry {
 
     async fn renew_until_lost(
         &self,
-        member: &Member,
-        lease: Lease,
-        standing: &watch::Sender<Standing>,
+        member: &Registration,
+        lease: SessionId,
+        standing: &watch::Sender<SessionState>,
     ) {
         let (hurried, mut beats) = (self.hurried(member), 0);
         let mut steady = Instant::now()..Instant::now() + member.ttl / 2;
@@ -281,8 +207,8 @@ impl Registry {
                         steady.start
                     };
                     steady = from..sent + member.ttl / 2;
-                    standing.send_replace(Standing::Member {
-                        lease,
+                    standing.send_replace(SessionState::Open {
+                        id: lease,
                         renewed: Some(sent),
                         steady: Some(steady.clone()),
                     });
@@ -299,13 +225,18 @@ impl Registry {
     }
 
     /// However long other requests may take, a dead member must not use up the lease.
-    fn hurried(&self, member: &Member) -> Self {
+    fn hurried(&self, member: &Registration) -> Self {
         let etcd = self.etcd.hurried((member.ttl / 12).max(Duration::from_secs(1)));
         Self { etcd, ..self.clone() }
     }
 
     /// Whether the machine is still registered, as far as was asked.
-    async fn renew(&self, member: &Member, lease: Lease, check_key: bool) -> Result<bool, Error> {
+    async fn renew(
+        &self,
+        member: &Registration,
+        lease: SessionId,
+        check_key: bool,
+    ) -> Result<bool, Error> {
         let renew = |mut client: etcd_client::Client| async move {
             // Opening the stream renews once, and waits for the answer.
             match client.lease_keep_alive(lease.0).await {
@@ -318,7 +249,7 @@ impl Registry {
     }
 
     /// Some etcd releases renew a lease that they have revoked, so the key has the last word.
-    async fn holds_key(&self, member: &Member, lease: Lease) -> Result<bool, Error> {
+    async fn holds_key(&self, member: &Registration, lease: SessionId) -> Result<bool, Error> {
         match self.get(Key::Presence(member.id.clone())).await {
             // The machine has been removed, though etcd may still let it renew.
             Err(error) if error.is_denial() => Ok(false),
@@ -334,8 +265,8 @@ impl Registry {
     /// that heartbeat. Only the fence must know, and it costs etcd two more requests.
     pub async fn confirm_heartbeat(
         &self,
-        member: &Member,
-        lease: Lease,
+        member: &Registration,
+        lease: SessionId,
         sent: Instant,
     ) -> Result<bool, Error> {
         let hurried = self.hurried(member);

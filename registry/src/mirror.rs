@@ -14,7 +14,7 @@ use crate::etcd::{Connection, MAX_RESPONSE_BYTES, describe};
 use crate::key::{Key, Range, Selection};
 use crate::{Error, News, Records, Registry, Scope};
 
-pub struct Mirror {
+pub struct WatchCache {
     registry: Registry,
     scope: Scope,
     records: Records,
@@ -49,9 +49,9 @@ impl Registry {
         Instant::now() + self.resync_interval.mul_f64(1.0 - fastrand::f64() / 2.0)
     }
 
-    pub fn mirror(&self, scope: Scope) -> Mirror {
+    pub fn mirror(&self, scope: Scope) -> WatchCache {
         let records = Records::default();
-        Mirror {
+        WatchCache {
             registry: self.clone(),
             scope,
             records,
@@ -62,7 +62,7 @@ impl Registry {
     }
 }
 
-impl Mirror {
+impl WatchCache {
     /// Whole and current only after an advance that succeeded.
     pub fn records(&mut self) -> &mut Records {
         &mut self.records

@@ -1,6 +1,6 @@
 //! Storing operations: operators add and cancel them, and the leader advances them.
 
-use fleet_model::{Advance, FailureDomain, MachineSettings, Operation, OperationId, Step};
+use fleet_model::{FailureDomain, MachineSettings, Operation, OperationId, OperationUpdate, Step};
 
 use crate::commit::Conditional;
 use crate::key::{Key, Selection};
@@ -79,22 +79,29 @@ impl Registry {
 }
 
 /// Adds the write, on the condition that nobody has cancelled the operation since `seen`.
-pub(crate) fn advance(txn: &mut Conditional, seen: &Records, id: OperationId, advance: &Advance) {
+pub(crate) fn advance(
+    txn: &mut Conditional,
+    seen: &Records,
+    id: OperationId,
+    advance: &OperationUpdate,
+) {
     txn.if_not_written_after(&Key::Operation(id), seen.revision);
     let (key, value) = match (advance, seen.operation(id)) {
-        (Advance::Step(index, step), _) => (Key::Step(id, *index), codec::encode_step(step)),
-        (Advance::Drained(machine), _) => {
+        (OperationUpdate::Step(index, step), _) => {
+            (Key::Step(id, *index), codec::encode_step(step))
+        }
+        (OperationUpdate::Drained(machine), _) => {
             let settings = seen.settings(machine).cloned().unwrap_or_default();
             (
                 Key::Settings(machine.clone()),
                 codec::encode_settings(&MachineSettings { drained_by: Some(id), ..settings }),
             )
         }
-        (Advance::End(outcome), Ok(Some(operation))) => {
+        (OperationUpdate::End(outcome), Ok(Some(operation))) => {
             let ended = Operation { outcome: Some(outcome.clone()), ..operation.clone() };
             (Key::Operation(id), codec::encode_operation(&ended))
         }
-        (Advance::End(_), _) => return,
+        (OperationUpdate::End(_), _) => return,
     };
     txn.if_not_written_after(&key, seen.revision).put(&key, value);
 }

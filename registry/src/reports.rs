@@ -3,35 +3,25 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use fleet_model::{MachineId, OperationId, Trouble, UnitName, UnitStatus};
+use fleet_model::MachineId;
 use tokio::sync::watch;
 use tokio::time::timeout_at;
 
 use crate::key::{self, Key, Selection};
 use crate::mirror::pause_before_retry;
 
-use crate::{Error, Lease, Registry, codec};
+use crate::{Error, Registry, Reports, SessionId, codec};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Reports {
-    pub units: BTreeMap<UnitName, UnitStatus>,
-    /// The drain that has closed the machine, once no unit is left on it.
-    pub vacated_for: Option<OperationId>,
-    pub trouble: Option<Trouble>,
-}
-
-impl Reports {
-    fn records(&self, machine: &MachineId) -> BTreeMap<Key, Vec<u8>> {
-        let statuses = self.units.iter().map(|(name, status)| {
-            (Key::Status(machine.clone(), name.clone()), codec::encode_status(status))
-        });
-        let vacancy =
-            self.vacated_for.map(|id| (Key::Vacancy(machine.clone()), codec::encode_vacancy(id)));
-        let trouble = self
-            .trouble
-            .map(|trouble| (Key::Trouble(machine.clone()), codec::encode_trouble(trouble)));
-        statuses.chain(vacancy).chain(trouble).collect()
-    }
+fn records(reports: &Reports, machine: &MachineId) -> BTreeMap<Key, Vec<u8>> {
+    let statuses = reports.units.iter().map(|(name, status)| {
+        (Key::Status(machine.clone(), name.clone()), codec::encode_status(status))
+    });
+    let vacancy =
+        reports.vacated_for.map(|id| (Key::Vacancy(machine.clone()), codec::encode_vacancy(id)));
+    let trouble = reports
+        .trouble
+        .map(|trouble| (Key::Trouble(machine.clone()), codec::encode_trouble(trouble)));
+    statuses.chain(vacancy).chain(trouble).collect()
 }
 
 pub(crate) fn reported_by(machine: &MachineId) -> [Selection; 3] {
@@ -45,7 +35,7 @@ impl Registry {
     pub async fn keep_reporting(
         &self,
         machine: &MachineId,
-        lease: Lease,
+        lease: SessionId,
         mut reports: watch::Receiver<Option<Reports>>,
     ) -> Infallible {
         let mut failing = false;
@@ -64,7 +54,7 @@ impl Registry {
     async fn report_until_resync(
         &self,
         machine: &MachineId,
-        lease: Lease,
+        lease: SessionId,
         reports: &mut watch::Receiver<Option<Reports>>,
     ) -> Result<(), Error> {
         let trouble = |reports: &watch::Receiver<Option<Reports>>| {
@@ -88,7 +78,7 @@ impl Registry {
                 return Ok(());
             }
             let wanted =
-                reports.borrow_and_update().as_ref().map(|reports| reports.records(machine));
+                reports.borrow_and_update().as_ref().map(|reports| records(reports, machine));
             let changes = wanted.map(|wanted| differences(&stored, wanted)).unwrap_or_default();
             let writes = changes.iter().map(|(key, value)| {
                 let mut txn = self.conditional();

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use fleet_model::MachineId;
 use futures_util::future::try_join_all;
 
-use crate::{Error, Lease, Records, Registry};
+use crate::{Error, Records, Registry, SessionId};
 
 const ASKED_AT_ONCE: usize = 64;
 
 #[derive(Default)]
 pub struct Silence {
     /// Until when each lease is sure to be less than half used.
-    fresh_until: BTreeMap<MachineId, (Lease, Instant)>,
+    fresh_until: BTreeMap<MachineId, (SessionId, Instant)>,
 }
 
 impl Silence {

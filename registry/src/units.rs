@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::stack::Tags;
-use fleet_model::{Attendance, MachineId, MachineSettings, Placement, Site, Unit, UnitName, Write};
+use fleet_model::stack::Ownership;
+use fleet_model::{
+    Liveness, Location, MachineId, MachineSettings, Placement, Unit, UnitName, Write,
+};
 
 use crate::commit::Conditional;
 use crate::key::Key;
@@ -43,7 +45,8 @@ impl Registry {
             let mut txn = self.unit_write(seen, name, write);
             txn.put(&Key::Imported(name.clone()), Vec::new());
             if let (Write::Put(Unit { intent, .. }, _), Some(machine)) = (write, machine) {
-                let (site, reason) = (Site::On(machine.clone()), "fleet had put it there".into());
+                let (site, reason) =
+                    (Location::On(machine.clone()), "fleet had put it there".into());
                 let placement = Placement {
                     request: intent.request,
                     site,
@@ -72,7 +75,7 @@ impl Registry {
         for machine in machines {
             let mut txn = self.conditional();
             txn.if_written_at(&Key::Presence(machine.clone()), 0);
-            txn.put(&Key::Roster(machine.clone()), codec::encode_attendance(Attendance::Held));
+            txn.put(&Key::Roster(machine.clone()), codec::encode_attendance(Liveness::Held));
             holds.push(txn);
         }
         self.commit(&self.conditional(), holds).await.map(drop)
@@ -101,7 +104,7 @@ impl Registry {
     pub async fn store_tags(
         &self,
         seen: &Records,
-        tags: &BTreeMap<UnitName, Tags>,
+        tags: &BTreeMap<UnitName, Ownership>,
     ) -> Result<bool, Error> {
         let writes = tags.iter().filter(|&(name, tags)| seen.tags(name) != *tags).filter_map(
             |(name, tags)| {
@@ -161,7 +164,7 @@ pub(crate) fn write_unit(
     seen: &Records,
     name: &UnitName,
     write: &Write,
-    tags: &Tags,
+    tags: &Ownership,
 ) {
     let (unit_key, global_key) = (Key::Unit(name.clone()), Key::Global(name.clone()));
     txn.if_written_at(&unit_key, seen.unit_revision(name));

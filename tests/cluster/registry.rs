@@ -3,8 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fleet_model::{Presence, Update};
-use fleet_registry::{Dialer, Error, Member, News, Registry, Scope, Settings, Standing};
+use fleet_client::Dialer;
+use fleet_link::Registration;
+use fleet_link::SessionState;
+use fleet_model::{Presence, UnitUpdate};
+use fleet_registry::{Error, News, Registry, Scope, Settings};
 use tokio::runtime::Runtime;
 
 use crate::harness::{Cluster, PREFIX, SLEEP, becomes};
@@ -28,16 +31,16 @@ fn a_deposed_leaders_writes_fail() {
     let dialer = dialer(&c);
     let registry = Registry::new(Settings { dialer: Some(dialer), ..Settings::default() });
     let ttl = Duration::from_secs(60);
-    let member = Member { id: "test".parse().unwrap(), presence: Presence::default(), ttl };
+    let member = Registration { id: "test".parse().unwrap(), presence: Presence::default(), ttl };
     let (_, latest) = tokio::sync::watch::channel(member.clone());
-    let (sender, mut standing) = tokio::sync::watch::channel(Standing::Joining);
+    let (sender, mut standing) = tokio::sync::watch::channel(SessionState::Opening);
     let test = async {
-        let lease = standing.wait_for(|s| s.lease().is_some()).await.unwrap().lease().unwrap();
+        let lease = standing.wait_for(|s| s.id().is_some()).await.unwrap().id().unwrap();
         let deposed = registry.campaign(&member.id, lease).await;
         let records = registry.read(&Scope::Everything).await.unwrap();
         let name = "web.service".parse().unwrap();
         let plan =
-            [vec![Update { name, placement: None, assign: Vec::new(), withdraw: Vec::new() }]];
+            [vec![UnitUpdate { name, placement: None, assign: Vec::new(), withdraw: Vec::new() }]];
         assert!(deposed.store(&records, &plan, &[]).await.is_ok());
 
         c.etcd(&format!("del {PREFIX}leader"));
@@ -62,7 +65,7 @@ fn an_audit_passes_a_whole_mirror_and_finds_one_that_has_lost_an_event() {
     let registry =
         Registry::new(Settings { dialer, resync_interval, request_timeout, ..Settings::default() });
     let (runtime, mut mirror) = (Runtime::new().unwrap(), registry.mirror(Scope::Everything));
-    let resync = |mirror: &mut fleet_registry::Mirror| {
+    let resync = |mirror: &mut fleet_registry::WatchCache| {
         std::iter::repeat_with(|| runtime.block_on(mirror.advance()).unwrap())
             .find(|news| *news >= News::Audit)
     };

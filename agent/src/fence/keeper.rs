@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use fleet_link::{ClusterLink, LinkError, SessionId, SessionState};
 use fleet_model::UnitName;
-use fleet_registry::{Error, Lease, Member, Registry, Standing};
 use tokio::sync::watch;
 
 use super::Fences;
@@ -16,20 +16,21 @@ use crate::disk::{DiskError, log_failure};
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 pub(crate) async fn keep(
-    registry: Registry,
-    member: Member,
-    standing: watch::Receiver<Standing>,
+    link: impl ClusterLink,
+    ttl: Duration,
     fences: watch::Sender<Fences>,
     folder: PathBuf,
 ) {
-    log_failure(Permit::shorten_to(member.ttl, &folder));
-    let keeper = Keeper { registry, member, fences, folder };
-    Standing::while_member(standing.clone(), |lease| keeper.under(lease, standing.clone())).await;
+    log_failure(Permit::shorten_to(ttl, &folder));
+    let standing = link.session();
+    let keeper = Keeper { link, ttl, fences, folder };
+    SessionState::in_each_session(standing.clone(), |lease| keeper.under(lease, standing.clone()))
+        .await;
 }
 
-struct Keeper {
-    registry: Registry,
-    member: Member,
+struct Keeper<L> {
+    link: L,
+    ttl: Duration,
     fences: watch::Sender<Fences>,
     folder: PathBuf,
 }
@@ -43,8 +44,8 @@ struct Locks {
     unswept: bool,
 }
 
-impl Keeper {
-    async fn under(&self, lease: Lease, standing: watch::Receiver<Standing>) -> Infallible {
+impl<L: ClusterLink> Keeper<L> {
+    async fn under(&self, lease: SessionId, standing: watch::Receiver<SessionState>) -> Infallible {
         self.fences.send_modify(|fences| (fences.held, fences.permitted_until) = ([].into(), None));
         let confirmed = watch::Sender::new(None);
         tokio::select! {
@@ -57,8 +58,8 @@ impl Keeper {
     /// While a lock is asked for, passes on when the last heartbeat that etcd stands by was sent.
     async fn confirm_heartbeats(
         &self,
-        lease: Lease,
-        mut standing: watch::Receiver<Standing>,
+        lease: SessionId,
+        mut standing: watch::Receiver<SessionState>,
         confirmed: &watch::Sender<Option<Instant>>,
     ) -> Infallible {
         let (mut changes, mut failing) = (self.fences.subscribe(), false);
@@ -71,7 +72,7 @@ impl Keeper {
                 _ = changes.changed() => continue,
                 }
             };
-            let cause = match self.registry.confirm_heartbeat(&self.member, lease, sent).await {
+            let cause = match self.link.confirm_heartbeat(lease, sent).await {
                 Ok(true) => {
                     confirmed.send_replace(latest);
                     failing = false;
@@ -87,7 +88,7 @@ impl Keeper {
         }
     }
 
-    async fn hold_locks(&self, lease: Lease) -> Infallible {
+    async fn hold_locks(&self, lease: SessionId) -> Infallible {
         let mut locks = Locks { unswept: true, ..Locks::default() };
         let mut failing = false;
         loop {
@@ -103,7 +104,7 @@ impl Keeper {
     }
 
     /// Brings the locks in line with what is asked, and waits until that may need doing again.
-    async fn settle_locks(&self, lease: Lease, locks: &mut Locks) -> Result<(), Error> {
+    async fn settle_locks(&self, lease: SessionId, locks: &mut Locks) -> Result<(), LinkError> {
         let mut changes = self.fences.subscribe();
         let mut asked = BTreeSet::new();
         // A lock stops counting as held before it is let go.
@@ -113,17 +114,16 @@ impl Keeper {
         });
         locks.releasing.extend(&locks.asked - &asked);
         locks.asked.clone_from(&asked);
-        let claims =
-            self.registry.claim_fences(&self.member, lease, &asked, &locks.releasing).await?;
+        let claims = self.link.claim_locks(lease, &asked, &locks.releasing).await?;
         self.fences
             .send_modify(|f| (f.held, f.denied) = (claims.held.clone(), claims.denied.clone()));
         if locks.unswept || !locks.releasing.is_empty() {
-            self.registry.release_fences(lease, &asked).await?;
+            self.link.release_locks(lease, &asked).await?;
             (locks.unswept, locks.releasing) = (false, [].into());
         }
         tokio::select! {
             _ = changes.wait_for(|fences| fences.asked != asked) => Ok(()),
-            outcome = self.registry.await_fences(&claims) => outcome,
+            outcome = self.link.await_lock_change(&claims) => outcome,
         }
     }
 
@@ -161,7 +161,7 @@ impl Keeper {
         if let Some(sent) = heartbeat
             && fences.in_use.is_subset(&fences.held)
         {
-            let (permit, until) = Permit::after(sent, self.member.ttl)?;
+            let (permit, until) = Permit::after(sent, self.ttl)?;
             if fences.permitted_until != Some(until) {
                 permit.write(folder)?;
                 fences.permitted_until = Some(until);

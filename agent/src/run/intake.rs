@@ -1,20 +1,20 @@
 //! Taking in new orders: whether they can be trusted, and what the machine should then hold.
 
-use fleet_model::{Machine, Trouble};
+use fleet_model::{Machine, MachineCondition};
 
 use super::{Agent, Inputs, LEAVING};
 use crate::desired::Desired;
 use crate::disk::{DiskError, log_failure};
 use crate::last_orders::LastOrders;
 use crate::local::Local;
-use crate::orders::{Delivery, Progress};
+use fleet_link::{Delivery, Progress};
 
 impl Agent {
     pub(super) fn take_orders(&mut self, inputs: &mut Inputs) {
         if inputs.has_new_orders() {
             match &*inputs.orders.borrow_and_update() {
                 Some(delivery) => self.accept(delivery),
-                None => _ = self.objection.get_or_insert(Trouble::NoOrders),
+                None => _ = self.objection.get_or_insert(MachineCondition::NoOrders),
             }
         }
     }
@@ -22,10 +22,12 @@ impl Agent {
     /// Says whether the orders are to be followed, and notes how far they have come.
     fn trusts(&mut self, delivery: &Delivery) -> Result<bool, DiskError> {
         let (ours, progress) = (self.store.cluster()?, self.progress.borrow().clone());
-        let objection = ours.as_ref().and_then(|ours| delivery.objection(ours, &progress));
+        let objection =
+            ours.as_ref().and_then(|ours| crate::orders::objection(delivery, ours, &progress));
         // An empty machine may change clusters. After a rewind, it would start units that have moved.
-        let objection = objection
-            .filter(|trouble| *trouble == Trouble::Rewound || !self.local.installed.is_empty());
+        let objection = objection.filter(|trouble| {
+            *trouble == MachineCondition::Rewound || !self.local.installed.is_empty()
+        });
         match (std::mem::replace(&mut self.objection, objection), objection) {
             (before, Some(now)) if before != objection => {
                 tracing::error!("this machine takes no orders: {now}. {}", now.advice())
@@ -34,19 +36,20 @@ impl Agent {
             _ => {}
         }
         let next = match objection {
-            None => Progress { bookmark: delivery.orders.bookmark.clone(), rewound: false },
-            Some(trouble) => {
-                Progress { rewound: progress.rewound || trouble == Trouble::Rewound, ..progress }
-            }
+            None => Progress { position: delivery.assignments.position.clone(), rewound: false },
+            Some(trouble) => Progress {
+                rewound: progress.rewound || trouble == MachineCondition::Rewound,
+                ..progress
+            },
         };
         if self.progress.send_replace(next.clone()) != next {
             log_failure(self.store.set_progress(&next));
         }
-        if objection.is_none() && ours.as_ref() != Some(&delivery.orders.cluster) {
-            log_failure(self.store.set_cluster(&delivery.orders.cluster));
+        if objection.is_none() && ours.as_ref() != Some(&delivery.assignments.cluster) {
+            log_failure(self.store.set_cluster(&delivery.assignments.cluster));
         }
         let cluster =
-            if objection.is_none() { Some(&delivery.orders.cluster) } else { ours.as_ref() };
+            if objection.is_none() { Some(&delivery.assignments.cluster) } else { ours.as_ref() };
         let cluster = cluster.map(|id| id.0.clone());
         self.last_orders.send_replace(LastOrders { cluster, progress: next });
         Ok(objection.is_none())
@@ -67,7 +70,7 @@ impl Agent {
             }
             Err(error) => return tracing::error!("{error}; units are left as they are"),
         }
-        let orders = &delivery.orders;
+        let orders = &delivery.assignments;
         let machine =
             Machine::new(self.settings.machine.clone(), &self.presence, orders.settings.as_ref());
         let wanted = self.desired.iter().flat_map(|desired| desired.wanted.values());

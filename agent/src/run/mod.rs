@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use fleet_model::{MachineId, Presence, Trouble};
-use fleet_registry::{Member, Registry, Reports, Standing};
+use fleet_link::{ClusterLink, Registration, Reports, SessionState};
+use fleet_model::{MachineCondition, MachineId, Presence};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
@@ -22,12 +22,12 @@ use crate::health::Probes;
 use crate::last_orders::{self, LastOrders};
 use crate::local::Local;
 use crate::manager::{BusError, Manager, Reply, Signals, unless_refused};
-use crate::orders::{Delivery, Progress, read_orders};
 use crate::ownership::adopt;
 use crate::report::{report, unobserved};
 use crate::store::Store;
 use crate::timers::Stamps;
 use crate::watchdog::Watchdog;
+use fleet_link::{Delivery, Progress};
 
 const LEAVING: &str = "the machine is leaving the cluster";
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
@@ -79,7 +79,7 @@ pub struct Agent {
     /// Every unit is being stopped, whatever the orders say.
     leaving: bool,
     /// Why the latest orders are not followed.
-    objection: Option<Trouble>,
+    objection: Option<MachineCondition>,
     progress: watch::Sender<Progress>,
     last_orders: watch::Sender<LastOrders>,
     reports: watch::Sender<Option<Reports>>,
@@ -145,26 +145,20 @@ impl Agent {
     pub async fn run<M: Manager, F: Reply<(M, Signals)>>(
         mut self,
         connect: impl Fn() -> F + Send,
-        registry: Registry,
-        member: Member,
-        standing: watch::Receiver<Standing>,
+        link: impl ClusterLink,
+        member: Registration,
         exit: watch::Receiver<Option<Exit>>,
     ) -> Departure {
         let (orders_sender, orders) = watch::channel(None);
-        let (machine, reports) = (self.settings.machine.clone(), self.reports.subscribe());
+        let reports = self.reports.subscribe();
         let (found, progress) = (self.local.found(), self.progress.subscribe());
         self.presence = member.presence.clone();
         // The fence has a task of its own: nothing that holds up the agent may trip it.
         let mut tasks = JoinSet::new();
         let folder = fence::folder(&self.settings);
-        tasks.spawn(fence::keep(
-            registry.clone(),
-            member,
-            standing.clone(),
-            self.fences.clone(),
-            folder,
-        ));
-        let adopted = unobserved(Trouble::Stalled, self.local.hashes(), std::iter::empty());
+        tasks.spawn(fence::keep(link.clone(), member.ttl, self.fences.clone(), folder));
+        let adopted =
+            unobserved(MachineCondition::Stalled, self.local.hashes(), std::iter::empty());
         let watchdog = self.watchdog.clone().run(orders.clone(), self.reports.clone(), adopted);
         tasks.spawn(async { match watchdog.await {} });
         let folder = self.settings.lasting_directory.clone();
@@ -172,20 +166,15 @@ impl Agent {
         tasks.spawn(async { match saving.await {} });
         // Only a registered machine takes orders: one with a duplicate ID must not.
         tasks.spawn(async move {
-            let link = Standing::while_member(standing, |lease| {
-                let reporting = registry.keep_reporting(&machine, lease, reports.clone());
-                let reading = read_orders(
-                    &registry,
-                    &machine,
-                    found.clone(),
-                    progress.clone(),
-                    &orders_sender,
-                );
+            let exchange = SessionState::in_each_session(link.session(), |session| {
+                let reporting = link.publish_reports(session, reports.clone());
+                let reading =
+                    link.watch_assignments(found.clone(), progress.clone(), &orders_sender);
                 async {
                     tokio::select! { never = reporting => never, never = reading => never }
                 }
             });
-            match link.await {}
+            match exchange.await {}
         });
         let mut inputs = Inputs { orders, exit, fences: self.fences.subscribe() };
         tokio::select! {
@@ -211,7 +200,11 @@ impl Agent {
                     self.take_orders(inputs);
                     self.watchdog.disarm();
                     self.reports.send_replace(self.desired.as_ref().map(|desired| {
-                        unobserved(Trouble::NoSystemd, self.local.hashes(), desired.wanted.values())
+                        unobserved(
+                            MachineCondition::NoSystemd,
+                            self.local.hashes(),
+                            desired.wanted.values(),
+                        )
                     }));
                     error
                 }
@@ -341,7 +334,7 @@ impl Agent {
         let is_full = self.files.is_full();
         match (std::mem::replace(&mut self.local.is_disk_full, is_full), is_full) {
             (false, true) => {
-                tracing::error!("this machine takes no new units: {}", Trouble::DiskFull)
+                tracing::error!("this machine takes no new units: {}", MachineCondition::DiskFull)
             }
             (true, false) => {
                 tracing::info!("there is room for unit files again");
@@ -412,7 +405,8 @@ impl Agent {
     fn publish(&mut self, agenda: &Agenda, now: Instant) {
         let Some(desired) = &self.desired else { return };
         self.probes.exchange(&mut self.local);
-        let trouble = self.objection.or(self.local.is_disk_full.then_some(Trouble::DiskFull));
+        let trouble =
+            self.objection.or(self.local.is_disk_full.then_some(MachineCondition::DiskFull));
         let latest = Some(Reports { trouble, ..report(desired, &self.local, agenda, now) });
         self.watchdog.feed();
         self.reports.send_if_modified(|last| std::mem::replace(last, latest) != *last);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use fleet_model::stack::State;
-use fleet_model::{MachineId, Trouble, Unit};
+use fleet_model::{MachineCondition, MachineId, Unit};
 use fleet_pki::Validity;
 use fleet_proto::v1::Finding;
 use fleet_proto::v1::finding::Level;
@@ -132,7 +132,7 @@ fn is_stopped_by_a_drain(records: &Records, unit: &str) -> bool {
         return false;
     };
     // A follower waits with the unit that it follows.
-    let mut machines = spec.constraints.machine_of.iter().chain([&spec.name]).filter_map(tie);
+    let mut machines = spec.placement.machine_of.iter().chain([&spec.name]).filter_map(tie);
     machines.any(|id| records.is_alive(id) && records.cordoned().any(|cordoned| cordoned == id))
 }
 
@@ -156,7 +156,7 @@ pub(super) fn cluster(records: &Records, leader: Option<&MachineId>, horizon: u6
     let troubled = |is_of_the_bus, check| {
         let troubles = records
             .troubles()
-            .filter(move |(_, trouble)| (*trouble == Trouble::NoSystemd) == is_of_the_bus);
+            .filter(move |(_, trouble)| (*trouble == MachineCondition::NoSystemd) == is_of_the_bus);
         troubles.map(move |(id, trouble)| {
             finding(check, Level::Problem, format!("{}: {trouble}", name(id)), trouble.advice())
         })

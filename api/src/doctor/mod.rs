@@ -5,10 +5,11 @@ mod findings;
 
 use std::path::PathBuf;
 
+use fleet_client::Pem;
 use fleet_pki::Validity;
 use fleet_proto::v1::Finding;
 use fleet_proto::v1::finding::Level;
-use fleet_registry::{Pem, Scope, now};
+use fleet_registry::{Scope, now};
 
 use crate::Service;
 

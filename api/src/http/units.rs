@@ -46,7 +46,7 @@ fn file_of(unit: &pb::Unit) -> Result<UnitFile, ApiError> {
 
 /// Options carry no comments, so a client that sends back what it got may not match the hash.
 fn is_same(stored: &UnitFile, given: &UnitSpec) -> bool {
-    stored.hash() == given.hash() || stored.canonical() == given.file.canonical()
+    stored.hash() == given.file.hash() || stored.canonical() == given.file.canonical()
 }
 
 fn to_json(unit: &pb::Unit, global_state: Option<DesiredState>) -> Result<Value, Failure> {

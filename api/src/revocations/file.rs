@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use fleet_link::ClusterId;
 use fleet_model::Revocations;
-use fleet_registry::ClusterId;
 use serde::{Deserialize, Serialize};
 
 const NAME: &str = "revocations";

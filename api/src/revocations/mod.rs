@@ -8,8 +8,9 @@ mod file;
 use std::convert::Infallible;
 use std::io;
 
+use fleet_link::ClusterId;
 use fleet_model::{Credential, Event, MachineId, Revocations};
-use fleet_registry::{Backup, ClusterId, Records, Scope, now};
+use fleet_registry::{Backup, Records, Scope, now};
 
 use crate::Service;
 use crate::error::ApiError;

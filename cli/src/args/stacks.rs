@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use fleet_model::parse_duration;
-use fleet_model::stack::{Policy, Settings};
+use fleet_model::stack::{Policy, PolicyValues};
 
 use super::{Format, Listing, Named, Wait, examples};
 
@@ -210,29 +210,29 @@ pub(crate) struct Rolling {
 pub(crate) struct Pacing {
     /// How many go first and are watched, or a percentage [default: 1]
     #[arg(long, value_name = "N", value_parser = setting("canaries"))]
-    canaries: Option<Settings>,
+    canaries: Option<PolicyValues>,
     /// How many may be down at once, or a percentage [default: 1]
     #[arg(long, value_name = "N", value_parser = setting("max_in_flight"))]
-    max_in_flight: Option<Settings>,
+    max_in_flight: Option<PolicyValues>,
     /// Update one value of this metadata key at a time
     #[arg(long, value_name = "KEY", value_parser = setting("zone_key"))]
-    zone_key: Option<Settings>,
+    zone_key: Option<PolicyValues>,
     /// How long canaries must stay ready [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = setting("min_healthy"))]
-    min_healthy: Option<Settings>,
+    min_healthy: Option<PolicyValues>,
     /// How long an instance has to get ready [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = setting("healthy_deadline"))]
-    healthy_deadline: Option<Settings>,
+    healthy_deadline: Option<PolicyValues>,
     /// Whether to go on past the canaries unasked [default: auto]
     #[arg(long, value_name = "auto|manual", value_parser = setting("promote"))]
-    promote: Option<Settings>,
+    promote: Option<PolicyValues>,
     /// What the first failure leads to [default: rollback]
     #[arg(long, value_name = "rollback|pause", value_parser = setting("on_failure"))]
-    on_failure: Option<Settings>,
+    on_failure: Option<PolicyValues>,
 }
 
 impl Pacing {
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self) -> PolicyValues {
         let Self {
             canaries,
             max_in_flight,
@@ -244,13 +244,13 @@ impl Pacing {
         } = self;
         let given =
             [canaries, max_in_flight, zone_key, min_healthy, healthy_deadline, promote, on_failure];
-        given.into_iter().flatten().flat_map(Settings::clone).collect()
+        given.into_iter().flatten().flat_map(PolicyValues::clone).collect()
     }
 }
 
-fn setting(key: &'static str) -> impl Fn(&str) -> Result<Settings, String> + Clone {
+fn setting(key: &'static str) -> impl Fn(&str) -> Result<PolicyValues, String> + Clone {
     move |value| {
-        let settings = Settings::from([(key.to_owned(), value.to_owned())]);
+        let settings = PolicyValues::from([(key.to_owned(), value.to_owned())]);
         Policy::default().with(&settings).map(|_| settings).map_err(|error| error.to_string())
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use fleet_engine::{Limit, Loss};
 use fleet_model::{Cluster, Command, FailureDomain, FileOutcome, Replace, UnitName, Verb};
+use fleet_scheduler::{Limit, Loss};
 use serde_json::{Value, json};
 
 use crate::args::{Activate, Capacity, Check, Connection, Headroom, WhatIf};
@@ -66,7 +66,7 @@ pub(crate) async fn activate(connection: &Connection, verb: Verb, args: &Activat
                 let obstacles = cluster
                     .globals
                     .get(name)
-                    .map(|global| fleet_engine::explain(cluster, &global.unit.spec));
+                    .map(|global| fleet_scheduler::explain(cluster, &global.unit.spec));
                 for (machine, why) in
                     obstacles.into_iter().flatten().filter_map(|(id, why)| Some((id, why?)))
                 {
@@ -92,7 +92,7 @@ pub(crate) async fn capacity(connection: &Connection, args: &Capacity) -> Result
         .and_then(|text| spec(name, &text.contents))
         .or_else(stored)
         .context("the unit has no text")?;
-    let capacity = fleet_engine::capacity(sandbox.snapshot.cluster.clone(), &unit)?;
+    let capacity = fleet_scheduler::capacity(sandbox.snapshot.cluster.clone(), &unit)?;
     let is_whole = sandbox.close()?;
     let (total, limit) = (capacity.total(), capacity.limit());
     let machines = capacity.machines.iter().map(|(id, fit)| {
@@ -140,7 +140,7 @@ pub(crate) async fn check(connection: &Connection, args: &Check) -> Result<bool>
     let mut sandbox = Sandbox::open(connection, &args.what_if).await?;
     sandbox.settle();
     let (cluster, by) = (&sandbox.snapshot.cluster, &args.by);
-    let losses = fleet_engine::check(cluster, by)?;
+    let losses = fleet_scheduler::check(cluster, by)?;
     let is_whole = sandbox.close()?;
     let waiting = waiting(cluster);
     let bad: Vec<_> = losses.iter().filter(|loss| !loss.stranded.is_empty()).collect();

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use fleet_engine::propose;
 use fleet_model::{Availability, Destination, OperationId, Pace, Request, Stage, Step, Verdict};
+use fleet_scheduler::propose;
 use serde_json::json;
 
 use super::operations::follow;

@@ -53,7 +53,7 @@ pub(super) async fn follow(
         narrator.tell(&kin);
         let ours = kin
             .get(name)
-            .and_then(|stack| stack.rollouts().find(|rollout| rollout.token == begun.token));
+            .and_then(|stack| stack.rollouts().find(|rollout| rollout.nonce == begun.nonce));
         let succeeded = match ours {
             None if begun.purpose == Purpose::Delete && !kin.contains_key(name) => true,
             None => bail!("{name} has been deleted, or has had many rollouts since"),

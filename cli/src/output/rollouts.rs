@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleet_model::stack::{
-    Catalog, Flight, Leg, Purpose, Rollout, Stack, StackName, Stacks, State, Tally,
+    Catalog, InFlight, Purpose, Rollout, Stack, StackName, Stacks, State, UpdatePhase, ZoneProgress,
 };
 use serde_json::{Value, json};
 
@@ -72,18 +72,22 @@ impl Entry {
             .filter(|id| *id != rollout.revision)
             .inspect(|id| say!("The last to be done in full is revision {id}"));
         text(&self.detail()).inspect(|detail| say!("Detail: {detail}"));
-        rollout.flights.iter().for_each(|(slot, flight)| say!("{} {slot}", leg(flight, rollout).0));
+        rollout
+            .in_flight
+            .iter()
+            .for_each(|(slot, flight)| say!("{} {slot}", phase(flight, rollout).0));
         advice(name, rollout).inspect(|advice| say!("{advice}"));
-        if !rollout.tallies.is_empty() {
-            let rows =
-                rollout.tallies.iter().map(|Tally { group, zone, done, in_flight, total }| {
+        if !rollout.progress.is_empty() {
+            let rows = rollout.progress.iter().map(
+                |ZoneProgress { group, zone, done, in_flight, total }| {
                     vec![
                         group.clone(),
                         text(zone).unwrap_or("-").into(),
                         format!("{done}/{total}"),
                         in_flight.to_string(),
                     ]
-                });
+                },
+            );
             let header =
                 ["GROUP", "ZONE", if rollout.back { "PUT-BACK" } else { "DONE" }, "IN-FLIGHT"]
                     .map(String::from)
@@ -118,22 +122,23 @@ pub(crate) fn standing(name: &StackName, rollout: &Rollout) -> String {
 
 /// Of the groups that it has reached.
 pub(crate) fn progress(rollout: &Rollout) -> String {
-    let sum = |count: fn(&Tally) -> u32| rollout.tallies.iter().map(count).sum::<u32>();
+    let sum = |count: fn(&ZoneProgress) -> u32| rollout.progress.iter().map(count).sum::<u32>();
     format!("{}/{}", sum(|tally| tally.done), sum(|tally| tally.total))
 }
 
 pub(crate) fn rollout_json(rollout: &Rollout) -> Value {
-    let zones = rollout.tallies.iter().map(|Tally { group, zone, done, in_flight, total }| {
-        json!({
-            "group": group,
-            "zone": text(zone),
-            "done": done,
-            "inFlight": in_flight,
-            "total": total,
-        })
-    });
-    let flights = rollout.flights.iter().map(|(slot, flight)| {
-        json!({"unit": slot.unit, "machine": slot.machine, "stage": leg(flight, rollout).1})
+    let zones =
+        rollout.progress.iter().map(|ZoneProgress { group, zone, done, in_flight, total }| {
+            json!({
+                "group": group,
+                "zone": text(zone),
+                "done": done,
+                "inFlight": in_flight,
+                "total": total,
+            })
+        });
+    let in_flight = rollout.in_flight.iter().map(|(slot, flight)| {
+        json!({"unit": slot.unit, "machine": slot.machine, "stage": phase(flight, rollout).1})
     });
     json!({
         "revision": rollout.revision.0,
@@ -142,7 +147,7 @@ pub(crate) fn rollout_json(rollout: &Rollout) -> Value {
         "state": rollout.status(),
         "back": rollout.back,
         "zones": zones.collect::<Value>(),
-        "inFlight": flights.collect::<Value>(),
+        "inFlight": in_flight.collect::<Value>(),
         "waitingFor": rollout.obstacle,
         "problems": rollout.problems,
         "warnings": rollout.warnings,
@@ -157,15 +162,15 @@ pub(crate) fn no_rollout_json() -> Value {
 }
 
 /// To begin a sentence with, and for JSON.
-fn leg(flight: &Flight, rollout: &Rollout) -> (&'static str, &'static str) {
-    match flight.leg {
-        Leg::Removing => ("Removing", "removing"),
-        Leg::Updating if rollout.back => ("Putting back", "updating"),
-        Leg::Updating if rollout.restarts() => ("Restarting", "updating"),
-        Leg::Updating if !flight.was_up => ("Starting", "updating"),
-        Leg::Updating => ("Updating", "updating"),
-        Leg::Canary => ("Trying canary", "canary"),
-        Leg::Proven => ("Passed canary", "passed"),
+fn phase(flight: &InFlight, rollout: &Rollout) -> (&'static str, &'static str) {
+    match flight.phase {
+        UpdatePhase::Removing => ("Removing", "removing"),
+        UpdatePhase::Updating if rollout.back => ("Putting back", "updating"),
+        UpdatePhase::Updating if rollout.restarts() => ("Restarting", "updating"),
+        UpdatePhase::Updating if !flight.was_up => ("Starting", "updating"),
+        UpdatePhase::Updating => ("Updating", "updating"),
+        UpdatePhase::Canary => ("Trying canary", "canary"),
+        UpdatePhase::Proven => ("Passed canary", "passed"),
     }
 }
 
@@ -183,7 +188,7 @@ fn advice(name: &StackName, rollout: &Rollout) -> Option<String> {
     Some(format!("Go on with `fleetctl rollout {forward} {name}`{back}"))
 }
 
-fn place(Tally { group, zone, .. }: &Tally) -> String {
+fn place(ZoneProgress { group, zone, .. }: &ZoneProgress) -> String {
     if zone.is_empty() { group.clone() } else { format!("{group} in {zone}") }
 }
 
@@ -207,7 +212,7 @@ impl<'a> Narrator<'a> {
     pub fn tell(&mut self, kin: &Stacks) {
         let ours = kin
             .get(self.name)
-            .and_then(|stack| stack.rollouts().find(|rollout| rollout.token == self.begun.token));
+            .and_then(|stack| stack.rollouts().find(|rollout| rollout.nonce == self.begun.nonce));
         let descendants = Catalog::descendants(kin, self.name);
         let ours = ours.map(|rollout| (self.name, rollout));
         let latest: Vec<_> = ours
@@ -231,7 +236,7 @@ impl<'a> Narrator<'a> {
         for &(name, rollout) in &latest {
             let before = told
                 .insert(name.clone(), rollout.clone())
-                .filter(|before| before.token == rollout.token);
+                .filter(|before| before.nonce == rollout.nonce);
             if before.is_none() {
                 self.say(format!("{} has begun", title(name, rollout)));
             }
@@ -287,12 +292,12 @@ impl<'a> Narrator<'a> {
                 if now.back { "put back" } else { "done" }
             ));
         }
-        for (slot, flight) in &now.flights {
+        for (slot, flight) in &now.in_flight {
             if now.attempt != before.attempt
-                || before.flights.get(slot).is_none_or(|earlier| earlier.leg != flight.leg)
+                || before.in_flight.get(slot).is_none_or(|earlier| earlier.phase != flight.phase)
             {
                 let zone = text(&flight.zone).map(|zone| format!(" in {zone}")).unwrap_or_default();
-                self.say(format!("{indent}{} {slot}{zone}", leg(flight, now).0));
+                self.say(format!("{indent}{} {slot}{zone}", phase(flight, now).0));
             }
         }
         let is_news = (now.status(), now.state) != (before.status(), before.state);
@@ -303,9 +308,9 @@ impl<'a> Narrator<'a> {
 }
 
 /// A new instance has no zone until it is placed, and may yet join any.
-fn finished_zones(Rollout { tallies, .. }: &Rollout) -> impl Iterator<Item = &Tally> {
-    tallies.iter().filter(|tally| {
-        let mut rivals = tallies.iter().filter(|other| {
+fn finished_zones(Rollout { progress, .. }: &Rollout) -> impl Iterator<Item = &ZoneProgress> {
+    progress.iter().filter(|tally| {
+        let mut rivals = progress.iter().filter(|other| {
             other.group == tally.group && (other.zone == tally.zone || other.zone.is_empty())
         });
         rivals.all(|other| other.done == other.total)
@@ -313,11 +318,11 @@ fn finished_zones(Rollout { tallies, .. }: &Rollout) -> impl Iterator<Item = &Ta
 }
 
 pub(crate) fn unbegun(rollout: &Rollout) -> Rollout {
-    Rollout::new(rollout.revision, rollout.purpose, rollout.token, rollout.created)
+    Rollout::new(rollout.revision, rollout.purpose, rollout.nonce, rollout.created)
 }
 
 fn awaited(rollout: &Rollout) -> String {
-    let flight = rollout.flights.iter().find(|(_, flight)| flight.leg != Leg::Proven);
+    let flight = rollout.in_flight.iter().find(|(_, flight)| flight.phase != UpdatePhase::Proven);
     match (&rollout.obstacle, flight) {
         (Some(obstacle), _) => obstacle.clone(),
         (None, Some((slot, flight))) if flight.seen.is_some() => {
@@ -333,9 +338,9 @@ fn awaited(rollout: &Rollout) -> String {
 fn board(rollout: &Rollout) -> String {
     const LINES: usize = 12;
     const WIDTH: u32 = 20;
-    let shown = &rollout.tallies[rollout.tallies.len().saturating_sub(LINES)..];
+    let shown = &rollout.progress[rollout.progress.len().saturating_sub(LINES)..];
     let widest = shown.iter().map(|tally| place(tally).len()).max().unwrap_or_default();
-    let lines = shown.iter().map(|tally @ Tally { done, in_flight, total, .. }| {
+    let lines = shown.iter().map(|tally @ ZoneProgress { done, in_flight, total, .. }| {
         let [full, begun] = [*done, done + in_flight]
             .map(|count| (count * WIDTH).div_ceil((*total).max(1)) as usize);
         let bar = "#".repeat(full) + &">".repeat(begun - full);

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::{InvalidSnapshot, Snapshot};
 use crate::{
-    Assignment, Availability, Cluster, DesiredState, Global, History, Intent, Machine, MachineId,
-    Metadata, Placement, Rank, Reading, Refusal, RefusalKind, Resources, Site, Token, Unit,
-    UnitFile, UnitName, UnitSpec, Wait,
+    Assignment, Availability, Cluster, DesiredState, FeatureLevel, Global, History, Intent,
+    Location, Machine, MachineId, Metadata, Nonce, Placement, Rank, Reading, Refusal, RefusalKind,
+    Resources, Unit, UnitFile, UnitName, UnitSpec, WaitReason,
 };
 
 /// The newest format that this version reads, and the one that it writes.
@@ -55,12 +55,14 @@ struct MachineEntry {
     #[serde(default)]
     state: Availability,
     #[serde(default, skip_serializing_if = "is_default")]
-    trouble: Option<crate::Trouble>,
+    trouble: Option<crate::MachineCondition>,
     #[serde(default)]
     metadata: Metadata,
     /// Text or numbers.
     #[serde(default)]
     resources: BTreeMap<String, Value>,
+    #[serde(default, skip_serializing_if = "FeatureLevel::is_current")]
+    feature_level: FeatureLevel,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -172,7 +174,7 @@ impl Snapshot {
             return Err(invalid(format!("its machine {id} is not among the machines")));
         }
         let (is_active, is_global) =
-            (entry.desired_state != DesiredState::Inactive, unit.spec.constraints.global);
+            (entry.desired_state != DesiredState::Inactive, unit.spec.placement.global);
         if is_active && name.is_template() {
             return Err(invalid("a template can only be inactive"));
         }
@@ -226,7 +228,8 @@ impl Document {
 
 impl MachineEntry {
     fn of(machine: &Machine) -> Self {
-        let Machine { id, hostname, metadata, resources, availability, trouble } = machine.clone();
+        let Machine { id, hostname, metadata, resources, availability, trouble, feature_level } =
+            machine.clone();
         let resources =
             resources.to_pairs().into_iter().map(|(name, amount)| (name, amount.into()));
         Self {
@@ -234,18 +237,27 @@ impl MachineEntry {
             hostname,
             state: availability,
             trouble,
+            feature_level,
             metadata,
             resources: resources.collect(),
         }
     }
 
     fn read(self) -> Result<Machine, InvalidSnapshot> {
-        let Self { id, hostname, state, trouble, metadata, resources } = self;
+        let Self { id, hostname, state, trouble, feature_level, metadata, resources } = self;
         let text = |amount: &Value| amount.as_str().map_or_else(|| amount.to_string(), Into::into);
         let amounts: Vec<_> = resources.values().map(text).collect();
         let pairs = resources.keys().zip(&amounts).map(|(name, amount)| (&**name, &**amount));
         let resources = Resources::from_pairs(pairs).map_err(invalid)?;
-        Ok(Machine { id, hostname, metadata, resources, availability: state, trouble })
+        Ok(Machine {
+            id,
+            hostname,
+            metadata,
+            resources,
+            availability: state,
+            trouble,
+            feature_level,
+        })
     }
 }
 
@@ -296,7 +308,8 @@ impl UnitEntry {
             placement.refused_by.iter().filter(|_| placement.request == unit.intent.request);
         Self {
             machine_id: machine.map(ToString::to_string),
-            displaced: machine.is_none() && placement.site == Site::Nowhere(Wait::Displaced),
+            displaced: machine.is_none()
+                && placement.site == Location::Nowhere(WaitReason::Displaced),
             tied_to: placement.tied_to.clone().filter(|tie| Some(tie) != machine),
             refused_by: RefusalEntry::all(refusals),
             never_started,
@@ -314,16 +327,16 @@ impl UnitEntry {
             None => Arc::new(UnitFile::parse_as(&self.contents, reading).map_err(invalid)?),
         };
         files.insert((&self.contents, reading), file.clone());
-        let intent = Intent::new(file.id(), self.desired_state, Token::IMPORTED);
+        let intent = Intent::new(file.id(), self.desired_state, Nonce::IMPORTED);
         let spec = UnitSpec::new(self.name.clone(), file).map_err(invalid)?;
         Ok(Unit { spec: Arc::new(spec), intent })
     }
 
     fn placement(&self, machine: Option<MachineId>) -> Placement {
         let wait = match self.desired_state {
-            DesiredState::Inactive => Wait::Unloaded,
-            _ if self.displaced => Wait::Displaced,
-            _ => Wait::Unplaced,
+            DesiredState::Inactive => WaitReason::Unloaded,
+            _ if self.displaced => WaitReason::Displaced,
+            _ => WaitReason::Unplaced,
         };
         let refusals = self.refused_by.iter().map(|(machine, refusal)| {
             let kind =
@@ -331,8 +344,8 @@ impl UnitEntry {
             (machine.clone(), Refusal { kind, detail: refusal.detail.clone() })
         });
         Placement {
-            request: Token::IMPORTED,
-            site: machine.map_or(Site::Nowhere(wait), Site::On),
+            request: Nonce::IMPORTED,
+            site: machine.map_or(Location::Nowhere(wait), Location::On),
             reason: "the snapshot has it there".into(),
             tied_to: self.tied_to.clone(),
             refused_by: refusals.collect(),

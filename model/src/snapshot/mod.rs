@@ -5,7 +5,7 @@ mod json;
 use std::collections::BTreeMap;
 
 use crate::{
-    Cluster, Command, DesiredState, FileOutcome, Global, Rank, Rejection, Token, Unit, UnitName,
+    Cluster, Command, DesiredState, FileOutcome, Global, Nonce, Rank, Rejection, Unit, UnitName,
     Write, decide,
 };
 
@@ -29,7 +29,7 @@ impl Snapshot {
 
     /// Stores a command as the API would. The planner has yet to act on it.
     pub fn execute(&mut self, command: &Command) -> Result<FileOutcome, Rejection> {
-        const WHAT_IF: Token = Token(Token::IMPORTED.0 + 1);
+        const WHAT_IF: Nonce = Nonce(Nonce::IMPORTED.0 + 1);
         let (name, globals) = (&command.name, &self.cluster.globals);
         let turn = globals.values().map(|global| global.rank.turn + 1).max().unwrap_or(0);
         let rank = globals.get(name).map(|global| global.rank);

@@ -15,14 +15,14 @@ pub struct Catalog {
     /// Units that are only stored, templates among them.
     pub inactive: BTreeMap<UnitName, Unit>,
     /// Of the units that have any.
-    pub tags: BTreeMap<UnitName, Tags>,
+    pub tags: BTreeMap<UnitName, Ownership>,
     /// Stacks whose own record cannot be read.
     pub unreadable: BTreeSet<StackName>,
 }
 
 /// What a unit's record says of stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tags {
+pub struct Ownership {
     pub owner: Option<StackName>,
     /// Rollouts pass it by.
     pub ignored: bool,
@@ -35,7 +35,7 @@ pub struct Tags {
 pub struct Edit {
     pub name: UnitName,
     pub write: Write,
-    pub tags: Tags,
+    pub tags: Ownership,
 }
 
 /// What is stored for one stack, whole or not at all.
@@ -59,8 +59,8 @@ impl StackWrite {
 }
 
 impl Catalog {
-    pub fn tags(&self, name: &UnitName) -> &Tags {
-        static NONE: Tags = Tags { owner: None, ignored: false, rolling: None };
+    pub fn tags(&self, name: &UnitName) -> &Ownership {
+        static NONE: Ownership = Ownership { owner: None, ignored: false, rolling: None };
         self.tags.get(name).unwrap_or(&NONE)
     }
 
@@ -102,7 +102,7 @@ impl Catalog {
     pub fn owned_by<'a>(
         &'a self,
         stack: &'a StackName,
-    ) -> impl Iterator<Item = (&'a UnitName, &'a Tags)> {
+    ) -> impl Iterator<Item = (&'a UnitName, &'a Ownership)> {
         self.tags.iter().filter(move |(_, tags)| tags.owner.as_ref() == Some(stack))
     }
 }

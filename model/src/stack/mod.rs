@@ -17,14 +17,16 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use catalog::{Catalog, Edit, StackWrite, Stacks, Tags};
+pub use catalog::{Catalog, Edit, Ownership, StackWrite, Stacks};
 pub use manifest::{Outline, Source};
-pub use policy::{Amount, OnFailure, Policy, Promote, Settings};
+pub use policy::{Amount, OnFailure, Policy, PolicyValues, Promote};
 pub use releases::Releases;
 pub use render::{Rendered, check_without_parent, render};
 pub use renderer::{Progress, Renderer, StackError};
-pub use revision::{Change, Group, Instance, Revision, RevisionId, Version};
-pub use rollout::{Flight, Gate, Leg, Purpose, Rollout, Slot, State, Tally};
+pub use revision::{Change, Group, Instance, Revision, RevisionId, UnitTarget};
+pub use rollout::{
+    CanaryGate, InFlight, InstanceId, Purpose, Rollout, State, UpdatePhase, ZoneProgress,
+};
 pub use vars::Vars;
 
 use crate::{InvalidName, UnitName};
@@ -58,7 +60,7 @@ pub struct Stack {
     /// Why that try did not get as far as a rollout.
     pub trouble: Option<String>,
     /// Instances that a rollout changed and never saw ready. The next one looks at them again.
-    pub unverified: BTreeSet<Slot>,
+    pub unverified: BTreeSet<InstanceId>,
     /// The stateful units and oneshots that its rollouts have removed. Their placements are kept,
     /// so that one which is declared again finds its data, or stays finished.
     pub removed: BTreeSet<UnitName>,
@@ -143,19 +145,19 @@ impl Stack {
             self.rollout.end(State::Superseded);
         }
         let last = std::mem::replace(&mut self.rollout, next);
-        self.history.push(Rollout { tallies: Vec::new(), ..last });
+        self.history.push(Rollout { progress: Vec::new(), ..last });
         self.history.drain(..self.history.len().saturating_sub(HISTORY - 1));
     }
 
     /// Stops following the instances in flight. Canaries that have not passed together start over.
     pub fn ground(&mut self) {
-        self.unverified.extend(std::mem::take(&mut self.rollout.flights).into_keys());
-        self.rollout.gates.retain(|_, gate| *gate == Gate::Open);
+        self.unverified.extend(std::mem::take(&mut self.rollout.in_flight).into_keys());
+        self.rollout.gates.retain(|_, gate| *gate == CanaryGate::Open);
     }
 
     /// The main units of the instances that have been changed, and not yet seen to be as asked.
     pub fn unconfirmed(&self) -> impl Iterator<Item = &UnitName> {
-        self.unverified.iter().chain(self.rollout.flights.keys()).map(|slot| &slot.unit)
+        self.unverified.iter().chain(self.rollout.in_flight.keys()).map(|slot| &slot.unit)
     }
 
     /// Oldest first.

@@ -9,7 +9,7 @@ use crate::machine::check_key;
 use crate::{closest, parse_duration};
 
 /// Keys of a policy with their values as written. Files, flags and records all use this form.
-pub type Settings = BTreeMap<String, String>;
+pub type PolicyValues = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -62,7 +62,7 @@ impl Default for Policy {
 }
 
 impl Policy {
-    pub fn with(mut self, settings: &Settings) -> Result<Self, InvalidStack> {
+    pub fn with(mut self, settings: &PolicyValues) -> Result<Self, InvalidStack> {
         settings.iter().try_for_each(|(key, value)| self.set(key, value)).map_err(InvalidStack)?;
         Ok(self)
     }
@@ -105,7 +105,7 @@ impl Policy {
         Ok(())
     }
 
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self) -> PolicyValues {
         let time = |duration| humantime::format_duration(duration).to_string();
         let settings = [
             ("canaries", self.canaries.to_string()),

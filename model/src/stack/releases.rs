@@ -52,14 +52,14 @@ impl Releases {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Token;
+    use crate::Nonce;
 
     /// A letter for each rollout: `a`pplied, `r`olled back or `u`ndo.
     fn of_history(letters: &str) -> Vec<u32> {
         let rollout = |(id, letter)| Rollout {
             state: if letter == 'r' { State::RolledBack } else { State::Done },
             purpose: if letter == 'u' { Purpose::Undo } else { Purpose::Apply },
-            ..Rollout::new(RevisionId(id), Purpose::Apply, Token::NONE, 0)
+            ..Rollout::new(RevisionId(id), Purpose::Apply, Nonce::NONE, 0)
         };
         let rollouts: Vec<_> = (1..).zip(letters.chars()).map(rollout).collect();
         Releases::of_history(None, None, rollouts.iter()).0.iter().map(|id| id.0).collect()

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Policy, Settings, Source, StackName, Vars};
-use crate::{DesiredState, Unit, UnitFile, UnitHash, UnitName};
+use super::{Policy, PolicyValues, Source, StackName, Vars};
+use crate::{DesiredState, Unit, UnitFile, UnitName, Version};
 
 /// Counts up from 1 within a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,7 +21,7 @@ pub struct Revision {
     /// In the order of the work, so those that go come last.
     pub groups: Vec<Group>,
     /// Overrides every group's policy, for its own rollout alone.
-    pub pace: Settings,
+    pub pace: PolicyValues,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,14 +44,14 @@ pub struct Instance {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub name: UnitName,
-    pub before: Option<Version>,
-    pub after: Option<Version>,
+    pub before: Option<UnitTarget>,
+    pub after: Option<UnitTarget>,
     /// It was found with no owner, and so has none if it is put back.
     pub adopts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Version {
+pub struct UnitTarget {
     pub file: Arc<UnitFile>,
     pub state: DesiredState,
 }
@@ -62,14 +62,14 @@ impl fmt::Display for RevisionId {
     }
 }
 
-impl Version {
+impl UnitTarget {
     pub fn of(unit: &Unit) -> Self {
         Self { file: unit.spec.file.clone(), state: unit.intent.state }
     }
 
     /// All that a machine acts on. Comments and layout are no part of it.
-    pub fn effect(&self) -> (UnitHash, DesiredState) {
-        (self.file.hash(), self.state)
+    pub fn effect(&self) -> (Version, DesiredState) {
+        (Version::of(self.file.hash(), &crate::Manifest::default()), self.state)
     }
 
     pub fn is_active(&self) -> bool {
@@ -79,12 +79,12 @@ impl Version {
 
 impl Change {
     /// What it is to be, with no regard yet to what it is.
-    pub fn to(name: UnitName, after: Option<Version>) -> Self {
+    pub fn to(name: UnitName, after: Option<UnitTarget>) -> Self {
         Self { name, before: None, after, adopts: false }
     }
 
     pub fn has_effect(&self) -> bool {
-        self.before.as_ref().map(Version::effect) != self.after.as_ref().map(Version::effect)
+        self.before.as_ref().map(UnitTarget::effect) != self.after.as_ref().map(UnitTarget::effect)
     }
 }
 

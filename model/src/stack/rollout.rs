@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::RevisionId;
-use crate::{MachineId, Token, UnitName};
+use crate::{MachineId, Nonce, UnitName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rollout {
@@ -15,7 +15,7 @@ pub struct Rollout {
     /// For an undo that goes back: the revision that it restores, or with no stack file, takes back.
     pub back_to: Option<RevisionId>,
     /// Tells it from every other, and is the run of each unit that it restarts.
-    pub token: Token,
+    pub nonce: Nonce,
     /// In seconds since 1970. Only for show.
     pub created: u64,
     pub state: State,
@@ -26,11 +26,11 @@ pub struct Rollout {
     /// How many groups it has finished, in its present direction.
     pub finished: u32,
     /// By the group's place in the revision. A group with none has yet to pass its canaries.
-    pub gates: BTreeMap<u32, Gate>,
-    pub flights: BTreeMap<Slot, Flight>,
+    pub gates: BTreeMap<u32, CanaryGate>,
+    pub in_flight: BTreeMap<InstanceId, InFlight>,
     /// Instances that were down anyway. Put back, they need do no better.
-    pub were_down: BTreeSet<Slot>,
-    pub tallies: Vec<Tally>,
+    pub were_down: BTreeSet<InstanceId>,
+    pub progress: Vec<ZoneProgress>,
     /// What it is waiting for, while nothing is in flight.
     pub obstacle: Option<String>,
     /// What has gone wrong, in order.
@@ -63,22 +63,22 @@ pub enum State {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gate {
+pub enum CanaryGate {
     AwaitingPromotion,
     Open,
 }
 
 /// An instance, by its main unit. A global has one on each machine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Slot {
+pub struct InstanceId {
     pub unit: UnitName,
     pub machine: Option<MachineId>,
 }
 
 /// An instance that has been changed, and is being followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Flight {
-    pub leg: Leg,
+pub struct InFlight {
+    pub phase: UpdatePhase,
     /// Where it was when it began. Empty if that was in no zone.
     pub zone: String,
     pub was_up: bool,
@@ -87,7 +87,7 @@ pub struct Flight {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leg {
+pub enum UpdatePhase {
     Removing,
     /// It must get ready, and stay so for `min_healthy`.
     Updating,
@@ -99,7 +99,7 @@ pub enum Leg {
 
 /// Of the instances that change in one zone of one group.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tally {
+pub struct ZoneProgress {
     pub group: String,
     pub zone: String,
     pub done: u32,
@@ -108,23 +108,23 @@ pub struct Tally {
 }
 
 impl Rollout {
-    pub fn new(revision: RevisionId, purpose: Purpose, token: Token, created: u64) -> Self {
-        let (gates, flights, were_down, tallies, obstacle, problems) = Default::default();
+    pub fn new(revision: RevisionId, purpose: Purpose, nonce: Nonce, created: u64) -> Self {
+        let (gates, in_flight, were_down, progress, obstacle, problems) = Default::default();
         let (state, back, attempt, finished) = (State::Rolling, false, 1, 0);
         Self {
             revision,
             purpose,
             back_to: None,
-            token,
+            nonce,
             created,
             state,
             back,
             attempt,
             finished,
             gates,
-            flights,
+            in_flight,
             were_down,
-            tallies,
+            progress,
             obstacle,
             problems,
             warnings: Vec::new(),
@@ -143,13 +143,13 @@ impl Rollout {
     }
 
     /// What its writes ask under, so that no earlier report is taken for the answer.
-    pub fn request(&self) -> Token {
-        Token(self.token.0.wrapping_add(self.attempt.into()))
+    pub fn request(&self) -> Nonce {
+        Nonce(self.nonce.0.wrapping_add(self.attempt.into()))
     }
 
     /// Whether it has made that request, in any attempt.
-    pub fn has_made(&self, request: Token) -> bool {
-        (1..=self.attempt.into()).contains(&request.0.wrapping_sub(self.token.0))
+    pub fn has_made(&self, request: Nonce) -> bool {
+        (1..=self.attempt.into()).contains(&request.0.wrapping_sub(self.nonce.0))
     }
 
     pub fn restarts(&self) -> bool {
@@ -158,23 +158,23 @@ impl Rollout {
 
     /// Whether an operator is all that it is waiting for.
     pub fn awaits_promotion(&self) -> bool {
-        self.gates.values().any(|gate| *gate == Gate::AwaitingPromotion)
-            && self.flights.values().all(|flight| flight.leg == Leg::Proven)
+        self.gates.values().any(|gate| *gate == CanaryGate::AwaitingPromotion)
+            && self.in_flight.values().all(|flight| flight.phase == UpdatePhase::Proven)
     }
 
     pub fn end(&mut self, state: State) {
-        let Self { revision, purpose, back_to, token, created, back, .. } = *self;
-        let (tallies, problems) =
-            (std::mem::take(&mut self.tallies), std::mem::take(&mut self.problems));
+        let Self { revision, purpose, back_to, nonce, created, back, .. } = *self;
+        let (progress, problems) =
+            (std::mem::take(&mut self.progress), std::mem::take(&mut self.problems));
         let warnings = std::mem::take(&mut self.warnings);
         *self = Self {
             back_to,
             state,
             back,
-            tallies,
+            progress,
             problems,
             warnings,
-            ..Self::new(revision, purpose, token, created)
+            ..Self::new(revision, purpose, nonce, created)
         };
     }
 
@@ -216,7 +216,7 @@ impl fmt::Display for Purpose {
     }
 }
 
-impl fmt::Display for Slot {
+impl fmt::Display for InstanceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.unit.fmt(f)?;
         self.machine.iter().try_for_each(|machine| write!(f, " on {}", machine.short()))

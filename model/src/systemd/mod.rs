@@ -13,7 +13,7 @@ mod values;
 mod whole_unit;
 
 use self::catalog::{Entry, Flag, catalog};
-use crate::constraints::option_names;
+use crate::options::option_names;
 use crate::unit_file::Header;
 use crate::{Problem, UnitFile, UnitName, UnitOption, closest};
 

@@ -17,7 +17,7 @@ pub use self::digest::{TextId, UnitHash};
 use self::legacy::Legacy;
 use self::syntax::Syntax;
 pub(crate) use self::syntax::{BLANKS, Header, Oddity};
-use crate::constraints::{SECTION, current_spelling};
+use crate::options::{SECTION, current_spelling};
 use crate::{Problem, systemd};
 
 /// One `Name=value` assignment.

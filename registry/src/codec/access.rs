@@ -28,7 +28,7 @@ pub(crate) fn decode_revocation(bytes: &[u8]) -> Result<u64, Damage> {
 }
 
 pub(crate) fn encode_enrolment(enrolment: &Enrolment) -> Vec<u8> {
-    let Enrolment { is_control, public_key, address, hostname, expires, joined } =
+    let Enrolment { is_control, public_key, address, hostname, expires, joined, feature_level } =
         enrolment.clone();
     pb::Enrolment {
         control: is_control,
@@ -37,12 +37,13 @@ pub(crate) fn encode_enrolment(enrolment: &Enrolment) -> Vec<u8> {
         hostname,
         expires,
         joined,
+        feature_level: feature_level.number(),
     }
     .encode_to_vec()
 }
 
 pub(crate) fn decode_enrolment(bytes: &[u8]) -> Result<Enrolment, Damage> {
-    let pb::Enrolment { control, public_key, address, hostname, expires, joined } =
+    let pb::Enrolment { control, public_key, address, hostname, expires, joined, feature_level } =
         Message::decode(bytes)?;
     Ok(Enrolment {
         is_control: control,
@@ -51,6 +52,7 @@ pub(crate) fn decode_enrolment(bytes: &[u8]) -> Result<Enrolment, Damage> {
         hostname,
         expires,
         joined,
+        feature_level: fleet_model::FeatureLevel::from_stored(feature_level),
     })
 }
 

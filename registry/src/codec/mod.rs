@@ -5,12 +5,12 @@ mod access;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use fleet_model::stack::{Revision, Stack, StackName, Tags};
+use fleet_model::stack::{Ownership, Revision, Stack, StackName};
 use fleet_model::{
-    Attendance, DesiredState, FailureDomain, FinishedRun, History, Intent, MachineId,
-    MachineSettings, Operation, OperationId, Phase, Placement, Presence, Rank, Refusal,
-    RefusalKind, Resources, Site, Step, SystemdState, TextId, Token, Trouble, UnitFile, UnitHash,
-    UnitStatus, Wait,
+    DesiredState, FailureDomain, FinishedRun, History, Intent, Liveness, Location,
+    MachineCondition, MachineId, MachineSettings, Nonce, Operation, OperationId, Phase, Placement,
+    Presence, Rank, Refusal, RefusalKind, Resources, Step, SystemdState, TextId, UnitFile,
+    UnitStatus, Version, WaitReason,
 };
 use fleet_proto::{meaning, number, records as pb, v1};
 use prost::Message;
@@ -27,16 +27,16 @@ const STATES: [(DesiredState, pb::DesiredState); 3] = [
     (DesiredState::Loaded, pb::DesiredState::Loaded),
     (DesiredState::Launched, pb::DesiredState::Launched),
 ];
-const WAITS: [(Wait, pb::placement::Wait); 4] = [
-    (Wait::Unloaded, pb::placement::Wait::Unloaded),
-    (Wait::Unplaced, pb::placement::Wait::Unplaced),
-    (Wait::Displaced, pb::placement::Wait::Displaced),
-    (Wait::NameTaken, pb::placement::Wait::NameTaken),
+const WAITS: [(WaitReason, pb::placement::Wait); 4] = [
+    (WaitReason::Unloaded, pb::placement::Wait::Unloaded),
+    (WaitReason::Unplaced, pb::placement::Wait::Unplaced),
+    (WaitReason::Displaced, pb::placement::Wait::Displaced),
+    (WaitReason::NameTaken, pb::placement::Wait::NameTaken),
 ];
-const ATTENDANCES: [(Attendance, pb::roster_entry::Attendance); 3] = [
-    (Attendance::Present, pb::roster_entry::Attendance::Present),
-    (Attendance::Returned, pb::roster_entry::Attendance::Returned),
-    (Attendance::Held, pb::roster_entry::Attendance::Held),
+const ATTENDANCES: [(Liveness, pb::roster_entry::Attendance); 3] = [
+    (Liveness::Present, pb::roster_entry::Attendance::Present),
+    (Liveness::Returned, pb::roster_entry::Attendance::Returned),
+    (Liveness::Held, pb::roster_entry::Attendance::Held),
 ];
 const PHASES: [(Phase, pb::Phase); 11] = [
     (Phase::Waiting, pb::Phase::Waiting),
@@ -52,13 +52,13 @@ const PHASES: [(Phase, pb::Phase); 11] = [
     (Phase::Refused(RefusalKind::NameTaken), pb::Phase::NameTaken),
 ];
 
-const TROUBLES: [(Trouble, pb::trouble::Kind); 6] = [
-    (Trouble::Stalled, pb::trouble::Kind::Stalled),
-    (Trouble::DiskFull, pb::trouble::Kind::DiskFull),
-    (Trouble::NoOrders, pb::trouble::Kind::NoOrders),
-    (Trouble::NoSystemd, pb::trouble::Kind::NoSystemd),
-    (Trouble::OtherCluster, pb::trouble::Kind::OtherCluster),
-    (Trouble::Rewound, pb::trouble::Kind::Rewound),
+const TROUBLES: [(MachineCondition, pb::trouble::Kind); 6] = [
+    (MachineCondition::Stalled, pb::trouble::Kind::Stalled),
+    (MachineCondition::DiskFull, pb::trouble::Kind::DiskFull),
+    (MachineCondition::NoOrders, pb::trouble::Kind::NoOrders),
+    (MachineCondition::NoSystemd, pb::trouble::Kind::NoSystemd),
+    (MachineCondition::OtherCluster, pb::trouble::Kind::OtherCluster),
+    (MachineCondition::Rewound, pb::trouble::Kind::Rewound),
 ];
 
 /// Why a record cannot be read.
@@ -129,29 +129,29 @@ fn stored_intent(Intent { text, state, run, request, is_put_back }: &Intent) -> 
 fn intent(stored: Option<pb::Intent>) -> Result<Intent, Damage> {
     let pb::Intent { text, state, run, request, put_back } = stored.ok_or("it holds no intent")?;
     let (text, state) = (TextId::try_from(&*text)?, meaning(&STATES, state)?);
-    Ok(Intent { text, state, run: Token(run), request: Token(request), is_put_back: put_back })
+    Ok(Intent { text, state, run: Nonce(run), request: Nonce(request), is_put_back: put_back })
 }
 
-pub(crate) fn encode_unit(intent: &Intent, tags: &Tags) -> Vec<u8> {
+pub(crate) fn encode_unit(intent: &Intent, tags: &Ownership) -> Vec<u8> {
     let [owner, rolling] = [&tags.owner, &tags.rolling]
         .map(|name| name.as_ref().map(StackName::to_string).unwrap_or_default());
     pb::Unit { intent: stored_intent(intent), owner, ignored: tags.ignored, rolling }
         .encode_to_vec()
 }
 
-pub(crate) fn decode_unit(bytes: &[u8]) -> Result<(Intent, Tags), Damage> {
+pub(crate) fn decode_unit(bytes: &[u8]) -> Result<(Intent, Ownership), Damage> {
     let pb::Unit { intent: stored, owner, ignored, rolling } = Message::decode(bytes)?;
     let [owner, rolling] =
         [owner, rolling].map(|name| (!name.is_empty()).then(|| name.parse()).transpose());
-    Ok((intent(stored)?, Tags { owner: owner?, ignored, rolling: rolling? }))
+    Ok((intent(stored)?, Ownership { owner: owner?, ignored, rolling: rolling? }))
 }
 
 fn stored_run(FinishedRun { hash, run }: FinishedRun) -> pb::FinishedRun {
-    pb::FinishedRun { hash: hash.0.to_vec(), run: run.0 }
+    pb::FinishedRun { hash: hash.to_bytes(), run: run.0 }
 }
 
 fn read_run(pb::FinishedRun { hash, run }: pb::FinishedRun) -> Result<FinishedRun, Damage> {
-    Ok(FinishedRun { hash: UnitHash::try_from(&*hash)?, run: Token(run) })
+    Ok(FinishedRun { hash: Version::try_from(&*hash)?, run: Nonce(run) })
 }
 
 fn stored_history(history: History) -> Option<pb::History> {
@@ -189,8 +189,8 @@ pub(crate) fn decode_global(bytes: &[u8]) -> Result<(Intent, Rank), Damage> {
 
 pub(crate) fn encode_placement(placement: &Placement) -> Vec<u8> {
     let site = Some(match &placement.site {
-        Site::On(machine) => pb::placement::Site::Machine(machine.to_string()),
-        Site::Nowhere(wait) => pb::placement::Site::Wait(number(&WAITS, *wait)),
+        Location::On(machine) => pb::placement::Site::Machine(machine.to_string()),
+        Location::Nowhere(wait) => pb::placement::Site::Wait(number(&WAITS, *wait)),
     });
     let refusals = placement.refused_by.iter().map(|(machine, Refusal { kind, detail })| {
         let phase = number(&PHASES, Phase::Refused(*kind));
@@ -207,8 +207,8 @@ pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
     let pb::Placement { request, site, reason, refused_by, tied_to, history } =
         Message::decode(bytes)?;
     let site = match site.ok_or("it names no site")? {
-        pb::placement::Site::Machine(machine) => Site::On(machine.parse()?),
-        pb::placement::Site::Wait(wait) => Site::Nowhere(meaning(&WAITS, wait)?),
+        pb::placement::Site::Machine(machine) => Location::On(machine.parse()?),
+        pb::placement::Site::Wait(wait) => Location::Nowhere(meaning(&WAITS, wait)?),
     };
     let refusals = refused_by.into_iter().map(|(machine, refusal)| {
         let Phase::Refused(kind) = meaning(&PHASES, refusal.phase)? else {
@@ -219,7 +219,7 @@ pub(crate) fn decode_placement(bytes: &[u8]) -> Result<Placement, Damage> {
     let refused_by = refusals.collect::<Result<_, _>>()?;
     let tied_to = (!tied_to.is_empty()).then(|| tied_to.parse()).transpose()?;
     let history = read_history(history)?;
-    Ok(Placement { request: Token(request), site, reason, tied_to, refused_by, history })
+    Ok(Placement { request: Nonce(request), site, reason, tied_to, refused_by, history })
 }
 
 pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
@@ -235,9 +235,10 @@ pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
         is_failed_run,
     } = status.clone();
     let installed = installed.map(|(hash, SystemdState { load, active, sub })| {
-        pb::status::Installed { hash: hash.0.to_vec(), load, active, sub }
+        pb::status::Installed { hash: hash.to_bytes(), load, active, sub }
     });
-    let phase = number(&PHASES, phase);
+    let preparing = phase == Phase::Preparing;
+    let phase = number(&PHASES, if preparing { Phase::Loading } else { phase });
     pb::Status {
         request: request.0,
         phase,
@@ -248,6 +249,7 @@ pub(crate) fn encode_status(status: &UnitStatus) -> Vec<u8> {
         finished: finished.map(stored_run),
         running_job: is_running_job,
         failed_run: is_failed_run,
+        preparing,
     }
     .encode_to_vec()
 }
@@ -263,13 +265,15 @@ pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
         finished,
         running_job,
         failed_run,
+        preparing,
     } = Message::decode(bytes)?;
     let installed = installed.map(|pb::status::Installed { hash, load, active, sub }| {
-        UnitHash::try_from(&*hash).map(|hash| (hash, SystemdState { load, active, sub }))
+        Version::try_from(&*hash).map(|hash| (hash, SystemdState { load, active, sub }))
     });
     let (phase, installed) = (meaning(&PHASES, phase)?, installed.transpose()?);
+    let phase = if preparing { Phase::Preparing } else { phase };
     Ok(UnitStatus {
-        request: Token(request),
+        request: Nonce(request),
         phase,
         detail,
         installed,
@@ -282,27 +286,61 @@ pub(crate) fn decode_status(bytes: &[u8]) -> Result<UnitStatus, Damage> {
 }
 
 pub(crate) fn encode_presence(presence: &Presence) -> Vec<u8> {
-    let Presence { hostname, public_ip, metadata, resources, version, instance, serves_logs } =
-        presence.clone();
+    let Presence {
+        hostname,
+        public_ip,
+        metadata,
+        resources,
+        version,
+        instance,
+        serves_logs,
+        feature_level,
+    } = presence.clone();
     let resources = resources.to_pairs();
     let public_ip = public_ip.map(|ip| ip.to_string()).unwrap_or_default();
-    pb::Presence { hostname, public_ip, metadata, resources, version, instance, serves_logs }
-        .encode_to_vec()
+    pb::Presence {
+        hostname,
+        public_ip,
+        metadata,
+        resources,
+        version,
+        instance,
+        serves_logs,
+        feature_level: feature_level.number(),
+    }
+    .encode_to_vec()
 }
 
 pub(crate) fn decode_presence(bytes: &[u8]) -> Result<Presence, Damage> {
-    let pb::Presence { hostname, public_ip, metadata, resources, version, instance, serves_logs } =
-        Message::decode(bytes)?;
+    let pb::Presence {
+        hostname,
+        public_ip,
+        metadata,
+        resources,
+        version,
+        instance,
+        serves_logs,
+        feature_level,
+    } = Message::decode(bytes)?;
     let public_ip = (!public_ip.is_empty()).then(|| public_ip.parse()).transpose()?;
     let resources = Resources::from_pairs(resources.iter().map(|(name, n)| (&**name, &**n)))?;
-    Ok(Presence { hostname, public_ip, metadata, resources, version, instance, serves_logs })
+    Ok(Presence {
+        hostname,
+        public_ip,
+        metadata,
+        resources,
+        version,
+        instance,
+        serves_logs,
+        feature_level: fleet_model::FeatureLevel::from_stored(feature_level),
+    })
 }
 
-pub(crate) fn encode_attendance(attendance: Attendance) -> Vec<u8> {
+pub(crate) fn encode_attendance(attendance: Liveness) -> Vec<u8> {
     pb::RosterEntry { attendance: number(&ATTENDANCES, attendance) }.encode_to_vec()
 }
 
-pub(crate) fn decode_attendance(bytes: &[u8]) -> Result<Attendance, Damage> {
+pub(crate) fn decode_attendance(bytes: &[u8]) -> Result<Liveness, Damage> {
     Ok(meaning(&ATTENDANCES, pb::RosterEntry::decode(bytes)?.attendance)?)
 }
 
@@ -337,11 +375,11 @@ pub(crate) fn decode_vacancy(bytes: &[u8]) -> Result<OperationId, Damage> {
     Ok(OperationId(pb::Vacancy::decode(bytes)?.drained_by))
 }
 
-pub(crate) fn encode_trouble(trouble: Trouble) -> Vec<u8> {
+pub(crate) fn encode_trouble(trouble: MachineCondition) -> Vec<u8> {
     pb::Trouble { kind: number(&TROUBLES, trouble) }.encode_to_vec()
 }
 
-pub(crate) fn decode_trouble(bytes: &[u8]) -> Result<Trouble, Damage> {
+pub(crate) fn decode_trouble(bytes: &[u8]) -> Result<MachineCondition, Damage> {
     Ok(meaning(&TROUBLES, pb::Trouble::decode(bytes)?.kind)?)
 }
 
@@ -393,13 +431,13 @@ mod tests {
     #[test]
     fn every_enum_value_survives_storage() {
         let text = TextId::try_from(&[7; 32][..]).unwrap();
-        let finished = Some(FinishedRun { hash: UnitHash::default(), run: Token(8) });
+        let finished = Some(FinishedRun { hash: Version::default(), run: Nonce(8) });
         let history = History { last_trigger: Some(4), finished, has_never_run: true };
         for (state, _) in STATES {
             let intent =
-                Intent { text, state, run: Token(1), request: Token(u64::MAX), is_put_back: true };
+                Intent { text, state, run: Nonce(1), request: Nonce(u64::MAX), is_put_back: true };
             let rank = Rank { never_started: true, turn: 3 };
-            let tags = Tags {
+            let tags = Ownership {
                 owner: "db".parse().ok(),
                 ignored: true,
                 rolling: "a@.service".parse().ok(),
@@ -410,9 +448,9 @@ mod tests {
             assert_eq!(decode_global(&encode_global(&intent, rank)), Ok((intent, rank)));
         }
         for (phase, _) in PHASES {
-            let installed = Some((UnitHash::try_from(&[9; 20][..]).unwrap(), Default::default()));
+            let installed = Some((Version::try_from(&[9; 20][..]).unwrap(), Default::default()));
             let status = UnitStatus {
-                request: Token(2),
+                request: Nonce(2),
                 phase,
                 detail: "why".into(),
                 installed,
@@ -425,12 +463,12 @@ mod tests {
             assert_eq!(decode_status(&encode_status(&status)), Ok(status));
         }
         let machine: MachineId = "m1".parse().unwrap();
-        let sites = WAITS.map(|(wait, _)| Site::Nowhere(wait));
-        for site in sites.into_iter().chain([Site::On(machine.clone())]) {
+        let sites = WAITS.map(|(wait, _)| Location::Nowhere(wait));
+        for site in sites.into_iter().chain([Location::On(machine.clone())]) {
             let refusal = Refusal { kind: RefusalKind::NameTaken, detail: "taken".into() };
             let refused_by = [(machine.clone(), refusal)].into();
             let placement = Placement {
-                request: Token(2),
+                request: Nonce(2),
                 site,
                 reason: "why".into(),
                 tied_to: Some(machine.clone()),

@@ -4,28 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Assignment, Changes, Cluster, DesiredState, Global, History, Intent, MachineId,
-    MachineSettings, Snapshot, Token, Unit, UnitName, UnitSpec,
+    Assignment, Cluster, DesiredState, Global, History, Intent, Invalidated, MachineId, Nonce,
+    Snapshot, Unit, UnitName, UnitSpec,
 };
 
-use super::{Assigned, ClusterId, Records, entries_of};
+use super::{Assigned, Records, entries_of};
 use crate::key::Key;
-use crate::{Bookmark, Error};
-
-/// What one machine has been told to run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Orders {
-    pub cluster: ClusterId,
-    pub bookmark: Bookmark,
-    pub settings: Option<MachineSettings>,
-    pub assigned: Vec<Assignment>,
-    pub globals: Vec<Global>,
-    /// Those of the templates asked about that the cluster has.
-    pub templates: Vec<Arc<UnitSpec>>,
-    /// Those of the units asked about that the cluster has, here or not.
-    pub known: BTreeSet<UnitName>,
-    pub unreadable: BTreeSet<UnitName>,
-}
+use crate::{Error, MachineAssignments, Position};
 
 impl Records {
     /// The planner's input, from the records of [`Scope::Everything`](crate::Scope::Everything).
@@ -39,7 +24,7 @@ impl Records {
 
     /// Brings up to date what the last call left, at the cost of what has changed or is awake.
     pub fn refresh(&mut self, cluster: &mut Cluster) {
-        let changes = self.changes.replace(Changes::default());
+        let changes = self.changes.replace(Invalidated::default());
         let is_sound = self.damaged.is_empty() && cluster.unreadable.is_empty();
         if let Some(changes) = changes.filter(|_| is_sound) {
             self.load_staged(cluster);
@@ -123,7 +108,7 @@ impl Records {
             self.intent(name).copied().filter(|intent| intent.state != DesiredState::Inactive);
         let unit = active.and_then(|intent| self.resolve_for(cluster, name, &intent));
         cluster.units.extend(
-            unit.filter(|unit| !unit.spec.constraints.global).map(|unit| (name.clone(), unit)),
+            unit.filter(|unit| !unit.spec.placement.global).map(|unit| (name.clone(), unit)),
         );
         cluster
             .placements
@@ -173,7 +158,7 @@ impl Records {
         let has_it = |spec: &&Arc<UnitSpec>| {
             let installed =
                 self.status(&spec.name, id).and_then(|status| status.installed.as_ref());
-            spec.reserves() && installed.is_some_and(|(hash, _)| *hash == spec.hash())
+            spec.reserves() && installed.is_some_and(|(hash, _)| *hash == spec.version())
         };
         let versions = cluster.globals_on(id).map(|global| &global.unit.spec);
         let held: Vec<_> = versions.filter(has_it).map(|spec| spec.name.clone()).collect();
@@ -227,7 +212,7 @@ impl Records {
         for (name, machine) in self.assignments.keys().map(|(n, m)| (n, m)).chain(damaged) {
             if cluster.unreadable.contains(name) && destroyed(name) {
                 let spec = Arc::new(UnitSpec::best_effort(name.clone(), ""));
-                let intent = Intent::new(spec.file.id(), DesiredState::Inactive, Token::NONE);
+                let intent = Intent::new(spec.file.id(), DesiredState::Inactive, Nonce::NONE);
                 let remains = Assignment {
                     unit: Unit { spec, intent },
                     since: i64::from(u32::MAX),
@@ -287,18 +272,24 @@ impl Records {
     }
 
     /// From the records of [`Scope::Agent`](crate::Scope::Agent).
-    pub fn orders(&mut self, machine: &MachineId) -> Result<Orders, Error> {
+    pub fn orders(&mut self, machine: &MachineId) -> Result<MachineAssignments, Error> {
         self.intact(&Key::Settings(machine.clone()))?;
         let emptied = || Error::Unreadable("the registry has lost its cluster record".into());
         let header = self.header().ok_or_else(emptied)?;
-        let (id, bookmark) =
-            (header.id.clone(), Bookmark::new(header.epoch, self.revision, self.latest_order()));
+        let (id, position) = (
+            header.id.clone(),
+            Position {
+                epoch: header.epoch,
+                revision: self.revision,
+                latest_write: self.latest_order().map(|(key, at)| (key.to_string(), at)),
+            },
+        );
         let cluster = self.assemble();
         let globals = cluster.globals_on(machine).cloned().collect();
         let Cluster { assignments, unreadable, .. } = cluster;
-        Ok(Orders {
+        Ok(MachineAssignments {
             cluster: id,
-            bookmark,
+            position,
             settings: self.settings(machine).cloned(),
             known: self.units.keys().cloned().collect(),
             assigned: assignments.into_values().filter_map(|mut on| on.remove(machine)).collect(),

@@ -13,14 +13,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use etcd_client::KeyValue;
-use fleet_model::stack::{Revision, RevisionId, Stack, StackName, Tags};
+use fleet_model::stack::{Ownership, Revision, RevisionId, Stack, StackName};
 use fleet_model::{
-    Attendance, Changes, Credential, CredentialName, Enrolment, FailureDomain, Fingerprint,
-    History, Intent, Machine, MachineId, MachineSettings, Operation, OperationId, Placement,
-    Presence, Rank, Step, TextId, Trouble, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
+    Credential, CredentialName, Enrolment, FailureDomain, Fingerprint, History, Intent,
+    Invalidated, Liveness, Machine, MachineCondition, MachineId, MachineSettings, Operation,
+    OperationId, Placement, Presence, Rank, Step, TextId, Unit, UnitFile, UnitName, UnitSpec,
+    UnitStatus,
 };
 
-pub use assemble::Orders;
 use ledger::Ledger;
 pub use ledger::UNPLACED;
 pub use news::News;
@@ -28,10 +28,7 @@ pub use news::News;
 use crate::audit::Digest;
 use crate::codec::{self, Damage, FORMAT};
 use crate::key::Key;
-use crate::{Error, Lease};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ClusterId(pub String);
+use crate::{ClusterId, Error, SessionId};
 
 /// The cluster's own record.
 pub(crate) struct Header {
@@ -80,14 +77,14 @@ pub struct Records {
     pub(crate) digest: Digest,
     cluster: Table<(), Header>,
     pub(crate) texts: Table<TextId, Arc<UnitFile>>,
-    units: Table<UnitName, (Intent, Tags)>,
+    units: Table<UnitName, (Intent, Ownership)>,
     globals: Table<UnitName, (Intent, Rank)>,
     pub(crate) placements: Table<UnitName, Placement>,
     assignments: Table<(UnitName, MachineId), Assigned>,
     statuses: Table<(UnitName, MachineId), UnitStatus>,
-    pub(crate) presences: Table<MachineId, (Presence, Lease)>,
+    pub(crate) presences: Table<MachineId, (Presence, SessionId)>,
     settings: Table<MachineId, MachineSettings>,
-    pub(crate) roster: Table<MachineId, Attendance>,
+    pub(crate) roster: Table<MachineId, Liveness>,
     /// Since when, in seconds since 1970.
     pub(crate) losses: Table<MachineId, u64>,
     imported: Table<UnitName, ()>,
@@ -98,7 +95,7 @@ pub struct Records {
     stacks: Table<StackName, Stack>,
     revisions: Table<(StackName, RevisionId), Arc<Revision>>,
     staged: Table<(UnitName, MachineId), (Intent, Rank)>,
-    troubles: Table<MachineId, Trouble>,
+    troubles: Table<MachineId, MachineCondition>,
     credentials: Table<CredentialName, Credential>,
     enrolments: Table<MachineId, Enrolment>,
     /// When, in seconds since 1970.
@@ -109,7 +106,7 @@ pub struct Records {
     /// Each unit's text as it was last read, which saves reading its options again.
     specs: HashMap<UnitName, Arc<UnitSpec>>,
     /// Since the last refresh. `None` stands for everything.
-    changes: Option<Changes>,
+    changes: Option<Invalidated>,
     commands: usize,
     has_had_units: bool,
     /// Kept only once it has been asked for.
@@ -180,7 +177,7 @@ impl Records {
                 swap.set(&mut self.statuses, (name, machine), codec::decode_status)
             }
             Key::Presence(id) => {
-                let lease = Lease(raw.map_or(0, |raw| raw.lease));
+                let lease = SessionId(raw.map_or(0, |raw| raw.lease));
                 swap.set(&mut self.presences, id, |bytes| {
                     Ok((codec::decode_presence(bytes)?, lease))
                 })
@@ -271,7 +268,7 @@ impl Records {
         if is_emptied && !self.has_had_units { Err(Error::Emptied) } else { Ok(()) }
     }
 
-    pub fn troubles(&self) -> impl Iterator<Item = (&MachineId, Trouble)> {
+    pub fn troubles(&self) -> impl Iterator<Item = (&MachineId, MachineCondition)> {
         self.troubles.iter().map(|(machine, entry)| (machine, entry.value))
     }
 
@@ -361,7 +358,7 @@ impl Records {
         Ok(self.policy.get(&()).and_then(|entry| entry.value.as_ref()))
     }
 
-    pub fn roster(&self) -> impl Iterator<Item = (&MachineId, Attendance)> {
+    pub fn roster(&self) -> impl Iterator<Item = (&MachineId, Liveness)> {
         self.roster.iter().map(|(machine, entry)| (machine, entry.value))
     }
 

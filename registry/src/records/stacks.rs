@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::stack::{Catalog, RevisionId, Stack, StackName, Tags};
+use fleet_model::stack::{Catalog, Ownership, RevisionId, Stack, StackName};
 use fleet_model::{DesiredState, Unit, UnitName};
 
 use super::Records;
@@ -13,13 +13,13 @@ impl Records {
         self.stacks.iter().map(|(name, entry)| (name, &entry.value))
     }
 
-    pub fn tags(&self, name: &UnitName) -> Tags {
+    pub fn tags(&self, name: &UnitName) -> Ownership {
         self.units.get(name).map(|entry| entry.value.1.clone()).unwrap_or_default()
     }
 
     /// It is whole only from the records of [`Scope::Everything`](crate::Scope::Everything).
     pub fn catalog(&self) -> Catalog {
-        let tagged = self.units.iter().filter(|(_, entry)| entry.value.1 != Tags::default());
+        let tagged = self.units.iter().filter(|(_, entry)| entry.value.1 != Ownership::default());
         let unreadable = self.damaged.keys().filter_map(|key| match key {
             Key::Stack(name) => Some(name.clone()),
             _ => None,

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_bootstrap::PublicIp;
+use fleet_client::{Pem, Tls};
 use fleet_model::{
     Metadata, RepeatedKey, Resources, closest, parse_boolean, parse_duration, repeated_keys,
 };
 use fleet_pki::{Identity, ServerFiles, etcd_url};
-use fleet_registry::{Login, Pem, Tls};
+use fleet_registry::Login;
 
 use crate::conf_file;
 

@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure, Systemd};
 use fleet_api::{Daemon, Routes, Service};
 use fleet_bootstrap::{PublicIp, Upkeep};
-use fleet_model::Presence;
+use fleet_link::{Registration, Reports, SessionState};
+use fleet_model::{FeatureLevel, Presence};
 use fleet_pki::Identity;
-use fleet_registry::{Member, Registry, Reports, Standing};
+use fleet_registry::{Registry, RegistryLink};
 use listenfd::ListenFd;
 use sd_notify::NotifyState;
 use tokio::sync::watch;
@@ -55,15 +56,15 @@ struct Link {
     config: Config,
     registry: Registry,
     /// The presence is filled in once the agent has been opened.
-    member: watch::Sender<Member>,
-    standing: watch::Sender<Standing>,
+    member: watch::Sender<Registration>,
+    standing: watch::Sender<SessionState>,
     reports: watch::Sender<Option<Reports>>,
 }
 
 impl Link {
     fn new(config: Config) -> Result<Self> {
         let presence = Presence { hostname: host::hostname()?, ..Presence::default() };
-        let member = Member { id: host::machine_id()?, presence, ttl: config.agent_ttl };
+        let member = Registration { id: host::machine_id()?, presence, ttl: config.agent_ttl };
         Ok(Self {
             registry: Registry::new(config.etcd.clone()),
             member: watch::Sender::new(member),
@@ -162,7 +163,7 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
         let settings = config.engine;
         parts.spawn(async move {
             let lead = |lease| fleet_engine::run(&registry, &id, lease, &standing, settings);
-            match Standing::while_member(standing.clone(), lead).await {}
+            match SessionState::in_each_session(standing.clone(), lead).await {}
         });
     }
 
@@ -170,9 +171,12 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
     let user = config.systemd_user;
     let agent = agent.run(
         move || Systemd::connect(user),
-        registry.clone(),
+        RegistryLink {
+            registry: registry.clone(),
+            registration: member.clone(),
+            session: standing.clone(),
+        },
         member.clone(),
-        standing.clone(),
         exit_receiver,
     );
     parts.spawn(async { Ok(agent.await) });
@@ -185,7 +189,7 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
         never = signals.relay(config, &exit, &mut next, dump) => match never {},
     };
     parts.shutdown().await;
-    let lease = standing.borrow().lease();
+    let lease = standing.borrow().id();
     if let (Departure::UnitsStopped, Some(lease)) = (departure, lease)
         && let Err(error) = registry.leave(&member.id, lease).await
     {
@@ -194,7 +198,10 @@ async fn serve(link: Link, signals: &mut Signals<'_>) -> Result<Option<Config>> 
     Ok(next)
 }
 
-fn prepare(config: &Config, reports: watch::Sender<Option<Reports>>) -> Result<(Agent, Member)> {
+fn prepare(
+    config: &Config,
+    reports: watch::Sender<Option<Reports>>,
+) -> Result<(Agent, Registration)> {
     let id = host::machine_id()?;
     let runtime = host::runtime(config.systemd_user)?;
     let agent = Agent::open(
@@ -221,25 +228,26 @@ fn prepare(config: &Config, reports: watch::Sender<Option<Reports>>) -> Result<(
         version: VERSION.to_owned(),
         instance: agent.instance()?,
         serves_logs: config.identity.is_some(),
+        feature_level: FeatureLevel::CURRENT,
     };
-    Ok((agent, Member { id, presence, ttl: config.agent_ttl }))
+    Ok((agent, Registration { id, presence, ttl: config.agent_ttl }))
 }
 
 /// Ready means that registering has been tried. An etcd outage must not hold up a host's boot.
 async fn tell_systemd(
-    mut standing: watch::Receiver<Standing>,
+    mut standing: watch::Receiver<SessionState>,
     mut reports: watch::Receiver<Option<Reports>>,
 ) -> std::convert::Infallible {
     let mut told = String::new();
     loop {
         let trouble = reports.borrow_and_update().as_ref().and_then(|reports| reports.trouble);
         let (ready, status) = match &*standing.borrow_and_update() {
-            Standing::Joining => (None, "Registering".to_owned()),
-            Standing::Member { .. } => (
+            SessionState::Opening => (None, "Registering".to_owned()),
+            SessionState::Open { .. } => (
                 Some(NotifyState::Ready),
                 trouble.map_or("Registered".into(), |trouble| format!("Registered, but {trouble}")),
             ),
-            Standing::Outside(why) => (Some(NotifyState::Ready), why.to_string()),
+            SessionState::Failed(why) => (Some(NotifyState::Ready), why.to_string()),
         };
         if status != told {
             notify(&Vec::from_iter(ready.into_iter().chain([NotifyState::Status(&status)])));

@@ -1,9 +1,11 @@
 //! The daemon's state as JSON, for SIGUSR1.
 
-use fleet_registry::{Member, Reports, Standing};
+use fleet_link::SessionState;
+use fleet_link::{Registration, Reports};
+
 use serde_json::{Map, Value, json};
 
-pub fn state(member: &Member, standing: &Standing, reports: Option<&Reports>) -> Value {
+pub fn state(member: &Registration, standing: &SessionState, reports: Option<&Reports>) -> Value {
     let units = reports.into_iter().flat_map(|reports| &reports.units).map(|(name, status)| {
         let (hash, systemd) = status.installed.clone().unzip();
         let unit = json!({
@@ -17,7 +19,7 @@ pub fn state(member: &Member, standing: &Standing, reports: Option<&Reports>) ->
         "machine": member.id.as_str(),
         "metadata": member.presence.metadata,
         "resources": member.presence.resources.to_pairs(),
-        "registered": standing.lease().is_some(),
+        "registered": standing.id().is_some(),
         "units": units.collect::<Map<_, _>>(),
     })
 }

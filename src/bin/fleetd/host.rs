@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fleet_bootstrap::current_address;
+use fleet_link::Registration;
 use fleet_model::{MachineId, Resource, Resources};
-use fleet_registry::Member;
 use tokio::sync::watch;
 
 use crate::config::Config;
@@ -52,7 +52,7 @@ pub fn resources(mut configured: Resources) -> Result<Resources> {
 
 /// Keeps the hostname and the address in `member` equal to the host's. Only a change wakes the
 /// tasks that watch it, so a host that stays as it is writes nothing to etcd.
-pub async fn follow(config: &Config, member: &watch::Sender<Member>) -> Infallible {
+pub async fn follow(config: &Config, member: &watch::Sender<Registration>) -> Infallible {
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
         let listed = member.borrow().presence.clone();

@@ -7,7 +7,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use fleet_registry::{Error, Registry, Standing};
+use fleet_link::SessionState;
+use fleet_registry::{Error, Registry};
 use tokio::sync::watch;
 
 /// It says that the local etcd was seen with no cluster. One that turns up later may be anyone's.
@@ -18,7 +19,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub async fn await_existing_cluster(
     registry: &Registry,
     lasting_directory: &Path,
-    standing: &watch::Sender<Standing>,
+    standing: &watch::Sender<SessionState>,
 ) {
     let mark = lasting_directory.join(FOUND_NO_CLUSTER);
     while !mark.exists() {
@@ -38,8 +39,8 @@ pub async fn await_existing_cluster(
     std::future::pending().await
 }
 
-fn report(standing: &watch::Sender<Standing>, error: Error) {
-    let outside = Standing::Outside(error.clone());
+fn report(standing: &watch::Sender<SessionState>, error: Error) {
+    let outside = SessionState::Failed(error.clone().into());
     if standing.send_replace(outside.clone()) != outside {
         tracing::error!("{error}");
     }

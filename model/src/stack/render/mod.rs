@@ -15,10 +15,10 @@ use super::jinja::{Jinja, TemplateError};
 use super::manifest::{GroupEntry, Lines, Manifest};
 use super::size::Size;
 use super::{
-    Change, Group, Instance, InvalidStack, Policy, Progress, Revision, Source, StackName, Vars,
-    Version, check_word, vars,
+    Change, Group, Instance, InvalidStack, Policy, Progress, Revision, Source, StackName,
+    UnitTarget, Vars, check_word, vars,
 };
-use crate::constraints::SECTION;
+use crate::options::SECTION;
 use crate::{DesiredState, Problem, UnitName, UnitSpec, check, untied_requirements};
 
 const TEMPLATE_SUFFIX: &str = ".j2";
@@ -224,7 +224,7 @@ impl<'a> Builder<'a> {
                 changes.next().map(|main| Instance { main, companions: changes.collect() }),
             );
         }
-        let global = parts.iter().any(|part| part.spec.constraints.global);
+        let global = parts.iter().any(|part| part.spec.placement.global);
         let name = entry.name.get_ref().clone();
         let storing = storing_group(&name, &templates);
         Ok(storing.into_iter().chain([Group { name, policy, global, instances }]).collect())
@@ -254,7 +254,7 @@ impl<'a> Builder<'a> {
         }
         if let Some(key) = &policy.zone_key
             && main.spec.name.is_template()
-            && !main.spec.constraints.spread.contains(key)
+            && !main.spec.placement.spread.contains(key)
         {
             self.append(&mut main, SECTION, &format!("Spread={key}"))?;
         }
@@ -294,14 +294,14 @@ impl<'a> Builder<'a> {
         count: u32,
     ) -> Result<(), InvalidStack> {
         let name = &main.name;
-        if main.constraints.global && name.is_template() {
+        if main.placement.global && name.is_template() {
             return Err(self.source.fault(
                 entry.unit.span(),
                 format!("{name} is global, so it has no instances; drop the @"),
             ));
         }
         let Some(written) = &entry.count else { return Ok(()) };
-        let why = if main.constraints.global {
+        let why = if main.placement.global {
             format!("{name} is global, so it has no count")
         } else if count != 1 && !name.is_template() {
             format!("{name} is no template, so there is one of it; put an @ before its suffix")
@@ -417,7 +417,7 @@ impl<'a> Builder<'a> {
             ));
         }
         let state = if is_triggered { DesiredState::Loaded } else { DesiredState::Launched };
-        Ok(Change::to(name, Some(Version { file: file.clone(), state })))
+        Ok(Change::to(name, Some(UnitTarget { file: file.clone(), state })))
     }
 
     fn warnings(mut self) -> Vec<String> {
@@ -443,7 +443,7 @@ fn connection_templates<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> BT
 /// A group that only stores these templates. Each machine fetches them for its sockets.
 fn storing_group(name: &str, templates: &[Part]) -> Option<Group> {
     let store = |part: &Part| {
-        let version = Version { file: part.spec.file.clone(), state: DesiredState::Inactive };
+        let version = UnitTarget { file: part.spec.file.clone(), state: DesiredState::Inactive };
         Instance::alone(Change::to(part.spec.name.clone(), Some(version)))
     };
     (!templates.is_empty()).then(|| Group {

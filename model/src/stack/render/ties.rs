@@ -1,7 +1,7 @@
 //! The options that are added to the units of one instance, to tie them together.
 
 use super::{Builder, InvalidStack, Part, triggers};
-use crate::constraints::SECTION;
+use crate::options::SECTION;
 use crate::{UnitName, UnitSpec};
 
 impl Builder<'_> {
@@ -17,7 +17,7 @@ impl Builder<'_> {
 
     /// Sees to it that a companion goes where its main unit does.
     pub(super) fn tie(&self, companion: &mut Part, main: &UnitSpec) -> Result<(), InvalidStack> {
-        let UnitSpec { name, constraints, .. } = &companion.spec;
+        let UnitSpec { name, placement, .. } = &companion.spec;
         let unlike = |kind: &str| {
             let why = format!("{name} goes with {}, so both must be {kind}, or neither", main.name);
             Err(self.source.fault(companion.path.span(), why))
@@ -25,12 +25,12 @@ impl Builder<'_> {
         if name.is_template() != main.name.is_template() {
             return unlike("templates");
         }
-        if constraints.global != main.constraints.global {
+        if placement.global != main.placement.global {
             return unlike("global");
         }
-        if constraints.global
-            || constraints.machine_of.contains(&main.name.as_instance())
-            || main.constraints.machine_of.contains(&name.as_instance())
+        if placement.global
+            || placement.machine_of.contains(&main.name.as_instance())
+            || main.placement.machine_of.contains(&name.as_instance())
         {
             return Ok(());
         }

@@ -1,0 +1,1 @@
+//! Checks the rules on how crates and files depend on each other.
