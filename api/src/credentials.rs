@@ -84,6 +84,7 @@ impl Service {
                 &Credential { role, hash: hash(&secret), created, expires, is_disabled: false },
             )
             .await?
+            .is_stored()
         {
             return Err(ApiError::Conflict(format!(
                 "there is a credential {name} already; revoke it, or choose another name"
@@ -140,7 +141,7 @@ impl Service {
             return Ok(());
         }
         let confirmed = Credential { is_disabled: false, ..stored.clone() };
-        if !registry.replace_credential(&records, name, &confirmed).await? {
+        if !registry.replace_credential(&records, name, &confirmed).await?.is_stored() {
             return Err(fleet_registry::Error::Contended.into());
         }
         self.note([Event::new(format!("confirmed the credential {name}"))]).await;

@@ -86,11 +86,11 @@ impl Service {
                 Err(error) if error.is_out_of_space() && only_destroys => {
                     let names: Vec<_> = named.iter().map(|(name, _)| (*name).clone()).collect();
                     registry.purge_units(&names).await?;
-                    vec![true; names.len()]
+                    vec![fleet_registry::WriteOutcome::Stored; names.len()]
                 }
                 stored => stored?,
             };
-            let lost = writes.iter().zip(stored).filter(|(_, stored)| !stored);
+            let lost = writes.iter().zip(stored).filter(|(_, stored)| !stored.is_stored());
             pending = lost.map(|((command, _), _)| *command).collect();
             written.extend(writes.iter().map(|(command, _)| &command.name));
             if pending.is_empty() {
@@ -197,7 +197,7 @@ fn decide_one(
         stored => stored?,
     };
     let decision = decide(command, stored.as_ref(), records.rank(name), nonce, turn)?;
-    records.tags(name).permit(name, &decision)?;
+    records.ownership(name).permit(name, &decision)?;
     let Decision { file, write } = decision;
     let after = match &write {
         Write::Nothing => stored.as_ref(),

@@ -35,7 +35,7 @@ impl Service {
             names.iter().any(|name| records.rank(name).is_some())
         };
         let scope = if anywhere { Scope::UnitsAnywhere(names) } else { Scope::Units(names) };
-        let following = Following { mirror: registry.mirror(scope), target, open };
+        let following = Following { mirror: registry.watch_cache(scope), target, open };
         let batches = stream::try_unfold(following, |mut following| async {
             let news = following.next().await?;
             Ok::<_, ApiError>(news.map(|news| (stream::iter(news.into_iter().map(Ok)), following)))

@@ -41,7 +41,11 @@ impl Service {
         self.set_metadata(&changes).await?;
         let (mut records, mut units) = (records, units);
         for _ in 0..ROUNDS {
-            if !registry.import_units(&records, &units).await?.contains(&false) {
+            if !registry
+                .import_units(&records, &units)
+                .await?
+                .contains(&fleet_registry::WriteOutcome::Conflict)
+            {
                 return Ok(pb::ImportResponse { items });
             }
             records = registry.read(&Scope::Everything).await?;

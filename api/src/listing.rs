@@ -88,7 +88,7 @@ pub(crate) fn machines_in(records: &mut Records, with_reserved: bool) -> pb::Lis
         awaited,
         cordoned: cordoned.map(ToString::to_string).collect(),
         troubles: records
-            .troubles()
+            .conditions()
             .map(|(id, trouble)| (id.to_string(), format!("{trouble}. {}", trouble.advice())))
             .collect(),
         unreadable: records.damage(),
@@ -127,7 +127,7 @@ pub(crate) fn describe(records: &Records, unit: &Unit, with_contents: bool) -> p
             pb::State::Loaded
         }
     };
-    let tags = records.tags(&spec.name);
+    let tags = records.ownership(&spec.name);
     pb::Unit {
         stack: tags.owner.map(|owner| owner.to_string()).unwrap_or_default(),
         ignored: tags.ignored,

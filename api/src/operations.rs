@@ -101,7 +101,7 @@ impl Service {
                         outcome.verdict
                     )));
                 }
-                _ if registry.cancel_operation(&records, id).await? => {
+                _ if registry.cancel_operation(&records, id).await?.is_stored() => {
                     self.note([Event::new(format!("cancelled operation {id}"))]).await;
                     return Ok(());
                 }
@@ -115,7 +115,7 @@ impl Service {
         &self,
         id: OperationId,
     ) -> Result<impl Stream<Item = Result<pb::OperationState, ApiError>> + use<>, ApiError> {
-        let mirror = self.registry().await?.mirror(Scope::Operation(id));
+        let mirror = self.registry().await?.watch_cache(Scope::Operation(id));
         let following = Following { mirror, id, told: Steps::new(), has_ended: false };
         let states = stream::try_unfold(following, |mut following| async {
             Ok(following.next().await?.map(|state| (state, following)))

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use fleet_model::{DesiredState, MachineId, Unit, UnitName, UnitStatus};
 use fleet_proto::v1::{self as pb, overview::Row};
-use fleet_registry::{Error, Records, Scope, UNPLACED};
+use fleet_registry::{Error, Records, Scope};
+use fleet_scheduler::monitor::UNPLACED;
 use futures_util::{Stream, stream};
 
 use crate::error::ApiError;
@@ -17,7 +18,7 @@ const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_PER_WORK: u32 = 4;
 
 fn rows_of(records: &Records, name: &UnitName) -> Vec<Row> {
-    let stack = records.tags(name).owner.map(|owner| owner.to_string()).unwrap_or_default();
+    let stack = records.ownership(name).owner.map(|owner| owner.to_string()).unwrap_or_default();
     let row = |machine: Option<&MachineId>, state: &str, detail: &str, stuck| Row {
         unit: name.to_string(),
         machine: machine.map(ToString::to_string).unwrap_or_default(),
@@ -79,7 +80,7 @@ impl Service {
     pub(crate) async fn follow_overview(
         &self,
     ) -> Result<impl Stream<Item = Result<pb::Overview, ApiError>> + use<>, ApiError> {
-        let mirror = self.registry().await?.mirror(Scope::Everything);
+        let mirror = self.registry().await?.watch_cache(Scope::Everything);
         Ok(stream::try_unfold((mirror, Duration::ZERO), |(mut mirror, pause)| async move {
             tokio::time::sleep(pause).await;
             while let Err(error) = mirror.advance().await {

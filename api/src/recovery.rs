@@ -24,7 +24,7 @@ const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 
 fn rewound(records: &Records) -> impl Iterator<Item = &MachineId> {
     records
-        .troubles()
+        .conditions()
         .filter(|(_, trouble)| *trouble == MachineCondition::Rewound)
         .map(|(machine, _)| machine)
 }
@@ -95,7 +95,7 @@ impl Service {
         let registry = self.registry().await?;
         // A nightly job would otherwise put what is left after a disaster in place of a good backup.
         let machines = registry.read(&Scope::Machines).await?;
-        if let Some((machine, trouble)) = machines.troubles().find(|(_, trouble)| {
+        if let Some((machine, trouble)) = machines.conditions().find(|(_, trouble)| {
             matches!(trouble, MachineCondition::OtherCluster | MachineCondition::Rewound)
         }) {
             return Err(ApiError::Conflict(format!(
@@ -179,7 +179,7 @@ impl Service {
         if let (Some(risk), false) = (response.disturbed.first().or(unheard.as_ref()), force) {
             return Err(refuse(format!("{risk}. --dry-run lists all such, and --force goes on")));
         }
-        if !self.registry.restore(&live, &backup).await? {
+        if !self.registry.restore(&live, &backup).await?.is_stored() {
             return Err(refuse("the cluster has changed meanwhile; try again".into()));
         }
         self.note([Event::new(format!("restored a backup (units: {})", response.units))]).await;
@@ -190,7 +190,7 @@ impl Service {
     /// Until then, a listing would call for the restore that has just been made.
     async fn await_assent(&self) {
         let assent = async {
-            while (self.registry.read(&Scope::Machines).await?.troubles())
+            while (self.registry.read(&Scope::Machines).await?.conditions())
                 .any(|(_, trouble)| trouble.is_about_the_registry())
             {
                 tokio::time::sleep(TIME_TO_REPORT / 100).await;
@@ -212,7 +212,7 @@ impl Service {
         let records = registry.read(&Scope::Machines).await?;
         let machines: Vec<_> = rewound(&records).map(ToString::to_string).collect();
         if let Some(cluster) = records.cluster_id().filter(|_| !machines.is_empty())
-            && !registry.vouch_for(&records, cluster).await?
+            && !registry.vouch_for(&records, cluster).await?.is_stored()
         {
             return Err(ApiError::Conflict("the cluster has changed meanwhile; try again".into()));
         }

@@ -72,7 +72,7 @@ impl Service {
         let registry = self.registry().await?;
         for _ in 0..ROUNDS {
             let records = registry.read(&Scope::Machines).await?;
-            if registry.store_settings(&records, &change(&records)?).await? {
+            if registry.store_settings(&records, &change(&records)?).await?.is_stored() {
                 return Ok(());
             }
         }
@@ -90,7 +90,8 @@ impl Service {
             by.check_against(&machines)?;
         }
         for _ in 0..ROUNDS {
-            if registry.store_headroom(&registry.read(&Scope::Policy).await?, by).await? {
+            if registry.store_headroom(&registry.read(&Scope::Policy).await?, by).await?.is_stored()
+            {
                 self.note([Event::new(format!(
                     "set the headroom to {}",
                     by.map_or("off".into(), ToString::to_string)

@@ -97,7 +97,7 @@ impl Service {
                     let units = registry.purge_stack(&records, &write.name).await?;
                     return Ok(purged(response, &units));
                 }
-                outcome => outcome?,
+                outcome => outcome?.is_stored(),
             };
             if is_stored {
                 self.note(event).await;
@@ -138,6 +138,7 @@ impl Service {
                 || registry
                     .store_stack(&records, &StackWrite::of(name.clone(), next.clone()))
                     .await?
+                    .is_stored()
             {
                 self.note(
                     (next != *stack).then(|| Event::new(format!("{done} the rollout of {name}"))),
@@ -169,7 +170,7 @@ impl Service {
     {
         let name: Option<StackName> =
             (!request.name.is_empty()).then(|| request.name.parse()).transpose()?;
-        let mirror = self.registry().await?.mirror(Scope::Stacks);
+        let mirror = self.registry().await?.watch_cache(Scope::Stacks);
         Ok(stream::try_unfold((mirror, name, None), |(mut mirror, name, told)| async move {
             loop {
                 match mirror.advance().await {
@@ -203,13 +204,13 @@ impl Service {
                 // A stack that is deleted leaves its ignored units behind.
                 let exists =
                     |stack: &StackName| stacks.contains_key(stack) || unreadable.contains(stack);
-                let Ownership { owner, rolling, .. } = records.tags(name);
+                let Ownership { owner, rolling, .. } = records.ownership(name);
                 tags.insert(
                     name.clone(),
                     Ownership { owner: owner.filter(exists), ignored, rolling },
                 );
             }
-            if registry.store_tags(&records, &tags).await? {
+            if registry.store_ownership(&records, &tags).await?.is_stored() {
                 let text = if ignored { "ignored by rollouts" } else { "no longer ignored" };
                 self.note(names.iter().map(|name| Event::new(text).of(name)).collect::<Vec<_>>())
                     .await;

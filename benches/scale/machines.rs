@@ -27,7 +27,7 @@ const TTL: Duration = Duration::from_secs(30);
 pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()> {
     let shown = Targets::new()
         .with_default(Level::WARN)
-        .with_target("fleet_registry::assignments", Level::DEBUG);
+        .with_target("fleet_registry::session::assignments", Level::DEBUG);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().without_time())
         .with(shown)

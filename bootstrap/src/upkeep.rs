@@ -97,7 +97,7 @@ impl Upkeep {
     }
 
     async fn follow_controls(&self) -> Infallible {
-        let mut mirror = self.registry.mirror(Scope::Controls);
+        let mut mirror = self.registry.watch_cache(Scope::Controls);
         loop {
             // The heartbeat reports an etcd that cannot be reached.
             if mirror.advance().await.is_ok()

@@ -1,207 +1,143 @@
-//! Stands for election and, while leading, plans on every change and stores the plan.
+//! The leader's loop: wait for changes, and run the controllers in order.
+//!
+//! The controllers take turns on one cache rather than run as tasks. That is what lets a rollout and
+//! a drain see the same cluster, so that they never take down the same group's last two instances.
 
-use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use fleet_link::{SessionId, SessionState};
-use fleet_model::{Cluster, Event, Liveness, MachineId};
+use fleet_link::SessionState;
 use fleet_registry::metrics::METRICS;
 use fleet_registry::{
-    ENGINE, Error, Housekeeper, Leadership, News, Registry, Scope, Silence, Stored, WatchCache,
+    CacheUpdate, Error, Housekeeper, Leadership, Registry, Scope, Stored, WatchCache,
 };
 use tokio::sync::watch;
+use tokio::task::block_in_place;
 
-use crate::child_renders::ChildRenders;
-use crate::gathering::Gathering;
-use crate::observer::Observer;
-use crate::roll_call::{RollCall, Roster};
-use crate::stopwatch::Stopwatch;
-use fleet_scheduler::plan;
-use fleet_scheduler::rollout::{Clock, Need, RolloutInput, RolloutPlan, Stamp, need, roll};
+use crate::controllers::liveness::{LivenessController, RosterOutcome};
+use crate::controllers::monitor::MonitorController;
+use crate::controllers::placement::{PlacementController, PlanDue};
+use crate::controllers::rollouts::RolloutController;
+use crate::settings::Settings;
 
-const CALL_AGAIN_AFTER: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    pub mass_loss_grace: Duration,
-    /// How much of etcd's history to keep, if it is ours to compact.
-    pub compact_after: Option<Duration>,
-}
-
-/// Runs the engine for as long as the caller holds the lease.
-pub async fn run(
-    registry: &Registry,
-    machine: &MachineId,
-    lease: SessionId,
-    standing: &watch::Receiver<SessionState>,
-    settings: Settings,
-) -> Infallible {
-    loop {
-        let leadership = registry.campaign(machine, lease).await;
-        let mirror = registry.mirror(Scope::Everything);
-        let leader = Leader {
-            leadership,
-            registry,
-            child_renders: ChildRenders::new(mirror.waker()),
-            mirror,
-            cluster: Cluster::default(),
-            roll_call: RollCall::new(settings.mass_loss_grace),
-            silence: Silence::default(),
-            gathering: Gathering::default(),
-            observer: Observer::new(),
-            housekeeper: Housekeeper::new(settings.compact_after),
-            stopwatch: Stopwatch::default(),
-            clock: Clock::new(Instant::now()),
-            stored: Stored::default(),
-            must_plan: false,
-            standing,
-            call_again_at: None,
-        };
-        tracing::info!("this machine now leads the cluster");
-        registry.record(ENGINE, [Event::new("now leads the cluster").on(machine)]).await;
-        leader.lead().await;
-        tracing::warn!("this machine no longer leads the cluster");
-    }
-}
-
-struct Leader<'a> {
+/// It lasts for one term. All that it holds can be rebuilt from the registry.
+pub(crate) struct Leader {
     leadership: Leadership,
-    registry: &'a Registry,
-    mirror: WatchCache,
-    child_renders: ChildRenders,
-    /// Kept from pass to pass, so that most of it can rest.
-    cluster: Cluster,
-    roll_call: RollCall,
-    silence: Silence,
-    gathering: Gathering,
-    observer: Observer,
-    housekeeper: Housekeeper,
-    stopwatch: Stopwatch,
-    clock: Clock,
+    cache: WatchCache,
+    /// The leader's own writes since the cache last listed.
     stored: Stored,
-    must_plan: bool,
-    standing: &'a watch::Receiver<SessionState>,
-    call_again_at: Option<Instant>,
+    monitor: MonitorController,
+    liveness: LivenessController,
+    rollouts: RolloutController,
+    placement: PlacementController,
+    housekeeper: Housekeeper,
 }
 
-impl Leader<'_> {
-    async fn lead(mut self) {
-        let mut failing = false;
+impl Leader {
+    pub fn new(
+        registry: Registry,
+        leadership: Leadership,
+        session_state: watch::Receiver<SessionState>,
+        settings: Settings,
+    ) -> Self {
+        let cache = registry.watch_cache(Scope::Everything);
+        Self {
+            leadership,
+            stored: Stored::default(),
+            monitor: MonitorController::new(registry.clone()),
+            liveness: LivenessController::new(registry, session_state, settings.mass_loss_grace),
+            rollouts: RolloutController::new(cache.waker()),
+            placement: PlacementController::default(),
+            housekeeper: Housekeeper::new(settings.compact_after),
+            cache,
+        }
+    }
+
+    /// Leads until the term ends.
+    pub async fn lead(mut self) {
+        let mut is_failing = false;
         loop {
-            match self.pass().await {
-                Ok(()) => failing = false,
+            match self.reconcile().await {
+                Ok(()) => is_failing = false,
                 Err(Error::Superseded) => return,
                 Err(error) => {
                     METRICS.reconcile_failures.of("run").inc();
-                    if !std::mem::replace(&mut failing, true) {
+                    if !is_failing {
                         tracing::warn!("scheduling is held up: {error}");
                     }
-                    self.mirror.distrust();
+                    is_failing = true;
+                    // A write that failed may have been stored all the same. The cache pauses before
+                    // it lists again.
+                    self.cache.distrust();
                 }
             }
         }
     }
 
-    async fn pass(&mut self) -> Result<(), Error> {
-        if let Some(deadline) = self.call_again_at.or(self.roll_call.next_deadline()) {
-            self.mirror.list_again_by(deadline);
+    async fn reconcile(&mut self) -> Result<(), Error> {
+        // A machine is given up only on records that have just been read, in case the watch is dead.
+        if let Some(deadline) = self.liveness.next_deadline() {
+            self.cache.list_again_by(deadline);
         }
-        let news = self.mirror.advance().await?;
-        self.must_plan |= news != News::Reports;
-        self.gathering.note(self.mirror.records().take_count_of_commands(), Instant::now());
-        self.registry.record(ENGINE, self.observer.look_at(self.mirror.records())).await;
+        let update = self.cache.advance().await?;
+        let records = &*self.cache.records();
+        self.placement.observe(&update, records);
+        self.monitor.observe(&update, records).await;
+
+        if update == CacheUpdate::Listed {
+            self.stored = Stored::default();
+        }
         // A plan made without the last one's writes would hand out the same places again.
-        let is_current =
-            news == News::Listing || self.stored.is_reflected_in(self.mirror.records());
-        if self.must_plan && is_current && !self.call_the_roll().await? {
-            match self.gathering.end(Instant::now()) {
-                Some(end) => self.mirror.set_alarm(Some(end)),
-                None => {
-                    self.plan_and_store().await?;
-                    (self.must_plan, self.gathering) = (false, Gathering::default());
-                }
-            }
+        if self.placement.is_outdated() && self.stored.is_reflected_in(records) {
+            self.schedule().await?;
         }
 
-        if news >= News::Audit {
-            self.housekeeper.round(&self.leadership, self.mirror.records()).await?;
+        let records = &*self.cache.records();
+        if matches!(update, CacheUpdate::Listed | CacheUpdate::Audited) {
+            self.housekeeper.after_resync(&self.leadership, records).await?;
         }
-        self.housekeeper.sweep(&self.leadership, self.mirror.records()).await
+        self.housekeeper.delete_unused_texts(&self.leadership, records).await
+    }
+
+    async fn schedule(&mut self) -> Result<(), Error> {
+        let roster = self.liveness.reconcile(&self.leadership, self.cache.records()).await?;
+        if let RosterOutcome::Amended(stored) = roster {
+            // The plan must see the new roster, so it is made when the watch has brought that.
+            self.stored = stored;
+            self.placement.mark_urgent();
+            return Ok(());
+        }
+        match self.placement.due(Instant::now()) {
+            PlanDue::Now => self.plan_and_store().await,
+            PlanDue::At(time) => {
+                self.cache.set_alarm(Some(time));
+                Ok(())
+            }
+        }
     }
 
     async fn plan_and_store(&mut self) -> Result<(), Error> {
-        let (records, began) = (self.mirror.records(), Instant::now());
-        // Heartbeats move to another thread while this one is busy.
-        let (plan, writes, stale) = tokio::task::block_in_place(|| {
-            let (cluster, now, need) = (&mut self.cluster, Instant::now(), need(records.stacks()));
-            if need == Need::Everything {
-                records.forget_changes();
+        let began = Instant::now();
+        let records = self.cache.records();
+        // This can take seconds, so heartbeats must move to another thread meanwhile.
+        let (rollout_writes, plan) = block_in_place(|| {
+            if self.rollouts.needs_whole_cluster(records) {
+                self.placement.invalidate_everything();
             }
-            records.refresh(cluster);
-            let has_rollouts = need != Need::Nothing || !cluster.staged.is_empty();
-            let catalog = if has_rollouts { records.catalog() } else { Default::default() };
-            self.clock.set(now);
-            let scene = RolloutInput { cluster, catalog: &catalog };
-            let RolloutPlan { writes, holds, stale, renders } =
-                roll(scene, self.child_renders.finished(), &mut self.clock, Stamp::now());
-            self.child_renders.reconcile(renders);
-            (cluster.overdue, cluster.holds) = (self.stopwatch.overdue(cluster, now), holds);
-            let plan = plan(cluster);
-            tracing::debug!("planned for {} units in {:?}", cluster.units.len(), now.elapsed());
-            (plan, writes, stale)
+            let cluster = self.placement.refresh(records);
+            // Rollouts go first, because they say which units must not be moved now.
+            let rollout_writes = self.rollouts.advance(records, cluster, began);
+            (rollout_writes, self.placement.plan(began))
         });
-        self.stored = self.leadership.store(records, &plan.groups, &plan.advances).await?;
-        self.stored =
-            self.stored.max(self.leadership.store_rollouts(records, &writes, &stale).await?);
-        tokio::task::block_in_place(|| self.cluster.rest(plan.updates()));
+
+        let plan_stored = self.leadership.store_plan(records, &plan.groups, &plan.advances).await?;
+        let rollouts_stored = rollout_writes.store(&self.leadership, records).await?;
+        self.stored = plan_stored.max(rollouts_stored);
+        block_in_place(|| self.placement.finish(&plan));
+
         METRICS.reconciles.inc();
         METRICS.reconcile_seconds.observe(began.elapsed().as_secs_f64());
-        self.mirror.set_alarm(
-            self.stopwatch.next_deadline().into_iter().chain(self.clock.next_deadline()).min(),
-        );
+        let deadlines = [self.placement.next_deadline(), self.rollouts.next_deadline()];
+        self.cache.set_alarm(deadlines.into_iter().flatten().min());
         Ok(())
-    }
-
-    /// Says whether it changed the roster, which the next plan must then see.
-    async fn call_the_roll(&mut self) -> Result<bool, Error> {
-        let records = &*self.mirror.records();
-        let roster =
-            records.roster().map(|(id, entry)| (id.clone(), (entry, records.is_alive(id))));
-        let roster: Roster = roster.collect();
-        // A machine that lost etcd when this one did may be about to return.
-        let too_soon = RollCall::has_fresh_loss(&roster) && self.standing.borrow().is_unsteady();
-        self.call_again_at = too_soon.then(|| Instant::now() + CALL_AGAIN_AFTER);
-        if too_soon {
-            return Ok(false);
-        }
-        let silent = match RollCall::has_fresh_loss(&roster) {
-            true => {
-                self.silence
-                    .find(self.registry, records, RollCall::enough_to_hear_from(&roster))
-                    .await?
-            }
-            false => [].into(),
-        };
-        let changes = self.roll_call.judge(&roster, &silent, Instant::now());
-        self.stored = self.leadership.amend_roster(records, &changes).await?;
-        let given_up = changes.iter().filter(|(_, attendance)| attendance.is_none());
-        let given_up: Vec<_> = given_up.map(|(machine, _)| machine).collect();
-        self.leadership.track_lost(records, &given_up).await?;
-        let mut events = Vec::new();
-        for (machine, change) in &changes {
-            self.gathering.cut_short();
-            let text = match change {
-                None => "is lost",
-                Some(Liveness::Held) => {
-                    "has vanished along with most others, so its units are held for mass_loss_grace"
-                }
-                Some(_) => continue,
-            };
-            tracing::warn!(%machine, "machine {machine} {text}");
-            METRICS.reconcile_failures.of("machine_away").inc_by(change.is_none().into());
-            events.push(Event::new(text).on(machine));
-        }
-        self.registry.record(ENGINE, events).await;
-        Ok(!changes.is_empty())
     }
 }

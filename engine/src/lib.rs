@@ -1,10 +1,13 @@
-//! Decides what runs where: a pure planner, pure rollouts, and the leader's loop around them.
+//! The leader: an election, and one small controller for each of the leader's duties.
+//!
+//! Every daemon that may lead calls [`run`]. The one that wins watches all records, and its loop in
+//! `leader` passes each change to the `controllers`. They decide nothing themselves. They give the
+//! `scheduler` crate its input, and store what that decides.
 
-mod child_renders;
-mod gathering;
+mod controllers;
+mod election;
 mod leader;
-mod observer;
-mod roll_call;
-mod stopwatch;
+mod settings;
 
-pub use leader::{Settings, run};
+pub use election::run;
+pub use settings::Settings;

@@ -23,6 +23,7 @@ mod options;
 mod pairs;
 pub mod printable;
 mod problem;
+mod record_change;
 mod resources;
 mod revocations;
 mod settled;
@@ -63,6 +64,7 @@ pub use operation::{
 pub use options::{OnMachineLoss, PlacementOptions, RuntimeOptions};
 pub use pairs::{RepeatedKey, repeated_keys};
 pub use problem::{Problem, Severity, closest};
+pub use record_change::{RecordChange, Transition};
 pub use resources::{InvalidResource, Resource, Resources};
 pub use revocations::{Fingerprint, Revocations};
 pub use settled::{Invalidated, SettledMachine, SettledMachines};

@@ -1,17 +1,29 @@
-use fleet_model::MachineId;
+//! What can go wrong with the registry.
+//!
+//! Each error keeps its cause as a typed field, and its message includes that cause. So none gives
+//! the cause through `source` as well, or a printer of error chains would show it twice.
 
-use crate::codec::FORMAT;
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+use fleet_link::LinkError;
+use fleet_model::{InvalidSnapshot, MachineId, Problem, UnitName};
+
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot reach etcd ({0}); check that it is running and that etcd_servers names it")]
-    Unreachable(String),
+    Unreachable(NoAnswer),
     #[error("etcd refused the request: {0}")]
-    Refused(String),
+    Refused(Refusal),
     #[error("the watch on etcd has ended: {0}")]
-    WatchEnded(String),
-    #[error("the registry has format {0}, and this fleetd knows only up to {FORMAT}; upgrade it")]
-    NewerFormat(u32),
+    WatchEnded(WatchEnd),
+    #[error(
+        "the registry has format {found}, and this fleetd knows only up to {known}; upgrade it"
+    )]
+    NewerFormat { found: u32, known: u32 },
     #[error("a restore is under way, or was cut short; if so, run `fleetctl restore` again")]
     Restoring,
     #[error("etcd has been empty since `fleetd recover`")]
@@ -22,8 +34,8 @@ pub enum Error {
     NotConfigured,
     #[error("someone else has changed the record meanwhile; try again")]
     Contended,
-    #[error("{0}")]
-    Unreadable(String),
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
     #[error(
         "machine ID {id} is in use by {other}. If that is this host before a reboot, it clears \
          within agent_ttl. Otherwise give this host ({this}) an ID of its own: empty \
@@ -37,22 +49,185 @@ pub enum Error {
 impl Error {
     /// Whether etcd does not let this user do that.
     pub fn is_denial(&self) -> bool {
-        self.is_refusal_for("permission denied")
+        self.is_refusal(RefusalKind::PermissionDenied)
     }
 
     /// Whether etcd has reached its quota. It then takes deletions, and no other write.
     pub fn is_out_of_space(&self) -> bool {
-        self.is_refusal_for("database space exceeded")
+        self.is_refusal(RefusalKind::OutOfSpace)
     }
 
-    /// etcd's codes are too coarse to tell its refusals apart.
-    pub(crate) fn is_refusal_for(&self, words: &str) -> bool {
-        matches!(self, Self::Refused(why) if why.contains(words))
+    pub(crate) fn is_refusal(&self, kind: RefusalKind) -> bool {
+        matches!(self, Self::Refused(Refusal::Etcd(cause)) if cause.says(kind.words()))
     }
 }
 
-impl From<Error> for fleet_link::LinkError {
+impl From<Error> for LinkError {
     fn from(error: Error) -> Self {
         Self::new(error)
+    }
+}
+
+/// The refusals of etcd's that callers act on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum RefusalKind {
+    PermissionDenied,
+    OutOfSpace,
+    /// The revision that was asked for is older than etcd's history.
+    Compacted,
+    NotFound,
+    AlreadyExists,
+}
+
+impl RefusalKind {
+    /// etcd's status codes are too coarse to tell these apart, so its messages must.
+    fn words(self) -> &'static str {
+        match self {
+            Self::PermissionDenied => "permission denied",
+            Self::OutOfSpace => "database space exceeded",
+            Self::Compacted => "has been compacted",
+            Self::NotFound => "not found",
+            Self::AlreadyExists => "already exists",
+        }
+    }
+}
+
+/// Treats one kind of refusal as success, for a request whose work turns out to be done already.
+pub(crate) fn allowing<T>(kind: RefusalKind, outcome: Result<T, Error>) -> Result<(), Error> {
+    match outcome {
+        Err(error) if error.is_refusal(kind) => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// An error of etcd's client. It shows as its innermost cause, as the outer ones say little.
+#[derive(Clone, Debug)]
+pub struct EtcdError(pub Arc<etcd_client::Error>);
+
+impl EtcdError {
+    fn says(&self, words: &str) -> bool {
+        self.to_string().contains(words)
+    }
+}
+
+impl From<etcd_client::Error> for EtcdError {
+    fn from(error: etcd_client::Error) -> Self {
+        Self(Arc::new(error))
+    }
+}
+
+impl fmt::Display for EtcdError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (outermost, source): (&dyn fmt::Display, _) = match &*self.0 {
+            etcd_client::Error::GRpcStatus(status) => (&status.message(), status.source()),
+            etcd_client::Error::TransportError(error) => (error, error.source()),
+            etcd_client::Error::IoError(error) => (error, error.source()),
+            other => (other, None),
+        };
+        match std::iter::successors(source, |&cause| cause.source()).last() {
+            Some(innermost) => write!(f, "{innermost}"),
+            None => outermost.fmt(f),
+        }
+    }
+}
+
+/// How each member failed to answer, by endpoint.
+#[derive(Clone, Debug, Default)]
+pub struct NoAnswer(pub(crate) BTreeMap<String, AttemptFailure>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum AttemptFailure {
+    #[error("no answer within {0:?}")]
+    TimedOut(Duration),
+    #[error("{0}")]
+    Failed(EtcdError),
+}
+
+impl NoAnswer {
+    /// Whether etcd has declined to change its members because too few of them are healthy.
+    pub(crate) fn is_unhealthy_cluster(&self) -> bool {
+        let is_unhealthy = |failure: &_| matches!(failure, AttemptFailure::Failed(cause) if cause.says("unhealthy cluster"));
+        self.0.values().any(is_unhealthy)
+    }
+}
+
+impl fmt::Display for NoAnswer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let each: Vec<_> = self.0.iter().map(|(at, failure)| format!("{at}: {failure}")).collect();
+        f.write_str(&each.join("; "))
+    }
+}
+
+/// Why etcd will not do something, whichever member is asked.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Etcd(EtcdError),
+    /// Every member was asked in turn, and gave one of these errors.
+    #[error("{}", .0.iter().map(cause_of).collect::<Vec<_>>().join("; "))]
+    EveryMember(Vec<Error>),
+    #[error("without that member, too few would be left for a quorum")]
+    WouldLoseQuorum,
+}
+
+fn cause_of(error: &Error) -> String {
+    match error {
+        Error::Refused(cause) => cause.to_string(),
+        Error::Unreachable(cause) => cause.to_string(),
+        other => other.to_string(),
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum WatchEnd {
+    #[error("its connection was given up")]
+    ConnectionGivenUp,
+    #[error("history was compacted")]
+    Compacted,
+    /// etcd has cancelled it, for this reason.
+    #[error("{0}")]
+    Cancelled(String),
+    #[error("etcd closed it")]
+    Closed,
+    #[error("{0}")]
+    Failed(EtcdError),
+}
+
+/// Why what the registry holds cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error(transparent)]
+    Record(DamagedRecord),
+    #[error("the stored text of {0} cannot be used: {1}")]
+    DamagedText(UnitName, DamagedRecord),
+    #[error("the stored text of {0} cannot be used: it is missing")]
+    MissingText(UnitName),
+    #[error("the stored text of {0} cannot be used: {1}")]
+    InvalidText(UnitName, Box<Problem>),
+    #[error("the registry has lost its cluster record")]
+    ClusterRecordLost,
+    #[error("etcd holds no cluster")]
+    NoCluster,
+    #[error("{0}")]
+    Snapshot(Arc<InvalidSnapshot>),
+}
+
+/// A record whose bytes cannot be decoded.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the record {key} cannot be read: {cause}")]
+pub struct DamagedRecord {
+    pub key: String,
+    pub cause: Arc<dyn std::error::Error + Send + Sync>,
+}
+
+impl DamagedRecord {
+    pub(crate) fn new(key: String, cause: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        Self { key, cause: cause.into() }
+    }
+}
+
+impl From<DamagedRecord> for Error {
+    fn from(damage: DamagedRecord) -> Self {
+        Unreadable::Record(damage).into()
     }
 }

@@ -1,130 +1,138 @@
-//! The history: a bounded run of records, each with a few events.
+//! The history that `fleetctl events` shows: a bounded run of records, each with a few events.
 
-use etcd_client::{EventType, GetOptions, KeyValue};
+use etcd_client::{GetOptions, KeyValue};
 use fleet_model::Event;
-use fleet_proto::{records, v1};
-use prost::Message;
+use fleet_proto::v1;
 
-use crate::key::{EVENTS, Key, Range, Selection};
-use crate::mirror::Watch;
-use crate::{Error, Registry, now};
+use crate::clock::{now, since_epoch};
+use crate::error::Error;
+use crate::etcd::watch::Watch;
+use crate::kinds::events::EventsRecord;
+use crate::registry::Registry;
+use crate::schema::key::{Key, Range};
+use crate::schema::kind::Kind;
 
 /// The actor of all that no caller has done.
 pub const ENGINE: &str = "engine";
 const RECORDS_KEPT: i64 = 2_000;
 const EVENTS_PER_RECORD: usize = 20;
-/// One large command must not push all else out.
+/// One large command must not push everything else out of the history.
 const MOST_AT_ONCE: usize = 500;
 const MAX_TEXT_CHARS: usize = 500;
 
-fn folder() -> Selection {
-    Selection::Under(EVENTS.into())
-}
+/// Some events, oldest first, and the revision up to which no others are missing.
+pub type EventPage = (Vec<v1::Event>, i64);
 
-/// The first few hundred, and a count of the rest.
+/// Keeps the first few hundred events, and replaces the rest by a count of them.
 pub fn bounded(events: impl IntoIterator<Item = Event>) -> Vec<Event> {
     let mut events = events.into_iter();
     let mut kept: Vec<_> = events.by_ref().take(MOST_AT_ONCE).collect();
-    if let left @ 1.. = events.count() {
+    let surplus = events.count();
+    if surplus > 0 {
+        // The count takes the place of the last event.
         kept.pop();
-        let left = left + 1;
-        kept.push(Event::new(format!("and {left} more at the same time")));
+        kept.push(Event::new(format!("and {} more at the same time", surplus + 1)));
     }
     kept
 }
 
-fn decode(kv: &KeyValue) -> Vec<v1::Event> {
-    let gap = |error| {
-        vec![v1::Event {
-            text: format!("some events cannot be read: {error}"),
-            ..Default::default()
-        }]
-    };
-    records::Events::decode(kv.value()).map_or_else(gap, |record| record.events)
+/// A record that cannot be read shows as one event that says so.
+fn decode(path: &str, bytes: &[u8]) -> Vec<v1::Event> {
+    let id = EventsRecord::id_in(path).unwrap_or_default();
+    EventsRecord::decode(&id, bytes).unwrap_or_else(|error| {
+        let text = format!("some events cannot be read: {error}");
+        vec![v1::Event { text, ..Default::default() }]
+    })
 }
 
-/// Events, oldest first, and the revision up to which they are all.
-pub type EventPage = (Vec<v1::Event>, i64);
+fn encode(actor: &str, event: &Event) -> v1::Event {
+    v1::Event {
+        time: now(),
+        actor: actor.into(),
+        unit: event.unit.as_ref().map(ToString::to_string).unwrap_or_default(),
+        machine: event.machine.as_ref().map(ToString::to_string).unwrap_or_default(),
+        text: event.text.chars().take(MAX_TEXT_CHARS).collect(),
+    }
+}
 
+/// Follows the events as they are recorded.
 pub struct EventWatch(Watch);
 
 impl EventWatch {
     pub async fn next(&mut self) -> Result<EventPage, Error> {
         loop {
-            let responses = self.0.next().await?;
-            let changes = responses.iter().flat_map(|response| response.events());
-            let added: Vec<_> = changes
-                .filter(|change| change.event_type() == EventType::Put)
-                .filter_map(|change| change.kv())
-                .collect();
-            if let Some(last) = added.last() {
-                return Ok((added.iter().copied().flat_map(decode).collect(), last.mod_revision()));
+            let batch = self.0.next().await?;
+            let mut events = Vec::new();
+            let mut last_revision = None;
+            for change in batch.events() {
+                let Some(record) = change.record else { continue };
+                events.extend(decode(change.path, record.bytes));
+                last_revision = Some(change.revision);
+            }
+            if let Some(revision) = last_revision {
+                return Ok((events, revision));
             }
         }
     }
 }
 
 impl Registry {
-    /// What they tell of has happened, so a failure to record it fails nothing else.
+    /// Adds events to the history. What they tell of has happened already, so a failure to record
+    /// them is logged, and fails nothing else.
     pub async fn record(&self, actor: &str, events: impl IntoIterator<Item = Event>) {
-        let stored = |Event { unit, machine, text }: &Event| v1::Event {
-            time: now(),
-            actor: actor.into(),
-            unit: unit.as_ref().map(ToString::to_string).unwrap_or_default(),
-            machine: machine.as_ref().map(ToString::to_string).unwrap_or_default(),
-            text: text.chars().take(MAX_TEXT_CHARS).collect(),
-        };
-        let (time, nonce) =
-            (std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros(), fastrand::u32(..));
+        // Keys sort by time, so that the oldest are easy to find. The nonce tells hosts apart.
+        let time = since_epoch().as_micros();
+        let nonce = fastrand::u32(..);
         let mut writes = Vec::new();
         for (index, events) in bounded(events).chunks(EVENTS_PER_RECORD).enumerate() {
-            let (key, mut txn) =
-                (Key::Events(format!("{time:016x}-{nonce:08x}-{index:02}")), self.conditional());
-            txn.if_written_at(&key, 0).put(
-                &key,
-                records::Events { events: events.iter().map(stored).collect() }.encode_to_vec(),
-            );
+            let id = format!("{time:016x}-{nonce:08x}-{index:02}");
+            let events = events.iter().map(|event| encode(actor, event)).collect();
+            let mut txn = self.transaction();
+            txn.if_absent(&EventsRecord::key(&id)).put::<EventsRecord>(&id, &events);
             writes.push(txn);
         }
-        if let Err(error) = self.commit(&self.conditional(), writes).await {
+        if let Err(error) = self.commit_each(writes).await {
             tracing::warn!("the history will lack some events: {error}");
         }
     }
 
-    /// In the order in which etcd took them, whatever the hosts' clocks say.
+    /// The events after a revision, in the order in which etcd took them, whatever the hosts' clocks
+    /// say.
     pub async fn events_after(&self, revision: i64) -> Result<EventPage, Error> {
         let mut records = Vec::new();
-        let now = self
-            .list(vec![folder()], |_, kv| {
-                records
-                    .extend((kv.mod_revision() > revision).then(|| (kv.mod_revision(), decode(kv))))
-            })
-            .await?;
-        records.sort_by_key(|(written, _)| *written);
-        Ok((records.into_iter().flat_map(|(_, events)| events).collect(), now))
+        let keep_if_newer = |path: &str, kv: &KeyValue| {
+            if kv.mod_revision() > revision {
+                records.push((kv.mod_revision(), decode(path, kv.value())));
+            }
+        };
+        let listed_at = self.list(&[EventsRecord::all()], keep_if_newer).await?;
+        records.sort_by_key(|(written_at, _)| *written_at);
+        let events = records.into_iter().flat_map(|(_, events)| events).collect();
+        Ok((events, listed_at))
     }
 
     pub async fn watch_events(&self, after: i64) -> Result<EventWatch, Error> {
-        self.watch(&[folder()], after).await.map(EventWatch)
+        self.watch(&[EventsRecord::all()], after).await.map(EventWatch)
     }
 
+    /// Deletes the oldest records of events, if there are too many.
     pub(crate) async fn trim_events(&self) -> Result<(), Error> {
-        let Range { start, end } = self.keys.range(&folder());
-        let all = || GetOptions::new().with_range(end.clone());
-        let surplus @ 1.. =
-            self.etcd.get(&start, Some(all().with_count_only())).await?.count() - RECORDS_KEPT
-        else {
+        let Range { start, end } = self.keys.range(&EventsRecord::all());
+        let all = GetOptions::new().with_range(end);
+        let count = self.etcd.get(&start, all.clone().with_count_only()).await?.count();
+        let surplus = count - RECORDS_KEPT;
+        if surplus <= 0 {
             return Ok(());
-        };
-        let oldest =
-            self.etcd.get(&start, Some(all().with_keys_only().with_limit(surplus))).await?;
+        }
+        let oldest = self.etcd.get(&start, all.with_keys_only().with_limit(surplus)).await?;
         let mut deletions = Vec::new();
-        for key in oldest.kvs().iter().filter_map(|kv| self.keys.parse(kv.key())) {
-            let mut txn = self.conditional();
-            txn.delete(&key);
+        for kv in oldest.kvs() {
+            let Some(path) = self.keys.path_in(kv.key()) else { continue };
+            let mut txn = self.transaction();
+            txn.delete(&Key::new(path));
             deletions.push(txn);
         }
-        self.commit(&self.conditional(), deletions).await.map(drop)
+        self.commit_each(deletions).await.map(drop)
     }
 }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fleet_client::Tls;
 use fleet_proto::v1::{ImportRequest, MetadataChange, State, import_request};
 use serde::Deserialize;
-use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
-use crate::{Login, Tls};
+use crate::etcd::http;
+use crate::etcd::settings::Login;
 
 const MAX_DUMP_BYTES: u64 = 1024 * 1024 * 1024;
 
@@ -38,6 +39,7 @@ struct Reply {
     message: Option<String>,
 }
 
+/// A key or a folder in etcd's v2 keyspace.
 #[derive(Deserialize)]
 struct Node {
     #[serde(default)]
@@ -73,11 +75,12 @@ pub fn fetch(
     login: Option<&Login>,
     timeout: Duration,
 ) -> Result<Vec<u8>, Error> {
-    let (server, prefix) = (server.trim_end_matches('/'), prefix.trim_matches('/'));
+    let server = server.trim_end_matches('/');
+    let prefix = prefix.trim_matches('/');
     let url = format!("{server}/v2/keys/{prefix}?recursive=true&sorted=true&quorum=true");
     let get = || {
-        let config = ureq::Agent::config_builder().timeout_global(Some(timeout)).proxy(None);
-        let config = config.http_status_as_error(false).tls_config(tls_config(tls)?);
+        // etcd explains a refusal in the body, which is wanted whatever the status is.
+        let config = http::configure(tls, timeout)?.http_status_as_error(false);
         let mut request = config.build().new_agent().get(&url);
         if let Some(Login { user, password }) = login {
             let secret = BASE64_STANDARD.encode(format!("{user}:{password}"));
@@ -88,27 +91,7 @@ pub fn fetch(
     get().map_err(|error| Error::Fetch(url.clone(), error))
 }
 
-pub(crate) fn tls_config(tls: &Tls) -> Result<TlsConfig, ureq::Error> {
-    let certificates = |pem: &[u8]| -> Result<Vec<Certificate<'static>>, ureq::Error> {
-        let items = parse_pem(pem).collect::<Result<Vec<_>, _>>()?.into_iter();
-        Ok(items
-            .filter_map(|item| if let PemItem::Certificate(c) = item { Some(c) } else { None })
-            .collect())
-    };
-    let mut config = TlsConfig::builder();
-    if let Some(pem) = &tls.authority {
-        config = config.root_certs(RootCerts::new_with_certs(&certificates(&pem.read()?)?));
-    }
-    if let Some((chain, key)) = &tls.certificate_and_key {
-        let identity = ClientCert::new_with_certs(
-            &certificates(&chain.read()?)?,
-            PrivateKey::from_pem(&key.read()?)?,
-        );
-        config = config.client_cert(Some(identity));
-    }
-    Ok(config.build())
-}
-
+/// Reads the JSON of [`fetch`], or the same from a file.
 pub fn parse(dump: &[u8]) -> Result<Export, Error> {
     let Reply { node, message } = serde_json::from_slice(dump)?;
     let root = node.ok_or_else(|| Error::Refused(message.unwrap_or_default()))?;
@@ -133,6 +116,7 @@ pub fn parse(dump: &[u8]) -> Result<Export, Error> {
     Ok(export)
 }
 
+/// Puts one of fleet's jobs together with its text. The error says what of it is damaged.
 fn unit(job: &Node, texts: &BTreeMap<&str, &str>) -> Result<import_request::Unit, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
@@ -155,7 +139,7 @@ fn unit(job: &Node, texts: &BTreeMap<&str, &str>) -> Result<import_request::Unit
         Some("launched") => State::Launched,
         Some(other) => return Err(format!("its desired state, {other:?}, is not a state")),
     };
-    let (name, machine) =
-        (job.name().to_owned(), job.value_of("target").unwrap_or_default().to_owned());
+    let name = job.name().to_owned();
+    let machine = job.value_of("target").unwrap_or_default().to_owned();
     Ok(import_request::Unit { name, contents: raw, state: state.into(), machine })
 }

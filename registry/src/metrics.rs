@@ -1,4 +1,4 @@
-//! The daemon's figures, for Prometheus. Those that fleet had keep their names.
+//! The daemon's metrics, for Prometheus. Those that fleet had keep their names.
 
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -11,7 +11,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// With one label.
+/// A metric with one label.
 pub struct Labelled<M> {
     label: &'static str,
     family: Family<[(&'static str, &'static str); 1], M>,
@@ -27,6 +27,7 @@ impl<M: Clone> Labelled<M> {
     }
 }
 
+/// Every metric of the daemon. [`METRICS`] gives each its name and its help text.
 pub struct Metrics {
     registry: Registry,
     pub leader_start_time: Gauge,
@@ -49,91 +50,97 @@ fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.001, 4.0, 8))
 }
 
-struct Catalogue(Registry);
+struct Builder(Registry);
 
-impl Catalogue {
-    fn one<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
+impl Builder {
+    fn plain<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
         self.0.register(name, help, metric.clone());
         metric
     }
 
-    fn by<M>(&mut self, label: &'static str, name: &str, help: &str, new: fn() -> M) -> Labelled<M>
+    fn labelled<M>(
+        &mut self,
+        label: &'static str,
+        name: &str,
+        help: &str,
+        new: fn() -> M,
+    ) -> Labelled<M>
     where
         Family<[(&'static str, &'static str); 1], M>: Metric + Clone,
     {
-        Labelled { label, family: self.one(name, help, Family::new_with_constructor(new)) }
+        Labelled { label, family: self.plain(name, help, Family::new_with_constructor(new)) }
     }
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    let mut all = Catalogue(Registry::with_prefix("fleet"));
+    let mut all = Builder(Registry::with_prefix("fleet"));
     let metrics = Metrics {
-        leader_start_time: all.one(
+        leader_start_time: all.plain(
             "engine_leader_start_time",
             "When this daemon began to lead, or 0",
             Gauge::default(),
         ),
-        reconciles: all.one("engine_reconcile_count", "Plans made", Counter::default()),
-        reconcile_seconds: all.one(
+        reconciles: all.plain("engine_reconcile_count", "Plans made", Counter::default()),
+        reconcile_seconds: all.plain(
             "engine_reconcile_duration_second",
             "Time to make and store a plan",
             seconds(),
         ),
-        reconcile_failures: all.by(
+        reconcile_failures: all.labelled(
             "type",
             "engine_reconcile_failure_count",
             "Machines lost, passes that failed, and units that found no place",
             Counter::default,
         ),
-        tasks: all.by(
+        tasks: all.labelled(
             "type",
             "engine_task_count",
             "Assignments made and withdrawn",
             Counter::default,
         ),
-        task_failures: all.by(
+        task_failures: all.labelled(
             "type",
             "engine_task_failure_count",
             "Those that lost to another write",
             Counter::default,
         ),
-        operations: all.by(
+        operations: all.labelled(
             "type",
             "registry_operation_count",
             "Requests to etcd",
             Counter::default,
         ),
-        operation_failures: all.by(
+        operation_failures: all.labelled(
             "type",
             "registry_operation_failed_count",
             "Those that failed",
             Counter::default,
         ),
-        operation_seconds: all.by(
+        operation_seconds: all.labelled(
             "ops",
             "registry_operation_duration_second",
             "Their time",
             seconds,
         ),
-        cluster_machines: all.by(
+        cluster_machines: all.labelled(
             "state",
             "cluster_machines",
             "On the leader: machines",
             Gauge::default,
         ),
-        cluster_units: all.by(
+        cluster_units: all.labelled(
             "state",
             "cluster_units",
             "On the leader: units, a global once for each machine",
             Gauge::default,
         ),
-        agent_units: all.by("state", "agent_units", "Units on this machine", Gauge::default),
-        ready: all.one(
+        agent_units: all.labelled("state", "agent_units", "Units on this machine", Gauge::default),
+        ready: all.plain(
             "ready",
             "1 if this machine is in touch with etcd and follows its orders",
             Gauge::default(),
         ),
-        certificate_expiry: all.by(
+        certificate_expiry: all.labelled(
             "certificate",
             "certificate_expiry_timestamp_seconds",
             "When a certificate ends",
@@ -155,19 +162,22 @@ impl Metrics {
         prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
     }
 
-    pub(crate) fn count_tasks(&self, assigned: usize, withdrawn: usize, applied: bool) {
+    /// Counts the assignments that a plan makes and withdraws. The labels are fleet's.
+    pub(crate) fn count_tasks(&self, assigned: usize, withdrawn: usize, is_stored: bool) {
         for (kind, count) in [("attemptscheduleunit", assigned), ("unscheduleunit", withdrawn)] {
             self.tasks.of(kind).inc_by(count as u64);
-            self.task_failures.of(kind).inc_by(if applied { 0 } else { count as u64 });
+            self.task_failures.of(kind).inc_by(if is_stored { 0 } else { count as u64 });
         }
     }
 
+    /// Counts and times a request to etcd.
     pub(crate) async fn time<T, E>(
         &self,
         kind: &'static str,
         request: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let (sent, outcome) = (Instant::now(), request.await);
+        let sent = Instant::now();
+        let outcome = request.await;
         self.operations.of(kind).inc();
         self.operation_failures.of(kind).inc_by(outcome.is_err().into());
         self.operation_seconds.of(kind).observe(sent.elapsed().as_secs_f64());

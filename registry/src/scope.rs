@@ -5,141 +5,185 @@ use std::collections::BTreeSet;
 use fleet_model::stack::StackName;
 use fleet_model::{MachineId, OperationId, UnitName};
 
-use crate::Records;
-use crate::key::{self, Key, Selection};
+use crate::kinds::cluster::ClusterRecord;
+use crate::kinds::control::ControlRecord;
+use crate::kinds::enrolment::EnrolmentRecord;
+use crate::kinds::events::EventsRecord;
+use crate::kinds::global::GlobalRecord;
+use crate::kinds::machine_settings::SettingsRecord;
+use crate::kinds::operation::OperationRecord;
+use crate::kinds::placement::PlacementRecord;
+use crate::kinds::presence::PresenceRecord;
+use crate::kinds::revision::RevisionRecord;
+use crate::kinds::revocation::RevocationRecord;
+use crate::kinds::stack::StackRecord;
+use crate::kinds::status::StatusRecord;
+use crate::kinds::text::TextRecord;
+use crate::kinds::unit::UnitRecord;
+use crate::records::Records;
+use crate::schema::catalog;
+use crate::schema::ids::{UnitOnMachine, unit_in};
+use crate::schema::key::{Key, Selection, folder_of};
+use crate::schema::kind::{Kind, Topic};
 
+/// A set of records that is read or watched together.
 #[derive(Clone, Debug)]
 pub enum Scope {
+    /// All records but the events.
     Everything,
-    /// One machine's orders. It does not grow with the cluster.
+    /// What one machine is to run. It does not grow with the cluster.
     Agent {
         machine: MachineId,
-        /// Units that the machine has found running, and asks whether they exist.
-        found: BTreeSet<UnitName>,
+        /// The units that the machine has found running, and asks whether they exist.
+        adopted: BTreeSet<UnitName>,
         /// The templates that its sockets start for each connection.
         templates: BTreeSet<UnitName>,
     },
+    /// The records of all units, without their text.
     UnitNames,
     Machines,
+    /// Every status, and the live machines.
     Statuses,
     Policy,
     Credentials,
     /// Who has access, and who has had it taken away.
     Access,
+    /// What is needed to enrol this machine.
     Enrolment(MachineId),
     Controls,
     Operations,
+    /// One operation, with its steps.
     Operation(OperationId),
-    /// Without their revisions.
+    /// All stacks, without their revisions.
     Stacks,
-    /// With the revisions of this one.
+    /// All stacks, with the revisions of this one.
     Stack(StackName),
-    /// Units with their text, their placement and the status on their machine.
+    /// These units, each with its text, its placement and its status on its machine.
     Units(BTreeSet<UnitName>),
-    /// The same with every machine, and what any of them reports.
+    /// The same, with every live machine and what any of them reports of these units.
     UnitsAnywhere(BTreeSet<UnitName>),
 }
 
-fn under(folder: &str) -> Selection {
-    Selection::Under(folder.to_owned())
+/// Whether a scope's records are being read for the first time, or kept up to date by a watch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    First,
+    Watched,
 }
 
-fn orders(machine: &MachineId) -> [Selection; 4] {
-    let [assignments, staged] =
-        [key::ASSIGNMENTS, key::STAGED].map(|folder| under(&format!("{folder}{machine}/")));
-    [assignments, staged, under(key::GLOBALS), Selection::One(Key::Settings(machine.clone()))]
+const ALL_BUT_EVENTS: Selection = Selection::Before(EventsRecord::FOLDER);
+
+fn about(topic: Topic) -> Vec<Selection> {
+    catalog::select(|kind| kind.topics.contains(&topic).then(|| Selection::folder(kind.folder)))
+}
+
+fn each<'a, K: Kind>(ids: impl IntoIterator<Item = &'a K::Id>) -> impl Iterator<Item = Selection> {
+    ids.into_iter().map(|id| Selection::One(K::key(id)))
+}
+
+fn of_units(names: &BTreeSet<UnitName>) -> Vec<Selection> {
+    let own = each::<UnitRecord>(names).chain(each::<PlacementRecord>(names));
+    own.chain([GlobalRecord::all()]).collect()
 }
 
 impl Scope {
-    /// One machine's orders, and no other units.
-    pub fn orders_of(machine: MachineId) -> Self {
-        Self::Agent { machine, found: BTreeSet::new(), templates: BTreeSet::new() }
-    }
-
+    /// The keys to list. The records that those refer to are fetched afterwards.
     pub(crate) fn selections(&self) -> Vec<Selection> {
-        let each_unit = |names: &BTreeSet<UnitName>| {
-            let keys = names.iter().flat_map(|n| [Key::Unit(n.clone()), Key::Placement(n.clone())]);
-            keys.map(Selection::One).chain([under(key::GLOBALS)]).collect::<Vec<_>>()
-        };
-        let mut selections = vec![Selection::One(Key::Cluster)];
-        selections.extend(match self {
-            Self::Everything => return vec![Selection::AllButEvents],
-            Self::Agent { machine, found, templates } => {
-                let asked =
-                    found.union(templates).map(|name| Selection::One(Key::Unit(name.clone())));
-                orders(machine).into_iter().chain(asked).collect()
+        let subject = match self {
+            Self::Everything => return vec![ALL_BUT_EVENTS],
+            Self::Agent { machine, adopted, templates } => {
+                let asked_about = each::<UnitRecord>(adopted.union(templates));
+                return catalog::followed_by(machine).into_iter().chain(asked_about).collect();
             }
-            Self::UnitNames => vec![under(key::UNITS)],
-            Self::Machines => {
-                [key::PRESENCES, key::SETTINGS, key::ROSTER, key::LOSSES, key::TROUBLES]
-                    .map(under)
-                    .into()
-            }
-            Self::Statuses => vec![under(key::PRESENCES), under(key::STATUSES)],
-            Self::Credentials => vec![under(key::CREDENTIALS), under(key::CONTROLS)],
+            Self::UnitNames => about(Topic::UnitNames),
+            Self::Machines => about(Topic::Machines),
+            Self::Statuses => about(Topic::Statuses),
+            Self::Policy => about(Topic::Policy),
+            Self::Credentials => about(Topic::Credentials),
+            Self::Access => about(Topic::Access),
+            Self::Controls => about(Topic::Controls),
+            Self::Operations => about(Topic::Operations),
+            Self::Stacks => about(Topic::Stacks),
             Self::Enrolment(machine) => {
-                let own = Selection::One(Key::Enrolment(machine.clone()));
-                vec![own, under(key::CONTROLS), under(key::REVOCATIONS)]
+                let own = Selection::One(EnrolmentRecord::key(machine));
+                vec![own, ControlRecord::all(), RevocationRecord::all()]
             }
-            Self::Access => [key::CREDENTIALS, key::ENROLMENTS, key::REVOCATIONS].map(under).into(),
-            Self::Controls => vec![under(key::CONTROLS)],
-            Self::Policy => vec![Selection::One(Key::Policy)],
-            Self::Operations => vec![under(key::OPERATIONS)],
-            Self::Operation(id) => vec![Selection::operation(*id)],
-            Self::Stacks => vec![under(key::STACKS)],
-            Self::Stack(name) => {
-                vec![under(key::STACKS), under(&format!("{}{name}/", key::REVISIONS))]
-            }
-            Self::Units(names) => each_unit(names),
+            Self::Operation(id) => vec![OperationRecord::with_steps(*id)],
+            Self::Stack(name) => vec![StackRecord::all(), RevisionRecord::of_stack(name)],
+            Self::Units(names) => of_units(names),
             Self::UnitsAnywhere(names) => {
-                let everywhere = [key::PRESENCES, key::SETTINGS, key::STATUSES];
-                each_unit(names).into_iter().chain(everywhere.map(under)).collect()
+                let everywhere =
+                    [PresenceRecord::all(), SettingsRecord::all(), StatusRecord::all()];
+                of_units(names).into_iter().chain(everywhere).collect()
             }
-        });
-        selections
+        };
+        std::iter::once(ClusterRecord::all()).chain(subject).collect()
     }
 
-    /// A unit's status can turn up under any machine, so its followers watch all and filter.
+    /// The keys to watch. Only the changes that [`Self::keeps`] passes belong to the scope.
     pub(crate) fn watched(&self) -> Vec<Selection> {
         match self {
-            Self::Units(_) | Self::UnitsAnywhere(_) => vec![Selection::AllButEvents],
-            // A unit that was found must never be seen ahead of its assignment, so it is only listed.
+            // A unit's status can turn up under any machine.
+            Self::Units(_) | Self::UnitsAnywhere(_) => vec![ALL_BUT_EVENTS],
+            // Watches are not in step with each other. An adopted unit that was seen ahead of its
+            // assignment would be stopped, so those units are only listed.
             Self::Agent { machine, templates, .. } => {
-                let found = BTreeSet::new();
-                Self::Agent { machine: machine.clone(), found, templates: templates.clone() }
-                    .selections()
+                let templates = each::<UnitRecord>(templates);
+                catalog::followed_by(machine).into_iter().chain(templates).collect()
             }
             _ => self.selections(),
         }
     }
 
+    /// The units that the scope is limited to, if it is.
+    pub(crate) fn named_units(&self) -> Option<&BTreeSet<UnitName>> {
+        match self {
+            Self::Units(names) | Self::UnitsAnywhere(names) => Some(names),
+            _ => None,
+        }
+    }
+
+    /// Whether a record that has been listed or watched belongs to the scope.
+    pub(crate) fn keeps(&self, path: &str) -> bool {
+        let Some(names) = self.named_units() else { return true };
+        match folder_of(path) {
+            UnitRecord::FOLDER | PlacementRecord::FOLDER | StatusRecord::FOLDER => {
+                unit_in(path).is_some_and(|unit| names.contains(&unit))
+            }
+            ClusterRecord::FOLDER
+            | GlobalRecord::FOLDER
+            | PresenceRecord::FOLDER
+            | SettingsRecord::FOLDER => true,
+            _ => false,
+        }
+    }
+
+    /// Whether the listing has every text, so that none needs to be fetched.
     pub(crate) fn lists_texts(&self) -> bool {
         matches!(self, Self::Everything)
     }
 
-    pub(crate) fn keeps(&self, key: &Key) -> bool {
-        let (Self::Units(names) | Self::UnitsAnywhere(names)) = self else { return true };
-        match key {
-            Key::Global(_) => true,
-            Key::Assignment(..) | Key::Operation(_) | Key::Step(..) => false,
-            Key::Stack(_) | Key::Revision(..) | Key::Staged(..) => false,
-            _ => key.unit().is_none_or(|name| names.contains(name)),
-        }
-    }
-
-    /// Records that the selected ones point to. The watch brings the statuses of later placements.
-    pub(crate) fn references(&self, records: &Records, just_listed: bool) -> BTreeSet<Key> {
-        let mut keys = BTreeSet::new();
+    /// The records that the selected ones refer to, and that `records` lacks.
+    pub(crate) fn missing_references(&self, records: &Records, pass: Pass) -> BTreeSet<Key> {
         if matches!(self, Self::Everything | Self::UnitNames) {
-            return keys;
+            return BTreeSet::new();
         }
-        keys.extend(records.texts_in_use().map(Key::Text));
-        for (name, placement) in &records.placements {
-            if let (Some(machine), Self::Units(_)) = (placement.value.machine(), self) {
-                keys.insert(Key::Presence(machine.clone()));
-                keys.extend(just_listed.then(|| Key::Status(machine.clone(), name.clone())));
+        let mut texts: BTreeSet<_> = records.texts_in_use().collect();
+        texts.retain(|id| records.table::<TextRecord>().get(id).is_none());
+        let mut missing: BTreeSet<_> = texts.iter().map(TextRecord::key).collect();
+        if !matches!(self, Self::Units(_)) {
+            return missing;
+        }
+        for (unit, placement) in records.placements() {
+            let Some(machine) = placement.machine() else { continue };
+            if records.presence(machine).is_none() {
+                missing.insert(PresenceRecord::key(machine));
+            }
+            // For a unit that is placed later, the watch will bring the status.
+            if pass == Pass::First {
+                missing.insert(StatusRecord::key(&UnitOnMachine::new(unit, machine)));
             }
         }
-        keys
+        missing
     }
 }

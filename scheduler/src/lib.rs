@@ -1,7 +1,21 @@
 //! Every decision that the leader makes, as pure functions of plain values.
+//!
+//! Nothing here does I/O or is async. Where time matters, the caller passes it in. The `engine` crate
+//! feeds these functions from the registry, and stores what they decide.
+//!
+//! - [`plan`] decides where regular units run, and advances moves and drains.
+//! - [`rollout`] advances the rollouts of stacks.
+//! - [`liveness`] decides when a machine that has vanished is given up.
+//! - [`invalidation`] and [`debounce`] decide what to plan again after a change, and when.
+//! - [`monitor`] counts units by state, and picks the incidents that go into the history.
 
+pub mod debounce;
+pub mod invalidation;
+pub mod liveness;
+pub mod monitor;
 mod placement;
 pub mod rollout;
+pub mod step_timeouts;
 
 pub use placement::{
     Capacity, InvalidRequest, Limit, Loss, Plan, Proposal, capacity, check, explain, plan, propose,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use fleet_client::Dialer;
 use fleet_link::Registration;
 use fleet_link::SessionState;
-use fleet_model::{Presence, UnitUpdate};
-use fleet_registry::{Error, News, Registry, Scope, Settings};
+use fleet_model::{Presence, RecordChange, UnitUpdate};
+use fleet_registry::{CacheUpdate, Error, Records, Registry, Scope, Settings, SharedCache};
 use tokio::runtime::Runtime;
 
 use crate::harness::{Cluster, PREFIX, SLEEP, becomes};
@@ -31,22 +31,23 @@ fn a_deposed_leaders_writes_fail() {
     let dialer = dialer(&c);
     let registry = Registry::new(Settings { dialer: Some(dialer), ..Settings::default() });
     let ttl = Duration::from_secs(60);
-    let member = Registration { id: "test".parse().unwrap(), presence: Presence::default(), ttl };
-    let (_, latest) = tokio::sync::watch::channel(member.clone());
-    let (sender, mut standing) = tokio::sync::watch::channel(SessionState::Opening);
+    let registration =
+        Registration { id: "test".parse().unwrap(), presence: Presence::default(), ttl };
+    let (_, latest) = tokio::sync::watch::channel(registration.clone());
+    let (sender, mut session_state) = tokio::sync::watch::channel(SessionState::Opening);
     let test = async {
-        let lease = standing.wait_for(|s| s.id().is_some()).await.unwrap().id().unwrap();
-        let deposed = registry.campaign(&member.id, lease).await;
+        let session = session_state.wait_for(|s| s.id().is_some()).await.unwrap().id().unwrap();
+        let deposed = registry.campaign(&registration.id, session).await;
         let records = registry.read(&Scope::Everything).await.unwrap();
         let name = "web.service".parse().unwrap();
         let plan =
             [vec![UnitUpdate { name, placement: None, assign: Vec::new(), withdraw: Vec::new() }]];
-        assert!(deposed.store(&records, &plan, &[]).await.is_ok());
+        assert!(deposed.store_plan(&records, &plan, &[]).await.is_ok());
 
         c.etcd(&format!("del {PREFIX}leader"));
-        let successor = registry.campaign(&member.id, lease).await;
-        assert!(matches!(deposed.store(&records, &plan, &[]).await, Err(Error::Superseded)));
-        assert!(successor.store(&records, &plan, &[]).await.is_ok());
+        let successor = registry.campaign(&registration.id, session).await;
+        assert!(matches!(deposed.store_plan(&records, &plan, &[]).await, Err(Error::Superseded)));
+        assert!(successor.store_plan(&records, &plan, &[]).await.is_ok());
     };
     Runtime::new().unwrap().block_on(async {
         tokio::select! {
@@ -58,52 +59,57 @@ fn a_deposed_leaders_writes_fail() {
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
-fn an_audit_passes_a_whole_mirror_and_finds_one_that_has_lost_an_event() {
+fn an_audit_passes_a_whole_cache_and_finds_one_that_has_lost_an_event() {
     let c = Cluster::boot(&["agent_ttl=1h"]);
-    let (dialer, resync_interval) = (Some(dialer(&c)), Duration::from_millis(200));
+    let dialer = Some(dialer(&c));
+    let resync_interval = Duration::from_millis(200);
     let request_timeout = Duration::from_secs(20);
     let registry =
         Registry::new(Settings { dialer, resync_interval, request_timeout, ..Settings::default() });
-    let (runtime, mut mirror) = (Runtime::new().unwrap(), registry.mirror(Scope::Everything));
-    let resync = |mirror: &mut fleet_registry::WatchCache| {
-        std::iter::repeat_with(|| runtime.block_on(mirror.advance()).unwrap())
-            .find(|news| *news >= News::Audit)
+    let runtime = Runtime::new().unwrap();
+    let mut cache = registry.watch_cache(Scope::Everything);
+    let resync = |cache: &mut fleet_registry::WatchCache| {
+        std::iter::repeat_with(|| runtime.block_on(cache.advance()).unwrap())
+            .find(|update| matches!(update, CacheUpdate::Audited | CacheUpdate::Listed))
     };
-    assert_eq!(resync(&mut mirror), Some(News::Listing));
+    assert_eq!(resync(&mut cache), Some(CacheUpdate::Listed));
 
     c.file("web@", SLEEP);
     c.ctl("start web@1 web@2");
     c.ctl("restart web@1");
     c.ctl("destroy web@2");
     c.etcd(&format!("put {PREFIX}policy garbage"));
-    while mirror.records().damage().is_empty() {
-        assert_eq!(resync(&mut mirror), Some(News::Audit));
+    while cache.records().damage().is_empty() {
+        assert_eq!(resync(&mut cache), Some(CacheUpdate::Audited));
     }
-    assert_eq!(resync(&mut mirror), Some(News::Audit));
+    assert_eq!(resync(&mut cache), Some(CacheUpdate::Audited));
 
     // It is as if no event for a unit had ever arrived.
-    *mirror.records() = runtime.block_on(registry.read(&Scope::Machines)).unwrap();
-    assert_eq!(resync(&mut mirror), Some(News::Listing));
-    assert_eq!(mirror.records().unit_names().count(), 1);
+    *cache.records() = runtime.block_on(registry.read(&Scope::Machines)).unwrap();
+    assert_eq!(resync(&mut cache), Some(CacheUpdate::Listed));
+    assert_eq!(cache.records().unit_names().count(), 1);
 }
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_member_that_answers_late_keeps_its_watches() {
     let c = Cluster::boot(&["agent_ttl=1h"]);
-    let (real, dialled) = (dialer(&c), Arc::new(Mutex::new(Vec::new())));
+    let real = dialer(&c);
+    let dialled = Arc::new(Mutex::new(Vec::new()));
     let far_ends = dialled.clone();
     // Only the first connection leads anywhere.
     let dialer: Dialer = Arc::new(move |uri| {
-        let ((near, far), mut far_ends) = (tokio::io::duplex(1 << 16), far_ends.lock().unwrap());
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let mut far_ends = far_ends.lock().unwrap();
         far_ends.push(far);
         if far_ends.len() == 1 { real(uri) } else { Ok(Box::new(near)) }
     });
     let request_timeout = Duration::from_secs(2);
     let registry =
         Registry::new(Settings { dialer: Some(dialer), request_timeout, ..Settings::default() });
-    let (runtime, mut mirror) = (Runtime::new().unwrap(), registry.mirror(Scope::UnitNames));
-    runtime.block_on(mirror.advance()).unwrap();
+    let runtime = Runtime::new().unwrap();
+    let mut cache = registry.watch_cache(Scope::UnitNames);
+    runtime.block_on(cache.advance()).unwrap();
 
     let asked_so_far = dialled.lock().unwrap().len();
     c.etcd[0].set_frozen(true).unwrap();
@@ -114,5 +120,103 @@ fn a_member_that_answers_late_keeps_its_watches() {
 
     c.file("web", SLEEP);
     c.ctl("submit web");
-    assert_eq!(runtime.block_on(mirror.advance()).unwrap(), News::Changes);
+    let submitted = RecordChange::Unit("web.service".parse().unwrap());
+    assert_eq!(runtime.block_on(cache.advance()).unwrap(), CacheUpdate::Changed(vec![submitted]));
+}
+
+/// Everything in the records that these tests change, as text.
+fn summary(records: &Records) -> Vec<String> {
+    let units = records.unit_names().map(|name| {
+        let unit = records.unit(name).map(|unit| unit.map(|unit| unit.intent));
+        format!("{name}: {unit:?} {:?}", records.placement(name))
+    });
+    let statuses = records.statuses().map(|status| format!("{status:?}"));
+    let machines = records.machines().map(|machine| format!("{machine:?}"));
+    units.chain(statuses).chain(machines).chain(records.damage()).collect()
+}
+
+fn patient_registry(c: &Cluster) -> Registry {
+    let request_timeout = Duration::from_secs(20);
+    Registry::new(Settings { dialer: Some(dialer(c)), request_timeout, ..Settings::default() })
+}
+
+fn only(unit: &str) -> Scope {
+    Scope::Units([unit.parse().unwrap()].into())
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn the_shared_cache_answers_as_etcd_does_whatever_has_been_asked_before() {
+    let c = Cluster::boot(&["agent_ttl=1h"]);
+    let registry = patient_registry(&c);
+    let cache = SharedCache::new(registry.clone());
+    let runtime = Runtime::new().unwrap();
+    // The scopes grow, so that each is partly known from the one before.
+    let scopes = [only("web@1.service"), Scope::Machines, Scope::Statuses, Scope::Everything];
+    let compare = |after: &str| {
+        for scope in &scopes {
+            // The daemon may still be writing, so two equal readings must enclose the cache's.
+            let (stored, cached) = std::iter::repeat_with(|| {
+                let read = || summary(&runtime.block_on(registry.read(scope)).unwrap());
+                let before = read();
+                let cached = summary(&runtime.block_on(cache.view(scope)).unwrap());
+                (before == read()).then_some((before, cached))
+            })
+            .flatten()
+            .next()
+            .unwrap();
+            assert_eq!(cached, stored, "{scope:?} after {after}");
+        }
+    };
+
+    c.file("web@", SLEEP);
+    for command in ["start web@1 web@2", "restart web@1", "destroy web@2", "unload web@1"] {
+        c.ctl(command);
+        compare(command);
+    }
+    for command in [
+        format!("put {PREFIX}unit/web@1.service garbage"),
+        "put /another/program value".into(),
+        format!("del {PREFIX}unit/web@1.service"),
+    ] {
+        c.etcd(&command);
+        compare(&command);
+    }
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn many_subscribers_share_one_watch_and_each_sees_its_own_unit() {
+    const SUBSCRIBERS: usize = 20;
+    let c = Cluster::boot(&["agent_ttl=1h"]);
+    let cache = SharedCache::new(patient_registry(&c));
+    let runtime = Runtime::new().unwrap();
+    let watchers = || {
+        let metrics = c.on(1, "curl --silent http://10.77.0.201:2379/metrics");
+        let count =
+            |line: &str| line.strip_prefix("etcd_debugging_mvcc_watcher_total ")?.parse().ok();
+        metrics.lines().find_map::<usize, _>(count).unwrap()
+    };
+    c.file("web@", SLEEP);
+    // The leader and the agent have their own watches open once a unit runs.
+    c.ctl("start web@0");
+    let before = watchers();
+
+    let names: Vec<_> = (1..=SUBSCRIBERS).map(|n| format!("web@{n}.service")).collect();
+    let mut subscriptions: Vec<_> = names.iter().map(|name| cache.subscribe(only(name))).collect();
+    for subscription in &mut subscriptions {
+        assert_eq!(runtime.block_on(subscription.next()).unwrap().unit_names().count(), 0);
+    }
+    // The daemon's own watches come and go with its resyncs, so the count cannot be exact.
+    assert!(watchers() < before + SUBSCRIBERS / 2);
+
+    c.ctl(&format!("submit {}", names.join(" ")));
+    for (name, subscription) in names.iter().zip(&mut subscriptions) {
+        let seen = std::iter::repeat_with(|| {
+            let records = runtime.block_on(subscription.next()).unwrap();
+            records.unit_names().map(ToString::to_string).collect::<Vec<_>>()
+        })
+        .find(|seen| !seen.is_empty());
+        assert_eq!(seen, Some(vec![name.clone()]));
+    }
 }

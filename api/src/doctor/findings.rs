@@ -155,7 +155,7 @@ pub(super) fn cluster(records: &Records, leader: Option<&MachineId>, horizon: u6
 
     let troubled = |is_of_the_bus, check| {
         let troubles = records
-            .troubles()
+            .conditions()
             .filter(move |(_, trouble)| (*trouble == MachineCondition::NoSystemd) == is_of_the_bus);
         troubles.map(move |(id, trouble)| {
             finding(check, Level::Problem, format!("{}: {trouble}", name(id)), trouble.advice())

@@ -56,7 +56,7 @@ impl Service {
     }
 
     pub async fn keep_revocations(&self) -> Infallible {
-        let mut mirror = self.registry.mirror(Scope::Access);
+        let mut mirror = self.registry.watch_cache(Scope::Access);
         loop {
             // The heartbeat reports an etcd that cannot be reached.
             if mirror.advance().await.is_ok()

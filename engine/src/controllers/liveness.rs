@@ -1,0 +1,111 @@
+//! The liveness controller gives up the machines that have vanished, so that their units can move.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use fleet_link::SessionState;
+use fleet_model::{Event, MachineId};
+use fleet_registry::metrics::METRICS;
+use fleet_registry::{ENGINE, Error, Leadership, MissedHeartbeats, Records, Registry, Stored};
+use fleet_scheduler::liveness::{LivenessJudge, Roster, RosterEntry, Verdict};
+use tokio::sync::watch;
+
+/// How long a verdict is put off while this machine's own contact with etcd is unsteady.
+const POSTPONEMENT: Duration = Duration::from_secs(2);
+
+pub(crate) struct LivenessController {
+    registry: Registry,
+    session_state: watch::Receiver<SessionState>,
+    judge: LivenessJudge,
+    missed_heartbeats: MissedHeartbeats,
+    postponed_until: Option<Instant>,
+}
+
+pub(crate) enum RosterOutcome {
+    Unchanged,
+    Amended(Stored),
+}
+
+impl LivenessController {
+    pub fn new(
+        registry: Registry,
+        session_state: watch::Receiver<SessionState>,
+        grace: Duration,
+    ) -> Self {
+        Self {
+            registry,
+            session_state,
+            judge: LivenessJudge::new(grace),
+            missed_heartbeats: MissedHeartbeats::default(),
+            postponed_until: None,
+        }
+    }
+
+    /// When the roster must be judged again, even if no record changes.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.postponed_until.or(self.judge.next_deadline())
+    }
+
+    pub async fn reconcile(
+        &mut self,
+        leadership: &Leadership,
+        records: &Records,
+    ) -> Result<RosterOutcome, Error> {
+        let roster = roster_in(records);
+        self.postponed_until = None;
+        let mut missing_heartbeats = BTreeSet::new();
+        if roster.has_new_loss() {
+            // A machine that lost touch with etcd when this one did may be about to return.
+            if self.session_state.borrow().is_unsteady() {
+                self.postponed_until = Some(Instant::now() + POSTPONEMENT);
+                return Ok(RosterOutcome::Unchanged);
+            }
+            let enough = roster.enough_to_hear_from();
+            missing_heartbeats =
+                self.missed_heartbeats.find(&self.registry, records, enough).await?;
+        }
+        let verdicts = self.judge.judge(&roster, &missing_heartbeats, Instant::now());
+
+        let mut entries = Vec::new();
+        let mut given_up = Vec::new();
+        for (machine, verdict) in &verdicts {
+            entries.push((machine.clone(), verdict.liveness()));
+            if *verdict == Verdict::GiveUp {
+                given_up.push(machine);
+            }
+        }
+        let stored = leadership.amend_roster(records, &entries).await?;
+        leadership.track_lost(records, &given_up).await?;
+        let events = verdicts.iter().filter_map(|(machine, verdict)| announce(machine, *verdict));
+        let events: Vec<_> = events.collect();
+        self.registry.record(ENGINE, events).await;
+        Ok(if verdicts.is_empty() {
+            RosterOutcome::Unchanged
+        } else {
+            RosterOutcome::Amended(stored)
+        })
+    }
+}
+
+fn roster_in(records: &Records) -> Roster {
+    let entries = records.roster().map(|(machine, liveness)| {
+        (machine.clone(), RosterEntry { liveness, is_alive: records.is_alive(machine) })
+    });
+    Roster(entries.collect())
+}
+
+/// Logs and counts a verdict, and gives its event. A machine's return needs none.
+fn announce(machine: &MachineId, verdict: Verdict) -> Option<Event> {
+    let text = match verdict {
+        Verdict::Present => return None,
+        Verdict::Hold => {
+            "has vanished along with most others, so its units are held for mass_loss_grace"
+        }
+        Verdict::GiveUp => {
+            METRICS.reconcile_failures.of("machine_away").inc();
+            "is lost"
+        }
+    };
+    tracing::warn!(%machine, "machine {machine} {text}");
+    Some(Event::new(text).on(machine))
+}

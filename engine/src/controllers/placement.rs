@@ -1,0 +1,126 @@
+//! The placement controller keeps the scheduler's input up to date, and has it plan when that changes.
+
+use std::time::Instant;
+
+use fleet_model::{Cluster, Invalidated, RecordChange, UnitName};
+use fleet_registry::{CacheUpdate, Records};
+use fleet_scheduler::debounce::Debounce;
+use fleet_scheduler::invalidation::{Invalidation, Replan, UnitContext};
+use fleet_scheduler::step_timeouts::StepTimeouts;
+use fleet_scheduler::{Plan, plan};
+
+#[derive(Default)]
+pub(crate) struct PlacementController {
+    /// It is kept from plan to plan, so that a plan costs what has changed and not the whole cluster.
+    cluster: Cluster,
+    invalidation: Invalidation,
+    /// Whether anything has happened since the last plan that could change it.
+    is_outdated: bool,
+    debounce: Debounce,
+    step_timeouts: StepTimeouts,
+}
+
+pub(crate) enum PlanDue {
+    Now,
+    /// More of a large command is expected.
+    At(Instant),
+}
+
+impl PlacementController {
+    pub fn observe(&mut self, update: &CacheUpdate, records: &Records) {
+        match update {
+            CacheUpdate::Changed(changes) => self.observe_changes(changes, records),
+            CacheUpdate::Listed => {
+                self.invalidate_everything();
+                self.is_outdated = true;
+            }
+            // A timeout may have run out, or a render finished.
+            CacheUpdate::Audited | CacheUpdate::Woken => self.is_outdated = true,
+        }
+    }
+
+    fn observe_changes(&mut self, changes: &[RecordChange], records: &Records) {
+        let has_work_under_way =
+            records.running_operations().next().is_some() || records.has_live_rollout();
+        let context = |unit: &UnitName| UnitContext {
+            placement: records.placement(unit),
+            is_global: records.rank(unit).is_some(),
+            is_awaited: has_work_under_way || records.count_assignments(unit) > 1,
+            has_newer_history: records.newer_history(unit).is_some(),
+        };
+        for change in changes {
+            if self.invalidation.observe(change, context) == Replan::Needed {
+                self.is_outdated = true;
+            }
+        }
+        let commands = changes.iter().filter(|change| matches!(change, RecordChange::Unit(_)));
+        self.debounce.observe(commands.count(), Instant::now());
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    pub fn invalidate_everything(&mut self) {
+        self.invalidation = Invalidation::Everything;
+    }
+
+    /// Keeps the next plan from waiting for the rest of a large command.
+    pub fn mark_urgent(&mut self) {
+        self.debounce.mark_urgent();
+    }
+
+    pub fn due(&self, now: Instant) -> PlanDue {
+        self.debounce.wait_until(now).map_or(PlanDue::Now, PlanDue::At)
+    }
+
+    /// Brings the scheduler's input up to date with the records.
+    pub fn refresh(&mut self, records: &mut Records) -> &mut Cluster {
+        // Damage spreads from one record to the units around it, so it takes a whole rebuild.
+        let is_sound = !records.has_damage() && self.cluster.unreadable.is_empty();
+        match self.invalidation.take() {
+            Invalidation::Only(invalidated) if is_sound => {
+                self.reload(records, &invalidated);
+                if !self.cluster.unreadable.is_empty() {
+                    self.rebuild(records);
+                }
+            }
+            _ => self.rebuild(records),
+        }
+        &mut self.cluster
+    }
+
+    fn reload(&mut self, records: &mut Records, invalidated: &Invalidated) {
+        records.reload(&mut self.cluster, invalidated);
+        for unit in self.cluster.wake(invalidated) {
+            records.reload_unit(&mut self.cluster, &unit);
+        }
+        records.reload_reports(&mut self.cluster);
+    }
+
+    fn rebuild(&mut self, records: &mut Records) {
+        // The old one goes first, so that there are never two in memory.
+        self.cluster = Cluster::default();
+        self.cluster = records.cluster();
+    }
+
+    /// Plans from the input that [`Self::refresh`] has left.
+    pub fn plan(&mut self, began: Instant) -> Plan {
+        self.cluster.overdue = self.step_timeouts.overdue(&self.cluster, began);
+        let plan = plan(&self.cluster);
+        tracing::debug!("planned for {} units in {:?}", self.cluster.units.len(), began.elapsed());
+        plan
+    }
+
+    /// Takes note that the plan has been stored.
+    pub fn finish(&mut self, plan: &Plan) {
+        self.cluster.rest(plan.updates());
+        self.is_outdated = false;
+        self.debounce = Debounce::default();
+    }
+
+    /// When a step of an operation times out, and so a plan is due even if no record changes.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.step_timeouts.next_deadline()
+    }
+}

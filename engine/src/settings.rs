@@ -1,0 +1,11 @@
+//! The parts of a daemon's configuration that matter while it leads.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// How long units wait for their machines when most machines have vanished together.
+    pub mass_loss_grace: Duration,
+    /// How much of etcd's history to keep, if it is ours to compact.
+    pub compact_after: Option<Duration>,
+}

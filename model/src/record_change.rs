@@ -1,0 +1,38 @@
+//! A change to a stored record, in the terms that the leader reasons in.
+//!
+//! The registry reports these as its watch brings them, and the scheduler decides what each one
+//! invalidates. So neither needs to know the other.
+
+use crate::{MachineCondition, MachineId, Placement, UnitName, UnitStatus};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RecordChange {
+    /// A command or a rollout has changed what is wanted of this unit.
+    Unit(UnitName),
+    /// A global unit has changed, which concerns every machine.
+    Global,
+    Placement(UnitName, Box<Transition<Placement>>),
+    Assignment(UnitName),
+    Status(UnitName, MachineId, Box<Transition<UnitStatus>>),
+    /// What the machine offers, or what it is to run, has changed.
+    Machine(MachineId),
+    /// The machine reports this condition now, or none.
+    Condition(MachineId, Option<MachineCondition>),
+    /// A record has changed that every plan reads afresh, such as an operation or a stack.
+    PlanInput,
+    /// No plan depends on the record.
+    Unrelated,
+}
+
+/// A record's value on both sides of a change. `None` means that it is absent or cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transition<T> {
+    pub before: Option<T>,
+    pub after: Option<T>,
+}
+
+impl<T: Clone> Transition<&T> {
+    pub fn boxed(self) -> Box<Transition<T>> {
+        Box::new(Transition { before: self.before.cloned(), after: self.after.cloned() })
+    }
+}

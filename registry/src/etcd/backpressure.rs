@@ -1,0 +1,67 @@
+//! Backing off while etcd is busy, which is judged by how long its answers take.
+//!
+//! If a thousand agents each asked again at once, they would queue until their requests timed out.
+//! An agent that waits says more in each request, and leaves etcd's time to commands and heartbeats.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// An answer that is this much slower than the quickest is no sign of a queue.
+const JITTER: Duration = Duration::from_millis(40);
+/// A request that can wait does so for this many times the delay that the last one met.
+const PAUSE_PER_DELAY: u32 = 20;
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// How long etcd counts as slow after an answer that came close to the timeout.
+const SLOW_FOR: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(super) struct Backpressure {
+    /// The quickest answer so far, which shows what distance alone costs.
+    quickest: Option<Duration>,
+    paused_until: Option<Instant>,
+    slow_until: Option<Instant>,
+}
+
+impl Backpressure {
+    /// Takes account of an answer that took this long.
+    pub fn observe(&mut self, took: Duration, timeout: Duration, now: Instant) {
+        let quickest = self.quickest.map_or(took, |quickest| quickest.min(took));
+        self.quickest = Some(quickest);
+        let delay = took.saturating_sub(quickest + JITTER);
+        self.paused_until = Some(now + (delay * PAUSE_PER_DELAY).min(LONGEST_PAUSE));
+        if took > timeout / 4 {
+            self.slow_until = Some(now + SLOW_FOR);
+        }
+    }
+
+    /// How long a request that can wait should wait.
+    pub fn pause(&self, now: Instant) -> Duration {
+        self.paused_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now))
+    }
+
+    /// Whether an answer has lately come close to the timeout.
+    pub fn is_slow(&self, now: Instant) -> bool {
+        self.slow_until.is_some_and(|until| now < until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_delay_beyond_the_usual_brings_a_pause() {
+        let mut load = Backpressure::default();
+        let now = Instant::now();
+        let verdicts = [80, 50, 88, 120, 5_000, 50].map(|took| {
+            load.observe(Duration::from_millis(took), Duration::from_secs(1), now);
+            (load.pause(now).as_millis(), load.is_slow(now))
+        });
+        assert_eq!(
+            verdicts,
+            [(0, false), (0, false), (0, false), (600, false), (4_000, true), (0, true)]
+        );
+        assert!(!load.is_slow(now + SLOW_FOR));
+    }
+}

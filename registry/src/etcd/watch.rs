@@ -1,0 +1,140 @@
+//! Watching ranges of keys.
+
+use std::time::Duration;
+
+use etcd_client::{Client, Event, EventType, WatchOptions, WatchResponse, WatchStream};
+use futures_util::FutureExt;
+use tokio::sync::watch;
+
+use super::client::{Connection, MAX_RESPONSE_BYTES};
+use super::list::revision_in;
+use crate::error::{Error, WatchEnd};
+use crate::registry::Registry;
+use crate::schema::key::{Keyspace, Range, Selection};
+use crate::schema::table::RawRecord;
+
+/// A reader takes no more responses than this before it acts on them.
+const MOST_RESPONSES_AT_ONCE: usize = 1_000;
+
+/// A stream of changes. It does not resume: after an error, the reader lists again.
+pub(crate) struct Watch {
+    stream: WatchStream,
+    keys: Keyspace,
+    connection_changes: watch::Receiver<Connection>,
+}
+
+/// The changes that had arrived when a reader asked. A revision is never split between batches.
+pub(crate) struct Batch {
+    responses: Vec<WatchResponse>,
+    keys: Keyspace,
+}
+
+/// One write or deletion.
+pub(crate) struct WatchEvent<'a> {
+    pub path: &'a str,
+    /// The record as it now is. It is `None` if the record has been deleted.
+    pub record: Option<RawRecord<'a>>,
+    pub revision: i64,
+}
+
+impl Batch {
+    pub fn events(&self) -> impl Iterator<Item = WatchEvent<'_>> {
+        let events = self.responses.iter().flat_map(WatchResponse::events);
+        events.filter_map(|event: &Event| {
+            let kv = event.kv()?;
+            Some(WatchEvent {
+                path: self.keys.path_in(kv.key())?,
+                record: (event.event_type() == EventType::Put).then(|| kv.into()),
+                revision: kv.mod_revision(),
+            })
+        })
+    }
+}
+
+impl Registry {
+    /// Watches for what happens after `revision`.
+    pub(crate) async fn watch(
+        &self,
+        selections: &[Selection],
+        revision: i64,
+    ) -> Result<Watch, Error> {
+        let ranges: Vec<_> =
+            selections.iter().map(|selection| self.keys.range(selection)).collect();
+        self.etcd.call(|client| self.open_watch(client, ranges.clone(), revision + 1)).await
+    }
+
+    /// Watches all of the cluster's keys from now on, and says which revision "now" is.
+    ///
+    /// A watch that starts in the past joins a group that etcd serves only every 100 ms until it has
+    /// caught up. This one never does.
+    pub(crate) async fn watch_all_from_now(&self) -> Result<(Watch, i64), Error> {
+        const NOW: i64 = 0;
+        let all = self.keys.range(&Selection::Under(String::new()));
+        let open = |client| async {
+            let mut watch = self.open_watch(client, vec![all.clone()], NOW).await?;
+            let confirmation = watch.stream.message().await?;
+            Ok((watch, confirmation))
+        };
+        let (watch, confirmation) = self.etcd.call(open).await?;
+        let confirmation = check(Ok(confirmation))?;
+        Ok((watch, revision_in(confirmation.header())))
+    }
+
+    async fn open_watch(
+        &self,
+        client: Client,
+        mut ranges: Vec<Range>,
+        start_revision: i64,
+    ) -> Result<Watch, etcd_client::Error> {
+        let connection_changes = self.etcd.connection_changes();
+        let options =
+            |end| Some(WatchOptions::new().with_range(end).with_start_revision(start_revision));
+        let mut client = client.watch_client().max_decoding_message_size(MAX_RESPONSE_BYTES);
+        let Range { start, end } = ranges.pop().unwrap_or_default();
+        let mut stream = client.watch(start, options(end)).await?;
+        for Range { start, end } in ranges {
+            stream.watch(start, options(end)).await?;
+        }
+        Ok(Watch { stream, keys: self.keys.clone(), connection_changes })
+    }
+}
+
+impl Watch {
+    /// Waits for a response, and returns it with any others that are ready. It may hold no events.
+    pub async fn next(&mut self) -> Result<Batch, Error> {
+        let first = tokio::select! {
+            message = self.stream.message() => message,
+            _ = self.connection_changes.changed() => {
+                return Err(Error::WatchEnded(WatchEnd::ConnectionGivenUp));
+            }
+        };
+        let ready = std::iter::from_fn(|| self.stream.message().now_or_never());
+        let messages = std::iter::once(first).chain(ready).take(MOST_RESPONSES_AT_ONCE);
+        let responses = messages.map(check).collect::<Result<_, _>>()?;
+        Ok(Batch { responses, keys: self.keys.clone() })
+    }
+
+    /// Waits for any event, but no longer than `limit`, in case one has been lost.
+    pub async fn await_event(&mut self, limit: Duration) -> Result<(), Error> {
+        let event = async {
+            while self.next().await?.events().next().is_none() {}
+            Ok(())
+        };
+        tokio::time::timeout(limit, event).await.unwrap_or(Ok(()))
+    }
+}
+
+fn check(
+    message: Result<Option<WatchResponse>, etcd_client::Error>,
+) -> Result<WatchResponse, Error> {
+    let end = match message {
+        Ok(Some(response)) if response.compact_revision() != 0 => WatchEnd::Compacted,
+        Ok(Some(response)) if response.canceled() => {
+            WatchEnd::Cancelled(response.cancel_reason().into())
+        }
+        Ok(Some(response)) => return Ok(response),
+        Ok(None) => WatchEnd::Closed,
+        Err(error) => WatchEnd::Failed(error.into()),
+    };
+    Err(Error::WatchEnded(end))
+}

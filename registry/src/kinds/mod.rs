@@ -1,0 +1,48 @@
+//! The kinds of record, one to a file.
+//!
+//! Each file declares its kind's key, its encoding, the scopes that read it, what agents may do with
+//! it and whether backups hold it. It also has the methods of [`Records`](crate::Records) that look
+//! such records up.
+//!
+//! To add a kind:
+//!
+//! 1. Add its message to `proto/store/records.proto`.
+//! 2. Copy a small file here, such as `control.rs`, fill it in, and name it below.
+//!
+//! It is then read, watched, cached, audited, backed up and restored as it declares, and
+//! `Transaction::put` writes it. An older daemon ignores keys that it does not know, so whatever
+//! writes a new kind must first check the cluster's feature level.
+
+pub(crate) mod assignment;
+pub(crate) mod cluster;
+pub(crate) mod condition;
+pub(crate) mod control;
+pub(crate) mod credential;
+pub(crate) mod enrolment;
+pub(crate) mod events;
+pub(crate) mod fence;
+pub(crate) mod global;
+pub(crate) mod imported;
+pub(crate) mod leader;
+pub(crate) mod lost;
+pub(crate) mod machine_settings;
+pub(crate) mod operation;
+pub(crate) mod placement;
+pub(crate) mod policy;
+pub(crate) mod presence;
+pub(crate) mod revision;
+pub(crate) mod revocation;
+pub(crate) mod roster;
+pub(crate) mod stack;
+pub(crate) mod stack_writes;
+pub(crate) mod staged;
+pub(crate) mod status;
+pub(crate) mod step;
+pub(crate) mod text;
+pub(crate) mod unit;
+pub(crate) mod unit_writes;
+pub(crate) mod vacancy;
+
+mod fields;
+#[cfg(test)]
+mod tests;

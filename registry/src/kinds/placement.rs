@@ -1,0 +1,96 @@
+//! `placement/NAME`: where the leader has put a regular unit, or why it has found no machine.
+
+use fleet_model::{
+    Location, MachineId, Nonce, Phase, Placement, RecordChange, Refusal, Transition, UnitName,
+    WaitReason,
+};
+use fleet_proto::{meaning, number, records as pb};
+
+use super::fields::{PHASES, decode_history, encode_history, or_empty, parse_unless_empty};
+use crate::records::Records;
+use crate::schema::catalog::register;
+use crate::schema::kind::{AgentAccess, DecodeError, InBackups, Kind, Topic};
+
+pub(super) const WAIT_REASONS: [(WaitReason, pb::placement::Wait); 4] = [
+    (WaitReason::Unloaded, pb::placement::Wait::Unloaded),
+    (WaitReason::Unplaced, pb::placement::Wait::Unplaced),
+    (WaitReason::Displaced, pb::placement::Wait::Displaced),
+    (WaitReason::NameTaken, pb::placement::Wait::NameTaken),
+];
+
+pub(crate) struct PlacementRecord;
+register!(PlacementRecord);
+
+impl Kind for PlacementRecord {
+    type Id = UnitName;
+    type Value = Placement;
+    type Message = pb::Placement;
+
+    const FOLDER: &'static str = "placement/";
+    const TOPICS: &'static [Topic] = &[];
+    const AGENT: AgentAccess = AgentAccess::None;
+    const BACKUP: InBackups = InBackups::Replaced { message: "fleet.records.Placement" };
+    const IS_SMALL: bool = true;
+
+    fn to_message(placement: &Self::Value) -> Self::Message {
+        let site = match &placement.site {
+            Location::On(machine) => pb::placement::Site::Machine(machine.to_string()),
+            Location::Nowhere(reason) => pb::placement::Site::Wait(number(&WAIT_REASONS, *reason)),
+        };
+        pb::Placement {
+            request: placement.request.0,
+            site: Some(site),
+            reason: placement.reason.clone(),
+            refused_by: placement.refused_by.iter().map(encode_refusal).collect(),
+            tied_to: or_empty(placement.tied_to.as_ref()),
+            history: encode_history(placement.history),
+        }
+    }
+
+    fn from_message(_: &Self::Id, stored: Self::Message) -> Result<Self::Value, DecodeError> {
+        let site = match stored.site.ok_or("it names no site")? {
+            pb::placement::Site::Machine(machine) => Location::On(machine.parse()?),
+            pb::placement::Site::Wait(reason) => Location::Nowhere(meaning(&WAIT_REASONS, reason)?),
+        };
+        Ok(Placement {
+            request: Nonce(stored.request),
+            site,
+            reason: stored.reason,
+            tied_to: parse_unless_empty(&stored.tied_to)?,
+            refused_by: stored
+                .refused_by
+                .into_iter()
+                .map(decode_refusal)
+                .collect::<Result<_, _>>()?,
+            history: decode_history(stored.history)?,
+        })
+    }
+
+    fn change(name: &Self::Id, values: Transition<&Self::Value>) -> RecordChange {
+        RecordChange::Placement(name.clone(), values.boxed())
+    }
+}
+
+fn encode_refusal((machine, refusal): (&MachineId, &Refusal)) -> (String, pb::placement::Refusal) {
+    let phase = number(&PHASES, Phase::Refused(refusal.kind));
+    (machine.to_string(), pb::placement::Refusal { phase, detail: refusal.detail.clone() })
+}
+
+fn decode_refusal(
+    (machine, stored): (String, pb::placement::Refusal),
+) -> Result<(MachineId, Refusal), DecodeError> {
+    let Phase::Refused(kind) = meaning(&PHASES, stored.phase)? else {
+        return Err("a refusal has the wrong phase".into());
+    };
+    Ok((machine.parse()?, Refusal { kind, detail: stored.detail }))
+}
+
+impl Records {
+    pub fn placement(&self, name: &UnitName) -> Option<&Placement> {
+        self.table::<PlacementRecord>().get(name)
+    }
+
+    pub fn placements(&self) -> impl Iterator<Item = (&UnitName, &Placement)> {
+        self.table::<PlacementRecord>().iter()
+    }
+}

@@ -1,0 +1,148 @@
+//! Keeping etcd's size level: compacting its history, and deleting records that are no longer needed.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use etcd_client::Client;
+use fleet_model::TextId;
+
+use crate::error::{Error, RefusalKind, allowing};
+use crate::etcd::transaction::WriteOutcome;
+use crate::kinds::text::TextRecord;
+use crate::kinds::unit_writes::UnitWritesRecord;
+use crate::leader::election::Leadership;
+use crate::records::Records;
+use crate::registry::Registry;
+use crate::schema::ids::Singleton;
+use crate::schema::kind::Kind;
+
+/// Texts, each with the revision that wrote it.
+type Texts = BTreeMap<TextId, i64>;
+
+pub struct Housekeeper {
+    /// How much history to keep. `None` leaves compaction to whoever runs etcd.
+    compact_after: Option<Duration>,
+    revisions: RevisionLog,
+    /// The texts that were unused at the last resync. They are kept until the next one, because a
+    /// command stores its texts before its units.
+    unused: Texts,
+    /// The texts that were unused at two resyncs in a row.
+    to_delete: Texts,
+}
+
+/// When etcd was at which revision.
+#[derive(Default)]
+struct RevisionLog {
+    /// Oldest first.
+    samples: VecDeque<(Instant, i64)>,
+    compacted_to: i64,
+}
+
+impl RevisionLog {
+    /// Notes the present revision, and gives the one to compact to, if that is due.
+    fn advance(&mut self, now: Instant, revision: i64, kept: Duration) -> Option<i64> {
+        self.samples.push_back((now, revision));
+        let old = self.samples.iter().take_while(|(at, _)| now.duration_since(*at) >= kept).count();
+        let (_, due) = self.samples.drain(..old).next_back()?;
+        if due == self.compacted_to {
+            return None;
+        }
+        self.compacted_to = due;
+        Some(due)
+    }
+}
+
+/// The texts that are in both, and have not been written again in between.
+fn in_both(earlier: &Texts, later: &Texts) -> Texts {
+    let unchanged = later.iter().filter(|(id, written_at)| earlier.get(id) == Some(written_at));
+    unchanged.map(|(id, written_at)| (*id, *written_at)).collect()
+}
+
+impl Housekeeper {
+    pub fn new(compact_after: Option<Duration>) -> Self {
+        Self {
+            compact_after,
+            revisions: RevisionLog::default(),
+            unused: Texts::new(),
+            to_delete: Texts::new(),
+        }
+    }
+
+    /// The work of each resync. It also confirms that this daemon still leads.
+    pub async fn after_resync(
+        &mut self,
+        leadership: &Leadership,
+        seen: &Records,
+    ) -> Result<(), Error> {
+        leadership.confirm().await?;
+        let unused = seen.unused_texts();
+        self.to_delete = in_both(&self.unused, &unused);
+        self.unused = unused;
+
+        let registry = &leadership.registry;
+        if let Some(kept) = self.compact_after
+            && let Some(revision) = self.revisions.advance(Instant::now(), seen.revision, kept)
+        {
+            compact(registry, revision).await?;
+        }
+        registry.trim_events().await?;
+        let mut writes = registry.deletions_of_old_operations(seen);
+        writes.extend(registry.deletions_of_old_rollouts(seen));
+        writes.extend(registry.updates_of_enrolments(seen));
+        registry.commit_guarded(&leadership.while_leading(), writes).await.map(drop)
+    }
+
+    /// Deletes the texts that are due. This is tried after every change, because a deletion loses to
+    /// a write to any unit, and so a busy cluster may need many tries.
+    pub async fn delete_unused_texts(
+        &mut self,
+        leadership: &Leadership,
+        seen: &Records,
+    ) -> Result<(), Error> {
+        if self.to_delete.is_empty() {
+            return Ok(());
+        }
+        self.to_delete = in_both(&self.to_delete, &seen.unused_texts());
+        let mut deletions = Vec::new();
+        for (id, &written_at) in &self.to_delete {
+            let key = TextRecord::key(id);
+            let mut txn = leadership.registry.transaction();
+            txn.if_not_written_after(&UnitWritesRecord::key(&Singleton), seen.revision);
+            txn.if_written_at(&key, written_at).delete(&key);
+            deletions.push(txn);
+        }
+        let committed =
+            leadership.registry.commit_guarded(&leadership.while_leading(), deletions).await?;
+        let mut outcomes = committed.outcomes.into_iter();
+        self.to_delete.retain(|_, _| outcomes.next() != Some(WriteOutcome::Stored));
+        Ok(())
+    }
+}
+
+async fn compact(registry: &Registry, revision: i64) -> Result<(), Error> {
+    let request = |mut client: Client| async move { client.compact(revision, None).await };
+    // Someone else may have compacted already, or an attempt that seemed to time out.
+    match allowing(RefusalKind::Compacted, registry.etcd.call(request).await) {
+        Err(Error::Refused(why)) => {
+            tracing::warn!("cannot compact etcd's history: {why}");
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn history_is_compacted_to_the_latest_revision_that_is_old_enough_and_only_once() {
+        let start = Instant::now();
+        let mut history = RevisionLog::default();
+        let mut at = |second, revision| {
+            history.advance(start + Duration::from_secs(second), revision, Duration::from_secs(60))
+        };
+        let due = [at(0, 10), at(30, 20), at(59, 30), at(95, 30), at(120, 30), at(600, 30)];
+        assert_eq!(due, [None, None, None, Some(20), Some(30), None]);
+    }
+}

@@ -1,0 +1,12 @@
+//! The election, and the writes that only the leader may make.
+//!
+//! Being elected is not taken for permission. Each of these writes checks in etcd that its author
+//! still leads, so a leader that was paused or cut off can store nothing.
+
+mod describe;
+pub(crate) mod election;
+pub(crate) mod heartbeats;
+pub(crate) mod housekeeping;
+mod plans;
+mod rollouts;
+mod roster;

@@ -1,0 +1,8 @@
+//! Putting records of several kinds together into the model's values.
+
+mod machine_assignments;
+mod machines;
+mod orphans;
+mod scheduler_input;
+mod stacks;
+mod units;

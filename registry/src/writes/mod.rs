@@ -1,0 +1,14 @@
+//! Storing what commands have decided.
+//!
+//! Most writes take `seen`, the records that the decision was made from, and are stored only if
+//! what matters of those is unchanged. On a conflict the caller reads and decides again.
+
+mod cluster;
+mod credentials;
+mod enrolments;
+pub(crate) mod import;
+mod machines;
+pub(crate) mod operations;
+mod purge;
+pub(crate) mod stacks;
+pub(crate) mod units;

@@ -1,0 +1,184 @@
+//! Whether a machine that has vanished is given up at once, or waited for.
+//!
+//! One machine that vanishes has probably failed, so its units move at once. When most machines
+//! vanish, the fault is more likely the network's or etcd's than theirs, and their units are more
+//! likely running than not. That is a *mass loss*, and its machines are held for a grace period.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use fleet_model::{Liveness, MachineId};
+
+/// The machines that the leader counts on.
+pub struct Roster(pub BTreeMap<MachineId, RosterEntry>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RosterEntry {
+    /// What the registry has on record.
+    pub liveness: Liveness,
+    /// Whether the machine has a session now.
+    pub is_alive: bool,
+}
+
+const HELD: RosterEntry = RosterEntry { liveness: Liveness::Held, is_alive: false };
+
+impl Roster {
+    /// Whether a machine has vanished that has not been judged yet.
+    pub fn has_new_loss(&self) -> bool {
+        self.0.values().any(|entry| !entry.is_alive && entry.liveness != Liveness::Held)
+    }
+
+    /// If this many machines have missed no heartbeats, whichever they are, it is no mass loss.
+    pub fn enough_to_hear_from(&self) -> usize {
+        let returned = self.0.values().filter(|entry| entry.liveness == Liveness::Returned);
+        self.0.len().div_ceil(2) + returned.count()
+    }
+
+    /// Machines that have only just returned, or that are missing heartbeats, count as affected too.
+    /// Otherwise a mass loss would look like a series of single ones, as leases end one by one.
+    fn is_mass_loss(&self, missing_heartbeats: &BTreeSet<MachineId>) -> bool {
+        let affected = self.0.iter().filter(|(id, entry)| {
+            !entry.is_alive
+                || entry.liveness == Liveness::Returned
+                || missing_heartbeats.contains(id)
+        });
+        affected.count() * 2 > self.0.len()
+    }
+}
+
+/// What becomes of a machine's entry on the roster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is taken off the roster, so that its units may move.
+    GiveUp,
+    /// Its units wait for it until the grace period ends.
+    Hold,
+    /// It has returned, and the outage is over.
+    Present,
+}
+
+impl Verdict {
+    /// The machine's new entry, if it keeps one.
+    pub fn liveness(self) -> Option<Liveness> {
+        match self {
+            Self::GiveUp => None,
+            Self::Hold => Some(Liveness::Held),
+            Self::Present => Some(Liveness::Present),
+        }
+    }
+}
+
+pub struct LivenessJudge {
+    grace: Duration,
+    /// This goes by the leader's own clock. A new leader starts each grace period again.
+    held_since: BTreeMap<MachineId, Instant>,
+}
+
+impl LivenessJudge {
+    pub fn new(grace: Duration) -> Self {
+        Self { grace, held_since: BTreeMap::new() }
+    }
+
+    /// When the next grace period ends.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.held_since.values().min().map(|since| *since + self.grace)
+    }
+
+    /// A verdict for each machine whose entry should change.
+    pub fn judge(
+        &mut self,
+        roster: &Roster,
+        missing_heartbeats: &BTreeSet<MachineId>,
+        now: Instant,
+    ) -> Vec<(MachineId, Verdict)> {
+        let is_mass_loss = roster.is_mass_loss(missing_heartbeats);
+        let are_all_alive = roster.0.values().all(|entry| entry.is_alive);
+        self.held_since.retain(|id, _| roster.0.get(id) == Some(&HELD));
+
+        let mut verdicts = Vec::new();
+        for (id, entry) in &roster.0 {
+            let verdict = if entry.is_alive {
+                let is_outage_over = entry.liveness == Liveness::Returned && are_all_alive;
+                is_outage_over.then_some(Verdict::Present)
+            } else if entry.liveness == Liveness::Held {
+                self.judge_held(id, now)
+            } else if is_mass_loss {
+                Some(Verdict::Hold)
+            } else {
+                Some(Verdict::GiveUp)
+            };
+            if let Some(verdict) = verdict {
+                verdicts.push((id.clone(), verdict));
+            }
+        }
+        verdicts
+    }
+
+    fn judge_held(&mut self, id: &MachineId, now: Instant) -> Option<Verdict> {
+        let since = *self.held_since.entry(id.clone()).or_insert(now);
+        if now < since + self.grace {
+            return None;
+        }
+        self.held_since.remove(id);
+        Some(Verdict::GiveUp)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GRACE: Duration = Duration::from_secs(120);
+
+    /// There is a letter for each machine: `p`resent, `r`eturned, `m`issing heartbeats, `l`ost or
+    /// `h`eld. The answer has `-` where a machine is given up.
+    fn judge(judge: &mut LivenessJudge, machines: &str, now: Instant) -> String {
+        let id = |index: usize| index.to_string().parse::<MachineId>().unwrap();
+        let entry = |letter| match letter {
+            'r' => RosterEntry { liveness: Liveness::Returned, is_alive: true },
+            'h' => HELD,
+            _ => RosterEntry { liveness: Liveness::Present, is_alive: letter != 'l' },
+        };
+        let roster = machines.char_indices().map(|(index, letter)| (id(index), entry(letter)));
+        let missing = machines.match_indices('m').map(|(index, _)| id(index)).collect();
+        let verdicts = BTreeMap::from_iter(judge.judge(&Roster(roster.collect()), &missing, now));
+        let after = |(index, letter)| match verdicts.get(&id(index)) {
+            None => letter,
+            Some(Verdict::GiveUp) => '-',
+            Some(Verdict::Hold) => 'h',
+            Some(Verdict::Present) => 'p',
+        };
+        machines.char_indices().map(after).collect()
+    }
+
+    #[test]
+    fn machines_are_held_only_when_more_than_half_have_vanished() {
+        for (before, after) in [
+            ("lpp", "-pp"),
+            ("llpp", "--pp"),
+            ("llp", "hhp"),
+            ("lmp", "hmp"),
+            ("lrr", "hrr"),
+            ("hlp", "hhp"),
+            ("hrp", "hrp"),
+            ("rrp", "ppp"),
+        ] {
+            assert_eq!(
+                judge(&mut LivenessJudge::new(GRACE), before, Instant::now()),
+                after,
+                "{before}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_held_machine_is_given_up_when_its_grace_ends() {
+        let mut leader = LivenessJudge::new(GRACE);
+        let start = Instant::now();
+        assert_eq!(judge(&mut leader, "hhp", start), "hhp");
+        assert_eq!(leader.next_deadline(), Some(start + GRACE));
+        assert_eq!(judge(&mut leader, "hrp", start + GRACE / 2), "hrp");
+        assert_eq!(judge(&mut leader, "hrp", start + GRACE), "-rp");
+        assert_eq!(leader.next_deadline(), None);
+    }
+}
