@@ -5,11 +5,10 @@ use crate::harness::{Cluster, PREFIX, SLEEP, assert_has, becomes};
 /// The lab's hosts have Debian's unit, but neither the folders that packages make nor `/etc/hosts`.
 const START_DEBIANS_ETCD: &str = "echo 127.0.0.1 localhost >/etc/hosts && install -d -o etcd /var/lib/etcd && install -d /etc/default && systemctl start etcd";
 
-/// The shell blocks of the manual's section on an etcd of one's own.
+/// The shell blocks of the manual's page on an etcd of one's own.
 fn recipe() -> Vec<String> {
-    let manual = include_str!("../../docs/operations.md");
-    let section = manual.split("\n### With your own etcd\n").nth(1).unwrap();
-    let blocks = section.split("\n## ").next().unwrap().split("```sh\n").skip(1);
+    let manual = include_str!("../../docs/how-to/use-your-own-etcd.md");
+    let blocks = manual.split("```sh\n").skip(1);
     blocks
         .map(|block| block.split("```").next().unwrap().replace("10.0.0.1", "10.77.0.1"))
         .collect()
