@@ -1,7 +1,9 @@
-//! One line of the cluster's history.
+//! Events: the cluster's log of what has happened.
 
-use crate::{MachineId, UnitName};
+use crate::machine::id::MachineId;
+use crate::name::UnitName;
 
+/// One line of the log, with the unit and the machine that it can be looked up by.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Event {
     pub unit: Option<UnitName>,
@@ -10,14 +12,17 @@ pub struct Event {
 }
 
 impl Event {
+    /// An event that concerns no unit or machine in particular.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
 
+    /// The same event, about this unit.
     pub fn of(self, unit: &UnitName) -> Self {
         Self { unit: Some(unit.clone()), ..self }
     }
 
+    /// The same event, on this machine.
     pub fn on<'a>(self, machine: impl Into<Option<&'a MachineId>>) -> Self {
         Self { machine: machine.into().cloned(), ..self }
     }

@@ -12,6 +12,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// How much a daemon understands. Each level has the features of all below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FeatureLevel(u32);
 
@@ -26,14 +27,17 @@ impl FeatureLevel {
         Self(number).max(Self::FIRST)
     }
 
+    /// The level as it is stored.
     pub fn number(self) -> u32 {
         self.0
     }
 
+    /// Whether it is this program's own level.
     pub fn is_current(&self) -> bool {
         *self == Self::CURRENT
     }
 
+    /// Whether a daemon at this level understands the feature.
     pub fn allows(self, feature: Feature) -> bool {
         self >= feature.level()
     }
@@ -56,7 +60,9 @@ impl fmt::Display for FeatureLevel {
 pub enum Feature {
     /// A unit file that fleetd 2.0 would read differently from systemd.
     SystemdReading,
+    /// The option `Stateful=`.
     Stateful,
+    /// The option `Overlap=`.
     Overlap,
 }
 

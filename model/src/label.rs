@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-/// It is ordered as its text is. Hashing, and most comparisons, follow no pointer.
+/// An immutable string that is ordered as its text is. Hashing, and most comparisons, follow no
+/// pointer.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Label {
-    /// The first bytes, filled up with zeros.
+    /// These are the text's first bytes, filled up with zeros. They decide most comparisons.
     head: u64,
+    /// This is the hash of the text, worked out once.
     digest: u64,
     text: Arc<str>,
 }
@@ -20,7 +22,9 @@ pub(crate) struct Label {
 impl<T: Into<Arc<str>> + AsRef<str>> From<T> for Label {
     fn from(text: T) -> Self {
         let mut head = [0; 8];
-        head.iter_mut().zip(text.as_ref().bytes()).for_each(|(slot, byte)| *slot = byte);
+        for (slot, byte) in head.iter_mut().zip(text.as_ref().bytes()) {
+            *slot = byte;
+        }
         let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(text.as_ref());
         Self { head: u64::from_be_bytes(head), digest, text: text.into() }
     }

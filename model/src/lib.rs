@@ -1,77 +1,98 @@
 //! Unit files, machines and the rules that bind them, as plain values: no I/O and no async.
+//!
+//! | Folder | Subject |
+//! |---|---|
+//! | `unit_file/` | The syntax of a unit file, and its digests. |
+//! | `options/` | The `[X-Fleet]` section. A new option goes here. |
+//! | `unit/` | A unit: its spec, what is asked of it, and what machines report of it. |
+//! | `lint/` | The checks that a new unit file must pass. |
+//! | [`systemd`] | What systemd itself would make of a unit file. |
+//! | `machine/` | A machine: its ID, metadata, settings and condition. |
+//! | `resources/` | Memory, CPU and counted things. |
+//! | `admission/` | Which units may run on a machine. |
+//! | `cluster/` | The whole cluster as one value, which the scheduler plans on. |
+//! | `operation/` | Drains, moves and rebalances. |
+//! | [`stack`] | Applications that are declared in a file, and their rollouts. |
+//! | `snapshot/` | A cluster as a JSON file. |
+//! | `access/` | Credentials, enrolled machines and revocations. |
+//! | `text/` | Small parsers and formatters for what people type and read. |
+//!
+//! Other crates use the names that are exported below. Inside this crate, a file imports from the
+//! file that defines the item, so that its dependencies can be read from its first lines.
 
 mod access;
 mod admission;
 mod cluster;
-mod command;
-mod comparison;
-mod condition;
-mod duration;
 mod event;
 mod feature_level;
-mod glob;
-mod health;
-mod history;
-mod install;
-mod intent;
 mod label;
 mod lint;
 mod machine;
 mod name;
 mod operation;
 mod options;
-mod pairs;
-pub mod printable;
 mod problem;
 mod record_change;
 mod resources;
-mod revocations;
 mod settled;
 mod snapshot;
-mod spec;
 pub mod stack;
-mod status;
 pub mod systemd;
 mod systemd_name;
+mod text;
+mod unit;
 mod unit_file;
-mod version;
-mod words;
 
-pub use access::{Credential, CredentialName, Enrolment, Role};
-pub use admission::{Admission, Obstacle, Occupancy, Room, Shortage, admit};
-pub use cluster::{
-    Assignment, Cluster, Global, Holds, Location, Placement, Unit, UnitUpdate, WaitReason,
-};
-pub use command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};
-pub use condition::MachineCondition;
-pub use duration::parse_duration;
+pub use access::credential::{Credential, CredentialName, Role};
+pub use access::enrolment::Enrolment;
+pub use access::revocations::{Fingerprint, Revocations};
+pub use admission::admit::{Admission, admit};
+pub use admission::obstacle::{Obstacle, Shortage};
+pub use admission::occupancy::{Occupancy, Room};
+pub use cluster::assignment::{Assignment, Global};
+pub use cluster::placement::{Location, Placement, UnitUpdate, WaitReason};
+pub use cluster::state::{Cluster, Holds};
 pub use event::Event;
 pub use feature_level::{Feature, FeatureLevel};
-pub use health::HealthCheck;
-pub use history::{FinishedRun, History};
-pub use install::Install;
-pub use intent::{DesiredState, Intent, Nonce, Rank};
-pub use lint::{Checked, Checker, MAX_FILE_BYTES, check, check_as, untied_requirements};
-pub use machine::{
-    Availability, FailureDomain, Liveness, Machine, MachineId, MachineSettings, Metadata,
-    MetadataChange, Presence, UnknownMachine, find_machine,
-};
+pub use lint::checker::{Checked, Checker, check, check_as};
+pub use lint::limits::MAX_FILE_BYTES;
+pub use lint::requirements::untied_requirements;
+pub use machine::condition::MachineCondition;
+pub use machine::failure_domain::FailureDomain;
+pub use machine::id::{MachineId, UnknownMachine, find_machine};
+pub use machine::live::Machine;
+pub use machine::metadata::{Metadata, MetadataChange};
+pub use machine::records::{Availability, Liveness, MachineSettings, Presence};
 pub use name::{InvalidName, UnitName, UnsupportedType};
-pub use operation::{
-    Destination, Operation, OperationId, OperationUpdate, Outcome, Pace, Request, Stage, Step,
-    Steps, Verdict,
-};
-pub use options::{OnMachineLoss, PlacementOptions, RuntimeOptions};
-pub use pairs::{RepeatedKey, repeated_keys};
-pub use problem::{Problem, Severity, closest};
+pub use operation::id::OperationId;
+pub use operation::record::{Operation, OperationUpdate, Outcome, Pace, Verdict};
+pub use operation::request::{Destination, Request};
+pub use operation::step::{Stage, Step, Steps};
+pub use options::health::{HealthCheck, InvalidHealthCheck};
+pub use options::placement::{OnMachineLoss, PlacementOptions};
+pub use options::runtime::RuntimeOptions;
+pub use problem::{Problem, Severity};
 pub use record_change::{RecordChange, Transition};
-pub use resources::{InvalidResource, Resource, Resources};
-pub use revocations::{Fingerprint, Revocations};
+pub use resources::amounts::{InvalidResource, Resources};
+pub use resources::resource::Resource;
 pub use settled::{Invalidated, SettledMachine, SettledMachines};
-pub use snapshot::{InvalidSnapshot, Snapshot};
-pub use spec::UnitSpec;
-pub use status::{Phase, Refusal, RefusalKind, SystemdState, UnitStatus};
+pub use snapshot::format::InvalidSnapshot;
+pub use snapshot::state::Snapshot;
 pub use systemd_name::SystemdName;
-pub use unit_file::{Reading, TextId, UnitFile, UnitHash, UnitOption};
-pub use version::{Input, InputKind, Manifest, Version};
-pub use words::parse_boolean;
+pub use text::duration::parse_duration;
+pub use text::pairs::{RepeatedKey, repeated_keys};
+pub use text::printable;
+pub use text::suggest::closest;
+pub use text::words::parse_boolean;
+pub use unit::command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};
+pub use unit::history::History;
+pub use unit::install::Install;
+pub use unit::intent::{DesiredState, Intent, Nonce, Rank};
+pub use unit::record::Unit;
+pub use unit::spec::UnitSpec;
+pub use unit::status::{FinishedRun, Phase, Refusal, RefusalKind, SystemdState, UnitStatus};
+pub use unit::version::{Input, InputKind, Manifest, Version};
+pub use unit_file::digest::{TextId, UnitHash};
+pub use unit_file::file::UnitFile;
+pub use unit_file::option::UnitOption;
+pub use unit_file::reading::Reading;

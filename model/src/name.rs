@@ -1,4 +1,7 @@
 //! Unit names, and what can be read from one.
+//!
+//! In `web@1.service`, the stem is `web@1`, the prefix is `web`, the instance is `1` and the type
+//! is `service`. A name with an empty instance, such as `web@.service`, is a template.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::label::Label;
 
-/// systemd's own limit, suffix included.
+/// This is systemd's own limit, suffix included.
 const MAX_NAME_BYTES: usize = 255;
 
 /// The types of unit that fleetctl runs.
@@ -33,6 +36,7 @@ const OTHER_FILE_TYPES: [&str; 14] = [
     "conf",
     "preset",
 ];
+/// The types that can have templates and instances.
 const TEMPLATE_TYPES: [&str; 5] = ["service", "socket", "timer", "path", "target"];
 
 /// A valid unit name. It is also safe as a file name and as one part of a registry key.
@@ -40,6 +44,7 @@ const TEMPLATE_TYPES: [&str; 5] = ["service", "socket", "timer", "path", "target
 #[serde(try_from = "String")]
 pub struct UnitName(Label);
 
+/// A text that cannot be the name of a unit, a machine or some other kind of thing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{name:?} is not a valid {kind}: {reason}")]
 pub struct InvalidName {
@@ -70,14 +75,11 @@ impl UnsupportedType {
     /// Fails for a name or a path with such a suffix.
     pub fn check(path: &str) -> Result<(), Self> {
         let name = path.rsplit('/').next().unwrap_or(path);
-        match name.rsplit_once('.') {
-            Some((_, suffix))
-                if API_ONLY_TYPES.contains(&suffix) || OTHER_FILE_TYPES.contains(&suffix) =>
-            {
-                Err(Self { name: name.to_owned(), suffix: suffix.to_owned() })
-            }
-            _ => Ok(()),
+        let Some((_, suffix)) = name.rsplit_once('.') else { return Ok(()) };
+        if API_ONLY_TYPES.contains(&suffix) || OTHER_FILE_TYPES.contains(&suffix) {
+            return Err(Self { name: name.to_owned(), suffix: suffix.to_owned() });
         }
+        Ok(())
     }
 }
 
@@ -92,18 +94,23 @@ impl UnitName {
         format!("{argument}.service")
     }
 
+    /// The whole name.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
+    /// Whether the name has an `@` and no instance, as `web@.service` has.
     pub fn is_template(&self) -> bool {
         self.instance() == Some("")
     }
 
     /// The template of an instance: `web@.service` for `web@1.service`.
     pub fn template(&self) -> Option<UnitName> {
-        self.instance().filter(|instance| !instance.is_empty())?;
-        Some(Self(format!("{}@.{}", self.prefix(), self.unit_type()).into()))
+        if self.instance()?.is_empty() {
+            return None;
+        }
+        let template = format!("{}@.{}", self.prefix(), self.unit_type());
+        Some(Self(template.into()))
     }
 
     /// What the instances of one template have in common: `("web", "service")`.
@@ -111,23 +118,27 @@ impl UnitName {
         self.instance().map(|_| (self.prefix(), self.unit_type()))
     }
 
-    /// `web@2.service` from `web.service`, its template or any instance of that.
+    /// Makes `web@2.service` from `web.service`, its template or any instance of that.
     pub fn with_instance(&self, instance: impl fmt::Display) -> Result<UnitName, InvalidName> {
         format!("{}@{instance}.{}", self.prefix(), self.unit_type()).parse()
     }
 
+    /// The suffix without its dot, such as `service`.
     pub fn unit_type(&self) -> &str {
         self.0.rsplit_once('.').map_or("", |(_, suffix)| suffix)
     }
 
+    /// The name without its suffix.
     pub(crate) fn stem(&self) -> &str {
         self.0.rsplit_once('.').map_or(&self.0, |(stem, _)| stem)
     }
 
+    /// The stem up to its first `@`.
     pub(crate) fn prefix(&self) -> &str {
         self.stem().split_once('@').map_or(self.stem(), |(prefix, _)| prefix)
     }
 
+    /// What follows the first `@` of the stem. It is empty for a template.
     fn instance(&self) -> Option<&str> {
         self.stem().split_once('@').map(|(_, instance)| instance)
     }
@@ -137,26 +148,40 @@ impl UnitName {
         self.expand_with(text, |expanded, value| expanded.push_str(value))
     }
 
-    /// Expands specifiers in text that has a syntax of its own. `append` adds a specifier's value to
-    /// the text so far, and escapes it so that it is not read as that syntax.
+    /// Expands specifiers in text that has a syntax of its own. `append` adds a specifier's value
+    /// to the text so far, and escapes it so that it is not read as that syntax.
     pub(crate) fn expand_with(&self, text: &str, append: impl Fn(&mut String, &str)) -> String {
         let mut pieces = text.split('%');
         let mut expanded = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            let (value, rest) = match piece.split_at_checked(1) {
-                Some(("n", rest)) => (self.as_str(), rest),
-                Some(("N", rest)) => (self.stem(), rest),
-                Some(("p", rest)) => (self.prefix(), rest),
-                Some(("i", rest)) => (self.instance().unwrap_or_default(), rest),
-                _ => ("%", piece),
-            };
-            append(&mut expanded, value);
-            expanded.push_str(rest);
+            let specifier = piece.get(..1).and_then(|letter| self.specifier_value(letter));
+            match specifier {
+                Some(value) => {
+                    append(&mut expanded, value);
+                    expanded.push_str(&piece[1..]);
+                }
+                None => {
+                    append(&mut expanded, "%");
+                    expanded.push_str(piece);
+                }
+            }
         }
         expanded
     }
 
-    /// A template stands for its instances, so its options are judged as those of one.
+    /// What the specifier with this letter stands for, if it is one that fleetd expands.
+    fn specifier_value(&self, letter: &str) -> Option<&str> {
+        match letter {
+            "n" => Some(self.as_str()),
+            "N" => Some(self.stem()),
+            "p" => Some(self.prefix()),
+            "i" => Some(self.instance().unwrap_or_default()),
+            _ => None,
+        }
+    }
+
+    /// A template's first instance, or else the name itself. A template stands for its instances,
+    /// so its options are judged as those of one.
     pub(crate) fn as_instance(&self) -> UnitName {
         if !self.is_template() {
             return self.clone();
@@ -180,9 +205,8 @@ impl FromStr for UnitName {
         if stem.is_empty() || stem.starts_with('@') {
             return refuse("it must start with a name, as in web.service or web@1.service".into());
         }
-        if let Some(c) =
-            stem.chars().find(|&c| !c.is_ascii_alphanumeric() && !":-_.\\@".contains(c))
-        {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
+        if let Some(c) = stem.chars().find(|&c| !is_allowed(c)) {
             return refuse(format!("it holds {c:?}; use ASCII letters, digits and : - _ . \\ @"));
         }
         if stem.contains('@') && !TEMPLATE_TYPES.contains(&suffix) {

@@ -3,19 +3,22 @@
 use std::fmt;
 use std::ops::Range;
 
+/// Whether a problem stops a file from being accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     Error,
     Warning,
 }
 
+/// One fault in a unit file, with what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     pub severity: Severity,
+    /// This says what is wrong.
     pub message: String,
-    /// What to do about it.
+    /// This says what to do about it.
     pub help: String,
-    /// The bytes of the file that it concerns, unless it concerns the whole.
+    /// These are the bytes of the file that it concerns, unless it concerns the whole.
     pub span: Option<Range<usize>>,
 }
 
@@ -28,6 +31,7 @@ impl Problem {
         Self { severity: Severity::Warning, ..Self::error(message, help) }
     }
 
+    /// The same problem, as one that concerns these bytes of the file.
     pub(crate) fn at(self, span: &Range<usize>) -> Self {
         Self { span: Some(span.clone()), ..self }
     }
@@ -42,18 +46,22 @@ impl Problem {
         problems.sort_by_key(|problem| problem.span.as_ref().map_or(usize::MAX, |span| span.start));
     }
 
+    /// Whether the file is refused for it.
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
 
-    /// Its line in `text`, from 1.
+    /// The problem's line in `text`, counted from 1.
     pub fn line(&self, text: &str) -> Option<usize> {
-        Some(text.get(..self.span.as_ref()?.start)?.matches('\n').count() + 1)
+        line_number(text, self.span.as_ref()?)
     }
 
     /// The problem on one line, for where an excerpt cannot be shown.
     pub fn describe(&self, text: &str) -> String {
-        self.line(text).map_or_else(|| self.to_string(), |line| format!("line {line}: {self}"))
+        match self.line(text) {
+            Some(line) => format!("line {line}: {self}"),
+            None => self.to_string(),
+        }
     }
 }
 
@@ -65,14 +73,8 @@ impl fmt::Display for Problem {
 
 impl std::error::Error for Problem {}
 
-/// The known word that `typed` is most likely a slip for, if any is near.
-pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    known
-        .into_iter()
-        .filter(|word| word.len().abs_diff(typed.len()) <= 2)
-        .map(|word| (strsim::osa_distance(&typed, &word.to_lowercase()), word))
-        .filter(|&(distance, word)| distance <= if word.len() > 7 { 2 } else { 1 })
-        .min()
-        .map(|(_, word)| word)
+/// The line of `text` on which the span starts, counted from 1.
+pub(crate) fn line_number(text: &str, span: &Range<usize>) -> Option<usize> {
+    let before = text.get(..span.start)?;
+    Some(before.matches('\n').count() + 1)
 }

@@ -1,8 +1,9 @@
 //! The name under which systemd runs a unit, as opposed to the name that users give it.
 
 use std::fmt;
+use std::str::FromStr;
 
-use crate::name::UnitName;
+use crate::name::{InvalidName, UnitName};
 
 /// A unit's name in systemd. Only [`UnitName::in_systemd`] makes one from a fleet name, so the
 /// compiler finds any call to systemd that has skipped the translation.
@@ -19,14 +20,15 @@ impl UnitName {
 }
 
 impl SystemdName {
+    /// The name as it is sent to systemd.
     pub fn as_str(&self) -> &str {
         self.0.as_str()
     }
 }
 
 /// Reads a name that systemd has given, as in a signal.
-impl std::str::FromStr for SystemdName {
-    type Err = <UnitName as std::str::FromStr>::Err;
+impl FromStr for SystemdName {
+    type Err = InvalidName;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         name.parse().map(Self)

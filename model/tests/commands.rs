@@ -13,7 +13,7 @@ const ONE: &str = "[Service]\nExecStart=/bin/one\n";
 const TWO: &str = "[Service]\nExecStart=/bin/two\n";
 const GLOBAL: &str = "[X-Fleet]\nGlobal=true\n";
 
-/// One unit's records. The nth command has token n and turn n.
+/// One unit's records. The nth command has nonce n and turn n.
 struct Record {
     name: &'static str,
     unit: Option<Unit>,
@@ -26,7 +26,7 @@ impl Record {
         Self { name, unit: None, rank: None, commands: 0 }
     }
 
-    fn after(verb: Verb, text: &str) -> Self {
+    fn created_by(verb: Verb, text: &str) -> Self {
         let mut record = Self::new("web.service");
         assert_eq!(record.replace(verb, text), FileOutcome::Created);
         record
@@ -42,21 +42,30 @@ impl Record {
         let name = self.name.parse().unwrap();
         let spec = text.map(|text| Arc::new(check(&name, text).spec.unwrap()));
         let command = Command { name, verb, spec, replace };
-        let (token, turn) = (Nonce(self.commands), self.commands);
-        let decision = decide(&command, self.unit.as_ref(), self.rank, token, turn)?;
+        let nonce = Nonce(self.commands);
+        let turn = self.commands;
+        let decision = decide(&command, self.unit.as_ref(), self.rank, nonce, turn)?;
         match decision.write {
             Write::Nothing => {}
-            Write::Put(unit, rank) => (self.unit, self.rank) = (Some(unit), rank),
-            Write::Delete => (self.unit, self.rank) = (None, None),
+            Write::Put(unit, rank) => {
+                self.unit = Some(unit);
+                self.rank = rank;
+            }
+            Write::Delete => {
+                self.unit = None;
+                self.rank = None;
+            }
         }
         Ok(decision.file)
     }
 
+    /// Sends a command with no text, and returns the intent that it leaves.
     fn run(&mut self, verb: Verb) -> Intent {
         self.send(verb, None, Replace::Never).unwrap();
         self.intent()
     }
 
+    /// Sends a command with a text that may replace the stored one.
     fn replace(&mut self, verb: Verb, text: &str) -> FileOutcome {
         self.send(verb, Some(text), Replace::UnlessFurther).unwrap()
     }
@@ -67,8 +76,8 @@ impl Record {
 }
 
 #[test]
-fn only_commands_that_end_a_run_change_its_token() {
-    let mut record = Record::after(Load, ONE);
+fn only_commands_that_end_a_run_change_its_nonce() {
+    let mut record = Record::created_by(Load, ONE);
     for (verb, state, run) in [
         (Restart, Launched, 1),
         (Start, Launched, 1),
@@ -81,13 +90,14 @@ fn only_commands_that_end_a_run_change_its_token() {
         (Restart, Inactive, 9),
     ] {
         let intent = record.run(verb);
-        assert_eq!((intent.state, intent.run), (state, Nonce(run)), "{verb:?}");
+        assert_eq!(intent.state, state, "{verb:?}");
+        assert_eq!(intent.run, Nonce(run), "{verb:?}");
     }
 }
 
 #[test]
 fn a_repeated_start_is_a_new_request_but_a_repeated_submit_writes_nothing() {
-    let mut record = Record::after(Start, ONE);
+    let mut record = Record::created_by(Start, ONE);
     assert_eq!(record.run(Start).request, Nonce(2));
     assert_eq!(record.replace(Submit, ONE), FileOutcome::Same);
     assert_eq!(record.intent().request, Nonce(2));
@@ -95,7 +105,7 @@ fn a_repeated_start_is_a_new_request_but_a_repeated_submit_writes_nothing() {
 
 #[test]
 fn text_is_replaced_only_on_request_and_never_under_a_unit_that_is_further_along() {
-    let mut record = Record::after(Start, ONE);
+    let mut record = Record::created_by(Start, ONE);
     let one = record.intent().text;
     assert_eq!(record.send(Start, Some(TWO), Replace::Never), Ok(FileOutcome::Kept));
     assert_eq!(record.replace(Submit, TWO), FileOutcome::Kept);
@@ -106,7 +116,7 @@ fn text_is_replaced_only_on_request_and_never_under_a_unit_that_is_further_along
 
 #[test]
 fn a_new_comment_is_stored_without_ending_the_run() {
-    let mut record = Record::after(Start, ONE);
+    let mut record = Record::created_by(Start, ONE);
     let commented = format!("# why\n{ONE}");
     assert_eq!(record.replace(Start, &commented), FileOutcome::Same);
     assert_eq!(record.intent().run, Nonce(1));
@@ -119,7 +129,7 @@ fn impossible_commands_are_rejected() {
     assert!(template.unwrap_err().to_string().ends_with("such as web@1.service"));
     let unknown = Record::new("web.service").send(Start, None, Replace::Never);
     assert!(matches!(unknown, Err(Rejection::Unknown(_))));
-    let inactive = Record::after(Submit, ONE).send(Stop, None, Replace::Never);
+    let inactive = Record::created_by(Submit, ONE).send(Stop, None, Replace::Never);
     assert!(matches!(inactive, Err(Rejection::NotLoaded(_))));
 }
 
@@ -135,7 +145,7 @@ fn withdrawing_an_unknown_unit_does_nothing() {
 #[test]
 fn a_global_keeps_its_turn_from_its_first_start_until_it_is_unloaded() {
     let started = |turn| Some(Rank { never_started: false, turn });
-    let mut record = Record::after(Load, GLOBAL);
+    let mut record = Record::created_by(Load, GLOBAL);
     assert_eq!(record.rank, Some(Rank { never_started: true, turn: 1 }));
     for (verb, rank) in [
         (Start, started(2)),

@@ -1,4 +1,5 @@
 //! What a stack file may say, and what is said of one that is wrong.
+#![cfg(test)]
 
 use fleet_model::DesiredState;
 use fleet_model::stack::{Amount, InvalidStack, Policy, Rendered, Source, Vars, render};
@@ -41,37 +42,59 @@ fn rendered(toml: &str, overrides: &[(&str, &str)]) -> Result<Rendered, InvalidS
     render(&source, &inherited, &|_| {})
 }
 
-/// A stack whose group's own lines begin at line 8.
+/// A stack with one group, whose own lines begin at line 8. A `; ` in `lines` ends a line.
 fn group(lines: &str) -> String {
     format!("{HEAD}[[group]]\nname = 'g'\n{}", lines.replace("; ", "\n"))
 }
 
-fn units(toml: &str, overrides: &[(&str, &str)]) -> Vec<(String, String, DesiredState)> {
-    let revision = rendered(toml, overrides)
-        .map(|rendered| rendered.revision)
-        .unwrap_or_else(|error| panic!("{error}"));
-    let wanted =
-        revision.changes().filter_map(|change| Some((&change.name, change.after.as_ref()?)));
-    wanted
-        .map(|(name, after)| (name.to_string(), after.file.text().to_owned(), after.state))
-        .collect()
+/// One unit as a rendered stack declares it.
+#[derive(Debug, PartialEq)]
+struct Declared {
+    name: String,
+    text: String,
+    state: DesiredState,
+}
+
+fn units(toml: &str, overrides: &[(&str, &str)]) -> Vec<Declared> {
+    let revision = rendered(toml, overrides).unwrap().revision;
+    let mut units = Vec::new();
+    for change in revision.changes() {
+        let target = change.after.as_ref().unwrap();
+        units.push(Declared {
+            name: change.name.to_string(),
+            text: target.file.text().to_owned(),
+            state: target.state,
+        });
+    }
+    units
+}
+
+#[track_caller]
+fn error(toml: &str, overrides: &[(&str, &str)]) -> String {
+    match rendered(toml, overrides) {
+        Ok(_) => panic!("this was accepted:\n{toml}"),
+        Err(error) => error.to_string(),
+    }
 }
 
 #[test]
 fn own_variables_hide_the_parents_and_set_hides_both_in_their_type() {
     let toml = group("unit = 'web@.service.j2'; count = 'copies + 1'");
     let all = units(&toml, &[]);
-    assert_eq!(
-        (all.len(), &*all[2].0, &*all[2].1),
-        (3, "web@3.service", "[Service]\nExecStart=/bin/web 1 false\n")
-    );
+    assert_eq!(all.len(), 3);
+    assert_eq!(all[2].name, "web@3.service");
+    assert_eq!(all[2].text, "[Service]\nExecStart=/bin/web 1 false\n");
+
     let all = units(&toml, &[("version", "2.10"), ("debug", "true"), ("copies", "0")]);
-    assert_eq!((all.len(), &*all[0].1), (1, "[Service]\nExecStart=/bin/web 2.10 true\n"));
+    assert_eq!(all.len(), 1);
+    assert_eq!(all[0].text, "[Service]\nExecStart=/bin/web 2.10 true\n");
+
     for (key, value, why) in [
         ("port", "http", "port is a number, and \"http\" is not"),
         ("prot", "1", "did you mean port?"),
     ] {
-        assert!(rendered(&toml, &[(key, value)]).err().unwrap().0.ends_with(why));
+        let message = error(&toml, &[(key, value)]);
+        assert!(message.ends_with(why), "{message}");
     }
 }
 
@@ -81,20 +104,21 @@ fn a_companion_is_tied_a_zone_is_spread_over_and_only_j2_is_rendered() {
         &group("unit = 'web@.service.j2'; with = ['side@.service']; update.zone_key = 'az'"),
         &[],
     );
-    assert!(all[0].1.ends_with("\n[X-Fleet]\nSpread=az\n"), "{all:?}");
-    assert_eq!(all[1].1, format!("{PLAIN}\n[X-Fleet]\nMachineOf=web@%i.service\n"));
+    assert!(all[0].text.ends_with("\n[X-Fleet]\nSpread=az\n"), "{all:?}");
+    assert_eq!(all[1].text, format!("{PLAIN}\n[X-Fleet]\nMachineOf=web@%i.service\n"));
 }
 
 #[test]
 fn what_a_timer_starts_is_only_loaded() {
     let all = units(&group("unit = 'job.service'; with = ['job.timer']"), &[]);
-    assert_eq!([all[0].2, all[1].2], [DesiredState::Loaded, DesiredState::Launched]);
+    assert_eq!(all[0].state, DesiredState::Loaded);
+    assert_eq!(all[1].state, DesiredState::Launched);
 }
 
 #[test]
-fn a_service_requires_its_socket_and_likely_slips_get_warnings() {
+fn a_service_requires_its_socket_and_likely_typos_get_warnings() {
     let toml = group("unit = 'job.service'; with = ['job.socket']").replace("'1'", "1.10");
-    assert!(units(&toml, &[])[0].1.ends_with("\n[Unit]\nRequires=job.socket\n"));
+    assert!(units(&toml, &[])[0].text.ends_with("\n[Unit]\nRequires=job.socket\n"));
     let warnings = rendered(&toml, &[]).unwrap().warnings;
     assert!(warnings[0].starts_with("app/s.toml:3: 1.10 is the number 1.1;"), "{warnings:?}");
     assert!(warnings[1].starts_with("app/s.toml:9: job.socket names a variable"), "{warnings:?}");
@@ -116,20 +140,19 @@ fn a_group_has_its_own_policy_over_the_stacks_and_may_be_switched_off() {
         }
     );
     assert_eq!(Policy::default().with(&policy.settings()).as_ref(), Ok(&policy));
-    assert_eq!([3, 19, 20].map(|size| policy.canaries.of(size)), [1, 1, 2]);
+    for (size, canaries) in [(3, 1), (19, 1), (20, 2)] {
+        assert_eq!(policy.canaries.of(size), canaries, "of {size}");
+    }
     assert_eq!(units(&toml, &[("port", "0")]), []);
 }
 
 #[test]
 fn a_requirement_that_may_be_elsewhere_gets_a_warning() {
-    let warnings = rendered(
-        &group("unit = 'needy.service'; [[group]]; name = 'h'; unit = 'job.service'"),
-        &[],
-    )
-    .unwrap()
-    .warnings;
+    let toml = group("unit = 'needy.service'; [[group]]; name = 'h'; unit = 'job.service'");
+    let warnings = rendered(&toml, &[]).unwrap().warnings;
+    assert_eq!(warnings.len(), 1, "{warnings:?}");
     assert!(
-        matches!(&warnings[..], [only] if only.starts_with("app/needy.service:2: job.service is required")),
+        warnings[0].starts_with("app/needy.service:2: job.service is required"),
         "{warnings:?}"
     );
 }
@@ -209,7 +232,7 @@ fn every_error_names_its_file_its_line_and_its_cause() {
         (group("unit = 'spin.service.j2'"), "spin.service.j2:1: engine ran out of fuel"),
         (group("unit = 'sub/bad.service.j2'"), "sub/bad.service.j2:4: "),
     ] {
-        let told = rendered(&toml, &[]).err().map(|error| error.0).unwrap_or_default();
-        assert!(told.starts_with(&format!("app/{expected}")), "{toml}\n=> {told}");
+        let message = error(&toml, &[]);
+        assert!(message.starts_with(&format!("app/{expected}")), "{toml}\n=> {message}");
     }
 }

@@ -1,7 +1,9 @@
 //! What `[X-Fleet]` options mean, and which texts are refused.
 #![cfg(test)]
 
-use fleet_model::{Checked, HealthCheck, MAX_FILE_BYTES, Reading, UnitSpec, check, check_as};
+use fleet_model::{
+    Checked, Feature, HealthCheck, MAX_FILE_BYTES, Problem, Reading, UnitSpec, check, check_as,
+};
 
 const SERVICE: &str = "[Service]\nExecStart=/bin/true\n";
 
@@ -9,6 +11,7 @@ fn checked(name: &str, text: &str) -> Checked {
     check(&name.parse().unwrap(), text)
 }
 
+/// A service with these `[X-Fleet]` lines, which must draw no warning.
 fn spec(name: &str, options: &str) -> UnitSpec {
     let checked = checked(name, &format!("{SERVICE}[X-Fleet]\n{options}\n"));
     assert_eq!(checked.problems, []);
@@ -18,7 +21,7 @@ fn spec(name: &str, options: &str) -> UnitSpec {
 #[track_caller]
 fn assert_refused(text: &str, expected: &str) {
     let checked = checked("web@1.service", text);
-    let messages: Vec<_> = checked.problems.iter().map(|p| p.describe(text)).collect();
+    let messages: Vec<_> = checked.problems.iter().map(|problem| problem.describe(text)).collect();
     assert!(checked.spec.is_none(), "accepted, with {messages:?}");
     assert!(messages.iter().any(|message| message.contains(expected)), "{messages:?}");
 }
@@ -46,8 +49,10 @@ fn the_last_global_counts() {
 
 #[test]
 fn conflicts_bind_both_ways_but_not_a_unit_against_itself() {
-    let (web, db) = (spec("web.service", "Conflicts=\"x* *b.service\""), spec("db.service", ""));
-    assert!(web.conflicts_with(&db) && db.conflicts_with(&web));
+    let web = spec("web.service", "Conflicts=\"x* *b.service\"");
+    let db = spec("db.service", "");
+    assert!(web.conflicts_with(&db));
+    assert!(db.conflicts_with(&web));
     assert!(!web.conflicts_with(&web));
 }
 
@@ -136,7 +141,8 @@ fn doubtful_options_are_accepted_with_a_warning() {
         "MachineMetadata=host=%H",
     ] {
         let checked = checked("a.service", &format!("[X-Fleet]\n{options}\n"));
-        assert!(checked.spec.is_some() && checked.problems.len() == 1, "{options}");
+        assert!(checked.spec.is_some(), "{options}");
+        assert_eq!(checked.problems.len(), 1, "{options}");
     }
 }
 
@@ -165,11 +171,14 @@ fn allocation_options_mean_the_same_however_they_are_spaced() {
     let plain =
         "Resources=memory=512M cpu=0.5\nMachineMetadata=cores>=8\nHealthCheck=exec:test -e '/a b'";
     let loose = "Resources = 'cpu = 0.5'\nResources=memory=0.5G,\nMachineMetadata=cores >= 8\nHealthCheck=\"exec:test -e '/a b'\"";
-    assert_eq!(spec("web@1.service", plain).placement, spec("web@1.service", loose).placement);
+    let plain = spec("web@1.service", plain);
+    let loose = spec("web@1.service", loose);
+    assert_eq!(plain.placement, loose.placement);
+    assert_eq!(plain.runtime, loose.runtime);
 }
 
 #[test]
-fn a_likely_slip_in_an_allocation_option_draws_a_warning() {
+fn a_likely_typo_in_an_allocation_option_draws_a_warning() {
     for (options, expected) in [
         ("Resources=mem=1G", "did you mean memory?"),
         ("Resources=memory=512", "512 bytes"),
@@ -179,10 +188,9 @@ fn a_likely_slip_in_an_allocation_option_draws_a_warning() {
     ] {
         let Checked { spec, problems } =
             checked("web.service", &format!("{SERVICE}[X-Fleet]\n{options}\n"));
-        assert!(
-            spec.is_some() && problems.iter().any(|p| p.to_string().contains(expected)),
-            "{problems:?}"
-        );
+        assert!(spec.is_some(), "{problems:?}");
+        let is_expected = |problem: &Problem| problem.to_string().contains(expected);
+        assert!(problems.iter().any(is_expected), "{problems:?}");
     }
 }
 
@@ -198,11 +206,15 @@ fn an_empty_value_resets_an_option_unless_the_text_was_stored_before_that_was_so
     let options = "X-Conflicts=a*\nGlobal=true\nConflicts=\nGlobal=\nConflicts=b*\n\
                    [Install]\nWantedBy=a.target\nWantedBy=";
     let reset = spec("web.service", options);
-    assert_eq!(reset.placement, spec("web.service", "Conflicts=b*").placement);
+    let mut expected = spec("web.service", "Conflicts=b*").placement;
+    // The first release would read the resets differently, so it must not be given the unit.
+    expected.newest_feature = Some(Feature::SystemdReading);
+    assert_eq!(reset.placement, expected);
     assert!(reset.install.dependents.is_empty());
 
     let stored = check_as(&reset.name, reset.file.text(), Reading::Legacy).spec.unwrap();
-    assert!(stored.placement.global && stored.conflicts_with(&spec("a.service", "")));
+    assert!(stored.placement.global);
+    assert!(stored.conflicts_with(&spec("a.service", "")));
     assert_eq!(stored.install.dependents.len(), 1);
 }
 
@@ -213,7 +225,8 @@ fn an_escape_in_a_name_is_never_read_as_syntax() {
     for pattern in ["primary@%i.service", r"primary@my\x2dshop.service", r"*@my\\x2d*", "*@%i.*"] {
         let options = format!("Conflicts={pattern}\nReplaces={pattern}");
         let replica = spec(r"replica@my\x2dshop.service", &options);
-        assert!(replica.conflicts_with(&primary) && replica.replaces(&primary), "{pattern}");
+        assert!(replica.conflicts_with(&primary), "{pattern}");
+        assert!(replica.replaces(&primary), "{pattern}");
         assert!(!replica.conflicts_with(&unescaped), "{pattern}");
     }
 
@@ -222,7 +235,8 @@ fn an_escape_in_a_name_is_never_read_as_syntax() {
     let UnitSpec { placement, runtime, install, .. } = spec(r"replica@my\x2dshop.service", options);
     assert!(placement.machine_of.contains(&primary.name));
     assert!(placement.metadata["shop"].contains(r"my\x2dshop"));
-    assert_eq!(install.dependents.first().unwrap().0.as_str(), r"shop@my\x2dshop.target");
+    let (dependent, _) = install.dependents.first().unwrap();
+    assert_eq!(dependent.as_str(), r"shop@my\x2dshop.target");
     let command = r#"probe my\\x2dshop "my\\x2dshop" 'my\x2dshop'"#.to_owned();
     assert_eq!(runtime.health_checks, [HealthCheck::Exec { command }]);
 }

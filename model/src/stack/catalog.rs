@@ -3,31 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{InvalidStack, Revision, RevisionId, Stack, StackName};
-use crate::{Global, MachineId, Unit, UnitName, Write, closest};
+use super::error::InvalidStack;
+use super::name::StackName;
+use super::ownership::Ownership;
+use super::record::Stack;
+use super::revision::{Revision, RevisionId};
+use crate::cluster::assignment::Global;
+use crate::machine::id::MachineId;
+use crate::name::UnitName;
+use crate::text::suggest::closest;
+use crate::unit::command::Write;
+use crate::unit::record::Unit;
 
+/// Every stack, by name.
 pub type Stacks = BTreeMap<StackName, Stack>;
 
+/// All that is stored about stacks, and the units that the cluster leaves out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
     pub stacks: Stacks,
     pub revisions: BTreeMap<(StackName, RevisionId), Arc<Revision>>,
-    /// Units that are only stored, templates among them.
+    /// These units are only stored. The templates are among them.
     pub inactive: BTreeMap<UnitName, Unit>,
-    /// Of the units that have any.
+    /// A unit is listed here only if its record says something of stacks.
     pub tags: BTreeMap<UnitName, Ownership>,
-    /// Stacks whose own record cannot be read.
+    /// These stacks' own records cannot be read.
     pub unreadable: BTreeSet<StackName>,
-}
-
-/// What a unit's record says of stacks.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ownership {
-    pub owner: Option<StackName>,
-    /// Rollouts pass it by.
-    pub ignored: bool,
-    /// The rollout that has given machines their own versions of this global.
-    pub rolling: Option<StackName>,
 }
 
 /// One unit's write.
@@ -42,10 +43,12 @@ pub struct Edit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StackWrite {
     pub name: StackName,
-    /// `None` deletes it.
+    /// `None` deletes the stack.
     pub stack: Option<Stack>,
+    /// This revision is stored with it.
     pub revision: Option<(RevisionId, Arc<Revision>)>,
     pub edits: Vec<Edit>,
+    /// Each of these machines gets its own version of a global.
     pub staged: Vec<(MachineId, Global)>,
 }
 
@@ -53,32 +56,39 @@ impl StackWrite {
     /// The most edits and staged globals that one write can carry.
     pub const MAX_UNITS: usize = 40;
 
+    /// A write of the stack alone.
     pub fn of(name: StackName, stack: Stack) -> Self {
         Self { name, stack: Some(stack), revision: None, edits: Vec::new(), staged: Vec::new() }
     }
 }
 
 impl Catalog {
+    /// What the unit's record says of stacks, which may be nothing.
     pub fn tags(&self, name: &UnitName) -> &Ownership {
         static NONE: Ownership = Ownership { owner: None, ignored: false, rolling: None };
         self.tags.get(name).unwrap_or(&NONE)
     }
 
+    /// One of a stack's revisions, if it is still stored.
     pub fn revision(&self, name: &StackName, id: RevisionId) -> Option<&Arc<Revision>> {
         self.revisions.get(&(name.clone(), id))
     }
 
-    /// Why there is no such stack.
+    /// The error for a stack that is not in the catalog.
     pub fn lacks(&self, name: &StackName) -> InvalidStack {
-        InvalidStack(match closest(name.as_str(), self.stacks.keys().map(StackName::as_str)) {
-            _ if self.unreadable.contains(name) => {
-                format!("the record of {name} cannot be read; apply its file again")
-            }
-            Some(meant) => format!("there is no stack or rollout {name}; did you mean {meant}?"),
-            None => format!("there is no stack or rollout {name}; see `fleetctl rollout status`"),
-        })
+        if self.unreadable.contains(name) {
+            return InvalidStack(format!(
+                "the record of {name} cannot be read; apply its file again"
+            ));
+        }
+        let help = match closest(name.as_str(), self.stacks.keys().map(StackName::as_str)) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => "see `fleetctl rollout status`".to_owned(),
+        };
+        InvalidStack(format!("there is no stack or rollout {name}; {help}"))
     }
 
+    /// The stacks that name this one as their parent.
     pub fn children<'a>(
         &'a self,
         parent: &'a StackName,
@@ -89,9 +99,11 @@ impl Catalog {
     /// Whether the stack is `top`, or descends from it.
     pub fn is_within(stacks: &Stacks, name: &StackName, top: &StackName) -> bool {
         let lineage = std::iter::successors(Some(name), |name| stacks.get(*name)?.parent.as_ref());
+        // The limit ends the walk even if the stored parents go round in a circle.
         lineage.take(stacks.len() + 1).any(|ancestor| ancestor == top)
     }
 
+    /// The stack's children, their children, and so on.
     pub fn descendants<'a>(
         stacks: &'a Stacks,
         top: &'a StackName,
@@ -99,10 +111,11 @@ impl Catalog {
         stacks.iter().filter(move |(name, _)| *name != top && Self::is_within(stacks, name, top))
     }
 
+    /// The units that the stack owns.
     pub fn owned_by<'a>(
         &'a self,
         stack: &'a StackName,
     ) -> impl Iterator<Item = (&'a UnitName, &'a Ownership)> {
-        self.tags.iter().filter(move |(_, tags)| tags.owner.as_ref() == Some(stack))
+        self.tags.iter().filter(move |(_, ownership)| ownership.owner.as_ref() == Some(stack))
     }
 }

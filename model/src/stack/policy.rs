@@ -4,47 +4,69 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::InvalidStack;
-use crate::machine::check_key;
-use crate::{closest, parse_duration};
+use super::error::InvalidStack;
+use crate::machine::metadata::check_key;
+use crate::name::InvalidName;
+use crate::text::duration::parse_duration;
+use crate::text::suggest::closest;
 
 /// Keys of a policy with their values as written. Files, flags and records all use this form.
 pub type PolicyValues = BTreeMap<String, String>;
 
+/// A group's update strategy, as its `update` table gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
+    /// This many instances go first, and the rest wait until they have all proved healthy.
     pub canaries: Amount,
+    /// This many instances may be updating at once.
     pub max_in_flight: Amount,
+    /// The values of this metadata key are zones, which are updated one after another.
     pub zone_key: Option<String>,
+    /// An instance must stay ready for this long.
     pub min_healthy: Duration,
+    /// An instance has this long to get ready.
     pub healthy_deadline: Duration,
     pub promote: Promote,
     pub on_failure: OnFailure,
+    /// The group is updated on its own. Neighbours that are not serial are updated side by side.
     pub serial: bool,
 }
 
+/// A number of instances, as such or as a share of their group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amount {
     Count(u32),
     Percent(u32),
 }
 
+/// Who lets a rollout go on once its canaries are healthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promote {
+    /// The leader does.
     Auto,
+    /// An operator does.
     Manual,
 }
 
+/// What a rollout does when an instance fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnFailure {
+    /// It puts back what it has changed.
     Rollback,
+    /// It stops, and waits for an operator.
     Pause,
 }
 
-const PROMOTIONS: [(&str, Promote); 2] = [("auto", Promote::Auto), ("manual", Promote::Manual)];
-const ON_FAILURES: [(&str, OnFailure); 2] =
-    [("rollback", OnFailure::Rollback), ("pause", OnFailure::Pause)];
-const SWITCHES: [(&str, bool); 2] = [("true", true), ("false", false)];
+/// Why a key of a policy cannot be set.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum InvalidPolicy {
+    #[error("{key} cannot be {value:?}: {help}")]
+    BadValue { key: String, value: String, help: &'static str },
+    #[error(transparent)]
+    BadZoneKey(#[from] InvalidName),
+    #[error("unknown key `{key}`; {help}")]
+    UnknownKey { key: String, help: String },
+}
 
 impl Default for Policy {
     fn default() -> Self {
@@ -62,87 +84,135 @@ impl Default for Policy {
 }
 
 impl Policy {
-    pub fn with(mut self, settings: &PolicyValues) -> Result<Self, InvalidStack> {
-        settings.iter().try_for_each(|(key, value)| self.set(key, value)).map_err(InvalidStack)?;
+    /// The policy with these values set over it.
+    pub fn with(mut self, values: &PolicyValues) -> Result<Self, InvalidStack> {
+        for (key, value) in values {
+            self.set(key, value).map_err(|error| InvalidStack(error.to_string()))?;
+        }
         Ok(self)
     }
 
-    pub(super) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let wrong = |help: &str| format!("{key} cannot be {value:?}: {help}");
-        let amount = || {
-            Amount::parse(value)
-                .ok_or_else(|| wrong("give a count, or a whole percentage up to \"100%\""))
-        };
+    pub(super) fn set(&mut self, key: &str, value: &str) -> Result<(), InvalidPolicy> {
+        let bad_value =
+            |help| InvalidPolicy::BadValue { key: key.into(), value: value.into(), help };
         match key {
-            "canaries" => self.canaries = amount()?,
-            "max_in_flight" if amount()?.of(1) == 0 => {
-                return Err(wrong("nothing would ever be updated"));
+            "canaries" => self.canaries = Amount::parse(value).map_err(bad_value)?,
+            "max_in_flight" => {
+                self.max_in_flight = parse_max_in_flight(value).map_err(bad_value)?
             }
-            "max_in_flight" => self.max_in_flight = amount()?,
-            "zone_key" if value.is_empty() => self.zone_key = None,
-            "zone_key" => {
-                check_key(value).map_err(|error| error.to_string())?;
-                self.zone_key = Some(value.to_owned());
+            "zone_key" => self.zone_key = parse_zone_key(value)?,
+            "min_healthy" => self.min_healthy = parse_min_healthy(value).map_err(bad_value)?,
+            "healthy_deadline" => {
+                self.healthy_deadline = parse_duration(value).map_err(bad_value)?
             }
-            "min_healthy" if humantime::parse_duration(value) == Ok(Duration::ZERO) => {
-                self.min_healthy = Duration::ZERO
+            "promote" => self.promote = Promote::parse(value).map_err(bad_value)?,
+            "on_failure" => self.on_failure = OnFailure::parse(value).map_err(bad_value)?,
+            "serial" => {
+                self.serial = value.parse().map_err(|_| bad_value("write true or false"))?
             }
-            "min_healthy" => self.min_healthy = parse_duration(value).map_err(wrong)?,
-            "healthy_deadline" => self.healthy_deadline = parse_duration(value).map_err(wrong)?,
-            "promote" => self.promote = choose(PROMOTIONS, value).map_err(|help| wrong(&help))?,
-            "on_failure" => {
-                self.on_failure = choose(ON_FAILURES, value).map_err(|help| wrong(&help))?
-            }
-            "serial" => self.serial = choose(SWITCHES, value).map_err(|help| wrong(&help))?,
-            _ => {
-                let known = Vec::from_iter(self.settings().into_keys());
-                return Err(match closest(key, known.iter().map(String::as_str)) {
-                    Some(meant) => format!("unknown key `{key}`; did you mean {meant}?"),
-                    None => format!("unknown key `{key}`; an update has {}", known.join(", ")),
-                });
-            }
+            _ => return Err(self.unknown_key(key)),
         }
         Ok(())
     }
 
+    fn unknown_key(&self, key: &str) -> InvalidPolicy {
+        let known: Vec<_> = self.settings().into_keys().collect();
+        let help = match closest(key, known.iter().map(String::as_str)) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => format!("an update has {}", known.join(", ")),
+        };
+        InvalidPolicy::UnknownKey { key: key.to_owned(), help }
+    }
+
+    /// Every key with its value, in the form that [`with`](Self::with) reads back.
     pub fn settings(&self) -> PolicyValues {
         let time = |duration| humantime::format_duration(duration).to_string();
-        let settings = [
-            ("canaries", self.canaries.to_string()),
-            ("max_in_flight", self.max_in_flight.to_string()),
-            ("zone_key", self.zone_key.clone().unwrap_or_default()),
-            ("min_healthy", time(self.min_healthy)),
-            ("healthy_deadline", time(self.healthy_deadline)),
-            ("promote", word(PROMOTIONS, self.promote)),
-            ("on_failure", word(ON_FAILURES, self.on_failure)),
-            ("serial", word(SWITCHES, self.serial)),
-        ];
-        settings.map(|(key, value)| (key.to_owned(), value)).into()
+        PolicyValues::from([
+            ("canaries".into(), self.canaries.to_string()),
+            ("max_in_flight".into(), self.max_in_flight.to_string()),
+            ("zone_key".into(), self.zone_key.clone().unwrap_or_default()),
+            ("min_healthy".into(), time(self.min_healthy)),
+            ("healthy_deadline".into(), time(self.healthy_deadline)),
+            ("promote".into(), self.promote.word().into()),
+            ("on_failure".into(), self.on_failure.word().into()),
+            ("serial".into(), self.serial.to_string()),
+        ])
     }
 }
 
-fn choose<T: Copy>(choices: [(&str, T); 2], word: &str) -> Result<T, String> {
-    let chosen = choices.iter().find(|(known, _)| *known == word);
-    chosen
-        .map(|(_, value)| *value)
-        .ok_or_else(|| format!("write {} or {}", choices[0].0, choices[1].0))
+// The error of each parser below says what to write instead.
+
+fn parse_max_in_flight(text: &str) -> Result<Amount, &'static str> {
+    match Amount::parse(text)? {
+        Amount::Count(0) | Amount::Percent(0) => Err("nothing would ever be updated"),
+        amount => Ok(amount),
+    }
 }
 
-fn word<T: PartialEq>([(first, meaning), (second, _)]: [(&str, T); 2], value: T) -> String {
-    if value == meaning { first } else { second }.to_owned()
+/// An empty key means that there are no zones.
+fn parse_zone_key(text: &str) -> Result<Option<String>, InvalidName> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    check_key(text)?;
+    Ok(Some(text.to_owned()))
 }
 
-impl Amount {
-    fn parse(text: &str) -> Option<Self> {
-        match text.strip_suffix('%') {
-            Some(percent) => {
-                percent.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent)
-            }
-            None => text.parse().ok().map(Self::Count),
+/// Unlike any other time, this one may be zero.
+fn parse_min_healthy(text: &str) -> Result<Duration, &'static str> {
+    if humantime::parse_duration(text) == Ok(Duration::ZERO) {
+        return Ok(Duration::ZERO);
+    }
+    parse_duration(text)
+}
+
+impl Promote {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "manual" => Ok(Self::Manual),
+            _ => Err("write auto or manual"),
         }
     }
 
-    /// For a group of that size. A percentage rounds down, but not to nothing.
+    fn word(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Manual => "manual",
+        }
+    }
+}
+
+impl OnFailure {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        match text {
+            "rollback" => Ok(Self::Rollback),
+            "pause" => Ok(Self::Pause),
+            _ => Err("write rollback or pause"),
+        }
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Rollback => "rollback",
+            Self::Pause => "pause",
+        }
+    }
+}
+
+impl Amount {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        const HELP: &str = "give a count, or a whole percentage up to \"100%\"";
+        let Some(percent) = text.strip_suffix('%') else {
+            return text.parse().map(Self::Count).map_err(|_| HELP);
+        };
+        match percent.parse() {
+            Ok(percent @ 0..=100) => Ok(Self::Percent(percent)),
+            _ => Err(HELP),
+        }
+    }
+
+    /// How many instances it is in a group of that size. A percentage rounds down, but not to 0.
     pub fn of(self, size: usize) -> usize {
         match self {
             Self::Count(count) => count as usize,

@@ -1,9 +1,10 @@
 //! The revisions that `undo` steps back through.
 
-use super::{Purpose, RevisionId, Rollout, State};
+use super::revision::RevisionId;
+use super::rollout::{Purpose, Rollout, State};
 
 /// How far back `undo` can go.
-const MOST: usize = 10;
+const MAX_RELEASES: usize = 10;
 
 /// The revisions that were rolled out in full and have not been undone since, oldest first. An undo
 /// is no release: it only takes later ones off the list.
@@ -11,14 +12,16 @@ const MOST: usize = 10;
 pub struct Releases(pub Vec<RevisionId>);
 
 impl Releases {
-    /// The one whose changes are in force.
+    /// The release whose changes are in force.
     pub fn latest(&self) -> Option<RevisionId> {
         self.0.last().copied()
     }
 
+    /// Adds a release, and forgets the oldest if there are too many.
     pub fn push(&mut self, revision: RevisionId) {
         self.0.push(revision);
-        self.0.drain(..self.0.len().saturating_sub(MOST));
+        let excess = self.0.len().saturating_sub(MAX_RELEASES);
+        self.0.drain(..excess);
     }
 
     /// Takes off that revision, and all that came after it.
@@ -33,16 +36,23 @@ impl Releases {
         current: Option<RevisionId>,
         rollouts: impl Iterator<Item = &'a Rollout>,
     ) -> Self {
-        let done = rollouts.filter(|it| it.state == State::Done && it.purpose.declares());
-        let done: Vec<_> = done.collect();
+        let done: Vec<_> = rollouts
+            .filter(|rollout| rollout.state == State::Done && rollout.purpose.declares())
+            .collect();
+        // A revision that the history has dropped is older than all that it still has.
         let is_forgotten = |id: &RevisionId| done.iter().all(|rollout| rollout.revision != *id);
-        let mut releases = Self(previous.into_iter().chain(current).filter(is_forgotten).collect());
-        let mut undone = None;
+        let forgotten = previous.into_iter().chain(current).filter(is_forgotten);
+        let mut releases = Self(forgotten.collect());
+        let mut just_undone = None;
         for rollout in done {
-            match (rollout.purpose, undone.take()) {
-                (Purpose::Undo, Some(revision)) => releases.push(revision),
-                (Purpose::Undo, None) => undone = releases.0.pop(),
-                _ => releases.push(rollout.revision),
+            if rollout.purpose != Purpose::Undo {
+                releases.push(rollout.revision);
+                just_undone = None;
+            } else if let Some(revision) = just_undone {
+                releases.push(revision);
+                just_undone = None;
+            } else {
+                just_undone = releases.0.pop();
             }
         }
         releases
@@ -52,9 +62,9 @@ impl Releases {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Nonce;
+    use crate::unit::intent::Nonce;
 
-    /// A letter for each rollout: `a`pplied, `r`olled back or `u`ndo.
+    /// The releases after a rollout for each letter: `a`pplied, `r`olled back or `u`ndo.
     fn of_history(letters: &str) -> Vec<u32> {
         let rollout = |(id, letter)| Rollout {
             state: if letter == 'r' { State::RolledBack } else { State::Done },
@@ -62,7 +72,8 @@ mod tests {
             ..Rollout::new(RevisionId(id), Purpose::Apply, Nonce::NONE, 0)
         };
         let rollouts: Vec<_> = (1..).zip(letters.chars()).map(rollout).collect();
-        Releases::of_history(None, None, rollouts.iter()).0.iter().map(|id| id.0).collect()
+        let Releases(releases) = Releases::of_history(None, None, rollouts.iter());
+        releases.iter().map(|id| id.0).collect()
     }
 
     #[test]
@@ -75,7 +86,8 @@ mod tests {
 
     #[test]
     fn revisions_that_the_history_has_dropped_are_kept() {
-        let [previous, current] = [3, 5].map(RevisionId);
+        let previous = RevisionId(3);
+        let current = RevisionId(5);
         let releases = Releases::of_history(Some(previous), Some(current), [].iter());
         assert_eq!(releases.0, [previous, current]);
     }

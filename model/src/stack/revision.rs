@@ -1,29 +1,39 @@
 //! What one rollout is to do. Only its variables change once it is stored.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, iter};
 
-use super::{Policy, PolicyValues, Source, StackName, Vars};
-use crate::{DesiredState, Unit, UnitFile, UnitName, Version};
+use super::name::StackName;
+use super::policy::{Policy, PolicyValues};
+use super::source::Source;
+use super::vars::Vars;
+use crate::name::UnitName;
+use crate::unit::intent::DesiredState;
+use crate::unit::record::Unit;
+use crate::unit::version::{Manifest, Version};
+use crate::unit_file::file::UnitFile;
 
-/// Counts up from 1 within a stack.
+/// A revision's number. They count up from 1 within a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RevisionId(pub u32);
 
+/// Each of a stack's units before and after one rollout, and what they were rendered from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Revision {
-    /// Kept so that the stack can be rendered again when its parent changes.
+    /// The source is kept so that the stack can be rendered again when its parent changes.
     pub source: Option<Source>,
     pub parent: Option<StackName>,
-    /// The parent's variables, and all that the templates saw.
+    /// These are the parent's variables.
     pub inherited: Vars,
+    /// These are all the variables that the templates saw.
     pub vars: Vars,
-    /// In the order of the work, so those that go come last.
+    /// The groups are in the order of the work, so those that are removed come last.
     pub groups: Vec<Group>,
-    /// Overrides every group's policy, for its own rollout alone.
+    /// These values override every group's policy, for this revision's own rollout alone.
     pub pace: PolicyValues,
 }
 
+/// Instances that are updated under one policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     pub name: String,
@@ -33,14 +43,14 @@ pub struct Group {
     pub instances: Vec<Instance>,
 }
 
-/// Units that are updated together.
+/// A main unit and its companions, which are updated together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub main: Change,
     pub companions: Vec<Change>,
 }
 
-/// A unit as the rollout found it, and as it is to be. `None` is no unit.
+/// A unit as the rollout found it, and as it is to be. `None` means that there is no such unit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub name: UnitName,
@@ -50,6 +60,7 @@ pub struct Change {
     pub adopts: bool,
 }
 
+/// The text and the desired state that a unit has on one side of a change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnitTarget {
     pub file: Arc<UnitFile>,
@@ -63,58 +74,70 @@ impl fmt::Display for RevisionId {
 }
 
 impl UnitTarget {
+    /// What the unit has now.
     pub fn of(unit: &Unit) -> Self {
         Self { file: unit.spec.file.clone(), state: unit.intent.state }
     }
 
     /// All that a machine acts on. Comments and layout are no part of it.
     pub fn effect(&self) -> (Version, DesiredState) {
-        (Version::of(self.file.hash(), &crate::Manifest::default()), self.state)
+        (Version::of(self.file.hash(), &Manifest::default()), self.state)
     }
 
+    /// Whether the unit is loaded or launched.
     pub fn is_active(&self) -> bool {
         self.state != DesiredState::Inactive
     }
 }
 
 impl Change {
-    /// What it is to be, with no regard yet to what it is.
+    /// A change that says what the unit is to be, with no regard yet to what it is.
     pub fn to(name: UnitName, after: Option<UnitTarget>) -> Self {
         Self { name, before: None, after, adopts: false }
     }
 
+    /// Whether a machine would act on the change.
     pub fn has_effect(&self) -> bool {
-        self.before.as_ref().map(UnitTarget::effect) != self.after.as_ref().map(UnitTarget::effect)
+        let before = self.before.as_ref().map(UnitTarget::effect);
+        let after = self.after.as_ref().map(UnitTarget::effect);
+        before != after
     }
 }
 
 impl Instance {
+    /// An instance with no companions.
     pub fn alone(main: Change) -> Self {
         Self { main, companions: Vec::new() }
     }
 
+    /// The main unit's change, and then those of its companions.
     pub fn changes(&self) -> impl Iterator<Item = &Change> + Clone {
-        [&self.main].into_iter().chain(&self.companions)
+        iter::once(&self.main).chain(&self.companions)
     }
 
+    /// The same changes, to be edited.
     pub fn changes_mut(&mut self) -> impl Iterator<Item = &mut Change> {
-        [&mut self.main].into_iter().chain(&mut self.companions)
+        iter::once(&mut self.main).chain(&mut self.companions)
     }
 
+    /// Whether a machine would act on any of its changes.
     pub fn has_effect(&self) -> bool {
         self.changes().any(Change::has_effect)
     }
 }
 
 impl Group {
+    /// The largest count that a group may have.
     pub const MAX_INSTANCES: u32 = 5_000;
 
+    /// The changes of all its instances.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.instances.iter().flat_map(Instance::changes)
     }
 }
 
 impl Revision {
+    /// The changes of all its groups.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.groups.iter().flat_map(Group::changes)
     }
@@ -124,16 +147,17 @@ impl Revision {
         group.policy.clone().with(&self.pace).unwrap_or_else(|_| group.policy.clone())
     }
 
-    /// What it asks for, without what it found or removed.
+    /// What the revision asks for, without what it found or removed.
     pub fn declaration(&self) -> Self {
         let mut declared = self.clone();
         for group in &mut declared.groups {
             group.instances.retain(|instance| instance.main.after.is_some());
             for instance in &mut group.instances {
                 instance.companions.retain(|change| change.after.is_some());
-                instance
-                    .changes_mut()
-                    .for_each(|change| (change.before, change.adopts) = (None, false));
+                for change in instance.changes_mut() {
+                    change.before = None;
+                    change.adopts = false;
+                }
             }
         }
         declared.groups.retain(|group| !group.instances.is_empty());

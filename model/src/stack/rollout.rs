@@ -3,42 +3,51 @@
 //! What is left to do is not kept here. It is whatever still differs from the revision.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::{fmt, mem};
 
-use super::RevisionId;
-use crate::{MachineId, Nonce, UnitName};
+use super::revision::RevisionId;
+use crate::machine::id::MachineId;
+use crate::name::UnitName;
+use crate::unit::intent::Nonce;
 
+/// How many warnings a rollout keeps. Nobody would read more.
+const MAX_WARNINGS: usize = 50;
+
+/// One attempt to bring a stack to a revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rollout {
     pub revision: RevisionId,
     pub purpose: Purpose,
-    /// For an undo that goes back: the revision that it restores, or with no stack file, takes back.
+    /// An undo that goes back restores this revision, or if there is no stack file, takes it back.
     pub back_to: Option<RevisionId>,
-    /// Tells it from every other, and is the run of each unit that it restarts.
+    /// The nonce tells this rollout from every other, and is the run of each unit that it restarts.
     pub nonce: Nonce,
-    /// In seconds since 1970. Only for show.
+    /// This is in seconds since 1970. It is only shown, and decides nothing.
     pub created: u64,
     pub state: State,
     /// It is putting back what it has changed, so the groups go in reverse.
     pub back: bool,
-    /// Counts from 1, and goes up whenever units must be asked again.
+    /// This counts from 1, and goes up whenever units must be asked again.
     pub attempt: u32,
-    /// How many groups it has finished, in its present direction.
+    /// It has finished this many groups, in its present direction.
     pub finished: u32,
-    /// By the group's place in the revision. A group with none has yet to pass its canaries.
+    /// A gate is found by its group's place in the revision. A group with none has yet to pass its
+    /// canaries.
     pub gates: BTreeMap<u32, CanaryGate>,
+    /// These instances have been changed, and are being followed.
     pub in_flight: BTreeMap<InstanceId, InFlight>,
-    /// Instances that were down anyway. Put back, they need do no better.
+    /// These instances were down anyway. Once they are put back, they need do no better.
     pub were_down: BTreeSet<InstanceId>,
     pub progress: Vec<ZoneProgress>,
-    /// What it is waiting for, while nothing is in flight.
+    /// This says what it is waiting for, while nothing is in flight.
     pub obstacle: Option<String>,
-    /// What has gone wrong, in order.
+    /// These say what has gone wrong, in order.
     pub problems: Vec<String>,
-    /// What it has skipped or cut short, which does not make it fail.
+    /// These say what it has skipped or cut short, which does not make it fail.
     pub warnings: Vec<String>,
 }
 
+/// What has started a rollout. All but `Follow` are the commands of those names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Apply,
@@ -50,25 +59,29 @@ pub enum Purpose {
     Delete,
 }
 
+/// Whether a rollout is going on, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Rolling,
-    /// By an operator. What is in flight is still followed.
+    /// An operator has paused it. What is in flight is still followed.
     Paused,
-    /// By a problem.
+    /// A problem has stopped it.
     Stalled,
     Done,
+    /// It has put back what it had changed.
     RolledBack,
+    /// A later rollout began before it had ended.
     Superseded,
 }
 
+/// Whether the rest of a group may follow its canaries, which have passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CanaryGate {
     AwaitingPromotion,
     Open,
 }
 
-/// An instance, by its main unit. A global has one on each machine.
+/// Names an instance by its main unit. A global has one instance on each machine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId {
     pub unit: UnitName,
@@ -79,25 +92,28 @@ pub struct InstanceId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InFlight {
     pub phase: UpdatePhase,
-    /// Where it was when it began. Empty if that was in no zone.
+    /// This is where it was when it began. It is empty if that was in no zone.
     pub zone: String,
+    /// It was up before it was changed.
     pub was_up: bool,
-    /// Where it got ready, and when each of its units had started.
+    /// This is where it got ready, and when each of its units had started.
     pub seen: Option<(MachineId, Vec<u64>)>,
 }
 
+/// What an instance in flight must do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UpdatePhase {
+    /// It is being removed.
     Removing,
     /// It must get ready, and stay so for `min_healthy`.
     Updating,
-    /// The same, and the rest of its group waits for it.
+    /// It must do the same, and the rest of its group waits for it.
     Canary,
-    /// It has, and must go on so until the others have too.
+    /// It is a canary that has passed, and must stay ready until the others have too.
     Proven,
 }
 
-/// Of the instances that change in one zone of one group.
+/// Counts of the instances that change in one zone of one group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ZoneProgress {
     pub group: String,
@@ -108,73 +124,74 @@ pub struct ZoneProgress {
 }
 
 impl Rollout {
+    /// A rollout that has yet to take its first step.
     pub fn new(revision: RevisionId, purpose: Purpose, nonce: Nonce, created: u64) -> Self {
-        let (gates, in_flight, were_down, progress, obstacle, problems) = Default::default();
-        let (state, back, attempt, finished) = (State::Rolling, false, 1, 0);
         Self {
             revision,
             purpose,
             back_to: None,
             nonce,
             created,
-            state,
-            back,
-            attempt,
-            finished,
-            gates,
-            in_flight,
-            were_down,
-            progress,
-            obstacle,
-            problems,
+            state: State::Rolling,
+            back: false,
+            attempt: 1,
+            finished: 0,
+            gates: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
+            were_down: BTreeSet::new(),
+            progress: Vec::new(),
+            obstacle: None,
+            problems: Vec::new(),
             warnings: Vec::new(),
         }
     }
 
     /// Adds a warning, unless it has that one already or has as many as anyone would read.
     pub fn warn(&mut self, warning: String) {
-        const MOST: usize = 50;
+        if self.warnings.contains(&warning) {
+            return;
+        }
         match self.warnings.len() {
-            _ if self.warnings.contains(&warning) => {}
-            ..MOST => self.warnings.push(warning),
-            MOST => self.warnings.push("further warnings are left out".into()),
+            ..MAX_WARNINGS => self.warnings.push(warning),
+            MAX_WARNINGS => self.warnings.push("further warnings are left out".into()),
             _ => {}
         }
     }
 
-    /// What its writes ask under, so that no earlier report is taken for the answer.
+    /// The request that its writes are made under. Each attempt has its own, so that no earlier
+    /// report is taken for the answer.
     pub fn request(&self) -> Nonce {
         Nonce(self.nonce.0.wrapping_add(self.attempt.into()))
     }
 
     /// Whether it has made that request, in any attempt.
     pub fn has_made(&self, request: Nonce) -> bool {
-        (1..=self.attempt.into()).contains(&request.0.wrapping_sub(self.nonce.0))
+        let attempt = request.0.wrapping_sub(self.nonce.0);
+        (1..=u64::from(self.attempt)).contains(&attempt)
     }
 
+    /// Whether it restarts units that have not changed.
     pub fn restarts(&self) -> bool {
         self.purpose == Purpose::Restart && !self.back
     }
 
     /// Whether an operator is all that it is waiting for.
     pub fn awaits_promotion(&self) -> bool {
-        self.gates.values().any(|gate| *gate == CanaryGate::AwaitingPromotion)
-            && self.in_flight.values().all(|flight| flight.phase == UpdatePhase::Proven)
+        let has_closed_gate =
+            self.gates.values().any(|gate| *gate == CanaryGate::AwaitingPromotion);
+        has_closed_gate && self.in_flight.values().all(|update| update.phase == UpdatePhase::Proven)
     }
 
+    /// Ends the rollout, and drops what was needed only while it ran.
     pub fn end(&mut self, state: State) {
-        let Self { revision, purpose, back_to, nonce, created, back, .. } = *self;
-        let (progress, problems) =
-            (std::mem::take(&mut self.progress), std::mem::take(&mut self.problems));
-        let warnings = std::mem::take(&mut self.warnings);
         *self = Self {
-            back_to,
             state,
-            back,
-            progress,
-            problems,
-            warnings,
-            ..Self::new(revision, purpose, nonce, created)
+            back_to: self.back_to,
+            back: self.back,
+            progress: mem::take(&mut self.progress),
+            problems: mem::take(&mut self.problems),
+            warnings: mem::take(&mut self.warnings),
+            ..Self::new(self.revision, self.purpose, self.nonce, self.created)
         };
     }
 
@@ -193,6 +210,7 @@ impl Rollout {
 }
 
 impl State {
+    /// Whether the rollout has yet to end.
     pub fn is_open(self) -> bool {
         self.is_live() || self == Self::Stalled
     }
@@ -212,13 +230,23 @@ impl Purpose {
 
 impl fmt::Display for Purpose {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(match self {
+            Self::Apply => "apply",
+            Self::Follow => "follow",
+            Self::Scale => "scale",
+            Self::Restart => "restart",
+            Self::Undo => "undo",
+            Self::Delete => "delete",
+        })
     }
 }
 
 impl fmt::Display for InstanceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.unit.fmt(f)?;
-        self.machine.iter().try_for_each(|machine| write!(f, " on {}", machine.short()))
+        if let Some(machine) = &self.machine {
+            write!(f, " on {}", machine.short())?;
+        }
+        Ok(())
     }
 }

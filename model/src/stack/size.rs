@@ -3,8 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use super::{InvalidStack, Revision, Source, StackName, Vars};
-use crate::{TextId, UnitFile, UnitName};
+use super::error::InvalidStack;
+use super::name::StackName;
+use super::revision::Revision;
+use super::source::Source;
+use super::vars::Vars;
+use crate::name::UnitName;
+use crate::unit_file::digest::TextId;
+use crate::unit_file::file::UnitFile;
 
 /// The limit on what a stack declares. Two of these, and what is to go, fit one of etcd's requests.
 const MAX_DECLARED_BYTES: usize = 512 * 1024;
@@ -13,9 +19,12 @@ const MAX_STORED_BYTES: usize = 1280 * 1024;
 
 /// What protobuf adds to each name, text and variable, at most.
 const BYTES_PER_ENTRY: usize = 32;
+/// What a group's name and policy take up, at most.
 const BYTES_PER_GROUP: usize = 512;
+/// What protobuf adds to each of a source's files and overrides, at most.
+const BYTES_PER_PAIR: usize = 16;
 
-/// No less than it takes to store what has been added.
+/// An upper bound on the bytes that it takes to store what has been added.
 ///
 /// It is added up piece by piece, so that a stack can be refused before its instances are made.
 #[derive(Default)]
@@ -46,7 +55,8 @@ impl Size {
     /// Adds the names of a template's instances 1 to `count`, or else the unit's own name.
     pub fn add_units(&mut self, name: &UnitName, count: u32) {
         if !name.is_template() {
-            return self.add_entry(name.as_str().len());
+            self.add_entry(name.as_str().len());
+            return;
         }
         for number in 1..=count {
             let digits = number.ilog10() as usize + 1;
@@ -54,9 +64,10 @@ impl Size {
         }
     }
 
-    /// A text counts once, however many units have it.
+    /// Adds a text. It counts once, however many units have it.
     pub fn add_text(&mut self, file: &UnitFile) {
-        if self.texts.insert(file.id()) {
+        let is_new = self.texts.insert(file.id());
+        if is_new {
             self.add_entry(file.text().len());
         }
     }
@@ -87,11 +98,11 @@ impl Source {
     }
 
     fn bytes(&self) -> usize {
-        const PER_PAIR: usize = 16;
-        let pairs = self.files.iter().chain(&self.overrides);
-        self.origin.len()
-            + self.text.len()
-            + pairs.map(|(key, value)| key.len() + value.len() + PER_PAIR).sum::<usize>()
+        let mut bytes = self.origin.len() + self.text.len();
+        for (key, value) in self.files.iter().chain(&self.overrides) {
+            bytes += key.len() + value.len() + BYTES_PER_PAIR;
+        }
+        bytes
     }
 }
 
@@ -108,14 +119,18 @@ impl Revision {
 
     fn size(&self) -> Size {
         let mut size = Size::default();
-        self.source.iter().for_each(|source| size.add_source(source));
+        if let Some(source) = &self.source {
+            size.add_source(source);
+        }
         size.add_vars(&self.vars);
         size.add_vars(&self.inherited);
-        self.groups.iter().for_each(|_| size.add_group());
+        for _ in &self.groups {
+            size.add_group();
+        }
         for change in self.changes() {
             size.add_entry(change.name.as_str().len());
-            for version in change.before.iter().chain(&change.after) {
-                size.add_text(&version.file);
+            for target in change.before.iter().chain(&change.after) {
+                size.add_text(&target.file);
             }
         }
         size

@@ -4,18 +4,34 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::closest;
+use crate::text::suggest::closest;
 
+/// The values that templates and expressions see, by name.
 pub type Vars = BTreeMap<String, Value>;
 
 /// How deeply arrays and tables may nest. Variables are stored as JSON, and a record that nests
 /// 128 deep cannot be read back.
 const MAX_DEPTH: usize = 100;
 
-/// Fails if the value is nested too deeply.
-pub(super) fn from_toml(value: &toml::Value) -> Result<Value, String> {
+/// Why a variable cannot have a value.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum InvalidVar {
+    #[error("the value is nested too deeply; the limit is {MAX_DEPTH} levels")]
+    TooDeep,
+    #[error("there is no variable {key}; {help}")]
+    Undeclared { key: String, help: String },
+    #[error(
+        "{written} is the number {number}; to keep it as written, put {key} in quotes in [vars]"
+    )]
+    LostDigits { key: String, written: String, number: f64 },
+    #[error("{key} is {expected}, and {given:?} is not")]
+    WrongType { key: String, expected: &'static str, given: String },
+}
+
+/// Converts a value from the stack file. This fails if it is nested too deeply.
+pub(super) fn from_toml(value: &toml::Value) -> Result<Value, InvalidVar> {
     if nests_deeper(value, MAX_DEPTH) {
-        return Err(format!("the value is nested too deeply; the limit is {MAX_DEPTH} levels"));
+        return Err(InvalidVar::TooDeep);
     }
     Ok(convert(value))
 }
@@ -34,50 +50,56 @@ fn convert(value: &toml::Value) -> Value {
         toml::Value::String(text) => text.as_str().into(),
         toml::Value::Integer(number) => (*number).into(),
         toml::Value::Float(number) if number.is_finite() => (*number).into(),
-        toml::Value::Boolean(switch) => (*switch).into(),
+        toml::Value::Boolean(boolean) => (*boolean).into(),
         toml::Value::Array(items) => items.iter().map(convert).collect(),
         toml::Value::Table(table) => {
             Value::Object(table.iter().map(|(key, item)| (key.clone(), convert(item))).collect())
         }
+        // JSON has no infinity, NaN or date, so these become text.
         toml::Value::Float(_) | toml::Value::Datetime(_) => value.to_string().into(),
     }
 }
 
-/// The new value takes the type of the old, so that `version=2.10` stays text.
-pub(super) fn set(vars: &mut Vars, key: &str, text: &str) -> Result<(), String> {
+/// Applies one `--set`. The new value takes the type of the old, so that `version=2.10` stays text.
+pub(super) fn set(vars: &mut Vars, key: &str, text: &str) -> Result<(), InvalidVar> {
     let Some(declared) = vars.get_mut(key) else {
-        return Err(match closest(key, vars.keys().map(String::as_str)) {
-            Some(meant) => format!("there is no variable {key}; did you mean {meant}?"),
-            None => format!("there is no variable {key}; declare it in [vars]"),
-        });
+        let help = match closest(key, vars.keys().map(String::as_str)) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => "declare it in [vars]".to_owned(),
+        };
+        return Err(InvalidVar::Undeclared { key: key.to_owned(), help });
     };
-    if let Some(loss) = lost_digits(key, text).filter(|_| declared.is_number()) {
+    if declared.is_string() {
+        *declared = text.into();
+        return Ok(());
+    }
+    if declared.is_number()
+        && let Some(loss) = lost_digits(key, text)
+    {
         return Err(loss);
     }
-    let given = if declared.is_string() {
-        Some(text.into())
-    } else {
-        text.parse().ok().map(|value| from_toml(&value)).transpose()?
-    };
-    match given.filter(|given| kind(given) == kind(declared)) {
-        Some(given) => *declared = given,
-        None => return Err(format!("{key} is {}, and {text:?} is not", kind(declared))),
+    let expected = kind(declared);
+    let wrong_type = || InvalidVar::WrongType { key: key.into(), expected, given: text.into() };
+    let parsed: toml::Value = text.parse().map_err(|_| wrong_type())?;
+    let given = from_toml(&parsed)?;
+    if kind(&given) != expected {
+        return Err(wrong_type());
     }
+    *declared = given;
     Ok(())
 }
 
-/// What to say of a number such as 2.10, which is more likely a version.
-pub(super) fn lost_digits(key: &str, written: &str) -> Option<String> {
+/// The fault in a number such as 2.10, which is more likely a version. 2.0 has none.
+pub(super) fn lost_digits(key: &str, written: &str) -> Option<InvalidVar> {
     let number = written.parse::<f64>().ok()?;
-    let ends_in_zero =
-        written.split_once('.')?.1.strip_suffix('0').is_some_and(|digits| !digits.is_empty());
-    ends_in_zero.then(|| {
-        format!(
-            "{written} is the number {number}; to keep it as written, put {key} in quotes in [vars]"
-        )
-    })
+    let (_, decimals) = written.split_once('.')?;
+    if decimals.len() < 2 || !decimals.ends_with('0') {
+        return None;
+    }
+    Some(InvalidVar::LostDigits { key: key.to_owned(), written: written.to_owned(), number })
 }
 
+/// A value's type, as messages name it.
 fn kind(value: &Value) -> &'static str {
     match value {
         Value::Null | Value::String(_) => "text",

@@ -3,12 +3,49 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
+/// The section of each unit type that has one.
+const TYPE_SECTIONS: [&str; 10] = [
+    "Service",
+    "Socket",
+    "Timer",
+    "Path",
+    "Mount",
+    "Automount",
+    "Swap",
+    "Slice",
+    "Target",
+    "Device",
+];
+/// The sections that every type of unit has.
+const COMMON_SECTIONS: [&str; 2] = ["Unit", "Install"];
+
+/// The sections that a unit of this type has, with its own first.
+pub(super) fn sections_of(unit_type: &str) -> Vec<&'static str> {
+    let own = TYPE_SECTIONS.into_iter().filter(|section| section.eq_ignore_ascii_case(unit_type));
+    own.chain(COMMON_SECTIONS).collect()
+}
+
+/// Whether any type of unit has this section.
+pub(crate) fn is_section(name: &str) -> bool {
+    TYPE_SECTIONS.contains(&name) || COMMON_SECTIONS.contains(&name)
+}
+
+/// Whether any section has this option.
+pub(crate) fn is_option(name: &str) -> bool {
+    catalog().sections_with(name).next().is_some()
+}
+
+/// Whether an empty value clears the option's earlier values. Otherwise systemd ignores it.
+pub(crate) fn can_be_reset(section: &str, name: &str) -> bool {
+    catalog().find(section, name).is_none_or(|entry| entry.has(Flag::Resets))
+}
+
 /// How systemd treats an option's value, apart from its form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Flag {
     /// The value is a list of words, which may be quoted. Each must have one of the forms.
     List,
-    /// The same, and a `\` starts an escape such as `\n`.
+    /// The value is such a list, and a `\` starts an escape such as `\n`.
     EscapedList,
     /// The value is a unit's name, in which only some specifiers are expanded.
     Name,
@@ -34,6 +71,7 @@ pub(super) enum Flag {
     Removed,
 }
 
+/// How `options.txt` spells each flag.
 const FLAGS: [(&str, Flag); 13] = [
     ("list", Flag::List),
     ("escaped-list", Flag::EscapedList),
@@ -49,8 +87,15 @@ const FLAGS: [(&str, Flag); 13] = [
     ("fatal", Flag::Fatal),
     ("removed", Flag::Removed),
 ];
-/// Marks a deprecated option, and comes before the name of the one to use.
+/// This marks a deprecated option, and comes before the name of the one to use.
 const REPLACED_BY: &str = "replaced-by:";
+
+impl Flag {
+    fn read(word: &str) -> Option<Self> {
+        let (_, flag) = FLAGS.iter().find(|(spelling, _)| *spelling == word)?;
+        Some(*flag)
+    }
+}
 
 /// One shape that a value may have: fixed text, and then perhaps a value of some type.
 #[derive(Clone, Copy, Debug)]
@@ -59,12 +104,22 @@ pub(super) struct Form {
     pub type_name: Option<&'static str>,
 }
 
+impl Form {
+    /// Reads `word`, `<type>` or `prefix<type>`.
+    fn read(word: &'static str) -> Self {
+        match word.split_once('<') {
+            Some((prefix, rest)) => Self { prefix, type_name: rest.strip_suffix('>') },
+            None => Self { prefix: word, type_name: None },
+        }
+    }
+}
+
 /// What is known of one option.
 #[derive(Debug)]
 pub(super) struct Entry {
     pub forms: Vec<Form>,
     flags: Vec<Flag>,
-    /// The option to use instead, if this one is deprecated.
+    /// This is the option to use instead, if this one is deprecated.
     pub successor: Option<&'static str>,
 }
 
@@ -73,26 +128,23 @@ impl Entry {
         self.flags.contains(&flag)
     }
 
+    /// Reads what follows the `=` of an entry: `FORM... ; FLAG...`.
     fn read(description: &'static str) -> Self {
         let (forms, flags) = description.split_once(';').unwrap_or((description, ""));
-        let form = |word: &'static str| match word.split_once('<') {
-            Some((prefix, rest)) => Form { prefix, type_name: rest.strip_suffix('>') },
-            None => Form { prefix: word, type_name: None },
-        };
-        let is_given = |word: &str| flags.split_whitespace().any(|given| given == word);
         Self {
-            forms: forms.split_whitespace().map(form).collect(),
-            flags: FLAGS.iter().filter(|(word, _)| is_given(word)).map(|(_, flag)| *flag).collect(),
+            forms: forms.split_whitespace().map(Form::read).collect(),
+            flags: flags.split_whitespace().filter_map(Flag::read).collect(),
             successor: flags.split_whitespace().find_map(|word| word.strip_prefix(REPLACED_BY)),
         }
     }
 }
 
+/// Every option that systemd knows.
 #[derive(Default)]
 pub(super) struct Catalog {
-    /// Options by section, and then by name.
+    /// The options are found by section, and then by name.
     sections: BTreeMap<&'static str, BTreeMap<&'static str, Arc<Entry>>>,
-    /// The members of each type that is a set of names, with blanks between them.
+    /// These are the members of each type that is a set of names, with blanks between them.
     sets: BTreeMap<&'static str, &'static str>,
 }
 
@@ -117,11 +169,15 @@ impl Catalog {
                 }
             }
         }
-        let sets = statements(include_str!("names.txt")).filter_map(|set| set.split_once(" = "));
-        catalog.sets.extend(sets);
+        for statement in statements(include_str!("names.txt")) {
+            if let Some((type_name, members)) = statement.split_once(" = ") {
+                catalog.sets.insert(type_name, members);
+            }
+        }
         catalog
     }
 
+    /// What is known of an option, if the section has it.
     pub fn find(&self, section: &str, name: &str) -> Option<&Entry> {
         Some(self.sections.get(section)?.get(name)?)
     }
@@ -150,11 +206,19 @@ impl Catalog {
 }
 
 /// Each line of a table, together with the indented lines that follow it. Comments are left out.
-fn statements(table: &'static str) -> impl Iterator<Item = &'static str> {
-    let ends = table.match_indices('\n').map(|(at, _)| at + 1);
-    let ends = ends.filter(|&end| !table[end..].starts_with(' '));
-    let pieces = ends.scan(0, |start, end| Some(&table[std::mem::replace(start, end)..end]));
-    pieces.filter(|piece| !piece.starts_with('#'))
+fn statements(table: &'static str) -> Vec<&'static str> {
+    let mut statements = Vec::new();
+    let mut start = 0;
+    for (line_feed, _) in table.match_indices('\n') {
+        let end = line_feed + 1;
+        let is_continued = table[end..].starts_with(' ');
+        if !is_continued {
+            statements.push(&table[start..end]);
+            start = end;
+        }
+    }
+    statements.retain(|statement| !statement.starts_with('#'));
+    statements
 }
 
 #[cfg(test)]
@@ -163,11 +227,11 @@ mod tests {
 
     #[test]
     fn every_flag_in_the_table_is_known() {
-        let flags =
-            statements(include_str!("options.txt")).filter_map(|entry| entry.split_once(';'));
-        for word in flags.flat_map(|(_, flags)| flags.split_whitespace()) {
-            let is_known = FLAGS.iter().any(|(known, _)| *known == word);
-            assert!(is_known || word.starts_with(REPLACED_BY), "{word}");
+        for statement in statements(include_str!("options.txt")) {
+            let Some((_, flags)) = statement.split_once(';') else { continue };
+            for word in flags.split_whitespace() {
+                assert!(Flag::read(word).is_some() || word.starts_with(REPLACED_BY), "{word}");
+            }
         }
     }
 }

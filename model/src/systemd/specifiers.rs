@@ -1,6 +1,6 @@
 //! systemd's specifiers, such as `%i` and `%H`.
 
-use crate::UnitName;
+use crate::name::UnitName;
 
 /// These stand for an absolute path.
 const PATHS: &str = "CdDEfhLRsStTVyY";
@@ -9,7 +9,7 @@ const IN_NAMES: &str = "aAbBgGHijlmMnNopquUvwW";
 /// These stand for text that may not be valid in a unit's name.
 const NOT_IN_NAMES: &str = "cIJPr";
 /// One of these is likely to be valid wherever an unknown value could be.
-const STAND_INS: [&str; 4] = ["1", "x", "/x", "x.service"];
+const PLACEHOLDERS: [&str; 4] = ["1", "x", "/x", "x.service"];
 
 /// Which specifiers an option takes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,14 +35,15 @@ pub(super) fn expansions(
     if !text.contains('%') {
         return Ok(vec![text.to_owned()]);
     }
-    STAND_INS.iter().map(|stand_in| expand(unit, text, allowed, stand_in)).collect()
+    PLACEHOLDERS.iter().map(|placeholder| expand(unit, text, allowed, placeholder)).collect()
 }
 
+/// Expands the text, with `placeholder` for each value that is known only on the host.
 fn expand(
     unit: &UnitName,
     text: &str,
     allowed: Allowed,
-    stand_in: &str,
+    placeholder: &str,
 ) -> Result<String, UnknownSpecifier> {
     let mut expanded = String::new();
     let mut chars = text.chars();
@@ -57,9 +58,9 @@ fn expand(
             Some('N') => expanded.push_str(unit.as_instance().stem()),
             Some('p') => expanded.push_str(unit.prefix()),
             Some('i') if unit.family().is_none() => {}
-            Some(c) if IN_NAMES.contains(c) => expanded.push_str(stand_in),
+            Some(c) if IN_NAMES.contains(c) => expanded.push_str(placeholder),
             Some(c) if allowed == Allowed::All && NOT_IN_NAMES.contains(c) => {
-                expanded.push_str(stand_in);
+                expanded.push_str(placeholder);
             }
             Some(c) if allowed == Allowed::All && PATHS.contains(c) => expanded.push_str("/x"),
             Some(c) if c.is_ascii_alphanumeric() => return Err(UnknownSpecifier(c)),

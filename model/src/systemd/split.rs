@@ -1,6 +1,8 @@
 //! Splits a value into words, as systemd does for lists and commands.
 
-use crate::unit_file::BLANKS;
+use std::str::Chars;
+
+use crate::text::words::BLANKS;
 
 /// What a `\` does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,20 +17,39 @@ pub(super) enum Backslash {
 #[derive(Default)]
 pub(super) struct Word {
     pub text: String,
-    /// Whether it is written with no quote and no `\`.
+    /// It is written with no quote and no `\`.
     pub is_bare: bool,
-    /// Whether it holds an escape that C does not have. The `\` of such an escape stays.
+    /// It holds an escape that C does not have. The `\` of such an escape stays.
     pub has_unknown_escape: bool,
+}
+
+impl Word {
+    /// Takes what follows a `\` from `chars`, and adds what that stands for.
+    fn push_escaped(&mut self, chars: &mut Chars, backslash: Backslash) {
+        if backslash == Backslash::Escapes {
+            if let Some((meant, rest)) = unescape(chars.as_str()) {
+                self.text.push(meant);
+                *chars = rest.chars();
+                return;
+            }
+            self.has_unknown_escape = true;
+            self.text.push('\\');
+        }
+        if let Some(plain) = chars.next() {
+            self.text.push(plain);
+        }
+    }
 }
 
 /// A value's words.
 #[derive(Default)]
 pub(super) struct Words {
-    /// Those before any quote that is left open.
+    /// These are the words before any quote that is left open.
     pub complete: Vec<Word>,
     pub has_open_quote: bool,
 }
 
+/// Splits a value at the blanks that are outside quotes.
 pub(super) fn split(value: &str, backslash: Backslash) -> Words {
     let mut words = Words::default();
     let mut rest = value.trim_start_matches(BLANKS);
@@ -49,20 +70,11 @@ fn first_word(text: &str, backslash: Backslash) -> Option<(Word, &str)> {
     let mut open_quote = None;
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
-        word.is_bare &= !matches!(c, '\\' | '"' | '\'');
+        if matches!(c, '\\' | '"' | '\'') {
+            word.is_bare = false;
+        }
         match open_quote {
-            _ if c == '\\' && backslash == Backslash::Quotes => word.text.extend(chars.next()),
-            _ if c == '\\' => match unescape(chars.as_str()) {
-                Some((meant, after)) => {
-                    word.text.push(meant);
-                    chars = after.chars();
-                }
-                None => {
-                    word.has_unknown_escape = true;
-                    word.text.push(c);
-                    word.text.extend(chars.next());
-                }
-            },
+            _ if c == '\\' => word.push_escaped(&mut chars, backslash),
             Some(quote) if c == quote => open_quote = None,
             None if matches!(c, '"' | '\'') => open_quote = Some(c),
             None if BLANKS.contains(&c) => break,
@@ -74,17 +86,11 @@ fn first_word(text: &str, backslash: Backslash) -> Option<(Word, &str)> {
 
 /// Given the text after a `\`, the character that it stands for and the rest of the text.
 fn unescape(text: &str) -> Option<(char, &str)> {
-    let code = |start: usize, digits: usize, radix| {
-        let (number, rest) = text[start..].split_at_checked(digits)?;
-        let number = Some(number).filter(|number| number.chars().all(|c| c.is_digit(radix)))?;
-        let code = u32::from_str_radix(number, radix).ok().filter(|&code| code != 0)?;
-        Some((char::from_u32(code)?, rest))
-    };
     let meant = match text.chars().next()? {
-        'x' => return code(1, 2, 16),
-        'u' => return code(1, 4, 16),
-        'U' => return code(1, 8, 16),
-        '0'..='3' => return code(0, 3, 8),
+        'x' => return character_by_code(&text[1..], 2, 16),
+        'u' => return character_by_code(&text[1..], 4, 16),
+        'U' => return character_by_code(&text[1..], 8, 16),
+        '0'..='3' => return character_by_code(text, 3, 8),
         'a' => '\x07',
         'b' => '\x08',
         'f' => '\x0c',
@@ -97,4 +103,17 @@ fn unescape(text: &str) -> Option<(char, &str)> {
         _ => return None,
     };
     Some((meant, &text[1..]))
+}
+
+/// The character whose code the text starts with, and the rest of the text. NUL is not allowed.
+fn character_by_code(text: &str, digits: usize, radix: u32) -> Option<(char, &str)> {
+    let (number, rest) = text.split_at_checked(digits)?;
+    if !number.chars().all(|c| c.is_digit(radix)) {
+        return None;
+    }
+    let code = u32::from_str_radix(number, radix).ok()?;
+    if code == 0 {
+        return None;
+    }
+    Some((char::from_u32(code)?, rest))
 }

@@ -1,16 +1,18 @@
 //! The `<type>`s that `options.txt` refers to.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
 
 use super::calendar::is_calendar;
 use super::catalog::catalog;
 use super::numbers::{bytes, integer, is_signal, percent, seconds};
-use crate::{UnitName, parse_boolean};
+use crate::name::UnitName;
+use crate::text::words::parse_boolean;
 
 /// A type of value.
 struct Type {
     name: &'static str,
-    /// How to write one, for a message.
+    /// This says how to write one, for a message.
     description: &'static str,
     accepts: fn(&str) -> bool,
 }
@@ -19,14 +21,16 @@ const fn of(name: &'static str, description: &'static str, accepts: fn(&str) -> 
     Type { name, description, accepts }
 }
 
-const TYPES: [Type; 36] = [
+/// The types that have rules of their own. Any other is a set of names in `names.txt`, or a range
+/// of whole numbers.
+const TYPES: &[Type] = &[
     of("text", "text", |_| true),
     of("boolean", "yes or no", |text| parse_boolean(text).is_some()),
     of("time", "a time span such as 90s or 1h 30min", |text| seconds(text).is_some()),
     of("nanoseconds", "a time span such as 50ns", is_nanoseconds),
     of("calendar", "a calendar event such as daily or Mon *-*-* 02:30", is_calendar),
     of("size", "a size such as 512M or 2G", |text| bytes(text).is_some()),
-    of("percent", "a percentage up to 100%", |text| percent(text).is_some_and(|p| p <= 100.0)),
+    of("percent", "a percentage up to 100%", is_at_most_whole),
     of("cpu-percent", "a percentage such as 150%", |text| percent(text).is_some()),
     of("mode", "an octal mode such as 0644", is_mode),
     of("hex", "hexadecimal digits", |text| is_made_of(text, |c| c.is_ascii_hexdigit())),
@@ -53,7 +57,7 @@ const TYPES: [Type; 36] = [
     of("netlink", "a netlink family and perhaps a group", is_netlink),
     of("interface", "a network interface's name", is_interface),
     of("bind-rule", "a rule such as any or ipv4:tcp:80-89", is_bind_rule),
-    of("bpf-program", "TYPE:PATH", |text| text.split_once(':').is_some_and(|(_, p)| is_path(p))),
+    of("bpf-program", "TYPE:PATH", is_bpf_program),
     of("device-access", "a device, and any of r, w and m", is_device_access),
     of("device-limit", "a device's path and an amount", is_device_limit),
 ];
@@ -66,7 +70,8 @@ pub(super) fn accepts(type_name: &str, text: &str) -> bool {
     if let Some(mut members) = catalog().members(type_name) {
         return members.any(|member| member.eq_ignore_ascii_case(text));
     }
-    bounds(type_name).zip(integer(text)).is_some_and(|(bounds, number)| bounds.contains(&number))
+    let Some(bounds) = bounds(type_name) else { return false };
+    integer(text).is_some_and(|number| bounds.contains(&number))
 }
 
 /// How to write a value of the type.
@@ -82,7 +87,7 @@ pub(super) fn describe(type_name: &str) -> String {
 }
 
 /// The range of a type such as `-20..19`.
-fn bounds(type_name: &str) -> Option<std::ops::RangeInclusive<i128>> {
+fn bounds(type_name: &str) -> Option<RangeInclusive<i128>> {
     let (least, most) = type_name.split_once("..")?;
     Some(least.parse().ok()?..=most.parse().ok()?)
 }
@@ -95,8 +100,17 @@ fn is_alphanumeric_or(text: &str, others: &str) -> bool {
     is_made_of(text, |c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 
+/// Only the syntax matters here, so nanoseconds are checked as if they were microseconds.
 fn is_nanoseconds(text: &str) -> bool {
     seconds(&text.replace("nsec", "us").replace("ns", "us")).is_some()
+}
+
+fn is_at_most_whole(text: &str) -> bool {
+    percent(text).is_some_and(|percent| percent <= 100.0)
+}
+
+fn is_bpf_program(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(_, path)| is_path(path))
 }
 
 fn is_mode(text: &str) -> bool {
@@ -109,13 +123,16 @@ fn is_base64(text: &str) -> bool {
 }
 
 fn is_cpu_set(text: &str) -> bool {
-    const MOST_CPUS: i128 = 8_192;
-    text.split([' ', '\t', ',']).filter(|range| !range.is_empty()).all(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        integer(first)
-            .zip(integer(last))
-            .is_some_and(|(first, last)| first <= last && last < MOST_CPUS)
-    })
+    text.split([' ', '\t', ',']).filter(|range| !range.is_empty()).all(is_cpu_range)
+}
+
+fn is_cpu_range(range: &str) -> bool {
+    const MAX_CPUS: i128 = 8_192;
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    match (integer(first), integer(last)) {
+        (Some(first), Some(last)) => first <= last && last < MAX_CPUS,
+        _ => false,
+    }
 }
 
 fn is_path(text: &str) -> bool {
@@ -133,7 +150,9 @@ fn is_path_condition(text: &str) -> bool {
 
 /// A name that is valid to systemd, which has dropped two of the types that fleet knew.
 fn unit(text: &str) -> Option<UnitName> {
-    text.parse().ok().filter(|name: &UnitName| !matches!(name.unit_type(), "busname" | "snapshot"))
+    let name: UnitName = text.parse().ok()?;
+    let is_dropped = matches!(name.unit_type(), "busname" | "snapshot");
+    (!is_dropped).then_some(name)
 }
 
 fn is_unit_of_type(text: &str, unit_type: &str) -> bool {
@@ -199,8 +218,10 @@ fn is_bind_rule(text: &str) -> bool {
 
 fn is_address(text: &str) -> bool {
     // An interface may follow a `%`.
-    let scoped = text.split_once('%').filter(|(address, _)| address.contains(':'));
-    let text = scoped.map_or(text, |(address, _)| address);
+    let text = match text.split_once('%') {
+        Some((address, _)) if address.contains(':') => address,
+        _ => text,
+    };
     let Some((host, port)) = text.rsplit_once(':') else { return is_port(text) };
     let in_brackets = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
     let is_host = match in_brackets {
@@ -213,7 +234,8 @@ fn is_address(text: &str) -> bool {
 fn is_network(text: &str) -> bool {
     let (address, length) = text.split_once('/').unwrap_or((text, "0"));
     let Ok(address) = address.parse::<IpAddr>() else { return false };
-    length.parse().is_ok_and(|length: u8| length <= if address.is_ipv4() { 32 } else { 128 })
+    let max_length = if address.is_ipv4() { 32 } else { 128 };
+    length.parse().is_ok_and(|length: u8| length <= max_length)
 }
 
 fn is_interface(text: &str) -> bool {
@@ -223,22 +245,23 @@ fn is_interface(text: &str) -> bool {
 
 fn is_device_access(text: &str) -> bool {
     let (device, rights) = text.split_once([' ', '\t']).unwrap_or((text, ""));
-    let is_device = ["/dev/", "/run/systemd/inaccessible/", "block-", "char-"]
-        .iter()
-        .any(|prefix| device.trim_start_matches(['"', '\'']).starts_with(prefix));
+    let device = device.trim_start_matches(['"', '\'']);
+    let prefixes = ["/dev/", "/run/systemd/inaccessible/", "block-", "char-"];
+    let is_device = prefixes.iter().any(|prefix| device.starts_with(prefix));
     is_device && rights.trim_start().chars().all(|right| "rwm".contains(right))
 }
 
 fn is_device_limit(text: &str) -> bool {
-    text.split_once([' ', '\t']).is_some_and(|(device, amount)| {
-        let amount = amount.trim_start();
-        is_path(device.trim_matches(['"', '\''])) && bytes(amount).or(seconds(amount)).is_some()
-    })
+    let Some((device, amount)) = text.split_once([' ', '\t']) else { return false };
+    let amount = amount.trim_start();
+    let is_amount = bytes(amount).is_some() || seconds(amount).is_some();
+    is_path(device.trim_matches(['"', '\''])) && is_amount
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::systemd::values::COMMAND;
 
     #[test]
     fn every_type_in_the_table_is_known() {
@@ -246,7 +269,7 @@ mod tests {
             let is_known = TYPES.iter().any(|known| known.name == name)
                 || catalog().members(name).is_some()
                 || bounds(name).is_some();
-            assert!(is_known || name == super::super::values::COMMAND, "{name}");
+            assert!(is_known || name == COMMAND, "{name}");
         }
     }
 }

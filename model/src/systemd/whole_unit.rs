@@ -1,26 +1,35 @@
 //! The rules that systemd applies to a unit as a whole, once it has read every option.
 
-use super::{command, ignored, refused};
-use crate::unit_file::BLANKS;
-use crate::{Problem, UnitName, UnitOption, parse_boolean};
+use super::command;
+use super::messages::{ignored, refused};
+use crate::name::UnitName;
+use crate::problem::Problem;
+use crate::text::words::{BLANKS, parse_boolean};
+use crate::unit_file::option::UnitOption;
 
 /// The assignments that systemd acts on, in the order of the file.
-struct Settings<'a> {
+struct Accepted<'a> {
     unit: &'a UnitName,
-    accepted: &'a [&'a UnitOption],
+    assignments: &'a [&'a UnitOption],
 }
 
-impl<'a> Settings<'a> {
-    /// The assignments to a family of options that share one list, since that was last reset.
-    fn family(&self, is_member: impl Fn(&str) -> bool) -> Vec<&'a UnitOption> {
-        let mut members: Vec<_> =
-            self.accepted.iter().copied().filter(|o| is_member(&o.name)).collect();
-        let start = members.iter().rposition(|option| option.value.is_empty());
-        members.split_off(start.map_or(0, |reset| reset + 1))
+impl<'a> Accepted<'a> {
+    /// The assignments to several options that share one list, since that was last reset.
+    fn shared_list(&self, is_member: impl Fn(&str) -> bool) -> Vec<&'a UnitOption> {
+        let mut members = Vec::new();
+        for &option in self.assignments.iter().filter(|option| is_member(&option.name)) {
+            if option.value.is_empty() {
+                members.clear();
+            } else {
+                members.push(option);
+            }
+        }
+        members
     }
 
+    /// The assignments to one option, since it was last reset.
     fn all(&self, name: &str) -> Vec<&'a UnitOption> {
-        self.family(|other| other == name)
+        self.shared_list(|other| other == name)
     }
 
     fn last(&self, name: &str) -> Option<&'a UnitOption> {
@@ -41,83 +50,98 @@ impl<'a> Settings<'a> {
     }
 }
 
-/// `accepted` holds the assignments that systemd acts on.
+/// The problems of a unit as a whole. `accepted` holds the assignments that systemd acts on.
 pub(super) fn review(unit: &UnitName, accepted: &[&UnitOption]) -> Vec<Problem> {
-    let settings = Settings { unit, accepted };
+    let options = Accepted { unit, assignments: accepted };
     let own_rules = match unit.unit_type() {
-        "service" => service(&settings),
-        "socket" => socket(&settings),
-        "timer" => timer(&settings),
-        "path" => path(&settings),
-        "mount" => mount(&settings),
-        "automount" => mount_point(&settings),
+        "service" => service(&options),
+        "socket" => socket(&options),
+        "timer" => timer(&options),
+        "path" => path(&options),
+        "mount" => mount(&options),
+        "automount" => mount_point(&options),
         "slice" => slice(unit),
-        gone @ ("scope" | "busname" | "snapshot") => {
-            Err(refused(format!("it loads no .{gone} unit from a file"), "use a service"))
+        unloadable @ ("scope" | "busname" | "snapshot") => {
+            Err(refused(format!("it loads no .{unloadable} unit from a file"), "use a service"))
         }
         _ => Ok(()),
     };
-    let refusals = [own_rules, isolation(&settings), pam(&settings)];
-    let refusals = refusals.into_iter().filter_map(Result::err);
-    refusals.chain(idle_options(&settings)).chain(idle_names(&settings)).collect()
+    let mut problems = Vec::new();
+    for outcome in [own_rules, isolation(&options), pam(&options)] {
+        if let Err(refusal) = outcome {
+            problems.push(refusal);
+        }
+    }
+    problems.extend(ineffective_options(&options));
+    problems.extend(self_references(&options));
+    problems
 }
 
 /// Refuses the unit at `option`, if there is one.
 fn forbid(option: Option<&UnitOption>, why: &str, help: &str) -> Result<(), Problem> {
-    option.map_or(Ok(()), |option| Err(refused(why, help).at(&option.span)))
+    match option {
+        Some(option) => Err(refused(why, help).at(&option.span)),
+        None => Ok(()),
+    }
 }
 
+/// Refuses the unit as a whole, unless the condition holds.
 fn require(holds: bool, why: &str, help: &str) -> Result<(), Problem> {
     if holds { Ok(()) } else { Err(refused(why, help)) }
 }
 
-fn service(settings: &Settings) -> Result<(), Problem> {
-    let starts = settings.command_count("ExecStart");
-    let has_bus_name = settings.last("BusName").is_some();
-    let is_oneshot = match settings.last("Type") {
+fn service(options: &Accepted) -> Result<(), Problem> {
+    let starts = options.command_count("ExecStart");
+    let has_bus_name = options.last("BusName").is_some();
+    let is_oneshot = match options.last("Type") {
         Some(given) => given.value == "oneshot",
         None => starts == 0 && !has_bus_name,
     };
     // A service may exist only for what happens when it stops, or when it has started.
-    let has_action = settings.last("SuccessAction").is_some_and(|action| action.value != "none");
-    let only_stops = settings.command_count("ExecStop") > 0 && settings.is_on("RemainAfterExit");
+    let has_action = options.last("SuccessAction").is_some_and(|action| action.value != "none");
+    let only_stops = options.command_count("ExecStop") > 0 && options.is_on("RemainAfterExit");
     require(
         starts > 0 || (is_oneshot && (has_action || only_stops)),
         "the service has no ExecStart=",
         "add one to [Service]; only a oneshot with ExecStop= and RemainAfterExit=yes needs none",
     )?;
     if is_oneshot {
-        return oneshot(settings);
+        return oneshot(options);
     }
-    forbid(
-        settings.last("ExecStart").filter(|_| starts > 1),
-        "only a Type=oneshot service can have more than one ExecStart= command",
-        "move the earlier ones to ExecStartPre=, or set Type=oneshot",
-    )?;
-    let needs_bus_name = settings.set_to("Type", &["dbus"]).filter(|_| !has_bus_name);
-    forbid(needs_bus_name, "Type=dbus needs a BusName=", "add one, or use another type")
+    if starts > 1 {
+        forbid(
+            options.last("ExecStart"),
+            "only a Type=oneshot service can have more than one ExecStart= command",
+            "move the earlier ones to ExecStartPre=, or set Type=oneshot",
+        )?;
+    }
+    if !has_bus_name {
+        let dbus_type = options.set_to("Type", &["dbus"]);
+        forbid(dbus_type, "Type=dbus needs a BusName=", "add one, or use another type")?;
+    }
+    Ok(())
 }
 
-fn oneshot(settings: &Settings) -> Result<(), Problem> {
+fn oneshot(options: &Accepted) -> Result<(), Problem> {
     forbid(
-        settings.set_to("Restart", &["always", "on-success"]),
+        options.set_to("Restart", &["always", "on-success"]),
         "a Type=oneshot service cannot be restarted when it succeeds",
         "use Restart=on-failure, another Type=, or a timer",
     )?;
     forbid(
-        settings.last("RestartForceExitStatus"),
+        options.last("RestartForceExitStatus"),
         "a Type=oneshot service cannot have RestartForceExitStatus=",
         "use Restart=on-failure",
     )?;
     forbid(
-        settings.set_to("ExitType", &["cgroup"]),
+        options.set_to("ExitType", &["cgroup"]),
         "a Type=oneshot service cannot have ExitType=cgroup",
         "remove one of the two",
     )
 }
 
-fn socket(settings: &Settings) -> Result<(), Problem> {
-    let listeners = settings.family(|name| name.starts_with("Listen"));
+fn socket(options: &Accepted) -> Result<(), Problem> {
+    let listeners = options.shared_list(|name| name.starts_with("Listen"));
     require(
         !listeners.is_empty(),
         "the socket listens on nothing",
@@ -128,14 +152,21 @@ fn socket(settings: &Settings) -> Result<(), Problem> {
         listener.value.starts_with(['/', '%']) && !makes_no_file.contains(&listener.name.as_str())
     };
     let files = listeners.iter().filter(|listener| is_file(listener)).count();
-    forbid(
-        settings.last("Symlinks").filter(|_| files != 1),
-        "Symlinks= needs exactly one socket or FIFO in the file system",
-        "listen on one path, or remove Symlinks=",
-    )?;
-    if !settings.is_on("Accept") {
-        return Ok(());
+    if files != 1 {
+        forbid(
+            options.last("Symlinks"),
+            "Symlinks= needs exactly one socket or FIFO in the file system",
+            "listen on one path, or remove Symlinks=",
+        )?;
     }
+    if options.is_on("Accept") {
+        accepting_socket(options, listeners)?;
+    }
+    Ok(())
+}
+
+/// The further rules for a socket with `Accept=yes`.
+fn accepting_socket(options: &Accepted, listeners: Vec<&UnitOption>) -> Result<(), Problem> {
     let has_connections = |option: &UnitOption| {
         matches!(option.name.as_str(), "ListenStream" | "ListenSequentialPacket")
     };
@@ -145,23 +176,23 @@ fn socket(settings: &Settings) -> Result<(), Problem> {
         "use ListenStream=, or remove Accept=",
     )?;
     forbid(
-        settings.set_to("MaxConnections", &["0"]),
+        options.set_to("MaxConnections", &["0"]),
         "MaxConnections=0 lets Accept=yes accept nothing",
         "raise it",
     )?;
     forbid(
-        settings.last("Service"),
+        options.last("Service"),
         "Accept=yes cannot be used with Service=",
-        &format!("remove Service=; each connection starts {}@.service", settings.unit.prefix()),
+        &format!("remove Service=; each connection starts {}@.service", options.unit.prefix()),
     )
 }
 
-fn timer(settings: &Settings) -> Result<(), Problem> {
+fn timer(options: &Accepted) -> Result<(), Problem> {
     let is_time =
         |name: &str| name == "OnCalendar" || (name.starts_with("On") && name.ends_with("Sec"));
-    let has_trigger = !settings.family(is_time).is_empty()
-        || settings.is_on("OnClockChange")
-        || settings.is_on("OnTimezoneChange");
+    let has_trigger = !options.shared_list(is_time).is_empty()
+        || options.is_on("OnClockChange")
+        || options.is_on("OnTimezoneChange");
     require(
         has_trigger,
         "the timer has no valid time",
@@ -169,32 +200,35 @@ fn timer(settings: &Settings) -> Result<(), Problem> {
     )
 }
 
-fn path(settings: &Settings) -> Result<(), Problem> {
-    let watched = settings.family(|name| name.starts_with("Path") || name == "DirectoryNotEmpty");
+fn path(options: &Accepted) -> Result<(), Problem> {
+    let watched =
+        options.shared_list(|name| name.starts_with("Path") || name == "DirectoryNotEmpty");
     require(!watched.is_empty(), "it watches no path", "add PathExists= or PathChanged= to [Path]")
 }
 
-fn mount(settings: &Settings) -> Result<(), Problem> {
-    const SYSTEMDS_OWN: &str = "proc sys dev run dev-shm dev-pts run-lock sys-fs-cgroup \
+fn mount(options: &Accepted) -> Result<(), Problem> {
+    const API_FILE_SYSTEMS: &str = "proc sys dev run dev-shm dev-pts run-lock sys-fs-cgroup \
         sys-kernel-security sys-fs-pstore sys-fs-bpf sys-firmware-efi-efivars proc-sys";
-    mount_point(settings)?;
-    let is_systemds = SYSTEMDS_OWN.split(' ').any(|name| name == settings.unit.stem());
-    require(!is_systemds, "it mounts that path itself", "choose another path")?;
-    require(settings.last("What").is_some(), "the mount has no What=", "add one to [Mount]")
+    mount_point(options)?;
+    let is_mounted_by_systemd = API_FILE_SYSTEMS.split(' ').any(|name| name == options.unit.stem());
+    require(!is_mounted_by_systemd, "it mounts that path itself", "choose another path")?;
+    require(options.last("What").is_some(), "the mount has no What=", "add one to [Mount]")
 }
 
-fn mount_point(settings: &Settings) -> Result<(), Problem> {
-    let unit = settings.unit;
-    let Some(place) = settings.last("Where") else {
+/// A mount or an automount must be named after its path.
+fn mount_point(options: &Accepted) -> Result<(), Problem> {
+    let unit = options.unit;
+    let Some(path) = options.last("Where") else {
         let why = "with no Where=, its name must spell a path";
         return require(spells_path(unit), why, "name it as `systemd-escape --path` says");
     };
-    let expected = escape_path(&place.value);
-    forbid(
-        Some(place).filter(|_| expected != unit.stem() && !place.value.contains('%')),
-        "Where= does not match its name",
-        &format!("name the file {expected}.{}", unit.unit_type()),
-    )
+    let expected = escape_path(&path.value);
+    // What a specifier comes to is known only on the host.
+    if expected == unit.stem() || path.value.contains('%') {
+        return Ok(());
+    }
+    let help = format!("name the file {expected}.{}", unit.unit_type());
+    Err(refused("Where= does not match its name", help).at(&path.span))
 }
 
 fn slice(unit: &UnitName) -> Result<(), Problem> {
@@ -213,78 +247,98 @@ fn escape_path(path: &str) -> String {
     if parts.is_empty() {
         return "-".to_owned();
     }
-    let escape = |(at, byte): (usize, u8)| match byte {
-        b'/' => "-".to_owned(),
-        b'.' if at > 0 => ".".to_owned(),
-        _ if byte.is_ascii_alphanumeric() || b":_".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("\\x{byte:02x}"),
-    };
-    parts.join("/").bytes().enumerate().map(escape).collect()
+    let mut escaped = String::new();
+    for (at, byte) in parts.join("/").bytes().enumerate() {
+        match byte {
+            b'/' => escaped.push('-'),
+            b'.' if at > 0 => escaped.push('.'),
+            _ if byte.is_ascii_alphanumeric() || b":_".contains(&byte) => escaped.push(byte.into()),
+            _ => escaped.push_str(&format!("\\x{byte:02x}")),
+        }
+    }
+    escaped
 }
 
 fn names(option: &UnitOption) -> impl Iterator<Item = &str> {
     option.value.split(BLANKS).filter(|name| !name.is_empty())
 }
 
-fn isolation(settings: &Settings) -> Result<(), Problem> {
+fn isolation(options: &Accepted) -> Result<(), Problem> {
     for event in ["OnFailure", "OnSuccess"] {
-        let units = settings.all(event).into_iter().flat_map(names).count();
-        forbid(
-            settings.set_to(&format!("{event}JobMode"), &["isolate"]).filter(|_| units > 1),
-            &format!("only one {event}= unit can be isolated"),
-            "name one unit, or use another job mode",
-        )?;
+        let units = options.all(event).into_iter().flat_map(names).count();
+        if units > 1 {
+            forbid(
+                options.set_to(&format!("{event}JobMode"), &["isolate"]),
+                &format!("only one {event}= unit can be isolated"),
+                "name one unit, or use another job mode",
+            )?;
+        }
     }
     Ok(())
 }
 
-fn pam(settings: &Settings) -> Result<(), Problem> {
+fn pam(options: &Accepted) -> Result<(), Problem> {
+    if options.last("PAMName").is_none() {
+        return Ok(());
+    }
     forbid(
-        settings.last("PAMName").and(settings.set_to("KillMode", &["process", "none"])),
+        options.set_to("KillMode", &["process", "none"]),
         "PAMName= needs all of the unit's processes to end with it",
         "use KillMode=control-group",
     )
 }
 
-/// Options that are valid, but that others leave with no effect.
-fn idle_options(settings: &Settings) -> Vec<Problem> {
+/// Warns of options that are valid, but that others leave with no effect.
+fn ineffective_options(options: &Accepted) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let mut note = |option: Option<&UnitOption>, why: &str| {
-        problems.extend(option.map(|option| {
-            ignored(format!("this {}=, as {why}", option.name), "remove it").at(&option.span)
-        }));
+    let mut warn = |option: &UnitOption, why: &str| {
+        problems.push(
+            ignored(format!("this {}=, as {why}", option.name), "remove it").at(&option.span),
+        );
     };
-    let run_limit = settings.last("RuntimeMaxSec").filter(|limit| limit.value != "infinity");
-    note(settings.set_to("Type", &["oneshot"]).and(run_limit), "the service is a oneshot");
-    for (option, needed) in [
+    if let Some(limit) = options.last("RuntimeMaxSec")
+        && limit.value != "infinity"
+        && options.set_to("Type", &["oneshot"]).is_some()
+    {
+        warn(limit, "the service is a oneshot");
+    }
+    for (name, needed) in [
         ("RuntimeRandomizedExtraSec", "RuntimeMaxSec"),
         ("USBFunctionStrings", "USBFunctionDescriptors"),
         ("USBFunctionDescriptors", "USBFunctionStrings"),
         ("RestartSteps", "RestartMaxDelaySec"),
         ("RestartMaxDelaySec", "RestartSteps"),
     ] {
-        let alone =
-            settings.last(option).filter(|o| o.value != "0" && settings.last(needed).is_none());
-        note(alone, &format!("there is no {needed}="));
+        if let Some(option) = options.last(name)
+            && option.value != "0"
+            && options.last(needed).is_none()
+        {
+            warn(option, &format!("there is no {needed}="));
+        }
     }
-    note(settings.all("Unit").get(1).copied(), "only the first counts");
-    if settings.unit.unit_type() == "slice" {
-        note(settings.last("Slice"), "a slice's name says what its parent is");
+    if let Some(second) = options.all("Unit").get(1) {
+        warn(second, "only the first counts");
+    }
+    if options.unit.unit_type() == "slice"
+        && let Some(parent) = options.last("Slice")
+    {
+        warn(parent, "a slice's name says what its parent is");
     }
     problems
 }
 
-/// Dependencies of the unit on itself.
-fn idle_names(settings: &Settings) -> Vec<Problem> {
+/// Warns of each dependency of the unit on itself.
+fn self_references(options: &Accepted) -> Vec<Problem> {
     const RELATIONS: &str =
         "Requires Requisite Wants BindsTo Conflicts Before After OnFailure OnSuccess PartOf Unit";
-    let names_itself = |option: &UnitOption| {
-        RELATIONS.split(' ').any(|relation| relation == option.name)
-            && names(option).any(|name| name == "%n" || name == settings.unit.as_str())
-    };
-    let problem = |option: &&UnitOption| {
-        let what = format!("the unit's own name in {}=", option.name);
-        ignored(what, "name another unit").at(&option.span)
-    };
-    settings.accepted.iter().filter(|option| names_itself(option)).map(problem).collect()
+    let is_own_name = |name: &str| name == "%n" || name == options.unit.as_str();
+    let mut problems = Vec::new();
+    for option in options.assignments {
+        let is_relation = RELATIONS.split(' ').any(|relation| relation == option.name);
+        if is_relation && names(option).any(is_own_name) {
+            let what = format!("the unit's own name in {}=", option.name);
+            problems.push(ignored(what, "name another unit").at(&option.span));
+        }
+    }
+    problems
 }

@@ -3,16 +3,40 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::InvalidName;
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
 
-/// SHA-1 of the canonical text. Users see it, and only a change of it restarts a unit.
+use crate::name::InvalidName;
+
+/// The SHA-1 of the canonical text. It is the version of a unit that is given nothing else.
 pub type UnitHash = Sum<20>;
-/// SHA-256 of the text as submitted, and of its reading if that matters. The registry stores the
-/// text under it.
+/// The SHA-256 of the text as submitted, and of its reading if that matters. The registry stores
+/// the text under it.
 pub type TextId = Sum<32>;
 
+/// A digest of `N` bytes. It is written in hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sum<const N: usize>(pub [u8; N]);
+
+impl UnitHash {
+    pub(super) fn of(canonical: &str) -> Self {
+        Self(Sha1::digest(canonical).into())
+    }
+}
+
+impl TextId {
+    pub(super) fn of(text: &str) -> Self {
+        Self(Sha256::digest(text).into())
+    }
+
+    /// The ID of a text that is stored with a mark. No text holds a NUL, so no other has this ID.
+    pub(super) fn of_marked(text: &str) -> Self {
+        let mut digest = Sha256::new();
+        digest.update("\0");
+        digest.update(text);
+        Self(digest.finalize().into())
+    }
+}
 
 impl<const N: usize> Default for Sum<N> {
     fn default() -> Self {

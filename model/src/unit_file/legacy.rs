@@ -4,26 +4,31 @@
 //! comment, took all of Unicode's white space for blanks, and let no empty value reset an option.
 //! systemd was then given their canonical text, and read that by its own rules.
 
-use super::syntax::{BLANKS, BYTE_ORDER_MARK, Syntax};
-use super::{UnitOption, canonical};
+use super::option::{UnitOption, canonical};
+use super::syntax::{BYTE_ORDER_MARK, Syntax};
+use crate::text::words::BLANKS;
 
 /// What a file means under the legacy reading.
 pub(super) struct Legacy {
-    /// The text that was hashed, and that systemd was given.
+    /// This is the text that was hashed, and that systemd was given.
     pub canonical: String,
-    /// fleetd's own sections as fleetd read them, and the others as systemd read `canonical`.
+    /// These are fleetd's own sections as fleetd read them, and the others as systemd read
+    /// `canonical`.
     pub options: Vec<UnitOption>,
 }
 
 impl Legacy {
-    /// `None` if the text was a syntax error, and so was never stored.
+    /// Returns `None` if the text was a syntax error, and so was never stored.
     pub fn read(text: &str) -> Option<Self> {
-        let written = options(text)?;
+        let written = parse_options(text)?;
         let canonical = canonical(&written);
         let mut options = Syntax::read(&canonical).options;
         options.retain(|option| !option.is_read_by_fleetd());
-        options
-            .extend(written.into_iter().filter(|o| o.is_read_by_fleetd() && !o.value.is_empty()));
+        for option in written {
+            if option.is_read_by_fleetd() && !option.value.is_empty() {
+                options.push(option);
+            }
+        }
         Some(Self { canonical, options })
     }
 }
@@ -43,10 +48,10 @@ pub(super) fn may_split_differently(text: &str) -> bool {
         let is_header = line.starts_with('[');
         let continues = line.ends_with('\\');
         let is_option = in_value || (in_section && !is_header && line.contains('='));
-        if (is_comment && (continues || in_value))
-            || (continues && !is_option)
-            || line.ends_with("\\\\")
-        {
+        let has_comment_in_continuation = is_comment && (continues || in_value);
+        let continues_outside_option = continues && !is_option;
+        let ends_in_escaped_backslash = line.ends_with("\\\\");
+        if has_comment_in_continuation || continues_outside_option || ends_in_escaped_backslash {
             return true;
         }
         in_section |= is_header;
@@ -55,16 +60,24 @@ pub(super) fn may_split_differently(text: &str) -> bool {
     false
 }
 
-fn options(text: &str) -> Option<Vec<UnitOption>> {
+/// The options as the legacy rules split them, or `None` for a syntax error.
+fn parse_options(text: &str) -> Option<Vec<UnitOption>> {
     let mut lines = text.trim_start_matches(BYTE_ORDER_MARK).split('\n').map(str::trim_end);
     let mut section = None;
     let mut options = Vec::new();
     while let Some(line) = lines.next().map(str::trim_start) {
         if line.starts_with(['#', ';']) {
+            // A comment took the lines that it continued onto with it.
             with_continuation(line, &mut lines);
         } else if let Some(rest) = line.strip_prefix('[') {
-            section = Some(rest.strip_suffix(']').filter(|name| !name.contains(']'))?);
-        } else if let Some(section) = section.filter(|_| !line.is_empty()) {
+            let name = rest.strip_suffix(']')?;
+            if name.contains(']') {
+                return None;
+            }
+            section = Some(name);
+        } else if let Some(section) = section
+            && !line.is_empty()
+        {
             let (name, value) = line.split_once('=')?;
             let folded = with_continuation(value.trim_start(), &mut lines);
             options.push(UnitOption {

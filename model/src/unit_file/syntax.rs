@@ -8,11 +8,10 @@
 
 use std::ops::Range;
 
-use super::UnitOption;
-use crate::Problem;
+use super::option::UnitOption;
+use crate::problem::Problem;
+use crate::text::words::BLANKS;
 
-/// The only characters that systemd takes for white space.
-pub(crate) const BLANKS: [char; 4] = [' ', '\t', '\n', '\r'];
 pub(super) const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// A `[Section]` line.
@@ -24,7 +23,7 @@ pub(crate) struct Header {
 
 /// A line that its author may have meant otherwise than it is read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Oddity {
+pub(crate) enum Anomaly {
     /// systemd ignores a line that comes before the first section.
     BeforeFirstSection(Range<usize>),
     /// systemd ignores a line that has no `=`.
@@ -35,7 +34,7 @@ pub(crate) enum Oddity {
     PaddedBackslash { line: Range<usize>, next: Range<usize> },
 }
 
-impl Oddity {
+impl Anomaly {
     /// The syntax error that this line is, if it is one.
     pub fn error(&self) -> Option<Problem> {
         match self {
@@ -54,18 +53,18 @@ impl Oddity {
 pub(super) struct Syntax {
     pub options: Vec<UnitOption>,
     pub headers: Vec<Header>,
-    pub oddities: Vec<Oddity>,
-    /// The bytes that systemd must not see, in the order of the file.
+    pub anomalies: Vec<Anomaly>,
+    /// These are the bytes that systemd must not see, in the order of the file.
     cuts: Vec<Range<usize>>,
 }
 
 /// One line of the file, without its line feed.
 struct Line<'a> {
-    /// The line with its indent, up to its last character that is not a blank.
+    /// This is the line with its indent, up to its last character that is not a blank.
     text: &'a str,
-    /// The blanks after that, with the CR of a CRLF.
+    /// These are the blanks after that, with the CR of a CRLF.
     padding: &'a str,
-    /// Where `text` starts in the file.
+    /// This is where `text` starts in the file.
     start: usize,
 }
 
@@ -93,7 +92,8 @@ impl<'a> Line<'a> {
 
     /// Backslashes escape each other in pairs, so only an odd one out continues the line.
     fn continues(&self) -> bool {
-        self.text.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1
+        let final_backslashes = self.text.bytes().rev().take_while(|&byte| byte == b'\\').count();
+        final_backslashes % 2 == 1
     }
 
     /// The padding that is no part of the line's ending.
@@ -108,6 +108,7 @@ impl<'a> Line<'a> {
 }
 
 impl Syntax {
+    /// Splits the text into statements, and notes what is unusual about them.
     pub fn read(text: &str) -> Self {
         let mut syntax = Self::default();
         // These lines make up the statement that is being read.
@@ -130,8 +131,9 @@ impl Syntax {
                 if line.start == 0 && rest.is_comment() {
                     if rest.continues() {
                         syntax.cuts.push(line.start..rest.start);
+                    } else {
+                        mark_seen = true;
                     }
-                    mark_seen = !rest.continues();
                     continue;
                 }
                 mark_seen = true;
@@ -141,11 +143,11 @@ impl Syntax {
             let continues = line.continues();
             statement.push(line);
             if !continues {
-                syntax.add(&statement);
+                syntax.add_statement(&statement);
                 statement.clear();
             }
         }
-        syntax.add(&statement);
+        syntax.add_statement(&statement);
         syntax
     }
 
@@ -167,9 +169,13 @@ impl Syntax {
         self.cuts.push(line.end()..line.end() + line.stray_padding().len());
     }
 
+    /// Deals with blanks after a `\`, on this line and on the one that it continues.
     fn note_padding(&mut self, previous: Option<&Line>, line: &Line) {
-        if let Some(padded) = previous.filter(|previous| !previous.stray_padding().is_empty()) {
-            self.oddities.push(Oddity::PaddedBackslash { line: padded.span(), next: line.span() });
+        if let Some(padded) = previous
+            && !padded.stray_padding().is_empty()
+        {
+            self.anomalies
+                .push(Anomaly::PaddedBackslash { line: padded.span(), next: line.span() });
         }
         if line.continues() && !line.stray_padding().is_empty() {
             self.cut_padding(line);
@@ -177,7 +183,7 @@ impl Syntax {
     }
 
     /// Adds one statement: a line, and the lines that it continues onto.
-    fn add(&mut self, lines: &[Line]) {
+    fn add_statement(&mut self, lines: &[Line]) {
         let Some(first) = lines.first() else { return };
         let Some(last) = lines.iter().rfind(|line| !line.text.is_empty()) else { return };
         let span = first.span().start..last.end();
@@ -187,13 +193,16 @@ impl Syntax {
             return;
         }
         if let Some(rest) = statement.strip_prefix('[') {
-            return self.add_header(rest, span);
+            self.add_header(rest, span);
+            return;
         }
         let Some(header) = self.headers.last() else {
-            return self.oddities.push(Oddity::BeforeFirstSection(span));
+            self.anomalies.push(Anomaly::BeforeFirstSection(span));
+            return;
         };
         let Some((name, value)) = statement.split_once('=') else {
-            return self.oddities.push(Oddity::NoEquals(span));
+            self.anomalies.push(Anomaly::NoEquals(span));
+            return;
         };
         self.options.push(UnitOption {
             section: header.name.clone(),
@@ -204,25 +213,30 @@ impl Syntax {
         });
     }
 
-    /// `rest` is what follows the `[`.
+    /// Adds a header, even a malformed one. `rest` is what follows the `[`.
     fn add_header(&mut self, rest: &str, span: Range<usize>) {
-        let is_unsafe = |c: char| c.is_ascii_control() || matches!(c, '"' | '\'' | '\\');
-        let problem = match rest.split_once(']') {
-            Some((name, "")) if name.contains(is_unsafe) => Some(Problem::error(
-                "this section's name holds a quote, a backslash or a control character",
-                "remove it",
-            )),
-            Some((_, "")) => None,
-            Some(_) => Some(Problem::error(
-                "text follows this section's name",
-                "give it a line of its own",
-            )),
-            None => Some(Problem::error("this section's name is not closed", "end it with `]`")),
-        };
-        self.oddities.extend(problem.map(|problem| Oddity::BadHeader(problem.at(&span))));
+        if let Err(problem) = check_header(rest) {
+            self.anomalies.push(Anomaly::BadHeader(problem.at(&span)));
+        }
         let name = rest.split_once(']').map_or(rest, |(name, _)| name);
         self.headers.push(Header { name: name.to_owned(), span });
     }
+}
+
+/// Fails if systemd would refuse the header. `rest` is what follows the `[`.
+fn check_header(rest: &str) -> Result<(), Problem> {
+    let Some((name, after)) = rest.split_once(']') else {
+        return Err(Problem::error("this section's name is not closed", "end it with `]`"));
+    };
+    if !after.is_empty() {
+        let help = "give it a line of its own";
+        return Err(Problem::error("text follows this section's name", help));
+    }
+    if name.contains(|c: char| c.is_ascii_control() || matches!(c, '"' | '\'' | '\\')) {
+        let message = "this section's name holds a quote, a backslash or a control character";
+        return Err(Problem::error(message, "remove it"));
+    }
+    Ok(())
 }
 
 /// The lines as one, with a blank in place of each `\` that continues.
@@ -240,9 +254,14 @@ fn join(lines: &[Line]) -> String {
 
 /// The value of an option with its line breaks, if it has any.
 fn folded_value(lines: &[Line]) -> Option<String> {
-    let from = lines.iter().position(|line| line.text.contains('='))?;
-    let (first, rest) = lines[from..].split_first().filter(|(first, _)| first.continues())?;
-    let mut folded = first.text.split_once('=')?.1.trim_start_matches(BLANKS).to_owned();
+    // The name may be continued too, so the value starts on the first line that has a `=`.
+    let value_start = lines.iter().position(|line| line.text.contains('='))?;
+    let (first, rest) = lines[value_start..].split_first()?;
+    if !first.continues() {
+        return None;
+    }
+    let (_, value) = first.text.split_once('=')?;
+    let mut folded = value.trim_start_matches(BLANKS).to_owned();
     for line in rest {
         folded.push('\n');
         folded.push_str(line.text);

@@ -1,6 +1,14 @@
-use proptest::prelude::*;
+//! How unit files are split and hashed, and that stored ones keep their meaning.
 
-use super::*;
+use proptest::prelude::*;
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
+
+use super::digest::Sum;
+use super::file::UnitFile;
+use super::legacy::Legacy;
+use super::option::meaning;
+use super::reading::Reading;
 
 fn canonical_of(text: &str) -> String {
     UnitFile::parse(text).unwrap().canonical()
@@ -11,7 +19,7 @@ fn assignments(file: &UnitFile) -> Vec<String> {
 }
 
 #[test]
-fn the_hash_is_fleets() {
+fn the_hash_is_the_one_that_fleet_gave() {
     let file = UnitFile::parse("# nap\n[Service]\n  ExecStart = /bin/sleep 100").unwrap();
     assert_eq!(file.hash().to_string(), "1c6fb6f3684bafb0c173d8b8b957ceff031180c1");
 }
@@ -102,7 +110,9 @@ fn syntax_errors_name_their_line() {
     }
 }
 
+/// A pattern for files that every release reads alike.
 const CLEAN: &str = r"(\[[A-C]\]\n(([a-c]{1,3}=[a-zé=#\[]{0,5}( \\\n {0,2}[a-z#]{1,3}){0,2}|[#;]x( \\)?|)\n){0,4}){1,3}";
+/// A pattern for files with the marks, blanks and backslashes that releases read differently.
 const MESSY: &str = r"\x{feff}?(#\\\n)?\[A\]\n((\[A\]|\[Install\]|[ \x{a0}\x{feff}#;]?[ab]=[ab]?|[#;]|a|)( ?\\{1,3})?[ \x{c}]?\r{0,2}\n){0,7}(a=\\)?";
 
 proptest! {

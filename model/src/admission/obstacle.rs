@@ -1,0 +1,79 @@
+//! The reasons for which a machine does not admit a unit, and how they are worded.
+
+use std::fmt;
+
+use crate::feature_level::Feature;
+use crate::machine::id::MachineId;
+use crate::name::UnitName;
+use crate::resources::resource::Resource;
+
+/// What keeps a unit off a machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// `MachineID=` names this other machine.
+    OtherMachine(MachineId),
+    /// The machine's value for `key` is `actual`, which does not meet `MachineMetadata=`. `wanted`
+    /// is the terms as they would be written.
+    Metadata { wanted: String, key: String, actual: Option<String> },
+    /// The unit conflicts with this one, which the machine has admitted.
+    Conflict(UnitName),
+    /// What the unit reserves does not fit.
+    NoRoom(Shortage),
+    /// The unit is a global, and the machine is drained.
+    Drained,
+    /// The machine's daemon is too old to read the unit.
+    LacksFeature(Feature),
+}
+
+/// A resource of which a machine has less free than a unit needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortage {
+    pub resource: Resource,
+    pub needed: u64,
+    pub free: u64,
+    /// This is what the machine has in all.
+    pub offered: u64,
+}
+
+impl Shortage {
+    /// Whether the machine would do if it were empty.
+    pub fn is_for_now(&self) -> bool {
+        self.needed <= self.offered
+    }
+}
+
+/// The text leaves out what is free, so that a stored reason does not change with every unit.
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { resource, needed, offered, .. } = self;
+        write!(f, "Resources needs {resource}={}, but ", resource.format(*needed))?;
+        if *offered == 0 {
+            write!(f, "the machine has no {resource}")
+        } else if self.is_for_now() {
+            f.write_str("too little is free")
+        } else {
+            write!(f, "the machine has {} in all", resource.format(*offered))
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OtherMachine(id) => write!(f, "MachineID={id} does not name the machine"),
+            Self::Metadata { key, wanted, actual } => {
+                write!(f, "MachineMetadata needs {wanted}, but the machine has ")?;
+                match actual {
+                    Some(value) => write!(f, "{key}={value}"),
+                    None => write!(f, "no {key}"),
+                }
+            }
+            Self::Conflict(other) => write!(f, "Conflicts with {other}"),
+            Self::NoRoom(shortage) => shortage.fmt(f),
+            Self::LacksFeature(feature) => {
+                write!(f, "the machine's fleetd is too old for {feature}; upgrade it")
+            }
+            Self::Drained => f.write_str("the machine is drained"),
+        }
+    }
+}

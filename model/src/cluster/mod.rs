@@ -1,0 +1,5 @@
+//! The whole cluster as one value: what the scheduler takes in and gives back.
+
+pub(crate) mod assignment;
+pub(crate) mod placement;
+pub(crate) mod state;

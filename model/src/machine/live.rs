@@ -1,0 +1,73 @@
+//! A live machine, put together from its records.
+
+use super::condition::MachineCondition;
+use super::id::MachineId;
+use super::metadata::Metadata;
+use super::records::{Availability, MachineSettings, Presence};
+use crate::feature_level::FeatureLevel;
+use crate::resources::amounts::Resources;
+
+/// A machine as scheduling sees it. `admission/feasibility.rs` says which units it suits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub id: MachineId,
+    pub hostname: String,
+    /// This is its configured metadata, with operators' changes applied.
+    pub metadata: Metadata,
+    /// These are what it offers in all, whatever is reserved.
+    pub resources: Resources,
+    pub availability: Availability,
+    /// This says why it is not acting on its assignments, by its own report.
+    pub trouble: Option<MachineCondition>,
+    pub feature_level: FeatureLevel,
+}
+
+impl Machine {
+    /// Combines what the daemon says with what operators have set. It has no condition yet.
+    pub fn new(id: MachineId, presence: &Presence, settings: Option<&MachineSettings>) -> Self {
+        let mut machine = Self {
+            id,
+            hostname: presence.hostname.clone(),
+            metadata: presence.metadata.clone(),
+            resources: presence.resources.clone(),
+            availability: Availability::Open,
+            trouble: None,
+            feature_level: presence.feature_level,
+        };
+        if let Some(settings) = settings {
+            machine.apply(settings);
+        }
+        machine
+    }
+
+    fn apply(&mut self, settings: &MachineSettings) {
+        self.availability = settings.availability();
+        for (key, value) in &settings.metadata {
+            match value {
+                Some(value) => self.metadata.insert(key.clone(), value.clone()),
+                None => self.metadata.remove(key),
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn metadata(pairs: &[(&str, &str)]) -> Metadata {
+        pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+    }
+
+    #[test]
+    fn settings_override_and_hide_configured_metadata() {
+        let configured = metadata(&[("az", "a"), ("disk", "ssd"), ("role", "web")]);
+        let presence = Presence { metadata: configured, ..Presence::default() };
+        let mut settings = MachineSettings::default();
+        settings.metadata.insert("az".into(), Some("b".into()));
+        settings.metadata.insert("disk".into(), None);
+
+        let machine = Machine::new("m".parse().unwrap(), &presence, Some(&settings));
+        assert_eq!(machine.metadata, metadata(&[("az", "b"), ("role", "web")]));
+    }
+}

@@ -1,0 +1,38 @@
+//! A unit's `[X-Fleet]` section: the options that fleetd acts on, and systemd ignores.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | [`table`] | The name of every option, with the feature that it belongs to. |
+//! | [`placement`] | Where a unit may run. Only the scheduler and admission act on these. |
+//! | [`runtime`] | How it runs there. Only the agent acts on these. |
+//! | [`reader`] | Fills in those two from a unit file. |
+//! | [`terms`] | Splits an option's value into terms for the reader. |
+//! | [`contradictions`] | The combinations of options that are refused. |
+//! | [`comparison`], [`glob`], [`health`] | The values that have a syntax of their own. |
+//!
+//! # Adding an option
+//!
+//! 1. Add a [`Feature`](crate::Feature) for it in `feature_level.rs`. An older daemon cannot read
+//!    a unit that has the option, and the feature keeps such a unit away from it.
+//! 2. In `table.rs`, add a variant to `Key`, and a row to `OPTIONS` that names the feature.
+//! 3. Add a field to [`PlacementOptions`](placement::PlacementOptions) if the option decides where
+//!    or when the unit is placed, and otherwise to [`RuntimeOptions`](runtime::RuntimeOptions).
+//! 4. In `reader.rs`, fill in the field from `Reader::read_term`. The compiler asks for the new
+//!    arm. If the value is not a list of words, say so in `terms.rs`.
+//! 5. If it cannot be used with some other option, refuse the pair in `contradictions.rs`.
+//! 6. Act on the field in `scheduler/` or in `agent/`. Test the option in
+//!    `model/tests/unit_options.rs`, and describe it in `docs/unit-options.md`.
+//!
+//! Stored units go through the same reader, so a value that it has once accepted must stay valid.
+//! Mind also that `lint/lost_options.rs` refuses any name from the table in one of systemd's own
+//! sections. A name that systemd has too needs an exception there, as `Conflicts=` has.
+
+pub(crate) mod comparison;
+mod contradictions;
+pub(crate) mod glob;
+pub(crate) mod health;
+pub(crate) mod placement;
+pub(crate) mod reader;
+pub(crate) mod runtime;
+pub(crate) mod table;
+mod terms;

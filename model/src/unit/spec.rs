@@ -1,0 +1,169 @@
+//! A unit file read under a name: what it means to the scheduler and the agent.
+//!
+//! Its relations to other units in systemd, such as `Requires=`, are in `dependencies.rs`.
+
+use std::sync::Arc;
+
+use super::install::Install;
+use super::version::{Manifest, Version};
+use crate::name::UnitName;
+use crate::options::glob::Glob;
+use crate::options::placement::{OnMachineLoss, PlacementOptions};
+use crate::options::reader::FleetOptions;
+use crate::options::runtime::RuntimeOptions;
+use crate::problem::Problem;
+use crate::text::words::parse_boolean;
+use crate::unit_file::file::UnitFile;
+
+/// A unit's name and file, with the options that fleetd acts on already parsed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnitSpec {
+    pub name: UnitName,
+    /// The instances of a template share one file.
+    pub file: Arc<UnitFile>,
+    /// The manifest lists what the unit is given besides its text.
+    pub manifest: Manifest,
+    pub placement: PlacementOptions,
+    pub runtime: RuntimeOptions,
+    pub install: Install,
+}
+
+impl UnitSpec {
+    /// Fails with the first option that cannot be honoured. New text goes through
+    /// [`check`](crate::check), which is stricter; stored text must always get through here.
+    pub fn new(name: UnitName, file: Arc<UnitFile>) -> Result<Self, Problem> {
+        let mut problems = Vec::new();
+        let spec = Self::read(name, file, &mut problems);
+        match problems.into_iter().find(Problem::is_error) {
+            Some(error) => Err(error),
+            None => Ok(spec),
+        }
+    }
+
+    /// Reads a file that was found on a host. It may be running whatever its faults, so this keeps
+    /// what can be read and never fails.
+    pub fn best_effort(name: UnitName, text: &str) -> Self {
+        let file = UnitFile::parse_installed(text).unwrap_or_default();
+        Self::read(name, Arc::new(file), &mut Vec::new())
+    }
+
+    /// Reads what can be read, and adds what is wrong to `problems`.
+    pub(crate) fn read(name: UnitName, file: Arc<UnitFile>, problems: &mut Vec<Problem>) -> Self {
+        let instance = name.as_instance();
+        let FleetOptions { placement, runtime } = FleetOptions::read(&instance, &file, problems);
+        let install = Install::read(&instance, &file, problems);
+        Self { name, file, manifest: Manifest::default(), placement, runtime, install }
+    }
+
+    /// The identity of all that the unit is given.
+    pub fn version(&self) -> Version {
+        Version::of(self.file.hash(), &self.manifest)
+    }
+
+    /// Whether the unit has a `Conflicts=`.
+    pub fn has_conflicts(&self) -> bool {
+        !self.placement.conflicts.is_empty()
+    }
+
+    /// Whether the two may not share a machine. `Conflicts=` binds both ways, and never a unit
+    /// against itself.
+    pub fn conflicts_with(&self, other: &UnitSpec) -> bool {
+        self.name != other.name
+            && (any_matches(&self.placement.conflicts, &other.name)
+                || any_matches(&other.placement.conflicts, &self.name))
+    }
+
+    /// Whether a pattern in its `Conflicts=` matches one of the two names and not the other.
+    pub fn tells_apart(&self, one: &UnitName, other: &UnitName) -> bool {
+        self.placement.conflicts.iter().any(|glob| glob.matches(one) != glob.matches(other))
+    }
+
+    /// Whether the unit has a `Replaces=`.
+    pub fn has_replaces(&self) -> bool {
+        !self.placement.replaces.is_empty()
+    }
+
+    /// Whether `other` must make way for this unit. Units that name each other cancel out.
+    pub fn replaces(&self, other: &UnitSpec) -> bool {
+        any_matches(&self.placement.replaces, &other.name)
+            && !any_matches(&other.placement.replaces, &self.name)
+    }
+
+    /// Whether the unit reserves any resource.
+    pub fn reserves(&self) -> bool {
+        !self.placement.resources.is_empty()
+    }
+
+    /// Whether the unit has `OnMachineLoss=wait`.
+    pub fn waits_for_its_machine(&self) -> bool {
+        self.placement.on_loss == OnMachineLoss::Wait
+    }
+
+    /// Whether the unit has `OnMachineLoss=fence`.
+    pub fn is_fenced(&self) -> bool {
+        self.placement.on_loss == OnMachineLoss::Fence
+    }
+
+    /// Whether the unit keeps data on its machine.
+    pub fn is_stateful(&self) -> bool {
+        self.placement.stateful
+    }
+
+    /// Whether a planned move may start the new copy while the old one runs. An instance has
+    /// siblings that run beside it anyway, but any other unit may count on being the only one.
+    pub fn may_overlap(&self) -> bool {
+        if self.is_fenced() {
+            return false;
+        }
+        let is_instance = self.name.family().is_some();
+        self.placement.overlap.unwrap_or(is_instance)
+    }
+
+    /// Whether systemd is told to leave some of the unit's processes running when it stops.
+    pub fn spares_processes(&self) -> bool {
+        let kill_mode = self.file.values("Service", "KillMode").last();
+        matches!(kill_mode, Some("none" | "process"))
+    }
+
+    /// Whether it is a timer or a path. What those start is a job, which is expected to end.
+    pub fn starts_jobs(&self) -> bool {
+        matches!(self.name.unit_type(), "timer" | "path")
+    }
+
+    /// Whether it is a timer that makes up for a due time that it has missed.
+    pub fn is_persistent_timer(&self) -> bool {
+        self.name.unit_type() == "timer" && self.is_enabled("Timer", "Persistent")
+    }
+
+    /// Whether it is a service with `Type=oneshot`.
+    pub fn is_oneshot(&self) -> bool {
+        self.file.values("Service", "Type").last() == Some("oneshot")
+    }
+
+    /// Whether being inactive is this unit's normal state once it has done its work.
+    pub fn runs_to_completion(&self) -> bool {
+        self.is_oneshot() && !self.is_enabled("Service", "RemainAfterExit")
+    }
+
+    /// Whether its work is done once for the whole cluster, as a migration's is. A global oneshot,
+    /// and one that stays active, prepare a host instead.
+    pub fn runs_once(&self) -> bool {
+        self.runs_to_completion() && !self.placement.global
+    }
+
+    /// Whether systemd may skip a start and still call the job done.
+    pub fn has_conditions(&self) -> bool {
+        let is_condition = |name: &str| name.starts_with("Condition") || name == "ExecCondition";
+        self.file.options().iter().any(|option| is_condition(&option.name))
+    }
+
+    /// Reads a boolean option that is off by default. systemd skips a value that it cannot read.
+    pub(super) fn is_enabled(&self, section: &str, option: &str) -> bool {
+        let valid_values = self.file.values(section, option).filter_map(parse_boolean);
+        valid_values.last() == Some(true)
+    }
+}
+
+fn any_matches(patterns: &[Glob], name: &UnitName) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name))
+}
