@@ -1,8 +1,11 @@
-//! The planner alone, with no etcd and no systemd.
+//! Times the planner alone, with no etcd and no systemd.
+//!
+//! With `BENCH_PLOT` set to a path, it also draws the times as an SVG file.
 
 mod plot;
 mod workload;
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,57 +14,95 @@ use fleet_model::{
     Availability, Cluster, DesiredState, Global, Intent, Machine, Nonce, Rank, Unit, UnitFile,
     UnitSpec,
 };
-use fleet_scheduler::plan;
+use fleet_scheduler::{plan, settle};
+
+use plot::{Curve, Point};
 use workload::Entry;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const SIZES: [usize; 3] = [100, 1_000, 10_000];
+const MACHINE_COUNTS: [usize; 3] = [100, 1_000, 10_000];
 const TRIALS: usize = 3;
 
 fn main() -> Result<()> {
     println!("workload     machines    units  waiting   placing all  a whole pass  a pass at rest");
-    let rivals = |machines| {
-        (0..machines * 2).map(|n| (format!("web@{n}.service"), "Conflicts=web@*".into())).collect()
-    };
-    let mixed = measure("mixed", |machines| workload::units(machines, machines * 10))?;
-    let curves = [mixed, measure("rivals", rivals)?].concat();
-    std::env::var_os("BENCH_PLOT").map_or(Ok(()), |file| plot::draw(file.as_ref(), &curves))
-}
-
-fn measure(name: &str, units: fn(usize) -> Vec<Entry>) -> Result<[plot::Curve; 2]> {
-    let mut curves =
-        ["placing all", "a pass at rest"].map(|what| (format!("{name}: {what}"), Vec::new()));
-    for machines in SIZES {
-        let cluster = cluster(machines, units(machines))?;
-        let (count, placing) = (cluster.units.len(), median(&cluster));
-        let mut settled = fleet_scheduler::settle(cluster);
-        let waiting =
-            settled.placements.values().filter(|placement| placement.machine().is_none()).count();
-        let whole = median(&settled);
-        settled.rest(std::iter::empty());
-        let settled = median(&settled);
-        println!(
-            "{name:<12} {machines:>8} {count:>8} {waiting:>8} {placing:>13.1?} {whole:>13.1?} {settled:>15.1?}"
-        );
-        for ((_, points), time) in curves.iter_mut().zip([placing, settled]) {
-            points.push((count as f64, time.as_secs_f64() * 1e3));
-        }
+    let mut curves = Vec::new();
+    curves.extend(run_workload("mixed", mixed_units)?);
+    curves.extend(run_workload("rivals", conflicting_units)?);
+    if let Some(file) = std::env::var_os("BENCH_PLOT") {
+        plot::draw(file.as_ref(), &curves)?;
     }
-    Ok(curves)
+    Ok(())
 }
 
-fn median(cluster: &Cluster) -> Duration {
-    let mut times = [(); TRIALS].map(|()| {
+/// Ten units for each machine, with every kind of constraint.
+fn mixed_units(machines: usize) -> Vec<Entry> {
+    workload::units(machines, machines * 10)
+}
+
+/// Two instances for each machine that all conflict, so that half of them never find a machine.
+fn conflicting_units(machines: usize) -> Vec<Entry> {
+    let instance = |number| (format!("web@{number}.service"), "Conflicts=web@*".into());
+    (0..machines * 2).map(instance).collect()
+}
+
+/// Prints a row for each size of cluster, and returns the curves to plot.
+fn run_workload(name: &str, units_for: fn(usize) -> Vec<Entry>) -> Result<[Curve; 2]> {
+    let mut placing_curve = Curve { name: format!("{name}: placing all"), points: Vec::new() };
+    let mut settled_curve = Curve { name: format!("{name}: a pass at rest"), points: Vec::new() };
+    for machines in MACHINE_COUNTS {
+        let cluster = build_cluster(machines, units_for(machines))?;
+        let Measurement { units, waiting, placing, whole, settled } = measure(cluster);
+        println!(
+            "{name:<12} {machines:>8} {units:>8} {waiting:>8} \
+             {placing:>13.1?} {whole:>13.1?} {settled:>15.1?}"
+        );
+        placing_curve.points.push(Point { units, time: placing });
+        settled_curve.points.push(Point { units, time: settled });
+    }
+    Ok([placing_curve, settled_curve])
+}
+
+struct Measurement {
+    units: usize,
+    /// How many of the units find no machine.
+    waiting: usize,
+    /// The time of the plan that places every unit.
+    placing: Duration,
+    /// The time of a plan that has nothing to do, and looks at every unit, as a new leader's does.
+    whole: Duration,
+    /// The time of such a plan once the machines are settled, which is the leader's usual case.
+    settled: Duration,
+}
+
+fn measure(cluster: Cluster) -> Measurement {
+    let units = cluster.units.len();
+    let placing = median_plan_time(&cluster);
+
+    let mut cluster = settle(cluster);
+    let placements = cluster.placements.values();
+    let waiting = placements.filter(|placement| placement.machine().is_none()).count();
+    let whole = median_plan_time(&cluster);
+
+    cluster.rest(std::iter::empty());
+    let settled = median_plan_time(&cluster);
+    Measurement { units, waiting, placing, whole, settled }
+}
+
+fn median_plan_time(cluster: &Cluster) -> Duration {
+    let mut times = Vec::new();
+    for _ in 0..TRIALS {
         let start = Instant::now();
+        // The plan is kept until the time is taken, so that freeing it is not measured.
         let _plan = std::hint::black_box(plan(cluster));
-        start.elapsed()
-    });
+        times.push(start.elapsed());
+    }
     times.sort();
     times[TRIALS / 2]
 }
 
-fn cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
+/// A cluster with the workload's machines and globals, in which none of the units is placed yet.
+fn build_cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
     let mut cluster = Cluster::default();
     for host in workload::hosts(machines) {
         let machine = Machine {
@@ -75,20 +116,21 @@ fn cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
         };
         cluster.machines.insert(machine.id.clone(), machine);
     }
-    let mut files = std::collections::HashMap::new();
+
+    // Units with the same text share one parsed file, as they do in the leader.
+    let mut files = HashMap::new();
     for (turn, (name, options)) in (0..).zip(workload::globals().into_iter().chain(units)) {
         let file = Arc::new(UnitFile::parse(workload::text(&options))?);
-        let spec =
-            Arc::new(UnitSpec::new(name.parse()?, files.entry(file.id()).or_insert(file).clone())?);
-        let intent = Intent::new(spec.file.id(), DesiredState::Launched, Nonce(2));
-        let (name, unit) = (spec.name.clone(), Unit { spec, intent });
-        match unit.spec.placement.global {
-            true => drop(
-                cluster
-                    .globals
-                    .insert(name, Global { unit, rank: Rank { never_started: false, turn } }),
-            ),
-            false => drop(cluster.units.insert(name, unit)),
+        let file = files.entry(file.id()).or_insert(file).clone();
+        let intent = Intent::new(file.id(), DesiredState::Launched, Nonce(2));
+        let spec = Arc::new(UnitSpec::new(name.parse()?, file)?);
+        let name = spec.name.clone();
+        let unit = Unit { spec, intent };
+        if unit.spec.placement.global {
+            let rank = Rank { never_started: false, turn };
+            cluster.globals.insert(name, Global { unit, rank });
+        } else {
+            cluster.units.insert(name, unit);
         }
     }
     Ok(cluster)

@@ -1,105 +1,163 @@
-//! Keeping room for the loss of a machine or a zone, where the cluster is set to.
+//! Keeping room for the loss of a machine or a zone, if the cluster is set to.
+//!
+//! Adding up free resources would not do, because free room can be in pieces too small to use, or on
+//! machines that the units may not run on. So the planner simulates every failure, counts the groups
+//! that would lack room, and places a new group only if that *shortfall* does not grow.
 
 use fleet_model::{PlacementOptions, UnitSpec};
 
-use super::board::{Board, Host};
-use super::loss::{domains, simulate};
-use super::place::{had_a_place, place};
-use super::veto::{Cause, Veto, holds};
+use super::failure::{possible_failures, simulate};
+use super::feasibility::check_placement;
+use super::group::{Group, contains};
+use super::queue::has_displaced_member;
+use super::rejection::{Cause, Rejection};
+use super::select::{place_group, place_group_with};
+use super::state::PlanState;
 
-/// Each try simulates every loss, so a group is offered to its best machines only.
-const MACHINES_TRIED: usize = 8;
+/// Each try simulates every failure, so a group is tried on its best few machines only.
+const MAX_MACHINES_TRIED: usize = 8;
 
-/// The headroom is there for units that have lost their place, so they may use it.
-pub(super) fn binds(board: &Board, group: &[&UnitSpec]) -> bool {
-    board.cluster.headroom.is_some()
+/// Whether the group must leave the headroom free. The headroom is there for displaced units, so
+/// they may use it.
+pub(super) fn applies_to(state: &PlanState, group: &[&UnitSpec]) -> bool {
+    state.cluster.headroom.is_some()
         && group.iter().any(|unit| unit.reserves())
-        && !group.iter().any(|unit| had_a_place(board, unit))
+        && !has_displaced_member(state, group)
 }
 
-/// Over all losses, how many groups would go without a place for want of room alone.
-/// More room would not help the others, such as pinned ones, so none is kept for them.
-pub(super) fn shortfall(board: &mut Board) -> usize {
-    let Some(by) = &board.cluster.headroom else { return 0 };
-    let mut short = 0;
-    for (_, machines) in domains(board, by) {
-        simulate(board, &machines, |board, group| {
-            short += usize::from(lacks_only_room(board, group))
+/// The rejection to report for a group that is still pending although it fits a machine. Only the
+/// headroom can have kept it off.
+pub(super) fn rejection<'a>(state: &PlanState<'a>, group: &[&'a UnitSpec]) -> Option<Rejection<'a>> {
+    let domain = state.cluster.headroom.as_ref()?;
+    if !applies_to(state, group) {
+        return None;
+    }
+    Some(Rejection { unit: &group.first()?.name, cause: Cause::Headroom(domain) })
+}
+
+/// How many groups would find no machine for lack of room alone, summed over all failures.
+///
+/// More room would not help other stranded groups, such as pinned ones, so none is kept for them.
+pub(super) fn shortfall(state: &mut PlanState) -> usize {
+    let Some(domain) = &state.cluster.headroom else { return 0 };
+    let mut count = 0;
+    for failure in possible_failures(state, domain) {
+        simulate(state, &failure, |state, group| {
+            if lacks_only_room(state, group) {
+                count += 1;
+            }
         });
     }
-    short
+    count
 }
 
-fn lacks_only_room<'a>(board: &Board<'a>, group: &[&'a UnitSpec]) -> bool {
-    let is_full = |host: &Host<'a>| matches!(board.check(host, group), Err(Veto { cause: Cause::NoRoom(shortage), .. }) if shortage.is_for_now());
-    board.hosts.values().any(is_full)
+/// Whether some machine would take the group if it were emptier.
+fn lacks_only_room<'a>(state: &PlanState<'a>, group: &[&'a UnitSpec]) -> bool {
+    state.hosts.values().any(|host| match check_placement(state, host, group) {
+        Err(Rejection { cause: Cause::NoRoom(shortage), .. }) => shortage.is_for_now(),
+        _ => false,
+    })
 }
 
-/// Seats the groups that do not add to the shortfall. Says whether there were any.
-pub(super) fn place_within<'a>(board: &mut Board<'a>, groups: &[Vec<&'a UnitSpec>]) -> bool {
-    let mut attempt = Attempt { allowed: None, refused: Vec::new() };
-    attempt.place_all(board, groups.iter().map(Vec::as_slice).collect())
+/// Places the groups that do not add to the shortfall, and returns whether there were any.
+pub(super) fn place_keeping_headroom<'a>(state: &mut PlanState<'a>, groups: &[Group<'a>]) -> bool {
+    let mut placer = HeadroomPlacer { allowed_shortfall: None, rejected: Vec::new() };
+    placer.place_all(state, groups.iter().map(Vec::as_slice).collect())
 }
 
-struct Attempt {
-    /// The shortfall that there was already, once that has been needed.
-    allowed: Option<usize>,
-    /// Kinds of group that there is no headroom for, so that the next of a kind is not tried.
-    refused: Vec<Vec<PlacementOptions>>,
+/// What is remembered from one try to the next, in order to save simulations.
+struct HeadroomPlacer {
+    /// The shortfall without the groups that are being tried. A cluster that is short already may
+    /// still take groups that make it no worse. It is only computed once a try shows a shortfall.
+    allowed_shortfall: Option<usize>,
+    /// The options of groups that there is no headroom for, so that their equals are not tried.
+    rejected: Vec<Vec<PlacementOptions>>,
 }
 
-/// Its members' constraints, less those that only tie them together or do not bear on placement.
-fn kind(group: &[&UnitSpec]) -> Vec<PlacementOptions> {
-    let placing = |unit: &&UnitSpec| {
-        let mut constraints = unit.placement.clone();
-        constraints.machine_of.retain(|target| !holds(group, target));
-        constraints
-    };
-    group.iter().map(placing).collect()
-}
-
-impl Attempt {
-    /// Tries them all at once, and halves the list only if that fails.
-    fn place_all<'a>(&mut self, board: &mut Board<'a>, mut groups: Vec<&[&'a UnitSpec]>) -> bool {
-        groups.retain(|group| self.refused.is_empty() || !self.refused.contains(&kind(group)));
+impl HeadroomPlacer {
+    /// Tries all the groups at once, which usually works and takes one simulation of each failure.
+    /// If it does not, each half is tried in the same way.
+    fn place_all<'a>(
+        &mut self,
+        state: &mut PlanState<'a>,
+        mut groups: Vec<&[&'a UnitSpec]>,
+    ) -> bool {
+        if !self.rejected.is_empty() {
+            groups.retain(|group| !self.rejected.contains(&comparable_options(group)));
+        }
         if let [only] = groups[..] {
-            return self.place_one(board, only);
+            return self.place_one(state, only);
         }
-        groups.retain(|group| place(board, group, &[]).is_some());
-        if groups.is_empty() || self.keep(board, &groups) {
-            return !groups.is_empty();
+        groups.retain(|group| place_group(state, group).is_some());
+        if groups.is_empty() {
+            return false;
         }
-        let later = groups.split_off(groups.len() / 2);
-        self.place_all(board, groups) | self.place_all(board, later)
+        if self.keep_or_unplace(state, &groups) {
+            return true;
+        }
+        let second_half = groups.split_off(groups.len() / 2);
+        let placed_from_first = self.place_all(state, groups);
+        let placed_from_second = self.place_all(state, second_half);
+        placed_from_first || placed_from_second
     }
 
-    fn place_one<'a>(&mut self, board: &mut Board<'a>, group: &[&'a UnitSpec]) -> bool {
+    /// Tries one group on one machine after another, the best first.
+    fn place_one<'a>(&mut self, state: &mut PlanState<'a>, group: &[&'a UnitSpec]) -> bool {
         let mut tried = Vec::new();
-        while tried.len() < MACHINES_TRIED
-            && let Some(machine) = place(board, group, &tried)
+        while tried.len() < MAX_MACHINES_TRIED
+            && let Some(machine) = place_group_with(state, group, &tried, None)
         {
-            if self.keep(board, &[group]) {
+            if self.keep_or_unplace(state, &[group]) {
                 return true;
             }
             tried.push(machine);
         }
-        self.refused.extend((tried.len() > 1).then(|| kind(group)));
+        // A group that had no choice of machine says little about others with the same options.
+        if tried.len() > 1 {
+            self.rejected.push(comparable_options(group));
+        }
         false
     }
 
-    /// Leaves the groups seated, or unseats them.
-    fn keep<'a>(&mut self, board: &mut Board<'a>, groups: &[&[&'a UnitSpec]]) -> bool {
-        let short = shortfall(board);
-        if short <= self.allowed.unwrap_or(0) {
-            self.allowed = Some(short);
+    /// Leaves the groups placed if they have not added to the shortfall, and unplaces them if they
+    /// have. Returns whether they were kept.
+    fn keep_or_unplace<'a>(
+        &mut self,
+        state: &mut PlanState<'a>,
+        groups: &[&[&'a UnitSpec]],
+    ) -> bool {
+        let with_groups = shortfall(state);
+        if with_groups <= self.allowed_shortfall.unwrap_or(0) {
+            self.allowed_shortfall = Some(with_groups);
             return true;
         }
-        let homes: Vec<_> = groups.iter().map(|group| board.home(&group.first()?.name)).collect();
-        groups.iter().for_each(|group| board.unseat(group));
-        let is_no_worse = short <= *self.allowed.get_or_insert_with(|| shortfall(board));
-        for (group, home) in groups.iter().zip(homes).filter(|_| is_no_worse) {
-            home.inspect(|home| board.seat(home, group));
+
+        // The shortfall may have been there before, which can only be measured without the groups.
+        let machines: Vec<_> =
+            groups.iter().map(|group| state.placed_on(&group.first()?.name)).collect();
+        for group in groups {
+            state.unplace(group);
         }
-        is_no_worse
+        let allowed = *self.allowed_shortfall.get_or_insert_with(|| shortfall(state));
+        if with_groups > allowed {
+            return false;
+        }
+        for (group, machine) in groups.iter().zip(machines) {
+            if let Some(machine) = machine {
+                state.place(machine, group);
+            }
+        }
+        true
     }
+}
+
+/// The members' options without the `MachineOf=` among them, which names different units in every
+/// group. So `app@1` with its `log@1` equals `app@2` with its `log@2`.
+fn comparable_options(group: &[&UnitSpec]) -> Vec<PlacementOptions> {
+    let without_inner_targets = |unit: &&UnitSpec| {
+        let mut options = unit.placement.clone();
+        options.machine_of.retain(|target| !contains(group, target));
+        options
+    };
+    group.iter().map(without_inner_targets).collect()
 }

@@ -1,105 +1,142 @@
-//! Which stored assignments still hold.
+//! The first stage of a plan: keeping the stored assignments that still hold.
+//!
+//! A unit that is not kept here is merely unplaced. The next stage looks for a machine for it, and
+//! prefers the one that it is still assigned to.
 
 use std::collections::BTreeMap;
 
-use fleet_model::{Assignment, Cluster, MachineId, RefusalKind, Resources, UnitSpec};
+use fleet_model::{Admission, Assignment, Cluster, MachineId, Resources, UnitName, UnitSpec};
 
-use super::board::Board;
-use super::handover::receive_visitors;
-use super::veto::holds;
+use super::feasibility::globals_after_arrival;
+use super::group::contains;
+use super::host::Host;
+use super::state::PlanState;
+use super::surge::{add_fallbacks, add_surge_copies};
 
-/// A board with every unit that can stay where it is.
-pub(super) fn standing_assignments(cluster: &Cluster) -> Board<'_> {
-    let mut board = Board::new(cluster);
-    let mut by_machine = BTreeMap::<_, Vec<_>>::new();
-    let mut visiting = BTreeMap::<_, Resources>::new();
+/// A state in which every unit that can stay on its machine is placed there.
+pub(super) fn keep_valid_assignments(cluster: &Cluster) -> PlanState<'_> {
+    let mut state = PlanState::new(cluster);
+    let mut primaries = BTreeMap::<_, Vec<_>>::new();
+    let mut reserved_by_surge = BTreeMap::<_, Resources>::new();
     for (name, assignments) in &cluster.assignments {
-        if let Some((machine, assignment)) = board.assignment(name) {
-            by_machine.entry(machine).or_default().push(assignment);
-            for (other, copy) in assignments.iter().filter(|(other, _)| *other != machine) {
-                visiting.entry(other).or_default().add(&copy.unit.spec.placement.resources);
-            }
+        let Some((machine, primary)) = state.primary_assignment(name) else { continue };
+        primaries.entry(machine).or_default().push(primary);
+        for (other, copy) in assignments.iter().filter(|(other, _)| *other != machine) {
+            reserved_by_surge.entry(other).or_default().add(&copy.unit.spec.placement.resources);
         }
     }
-    for (machine, assignments) in by_machine {
-        keep_on(&mut board, machine, assignments, visiting.get(machine));
+    for (machine, assignments) in primaries {
+        keep_on_machine(&mut state, machine, &assignments, reserved_by_surge.get(machine));
     }
-    unseat_stranded_followers(&mut board);
-    if receive_visitors(&mut board) {
-        unseat_stranded_followers(&mut board);
+    unplace_stranded_followers(&mut state);
+
+    // Which copies are worth keeping depends on where their units are, so they come second.
+    add_surge_copies(&mut state);
+    add_fallbacks(&mut state);
+    if !state.surge_copies().is_empty() {
+        // A surge copy may have displaced a global that a unit follows.
+        unplace_stranded_followers(&mut state);
     }
-    board
+    state
 }
 
-/// `visiting` is what second copies reserve there, which are not on the board yet.
-fn keep_on<'a>(
-    board: &mut Board<'a>,
+/// Places those of one machine's assigned units that can stay.
+///
+/// `reserved_by_surge` is what second copies reserve there. They are not in the state yet.
+fn keep_on_machine<'a>(
+    state: &mut PlanState<'a>,
     id: &'a MachineId,
-    assignments: Vec<&'a Assignment>,
-    visiting: Option<&Resources>,
+    assignments: &[&'a Assignment],
+    reserved_by_surge: Option<&Resources>,
 ) {
-    let cluster = board.cluster;
+    let cluster = state.cluster;
     let Some(machine) = cluster.machines.get(id) else { return };
+    // The agent uses the same function, so this is what it makes of the stored assignments.
     let admission = cluster.admission(machine, assignments.iter().copied());
-    let (mut unchanged, mut changed) = (Vec::new(), Vec::new());
-    for Assignment { unit: assigned, .. } in assignments {
-        let name = &assigned.spec.name;
-        if board.frozen.contains(name) {
-            unchanged.push(&*assigned.spec);
+
+    let mut unchanged = Vec::new();
+    let mut changed = Vec::new();
+    for assignment in assignments {
+        let assigned = &*assignment.unit.spec;
+        let name = &assigned.name;
+        if state.frozen.contains(name) {
+            unchanged.push(assigned);
             continue;
         }
-        let Some(unit) = cluster.units.get(name) else { continue };
-        if board.refusing(name, id).is_some_and(|refusal| refusal.kind == RefusalKind::NameTaken) {
+        let Some(unit) = state.spec(name) else { continue };
+        if state.is_name_taken_on(name, id) {
             continue;
         }
-        if unit.spec.placement != assigned.spec.placement {
-            changed.push(&*unit.spec);
-        } else if admission.get(name).is_some_and(|(_, verdict)| verdict.is_ok()) {
-            unchanged.push(&*unit.spec);
+        if unit.placement != assigned.placement {
+            changed.push(unit);
+        } else if is_admitted(&admission, name) {
+            unchanged.push(unit);
         }
     }
-    board.seat(id, &unchanged);
+    state.place(id, &unchanged);
 
-    // New constraints make a newcomer of a unit: it stays only if it disturbs nothing that runs.
+    // A unit with new placement options is treated as a newcomer, and comes after the others. So if
+    // the new options clash with a neighbour, it is the edited unit that moves.
     for unit in changed {
-        let Some(host) = board.hosts.get(id) else { return };
-        let runs = |global: &&UnitSpec| admission.get(&global.name).is_some_and(|(_, v)| v.is_ok());
-        let running: Vec<_> = host.globals.iter().copied().filter(runs).collect();
-        let has_room = |visiting| {
-            machine.has_room(&[&host.reserved, visiting], &unit.placement.resources).is_ok()
-        };
-        if host.regular.check(machine, unit).is_ok()
-            && visiting.is_none_or(has_room)
-            && board.globals_after_arrival(host, &running, &[unit]).is_ok()
-        {
-            board.seat(id, &[unit]);
+        let Some(host) = state.hosts.get(id) else { return };
+        if disturbs_nothing(state, host, unit, &admission, reserved_by_surge) {
+            state.place(id, &[unit]);
         }
     }
 }
 
-fn unseat_stranded_followers(board: &mut Board) {
-    while let stranded = stranded_followers(board)
-        && !stranded.is_empty()
-    {
-        board.unseat(&stranded);
-        let visits = board.visitors().iter().filter(|(name, _)| holds(&stranded, name));
-        visits
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|(name, at)| board.dismiss(name, at));
+fn is_admitted(admission: &Admission, name: &UnitName) -> bool {
+    admission.get(name).is_some_and(|(_, verdict)| verdict.is_ok())
+}
+
+/// Whether a unit with new options can stay without harm to anything that runs on the machine.
+fn disturbs_nothing<'a>(
+    state: &PlanState<'a>,
+    host: &Host<'a>,
+    unit: &'a UnitSpec,
+    admission: &Admission,
+    reserved_by_surge: Option<&Resources>,
+) -> bool {
+    // The host lists the globals that would run without the unit. Those that the unit has been
+    // keeping out are not running, and have no claim against it.
+    let mut running_globals = host.globals.clone();
+    running_globals.retain(|global| is_admitted(admission, &global.name));
+    let has_room_beside = |surge| {
+        host.machine.has_room(&[&host.reserved, surge], &unit.placement.resources).is_ok()
+    };
+    host.regular.check(host.machine, unit).is_ok()
+        && reserved_by_surge.is_none_or(has_room_beside)
+        && globals_after_arrival(state, host, &running_globals, &[unit]).is_ok()
+}
+
+/// Unplaces every unit whose `MachineOf=` target is not on its machine, and drops its surge copies.
+///
+/// That can strand the unit's own followers, so it repeats until none is left.
+fn unplace_stranded_followers(state: &mut PlanState) {
+    loop {
+        let stranded = stranded_followers(state);
+        if stranded.is_empty() {
+            return;
+        }
+        state.unplace(&stranded);
+        let copies = state.surge_copies().iter().copied();
+        let copies: Vec<_> = copies.filter(|copy| contains(&stranded, copy.name)).collect();
+        for copy in copies {
+            state.remove_surge_copy(copy.name, copy.machine);
+        }
     }
 }
 
-fn stranded_followers<'a>(board: &Board<'a>) -> Vec<&'a UnitSpec> {
+fn stranded_followers<'a>(state: &PlanState<'a>) -> Vec<&'a UnitSpec> {
     let mut stranded = Vec::new();
-    for (id, host) in board.inhabited() {
-        let here = |target| board.home(target) == Some(id) || holds(&host.globals, target);
+    for host in state.occupied_hosts() {
+        let runs_here =
+            |target| state.is_placed_on(target, host.id()) || contains(&host.globals, target);
         for unit in host.regular.units() {
-            let is_stranded = !unit.placement.machine_of.iter().all(here);
-            if is_stranded
-                && board.home(&unit.name) == Some(id)
-                && !board.frozen.contains(&unit.name)
+            let lacks_a_target = !unit.placement.machine_of.iter().all(runs_here);
+            if lacks_a_target
+                && state.is_placed_on(&unit.name, host.id())
+                && !state.frozen.contains(&unit.name)
             {
                 stranded.push(*unit);
             }

@@ -1,101 +1,63 @@
-//! What would find no place if a machine, or a zone, were lost.
+//! The question behind `fleetctl check`: what would find no machine after a failure?
 
 use std::collections::BTreeMap;
 
 use fleet_model::{Cluster, FailureDomain, MachineId, UnitName, UnitSpec};
 
-use super::board::Board;
-use super::explain::{summary, vetoes};
-use super::group::joined;
-use super::place::{place, sort_hardest_first};
-use super::{InvalidRequest, settled_board};
+use super::error::InvalidRequest;
+use super::failure::{Failure, possible_failures, simulate};
+use super::planner::schedule;
+use super::rejection::{Rejections, summarize};
+use super::state::PlanState;
+use super::wait_reasons::rejections_of;
 
-/// One loss, and what it would leave without a place.
+/// The loss of one machine or zone, and what it would leave without a machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss {
-    /// The value of the metadata key. Absent for a lone machine.
+    /// The value of the metadata key, or `None` for a machine that fails alone.
     pub zone: Option<String>,
+    /// The machines that would be lost.
     pub machines: Vec<MachineId>,
-    /// How many regular units would need a new place.
+    /// How many regular units would need a new machine.
     pub units: usize,
+    /// The units that would find none, each with the reason.
     pub stranded: BTreeMap<UnitName, String>,
 }
 
-/// Tries each loss in turn, placing the units as the engine would.
-pub fn check(cluster: &Cluster, by: &FailureDomain) -> Result<Vec<Loss>, InvalidRequest> {
-    by.check_against(cluster.machines.values()).map_err(|e| InvalidRequest(e.to_string()))?;
-    let mut board = settled_board(cluster);
-    let losses = domains(&board, by).into_iter().map(|(zone, machines)| {
-        let units = machines.iter().map(|machine| board.residents(machine).len()).sum();
-        let mut stranded = BTreeMap::new();
-        simulate(&mut board, &machines, |board, group| {
-            let vetoes = vetoes(board, group);
-            for unit in group {
-                let reason = if unit.waits_for_its_machine() {
-                    "OnMachineLoss=wait keeps it with its machine".into()
-                } else if board.cluster.has_data(unit) {
-                    "its data keeps it with its machine".into()
-                } else if vetoes.is_empty() {
-                    "no other machine is alive".into()
-                } else {
-                    summary(&unit.name, &vetoes)
-                };
-                stranded.insert(unit.name.clone(), reason);
-            }
-        });
-        let machines = machines.into_iter().cloned().collect();
-        Loss { zone: zone.map(str::to_owned), machines, units, stranded }
-    });
-    Ok(losses.collect())
+/// Simulates each loss in the failure domain in turn, placing the units as the leader would.
+pub fn check(cluster: &Cluster, domain: &FailureDomain) -> Result<Vec<Loss>, InvalidRequest> {
+    let machines = cluster.machines.values();
+    domain.check_against(machines).map_err(InvalidRequest::UnknownFailureDomain)?;
+    let mut state = schedule(cluster);
+    let failures = possible_failures(&state, domain);
+    Ok(failures.iter().map(|failure| loss_from(&mut state, failure)).collect())
 }
 
-/// The machines that fail together. One that lacks the key fails alone.
-pub(super) fn domains<'a>(
-    board: &Board<'a>,
-    by: &FailureDomain,
-) -> Vec<(Option<&'a str>, Vec<&'a MachineId>)> {
-    let (mut zones, mut alone) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for (id, host) in &board.hosts {
-        match by {
-            FailureDomain::Metadata(key) if host.machine.metadata.contains_key(key) => {
-                zones
-                    .entry(host.machine.metadata.get(key).map(String::as_str))
-                    .or_default()
-                    .push(*id);
-            }
-            _ => alone.push((None, vec![*id])),
+fn loss_from<'a>(state: &mut PlanState<'a>, failure: &Failure<'a>) -> Loss {
+    let units = failure.machines.iter().map(|machine| state.units_on(machine).len()).sum();
+    let mut stranded = BTreeMap::new();
+    simulate(state, failure, |state, group| {
+        let rejections = rejections_of(state, group);
+        for unit in group {
+            stranded.insert(unit.name.clone(), why_stranded(state, unit, &rejections));
         }
+    });
+    Loss {
+        zone: failure.zone.map(str::to_owned),
+        machines: failure.machines.iter().copied().cloned().collect(),
+        units,
+        stranded,
     }
-    zones.into_iter().chain(alone).collect()
 }
 
-/// Shows `on_stranded` each group that would find no place, and leaves every unit where it was.
-pub(super) fn simulate<'a>(
-    board: &mut Board<'a>,
-    lost: &[&'a MachineId],
-    mut on_stranded: impl FnMut(&Board<'a>, &[&'a UnitSpec]),
-) {
-    let homes: Vec<_> = lost.iter().map(|&machine| (machine, board.residents(machine))).collect();
-    let (ties, reasons) = (board.ties.clone(), std::mem::take(&mut board.reasons));
-    let mut hosts = Vec::new();
-    let mut groups = Vec::new();
-    for (machine, units) in &homes {
-        board.unseat(units);
-        let tied = units.iter().filter(|unit| board.cluster.is_bound(unit));
-        board.ties.extend(tied.map(|unit| (&unit.name, *machine)));
-        hosts.extend(board.hosts.remove_entry(machine));
-        groups.extend(joined(units));
+fn why_stranded(state: &PlanState, unit: &UnitSpec, rejections: &Rejections) -> String {
+    if unit.waits_for_its_machine() {
+        "OnMachineLoss=wait keeps it with its machine".into()
+    } else if state.cluster.has_data(unit) {
+        "its data keeps it with its machine".into()
+    } else if rejections.is_empty() {
+        "no other machine is alive".into()
+    } else {
+        summarize(&unit.name, rejections)
     }
-    board.census.survey(&board.hosts);
-    sort_hardest_first(board, &mut groups);
-    let mut stranded: Vec<_> = groups.iter().collect();
-    // One that has made a global yield may have made room for another.
-    while stranded.extract_if(.., |group| place(board, group, &[]).is_some()).count() > 0 {}
-    stranded.into_iter().for_each(|group| on_stranded(board, group));
-
-    groups.iter().for_each(|group| board.unseat(group));
-    board.hosts.extend(hosts);
-    board.census.survey(&board.hosts);
-    homes.iter().for_each(|(machine, units)| board.seat(machine, units));
-    (board.ties, board.reasons) = (ties, reasons);
 }

@@ -1,132 +1,201 @@
-//! The machines in order of cost, for placing many like groups without trying every machine for each.
+//! A sorted index of the machines, for placing many similar groups quickly.
 //!
-//! Machines of one size in one zone differ in cost only by what they hold. So each such tier is
-//! kept sorted, a placement moves one machine within it, and only the tiers' best are compared.
+//! Scoring every machine for every group would take 500 million scores for 100,000 units on 5,000
+//! machines. One sorted list would not help, because each placement changes the cluster's mean
+//! utilization and a zone's count, and with those the score of every machine.
+//!
+//! But those terms are equal for machines of one size in one zone. Call such a set a *tier*. Within
+//! a tier, the order depends only on what each machine holds. So each tier is kept sorted, a
+//! placement moves one machine within its tier, and only the tiers' best machines get a full score.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{MachineId, PlacementOptions, UnitSpec};
+use fleet_model::{MachineId, Resources, UnitSpec};
 use foldhash::{HashMap, HashMapExt};
 
-use super::board::{Board, Host};
-use super::cost::{Cost, Demand, needs};
+use super::group::{Group, total_resources};
+use super::host::Host;
+use super::score::{Score, ScoredHost, Scorer};
+use super::state::PlanState;
 
-/// One ranking serves all groups of a kind.
-pub(super) fn kind<'a>(group: &[&'a UnitSpec]) -> Vec<impl Ord + use<'a>> {
-    let of = |unit: &&'a UnitSpec| {
-        let PlacementOptions { resources, metadata, comparisons, machine_id, spread, .. } =
-            &unit.placement;
-        (resources, metadata, comparisons, machine_id, spread)
-    };
-    group.iter().map(of).collect()
+/// With fewer groups than this, sorting the machines costs more than it saves.
+const MIN_GROUPS: usize = 6;
+
+/// The options of a unit that decide which machines a ranking holds, and in which tiers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Shape<'a, Comparisons> {
+    resources: &'a Resources,
+    metadata: &'a BTreeMap<String, BTreeSet<String>>,
+    /// The model does not export this type, and it only needs to be compared.
+    comparisons: &'a Comparisons,
+    machine_id: &'a Option<MachineId>,
+    spread: &'a BTreeSet<String>,
 }
 
+/// The shapes of the members. One ranking serves all groups for which this is equal.
+pub(super) fn shape_of<'a>(group: &[&'a UnitSpec]) -> impl Ord + use<'a> {
+    let shape = |unit: &&'a UnitSpec| Shape {
+        resources: &unit.placement.resources,
+        metadata: &unit.placement.metadata,
+        comparisons: &unit.placement.comparisons,
+        machine_id: &unit.placement.machine_id,
+        spread: &unit.placement.spread,
+    };
+    group.iter().map(shape).collect::<Vec<_>>()
+}
+
+/// One of the things that the machines of a tier have in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum TierAttribute<'a> {
+    /// How much they offer of a resource that the groups reserve.
+    Offers(u64),
+    /// Their value of a `Spread=` key.
+    Zone(Option<&'a String>),
+}
+
+/// Machines in order of [`Scorer::within_tier`], and then of ID.
+type Tier<'a> = BTreeSet<(Score, &'a MachineId)>;
+
+/// Where to find a machine in the ranking.
+struct Position {
+    tier: usize,
+    score: Score,
+}
+
+/// The machines that suit groups of one shape, sorted within their tiers.
 pub(super) struct Ranking<'a> {
-    /// The group that was ranked for last.
-    group: Vec<&'a UnitSpec>,
-    tiers: Vec<BTreeSet<(Cost, &'a MachineId)>>,
-    places: HashMap<&'a MachineId, (usize, Cost)>,
+    /// A group of the templates and unit files that the scores are for.
+    scored_for: Group<'a>,
+    tiers: Vec<Tier<'a>>,
+    positions: HashMap<&'a MachineId, Position>,
     /// Machines whose entries are out of date.
     stale: Vec<&'a MachineId>,
-    /// Machines that have turned down a group of the present templates, and so are not asked again.
-    declined: Vec<&'a MachineId>,
+    /// Machines that have rejected a group like `scored_for`. They are out of their tiers, so that
+    /// each further instance does not have to be rejected by them too.
+    rejected: Vec<&'a MachineId>,
 }
 
 impl<'a> Ranking<'a> {
-    /// `None` if the groups, which are of one kind, are too few to repay the sorting.
-    pub fn of(board: &Board<'a>, groups: &[Vec<&'a UnitSpec>]) -> Option<Self> {
-        const FEWEST: usize = 6;
-        let group = groups.first().filter(|_| groups.len() >= FEWEST)?;
-        let (demand, needs) = (Demand::of(&board.census, group).within_tier(), needs(group));
-        let (mut numbers, mut tiers, mut traits) =
-            (HashMap::default(), Vec::<Vec<_>>::new(), Vec::new());
-        let mut places = HashMap::with_capacity(board.hosts.len());
-        for (&id, host) in board
-            .hosts
-            .iter()
-            .filter(|(_, host)| group.iter().all(|unit| host.machine.suits(unit).is_ok()))
-        {
-            traits.clear();
-            traits.extend(
-                needs
-                    .iter()
-                    .map(|(resource, _)| Trait::Offers(host.machine.resources.get(resource))),
-            );
-            traits.extend(
-                group
-                    .iter()
-                    .flat_map(|unit| &unit.placement.spread)
-                    .map(|key| Trait::Zone(host.machine.metadata.get(key))),
-            );
-            let tier = numbers.get(&traits).copied().unwrap_or_else(|| {
-                numbers.insert(traits.clone(), tiers.len());
-                tiers.push(Vec::new());
-                tiers.len() - 1
-            });
-            let cost = demand.cost(host);
-            tiers[tier].push((cost, id));
-            places.insert(id, (tier, cost));
+    /// Ranks the machines for groups of one shape, unless the groups are too few to repay that.
+    pub fn new(state: &PlanState<'a>, groups: &[Group<'a>]) -> Option<Self> {
+        if groups.len() < MIN_GROUPS {
+            return None;
         }
-        let tiers = tiers.into_iter().map(BTreeSet::from_iter).collect();
-        Some(Self { group: group.clone(), tiers, places, stale: Vec::new(), declined: Vec::new() })
+        let group = groups.first()?;
+        let scorer = Scorer::new(state, group).within_tier();
+        let resources = total_resources(group);
+
+        let mut tiers = Vec::<Vec<_>>::new();
+        let mut tier_by_attributes = HashMap::default();
+        let mut positions = HashMap::with_capacity(state.hosts.len());
+        // One buffer serves all machines, as most of them belong to a tier that exists already.
+        let mut attributes = Vec::new();
+        for (&id, host) in &state.hosts {
+            if !group.iter().all(|unit| host.machine.suits(unit).is_ok()) {
+                continue;
+            }
+            attributes.clear();
+            for (resource, _) in resources.iter() {
+                attributes.push(TierAttribute::Offers(host.machine.resources.get(resource)));
+            }
+            for key in group.iter().flat_map(|unit| &unit.placement.spread) {
+                attributes.push(TierAttribute::Zone(host.machine.metadata.get(key)));
+            }
+            let tier = match tier_by_attributes.get(&attributes) {
+                Some(&tier) => tier,
+                None => {
+                    let tier = tiers.len();
+                    tier_by_attributes.insert(attributes.clone(), tier);
+                    tiers.push(Vec::new());
+                    tier
+                }
+            };
+            let score = scorer.score(host);
+            tiers[tier].push((score, id));
+            positions.insert(id, Position { tier, score });
+        }
+        Some(Self {
+            scored_for: group.clone(),
+            tiers: tiers.into_iter().map(Tier::from_iter).collect(),
+            positions,
+            stale: Vec::new(),
+            rejected: Vec::new(),
+        })
     }
 
-    /// Notes that what the machine holds has changed.
-    pub fn touch(&mut self, machine: &'a MachineId) {
+    /// Notes that the machine's units have changed.
+    pub fn invalidate(&mut self, machine: &'a MachineId) {
         self.stale.push(machine);
     }
 
-    /// The cheapest machine that `accepts` the group, of those that have not declined one like it.
-    pub fn best<'b>(
+    /// The best machine that `accepts` the group, among those that have not rejected one like it.
+    ///
+    /// `None` does not prove that no machine would do, so the caller must then try them all.
+    pub fn best_host<'s>(
         &mut self,
-        board: &'b Board<'a>,
+        state: &'s PlanState<'a>,
         group: &[&'a UnitSpec],
         accepts: impl Fn(&Host<'a>) -> bool,
-    ) -> Option<&'b Host<'a>> {
-        if !self.group.iter().zip(group).all(|(last, unit)| {
-            last.name.family() == unit.name.family() && last.file.id() == unit.file.id()
-        }) {
-            let siblings = self
-                .group
-                .iter()
-                .chain(group)
-                .flat_map(|unit| board.census.machines_with_siblings(unit));
-            self.stale.extend(siblings.chain(self.declined.drain(..)));
-            self.group = group.to_vec();
+    ) -> Option<&'s Host<'a>> {
+        if !self.is_scored_for(group) {
+            self.switch_to(state, group);
         }
-        let demand = Demand::of(&board.census, group);
-        let within_tier = demand.within_tier();
-        for id in self.stale.drain(..) {
-            let Some(((tier, cost), host)) = self.places.get_mut(id).zip(board.hosts.get(id))
-            else {
-                continue;
-            };
-            self.tiers[*tier].remove(&(*cost, id));
-            *cost = within_tier.cost(host);
-            self.tiers[*tier].insert((*cost, id));
-        }
-        let head = |tier: &BTreeSet<(Cost, &'a MachineId)>| {
-            let (id, host) = board.hosts.get_key_value(tier.first()?.1)?;
-            Some((demand.cost(host), *id, host))
+        let scorer = Scorer::new(state, group);
+        self.rescore_stale(state, &scorer.within_tier());
+
+        let best_of = |tier: &Tier<'a>| {
+            let (_, id) = tier.first()?;
+            let host = state.hosts.get(id)?;
+            Some(ScoredHost { host, score: scorer.score(host) })
         };
-        let mut heads: Vec<_> = self.tiers.iter().map(head).collect();
+        let mut candidates: Vec<_> = self.tiers.iter().map(best_of).collect();
         loop {
-            let candidates =
-                heads.iter().enumerate().filter_map(|(tier, head)| Some((tier, (*head)?)));
-            let (tier, (_, id, host)) = candidates.min_by_key(|(_, (cost, id, _))| (*cost, *id))?;
+            let (tier, host) = best_candidate(&candidates)?;
             if accepts(host) {
                 return Some(host);
             }
             self.tiers[tier].pop_first();
-            self.declined.push(id);
-            heads[tier] = head(&self.tiers[tier]);
+            self.rejected.push(host.id());
+            candidates[tier] = best_of(&self.tiers[tier]);
+        }
+    }
+
+    fn is_scored_for(&self, group: &[&UnitSpec]) -> bool {
+        self.scored_for.iter().zip(group).all(|(scored, unit)| {
+            scored.name.family() == unit.name.family() && scored.file.id() == unit.file.id()
+        })
+    }
+
+    /// Prepares for a group of other templates or unit files.
+    ///
+    /// The shape is the same, so a score changes only on machines that have an instance of the old
+    /// templates or of the new ones. The machines that rejected the old ones get another chance.
+    fn switch_to(&mut self, state: &PlanState<'a>, group: &[&'a UnitSpec]) {
+        for unit in self.scored_for.iter().chain(group) {
+            self.stale.extend(state.spread.machines_with_siblings(unit));
+        }
+        self.stale.append(&mut self.rejected);
+        self.scored_for = group.to_vec();
+    }
+
+    fn rescore_stale(&mut self, state: &PlanState<'a>, within_tier: &Scorer) {
+        for id in self.stale.drain(..) {
+            let Some(position) = self.positions.get_mut(id) else { continue };
+            let Some(host) = state.hosts.get(id) else { continue };
+            let tier = &mut self.tiers[position.tier];
+            tier.remove(&(position.score, id));
+            position.score = within_tier.score(host);
+            tier.insert((position.score, id));
         }
     }
 }
 
-/// What the machines of one tier have in common.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Trait<'a> {
-    Offers(u64),
-    Zone(Option<&'a String>),
+/// The best of the tiers' candidates, with the number of its tier. The lowest ID wins a tie.
+fn best_candidate<'s, 'a>(
+    candidates: &[Option<ScoredHost<'s, 'a>>],
+) -> Option<(usize, &'s Host<'a>)> {
+    let by_tier = candidates.iter().enumerate();
+    let present = by_tier.filter_map(|(tier, candidate)| Some((tier, candidate.as_ref()?)));
+    let (tier, best) = present.min_by_key(|(_, candidate)| (candidate.score, candidate.host.id()))?;
+    Some((tier, best.host))
 }

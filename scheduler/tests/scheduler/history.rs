@@ -1,67 +1,69 @@
-//! Seeded histories of machines and units, told both to the planner and to the checker.
+//! Random histories of machines and units, told both to the planner and to the checker.
+//!
+//! Every history comes from a seed, which a failing test prints. `PLANNER_FIRST_SEED` and
+//! `PLANNER_SEEDS` set the first seed and how many are tried.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use fastrand::Rng;
 use fleet_model::Availability;
 
-use crate::checker::{Facts, Homes, Wish, cores};
+use crate::checker::{
+    Comparison, Facts, MachineFacts, Placements, UnitFacts, matches, placements_of,
+};
 use crate::world::{World, name};
 
+// There are few names, so that random options often concern each other.
 pub const UNITS: [&str; 9] = ["a@1", "a@2", "a@3", "b1", "b2", "b3", "c1", "c2", "c3"];
-const PATTERNS: [&str; 7] = ["a", "b", "c", "a@1", "b2", "c3", "c1"];
+const PATTERNS: [&str; 7] = ["a*", "b*", "c*", "a@1*", "b2*", "c3*", "c1*"];
 pub const MACHINES: [&str; 4] = ["m1", "m2", "m3", "m4"];
 pub const ZONES: [&str; 3] = ["x", "y", "z"];
-const PASSES: usize = 12;
 
+/// How often a test is called for each history.
+const ROUNDS: usize = 12;
+
+/// A cluster that random events have shaped, and the checker's account of it.
 pub struct History {
     pub rng: Rng,
     pub world: World,
     pub facts: Facts,
 }
 
-/// Calls `test` with each history, again after every few random events.
+/// Calls `test` with each history, and again after every few further events.
 pub fn for_random_histories(test: impl Fn(&mut History)) {
     for_random_seeds(|rng| {
         let mut history = History { rng, world: World::default(), facts: Facts::default() };
-        for _ in 0..PASSES {
+        for _ in 0..ROUNDS {
             for _ in 0..history.rng.usize(1..6) {
-                history.happen();
+                history.random_event();
             }
             test(&mut history);
         }
     });
 }
 
+/// Calls `test` with a generator for each seed.
 pub fn for_random_seeds(test: impl Fn(Rng)) {
-    let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    for seed in (number("PLANNER_FIRST_SEED", 0)..).take(number("PLANNER_SEEDS", 300) as usize) {
-        let _named = NameOnPanic(seed);
+    let first = number_from_environment("PLANNER_FIRST_SEED", 0);
+    let count = number_from_environment("PLANNER_SEEDS", 300);
+    for seed in first..first + count {
+        let _note = NoteOnPanic(format!("the failing seed is {seed}"));
         test(Rng::with_seed(seed));
     }
 }
 
-impl std::fmt::Display for History {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        for (unit, wish) in &self.facts.units {
-            let placement = self.world.cluster.placements.get(&name(unit));
-            writeln!(
-                f,
-                "{unit}: {}: {:?}",
-                options(wish),
-                placement.map(|p| (&p.site, &p.reason))
-            )?;
-        }
-        write!(f, "{:?}", self.world.cluster.machines.values())
-    }
+fn number_from_environment(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
-struct NameOnPanic(u64);
+/// Prints its text if it is dropped by a panic, to say which case has failed.
+pub struct NoteOnPanic(pub String);
 
-impl Drop for NameOnPanic {
+impl Drop for NoteOnPanic {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("the failing seed is {}", self.0);
+            eprintln!("{}", self.0);
         }
     }
 }
@@ -71,18 +73,29 @@ impl History {
         self.rng.choice(from).unwrap().to_string()
     }
 
-    /// Each further item has this chance, in percent.
-    pub fn some(&mut self, from: &[&str], chance: u8) -> BTreeSet<String> {
-        std::iter::from_fn(|| (self.rng.u8(..100) < chance).then(|| self.pick(from))).collect()
+    /// Picks any number of items. There is a chance of `percent` for each further one.
+    pub fn pick_some(&mut self, from: &[&str], percent: u8) -> BTreeSet<String> {
+        let mut picked = BTreeSet::new();
+        while self.rng.u8(..100) < percent {
+            picked.insert(self.pick(from));
+        }
+        picked
     }
 
-    pub fn happen(&mut self) {
-        let (unit, machine, zone) = (self.pick(&UNITS), self.pick(&MACHINES), self.pick(&ZONES));
+    fn one_in(&mut self, cases: u8) -> bool {
+        self.rng.u8(..cases) == 0
+    }
+
+    /// Boots, loses or cordons a machine, or starts or destroys a unit.
+    pub fn random_event(&mut self) {
+        let unit = self.pick(&UNITS);
+        let machine = self.pick(&MACHINES);
+        let zone = self.pick(&ZONES);
         match self.rng.u8(..11) {
             0..2 => {
-                self.world.boot(&describe(&machine, &zone));
-                self.facts.cordoned.remove(&machine);
-                self.facts.machines.insert(machine, zone);
+                let facts = machine_in_zone(&machine, zone);
+                self.world.boot(&describe_machine(&machine, &facts));
+                self.facts.machines.insert(machine, facts);
             }
             2 => {
                 self.world.lose(&machine);
@@ -90,74 +103,121 @@ impl History {
             }
             3 => {
                 self.world.destroy(&unit);
-                self.facts.units.retain(|(name, _)| *name != unit);
+                self.facts.remove(&unit);
             }
             4 if self.facts.machines.contains_key(&machine) && self.rng.bool() => {
-                self.world.set(&machine, Availability::Cordoned);
-                self.facts.cordoned.insert(machine);
+                self.world.set_availability(&machine, Availability::Cordoned);
+                self.facts.machines.get_mut(&machine).unwrap().cordoned = true;
             }
             _ => {
-                let wish = self.wish(&unit);
-                self.world.start(&unit, &options(&wish));
-                self.facts.units.retain(|(name, _)| *name != unit);
-                self.facts.units.push((unit, wish));
+                let facts = self.random_unit(&unit);
+                self.world.start(&unit, &options_for(&facts));
+                self.facts.start(&unit, facts);
             }
         }
     }
 
-    pub fn wish(&mut self, unit: &str) -> Wish {
-        let (zones, conflicts) = (self.some(&ZONES, 25), self.some(&PATTERNS, 35));
-        let (cpu, not_zone) =
-            (self.rng.u32(..6).saturating_sub(2), self.some(&ZONES, 10).pop_first());
-        let common = Wish { zones, conflicts, cpu, not_zone, ..Wish::default() };
-        if self.rng.u8(..4) == 0 {
-            return Wish { global: true, yields: self.rng.bool(), ..common };
+    /// Random options that are valid for a unit of this name.
+    pub fn random_unit(&mut self, name: &str) -> UnitFacts {
+        let mut unit = UnitFacts::default();
+        let zones = self.pick_some(&ZONES, 25);
+        if !zones.is_empty() {
+            unit.metadata.insert("zone".into(), zones);
         }
-        let replaces = self.some(&PATTERNS, 20).pop_first();
-        let mut follows = self.some(&UNITS, 30);
-        let mut shunned = common.conflicts.iter().chain(&replaces).collect::<Vec<_>>();
-        let own = unit.to_owned();
-        shunned.push(&own);
-        follows.retain(|target| !shunned.iter().any(|prefix| target.starts_with(*prefix)));
-        let waits = self.rng.u8(..8) == 0;
-        let (fenced, spreads) = (!waits && self.rng.u8(..6) == 0, self.rng.bool());
-        Wish {
-            waits,
-            fenced,
-            is_singleton: self.rng.u8(..6) == 0,
-            spreads,
-            pin: self.some(&MACHINES, 10).pop_first(),
-            replaces,
-            follows,
-            ..common
+        unit.conflicts = self.pick_some(&PATTERNS, 35);
+        unit.resources.insert("cpu".into(), self.rng.u32(..6).saturating_sub(2).into());
+        if let Some(value) = self.pick_some(&ZONES, 10).pop_first() {
+            unit.comparisons.push(Comparison { key: "zone".into(), operator: "!=", value });
         }
+        if self.one_in(4) {
+            return UnitFacts { global: true, yields: self.rng.bool(), ..unit };
+        }
+
+        unit.replaces = self.pick_some(&PATTERNS, 20).pop_first();
+        // A unit may not follow itself, nor one that it conflicts with or replaces.
+        let mut follows = self.pick_some(&UNITS, 30);
+        follows.remove(name);
+        for pattern in unit.conflicts.iter().chain(&unit.replaces) {
+            follows.retain(|target| !matches(pattern, target));
+        }
+        unit.follows = follows;
+        unit.waits = self.one_in(8);
+        unit.fenced = !unit.waits && self.one_in(6);
+        unit.spread = self.rng.bool().then(|| "zone".into());
+        unit.is_singleton = self.one_in(6);
+        unit.machine_id = self.pick_some(&MACHINES, 10).pop_first();
+        unit
     }
 
-    pub fn homes(&self) -> Homes {
-        let placed = |unit: &str| self.world.cluster.placements.get(&name(unit))?.machine();
-        UNITS
-            .iter()
-            .filter_map(|unit| Some((unit.to_string(), placed(unit)?.to_string())))
-            .collect()
+    /// Where the planner has the units.
+    pub fn placements(&self) -> Placements {
+        placements_of(&self.world.cluster)
     }
 }
 
-pub fn options(wish: &Wish) -> String {
-    let mut lines = vec![format!("Global={}", wish.global), format!("Yield={}", wish.yields)];
-    lines.extend(wish.waits.then(|| "OnMachineLoss=wait".into()));
-    lines.extend(wish.is_singleton.then(|| "Overlap=false".into()));
-    lines.extend(wish.fenced.then(|| "OnMachineLoss=fence".into()));
-    lines.extend(wish.spreads.then(|| "Spread=zone".into()));
-    lines.push(format!("Resources=cpu={}", wish.cpu));
-    lines.extend(wish.not_zone.iter().map(|zone| format!("MachineMetadata=zone!={zone}")));
-    lines.extend(wish.pin.iter().map(|pin| format!("MachineID={pin}")));
-    lines.extend(wish.zones.iter().map(|zone| format!("MachineMetadata=zone={zone}")));
-    lines.extend(wish.conflicts.iter().map(|prefix| format!("Conflicts={prefix}*")));
-    lines.extend(wish.replaces.iter().map(|prefix| format!("Replaces={prefix}*")));
-    lines.extend(wish.follows.iter().map(|target| format!("MachineOf={target}.service")));
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (unit, facts) in &self.facts.units {
+            let placement = self.world.cluster.placements.get(&name(unit));
+            let outcome = placement.map(|placement| (&placement.site, &placement.reason));
+            writeln!(f, "{unit}: {}: {outcome:?}", options_for(facts))?;
+        }
+        write!(f, "{:?}", self.world.cluster.machines.values())
+    }
+}
+
+/// Machines differ in size: m1 has 3 cores, m2 has 4, and so on.
+fn machine_in_zone(id: &str, zone: String) -> MachineFacts {
+    let number: u64 = id[1..].parse().unwrap();
+    MachineFacts {
+        metadata: BTreeMap::from([("zone".into(), zone)]),
+        resources: BTreeMap::from([("cpu".into(), number + 2)]),
+        ..MachineFacts::default()
+    }
+}
+
+/// The machine as [`World::boot`] takes it.
+pub fn describe_machine(id: &str, machine: &MachineFacts) -> String {
+    format!("{id} zone={} cpu={}", machine.metadata["zone"], machine.resources["cpu"])
+}
+
+/// The `[X-Fleet]` options that ask for these facts.
+pub fn options_for(unit: &UnitFacts) -> String {
+    let mut lines = vec![format!("Global={}", unit.global), format!("Yield={}", unit.yields)];
+    if unit.waits {
+        lines.push("OnMachineLoss=wait".into());
+    }
+    if unit.is_singleton {
+        lines.push("Overlap=false".into());
+    }
+    if unit.fenced {
+        lines.push("OnMachineLoss=fence".into());
+    }
+    if let Some(key) = &unit.spread {
+        lines.push(format!("Spread={key}"));
+    }
+    for (resource, amount) in &unit.resources {
+        lines.push(format!("Resources={resource}={amount}"));
+    }
+    for Comparison { key, operator, value } in &unit.comparisons {
+        lines.push(format!("MachineMetadata={key}{operator}{value}"));
+    }
+    if let Some(id) = &unit.machine_id {
+        lines.push(format!("MachineID={id}"));
+    }
+    for (key, values) in &unit.metadata {
+        for value in values {
+            lines.push(format!("MachineMetadata={key}={value}"));
+        }
+    }
+    for pattern in &unit.conflicts {
+        lines.push(format!("Conflicts={pattern}"));
+    }
+    if let Some(pattern) = &unit.replaces {
+        lines.push(format!("Replaces={pattern}"));
+    }
+    for target in &unit.follows {
+        lines.push(format!("MachineOf={target}.service"));
+    }
     lines.join(";")
-}
-
-pub fn describe(machine: &str, zone: &str) -> String {
-    format!("{machine} zone={zone} cpu={}", cores(machine))
 }

@@ -1,12 +1,11 @@
 //! The planner, admission and rollouts, tested on plain values.
 #![cfg(test)]
 
-mod allocation;
 mod batches;
 mod checker;
+mod edge_cases;
 mod history;
 mod move_properties;
-mod moves;
 mod operations;
 mod properties;
 mod releases;
@@ -15,7 +14,7 @@ mod rollout_properties;
 mod rollouts;
 mod scenarios;
 mod shadow;
+mod simulation;
 mod stacks;
 mod stage;
-mod stateful;
 mod world;

@@ -1,175 +1,189 @@
-//! Random operations and questions on random clusters. A failure names its seed.
+//! Properties of operations and of questions about the cluster, over random histories.
 
 use std::collections::BTreeSet;
 
-use fleet_model::{
-    Availability, Cluster, FailureDomain, MachineId, Phase, Request, Stage, Step, Verdict,
-};
+use fastrand::Rng;
+use fleet_model::{Availability, FailureDomain, Phase, Request, Stage, Step, Verdict};
 use fleet_scheduler::{capacity, check, propose, settle};
 
-use crate::checker::{Facts, Homes, Wish};
+use crate::checker::{Amounts, Placements, UnitFacts, placements_of};
 use crate::history::{
-    History, MACHINES, UNITS, ZONES, for_random_histories, for_random_seeds, options,
+    History, MACHINES, UNITS, ZONES, for_random_histories, for_random_seeds, options_for,
 };
-use crate::operations::{Running, drain, relocate};
+use crate::operations::parse_request;
+use crate::simulation::Simulation;
 use crate::world::{World, name, short, spec};
 
-/// Settles the history, and gives a request that is valid for it, if chance finds one.
-fn request(history: &mut History) -> Option<Request> {
+/// Settles the history and draws a request. Returns `None` if that is not valid for the cluster.
+fn random_request(history: &mut History) -> Option<Request> {
     history.world.settle();
-    let [machine, other] = [(); 2].map(|()| history.pick(&MACHINES));
-    let (unit, zone) = (history.pick(&UNITS), history.pick(&ZONES));
-    let request = match history.rng.u8(..7) {
-        0 => drain(&machine, history.rng.bool()),
-        1 => drain(&format!("{machine} {other}"), history.rng.bool()),
-        2 => relocate(&format!("{unit} {}", history.pick(&UNITS)), ""),
-        3 => relocate(&unit, &machine),
-        4 => relocate(&unit, &format!("zone={zone}")),
-        _ => Request::Rebalance { max_moves: None, fenced: history.rng.bool() },
+    let machine = history.pick(&MACHINES);
+    let other_machine = history.pick(&MACHINES);
+    let unit = history.pick(&UNITS);
+    let zone = history.pick(&ZONES);
+    let command = match history.rng.u8(..7) {
+        0 => format!("drain {machine} {}", maybe(history, "--force")),
+        1 => format!("drain {machine} {other_machine} {}", maybe(history, "--force")),
+        2 => format!("move {unit} {}", history.pick(&UNITS)),
+        3 => format!("move {unit} --to {machine}"),
+        4 => format!("move {unit} --to zone={zone}"),
+        _ => format!("rebalance {}", maybe(history, "--fenced")),
     };
-    propose(history.world.cluster.clone(), &request).ok().map(|_| request)
+    let request = parse_request(&command);
+    let is_valid = propose(history.world.cluster.clone(), &request).is_ok();
+    is_valid.then_some(request)
 }
 
-fn homes(cluster: &Cluster) -> Homes {
-    let placed = cluster.placements.iter().filter_map(|(unit, p)| Some((unit, p.machine()?)));
-    placed.map(|(unit, machine)| (short(unit).into(), machine.to_string())).collect()
+fn maybe(history: &mut History, flag: &'static str) -> &'static str {
+    if history.rng.bool() { flag } else { "" }
 }
 
-/// Every copy counts: what each machine has been assigned must be lawful by itself.
-fn assert_lawful(facts: &Facts, Running { world, .. }: &Running) {
-    let cluster = &world.cluster;
-    for machine in cluster.machines.keys() {
-        let here = cluster.assignments.iter().filter(|(_, on)| on.contains_key(machine));
-        let here: Homes = here.map(|(unit, _)| (short(unit).into(), machine.to_string())).collect();
-        assert_eq!(facts.broken_rule(&here), None);
-    }
-    for (unit, on) in &cluster.assignments {
-        let copies = on.keys().filter(|machine| cluster.machines.contains_key(machine)).count();
-        assert!(copies <= 1 || !facts.wish(short(unit)).unwrap().fenced, "{unit} is fenced");
-    }
-}
-
-/// Units that wait, or that replace others, may take room that a step leaves, at a time that
-/// depends on how steps overlap.
-fn is_at_rest(history: &History) -> bool {
-    let is_quiet = |(unit, wish): &(String, Wish)| {
-        wish.replaces.is_none() && (wish.global || history.homes().contains_key(unit))
-    };
-    history.facts.units.iter().all(is_quiet)
+/// Whether no unit waits, and none replaces another. Such units may take room that a step leaves, at
+/// a moment that depends on how the steps overlap, so no prediction can be exact.
+fn is_predictable(history: &History) -> bool {
+    let placements = history.placements();
+    let mut units = history.facts.units.iter();
+    !history.facts.has_replacers()
+        && units.all(|(name, unit)| unit.global || placements.contains_key(name))
 }
 
 #[test]
 fn the_dry_run_is_what_then_happens() {
     for_random_histories(|history| {
-        let Some(request) = request(history).filter(|_| is_at_rest(history)) else { return };
-        let mut world = history.world.clone();
-        let mut op = world.ask(request.clone(), history.rng.u32(1..4));
-        op.run();
-        let ends = |step: &Step| (step.units.clone(), step.to.clone(), step.stage);
-        assert!(
-            op.steps.values().map(ends).eq(op.proposal.steps.iter().map(ends)),
-            "{request}: {:?} {:?}",
-            op.steps,
-            op.proposal.steps
-        );
-        assert_eq!(homes(&op.world.cluster), homes(&op.proposal.cluster));
-        assert_eq!(op.world.cluster.machines, op.proposal.cluster.machines);
+        let Some(request) = random_request(history) else { return };
+        if !is_predictable(history) {
+            return;
+        }
+        let mut simulation = Simulation::new(history.world.clone());
+        let proposal = simulation.submit(request.clone(), history.rng.u32(1..4)).unwrap();
+        simulation.run();
+
+        let result = |step: &Step| (step.units.clone(), step.to.clone(), step.stage);
+        let actual: Vec<_> = simulation.steps.values().map(result).collect();
+        let proposed: Vec<_> = proposal.steps.iter().map(result).collect();
+        assert_eq!(actual, proposed, "{request}: {:?}", simulation.steps);
+        let cluster = &simulation.world.cluster;
+        assert_eq!(placements_of(cluster), placements_of(&proposal.cluster));
+        assert_eq!(cluster.machines, proposal.cluster.machines);
     });
 }
 
 #[test]
 fn at_every_moment_of_a_move_the_rules_hold_and_each_unit_runs_somewhere() {
     for_random_histories(|history| {
-        let Some(request) = request(history) else { return };
-        let (mut world, limit, facts) =
-            (history.world.clone(), history.rng.u32(1..4), &history.facts);
-        let may_pause = matches!(request, Request::Drain { force: true, .. })
-            || facts
-                .units
-                .iter()
-                .any(|(_, wish)| wish.fenced || wish.is_singleton || wish.replaces.is_some());
-        let mut op = world.ask(request.clone(), limit);
-        let (before, mut rng) = (homes(&op.world.cluster), history.rng.fork());
-        for (unit, machine) in
-            UNITS.iter().flat_map(|unit| MACHINES.map(|machine| (*unit, machine)))
-        {
-            if rng.u8(..6) == 0 && before.get(unit).is_none_or(|home| home != machine) {
-                op.trouble(unit, machine, [Phase::Failed, Phase::Unhealthy][rng.usize(..2)]);
-            }
-        }
+        let Some(request) = random_request(history) else { return };
+        let max_in_flight = history.rng.u32(1..4);
+        let mut rng = history.rng.fork();
+        let facts = &history.facts;
+        let allows_downtime = matches!(request, Request::Drain { force: true, .. })
+            || facts.has_replacers()
+            || facts.units.iter().any(|(_, unit)| unit.fenced || unit.is_singleton);
+        let before = history.placements();
+
+        let mut simulation = Simulation::new(history.world.clone());
+        simulation.submit(request.clone(), max_in_flight).unwrap();
+        break_some_new_copies(&mut simulation, &before, &mut rng);
         for _ in 0..300 {
             match rng.u8(..40) {
-                0 => op.cancel(),
-                1..5 => op.time_out(),
-                5..20 => op.answer(),
-                _ => op.pass(),
-            };
-            assert_lawful(facts, &op);
-            assert!(
-                op.steps.values().filter(|step| step.stage.is_in_flight()).count()
-                    <= limit as usize
-            );
-            let cluster = &op.world.cluster;
-            for unit in before.keys().filter(|_| !may_pause).map(|unit| name(unit)) {
-                assert!(
-                    cluster.machines.keys().any(|machine| cluster.is_ready(&unit, machine)),
-                    "{request}: {unit} is down"
-                );
+                0 => simulation.cancel(),
+                1..5 => simulation.time_out(),
+                5..20 => simulation.report(),
+                _ => simulation.pass(),
             }
-            if let (Some(outcome), Request::Drain { machines, .. }) = (&op.outcome, &request) {
-                let is_empty = |machine| {
-                    cluster.reports[machine].is_empty() && op.world.runs(machine).is_empty()
-                };
-                assert!(outcome.verdict != Verdict::Done || machines.iter().all(is_empty));
+            facts.assert_assignments_are_valid(&simulation.world.cluster);
+            let in_flight = simulation.steps.values().filter(|step| step.stage.is_in_flight());
+            assert!(in_flight.count() <= max_in_flight as usize);
+            if !allows_downtime {
+                assert_each_is_ready_somewhere(&simulation.world, &before, &request);
             }
-            if op.outcome.is_some() {
+            if let Some(outcome) = &simulation.outcome {
+                if outcome.verdict == Verdict::Done {
+                    assert_drained_machines_are_empty(&simulation.world, &request);
+                }
                 return;
             }
         }
     });
 }
 
+/// Makes some units fail, or never get ready, on some of the machines that they are not on yet.
+fn break_some_new_copies(simulation: &mut Simulation, placements: &Placements, rng: &mut Rng) {
+    for unit in UNITS {
+        for machine in MACHINES {
+            let is_elsewhere = placements.get(unit).is_none_or(|placed_on| placed_on != machine);
+            if rng.u8(..6) == 0 && is_elsewhere {
+                let phase = rng.choice([Phase::Failed, Phase::Unhealthy]).unwrap();
+                simulation.set_phase(unit, machine, phase);
+            }
+        }
+    }
+}
+
+fn assert_each_is_ready_somewhere(world: &World, units: &Placements, request: &Request) {
+    let cluster = &world.cluster;
+    for unit in units.keys() {
+        let is_ready = cluster.machines.keys().any(|machine| cluster.is_ready(&name(unit), machine));
+        assert!(is_ready, "{request}: {unit} is down");
+    }
+}
+
+fn assert_drained_machines_are_empty(world: &World, request: &Request) {
+    let Request::Drain { machines, .. } = request else { return };
+    for machine in machines {
+        assert!(world.cluster.reports[machine].is_empty(), "{machine} still reports units");
+        assert!(world.runs(machine).is_empty(), "{machine} still runs units");
+    }
+}
+
 #[test]
-fn an_operation_ends_and_leaves_one_lawful_copy_whatever_happens_meanwhile() {
+fn an_operation_ends_and_leaves_one_valid_copy_whatever_happens_meanwhile() {
     for_random_histories(|history| {
-        let Some(request) = request(history) else { return };
+        let Some(request) = random_request(history) else { return };
+        let mut simulation = Simulation::new(history.world.clone());
+        simulation.submit(request, 2).unwrap();
+        // The events go to a fork, so that the history itself is left as it is.
         let mut fork = History {
             rng: history.rng.fork(),
-            world: history.world.clone(),
+            world: World::default(),
             facts: history.facts.clone(),
         };
-        let mut world = fork.world.clone();
-        let mut op = world.ask(request, 2);
         for _ in 0..6 {
-            let mut partial = op.world.plan();
+            let mut partial = simulation.world.plan();
             partial.groups.retain(|_| fork.rng.u8(..4) > 0);
             partial.advances.retain(|_| fork.rng.u8(..4) > 0);
-            op.store(&partial);
-            std::mem::swap(op.world, &mut fork.world);
-            fork.happen();
-            std::mem::swap(op.world, &mut fork.world);
-            op.answer();
+            simulation.store(&partial);
+
+            fork.world = std::mem::take(&mut simulation.world);
+            fork.random_event();
+            simulation.world = std::mem::take(&mut fork.world);
+            simulation.report();
         }
-        assert!(op.run().outcome.is_some(), "{:?}", op.steps);
-        let machines = op.world.cluster.machines.values();
-        let drained = machines.filter(|machine| machine.availability == Availability::Drained);
-        fork.facts.drained = drained.map(|machine| machine.id.to_string()).collect();
-        assert_eq!(fork.facts.broken_rule(&homes(&op.world.cluster)), None);
-        let live = |on: &&MachineId| op.world.cluster.machines.contains_key(on);
-        assert!(
-            op.world.cluster.assignments.values().all(|on| on.keys().filter(live).count() <= 1)
-        );
+        simulation.run();
+
+        assert!(simulation.outcome.is_some(), "{:?}", simulation.steps);
+        let cluster = &simulation.world.cluster;
+        for machine in cluster.machines.values() {
+            let facts = fork.facts.machines.get_mut(machine.id.as_str()).unwrap();
+            facts.drained = machine.availability == Availability::Drained;
+        }
+        assert_eq!(fork.facts.broken_rule(&placements_of(cluster)), None);
+        for (unit, on) in &cluster.assignments {
+            let copies = on.keys().filter(|machine| cluster.machines.contains_key(machine));
+            assert!(copies.count() <= 1, "{unit} has several copies");
+        }
     });
 }
 
 #[test]
 fn a_second_rebalance_moves_nothing() {
     for_random_histories(|history| {
-        let request = Request::Rebalance { max_moves: None, fenced: true };
-        let first = propose(history.world.settle().snapshot().cluster, &request).unwrap();
+        history.world.settle();
+        let request = parse_request("rebalance --fenced");
+        let first = propose(history.world.snapshot().cluster, &request).unwrap();
         assert!(first.steps.iter().all(|step| step.stage == Stage::Moved));
-        assert_eq!(history.facts.broken_rule(&homes(&first.cluster)), None);
-        assert_eq!(propose(first.cluster, &request).unwrap().steps, []);
+        assert_eq!(history.facts.broken_rule(&placements_of(&first.cluster)), None);
+        let second = propose(first.cluster, &request).unwrap();
+        assert_eq!(second.steps, []);
     });
 }
 
@@ -180,31 +194,33 @@ fn a_snapshot_is_planned_as_its_cluster_is() {
         let mut copy = World::default();
         copy.cluster = history.world.snapshot().cluster;
         assert_eq!(copy.snapshot(), history.world.snapshot());
+
         let machine = history.pick(&MACHINES);
-        let mut worlds = [history.world.clone(), copy];
-        let [real, offline] =
-            worlds.each_mut().map(|world| homes(&settle(world.lose(&machine).cluster.clone())));
-        assert_eq!(real, offline);
+        let after_the_loss = |mut world: World| {
+            world.lose(&machine);
+            placements_of(&settle(world.cluster))
+        };
+        assert_eq!(after_the_loss(history.world.clone()), after_the_loss(copy));
     });
 }
 
 #[test]
-fn check_foretells_each_loss() {
+fn check_predicts_what_each_loss_strands() {
     for_random_histories(|history| {
         history.world.settle();
-        for loss in check(&history.world.cluster, &FailureDomain::Machine)
-            .unwrap()
-            .into_iter()
-            .filter(|_| is_at_rest(history))
-        {
-            let after =
-                homes(&history.world.clone().lose(loss.machines[0].as_str()).settle().cluster);
+        let losses = check(&history.world.cluster, &FailureDomain::Machine).unwrap();
+        if !is_predictable(history) {
+            return;
+        }
+        for loss in losses {
+            let mut world = history.world.clone();
+            world.lose(loss.machines[0].as_str()).settle();
+            let after = placements_of(&world.cluster);
             let stranded: BTreeSet<_> =
-                history.homes().into_keys().filter(|unit| !after.contains_key(unit)).collect();
-            assert_eq!(
-                loss.stranded.keys().map(|unit| short(unit).to_owned()).collect::<BTreeSet<_>>(),
-                stranded
-            );
+                history.placements().into_keys().filter(|unit| !after.contains_key(unit)).collect();
+            let predicted: BTreeSet<_> =
+                loss.stranded.keys().map(|unit| short(unit).to_owned()).collect();
+            assert_eq!(predicted, stranded);
         }
     });
 }
@@ -213,23 +229,29 @@ fn check_foretells_each_loss() {
 fn as_many_start_as_capacity_says_with_headroom_or_without() {
     for_random_histories(|history| {
         history.world.settle();
-        let wish = Wish {
+        let resources = Amounts::from([("cpu".into(), history.rng.u32(1..4).into())]);
+        let options = options_for(&UnitFacts {
             global: false,
             yields: false,
             replaces: None,
-            cpu: history.rng.u32(1..4),
-            ..history.wish("z@")
-        };
+            resources,
+            ..history.random_unit("z@")
+        });
         let mut world = history.world.clone();
         world.cluster.headroom = history.rng.bool().then_some(FailureDomain::Machine);
-        let fits =
-            capacity(world.cluster.clone(), &spec("z@", &options(&wish))).unwrap().total().unwrap();
-        if is_at_rest(history) {
-            (1..20).for_each(|number| _ = world.start(&format!("z@{number}"), &options(&wish)));
-            let started =
-                homes(&world.settle().cluster).into_keys().filter(|unit| unit.starts_with('z'));
-            assert_eq!(started.count() as u64, fits);
+        let capacity = capacity(world.cluster.clone(), &spec("z@", &options)).unwrap();
+        let predicted = capacity.total().unwrap();
+        if !is_predictable(history) {
+            return;
         }
+
+        for number in 1..20 {
+            world.start(&format!("z@{number}"), &options);
+        }
+        world.settle();
+        let placed = placements_of(&world.cluster).into_keys();
+        let started = placed.filter(|unit| unit.starts_with("z@")).count();
+        assert_eq!(started as u64, predicted);
     });
 }
 
@@ -244,14 +266,13 @@ fn with_headroom_any_one_loss_leaves_room_for_all() {
                 world.settle();
             }
         }
-        let placed = homes(&world.settle().cluster);
-        assert!(placed.len() >= 3);
+        world.settle();
+        let before = placements_of(&world.cluster);
+        assert!(before.len() >= 3);
+
         let machine = rng.choice(MACHINES).unwrap();
-        let after = homes(&world.lose(machine).settle().cluster);
-        assert!(
-            placed.keys().all(|unit| after.contains_key(unit)),
-            "{placed:?} without {}",
-            machine
-        );
+        world.lose(machine).settle();
+        let after = placements_of(&world.cluster);
+        assert!(before.keys().all(|unit| after.contains_key(unit)), "{before:?} without {machine}");
     });
 }

@@ -1,69 +1,94 @@
-//! The leader's view, in which most machines rest. Every test's plans are also made from it, and
-//! must be those that the whole cluster gives.
+//! A check on incremental planning, which every test gets for free.
+//!
+//! The leader leaves the units of settled machines out of the cluster that it plans on. A [`Shadow`]
+//! keeps such a view beside a test's whole cluster, and asserts that both give the same plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{Cluster, Invalidated, UnitName};
 use fleet_scheduler::{Plan, plan};
 
+/// The leader's incremental view of a cluster.
 #[derive(Clone, Default)]
 pub struct Shadow {
     pub view: Cluster,
+    /// The whole cluster as it was at the last refresh.
     whole: Cluster,
 }
 
-fn differing<'a, K: Ord + Clone, V: PartialEq>(
-    old: &'a BTreeMap<K, V>,
-    new: &'a BTreeMap<K, V>,
-) -> impl Iterator<Item = K> {
-    old.keys().chain(new.keys()).filter(|key| old.get(key) != new.get(key)).cloned()
+impl Shadow {
+    /// Brings the view up to date as the leader would, by loading only what the changes concern.
+    pub fn refresh(&mut self, whole: &Cluster) {
+        let invalidated = invalidated_between(&self.whole, whole);
+        self.whole = whole.clone();
+        let Cluster { units, placements, assignments, refusals, settled, .. } =
+            std::mem::take(&mut self.view);
+        self.view = Cluster { units, placements, assignments, refusals, settled, ..whole.clone() };
+        for name in &invalidated.units {
+            self.load(name);
+        }
+        for name in self.view.wake(&invalidated) {
+            self.load(&name);
+        }
+    }
+
+    /// Copies one unit's records from the whole cluster into the view.
+    fn load(&mut self, name: &UnitName) {
+        let Self { view, whole } = self;
+        view.forget(name);
+        copy_entry(&whole.units, &mut view.units, name);
+        copy_entry(&whole.placements, &mut view.placements, name);
+        copy_entry(&whole.assignments, &mut view.assignments, name);
+        if whole.unloaded.contains(name) {
+            view.unloaded.insert(name.clone());
+        }
+        for key in whole.refusals.keys().filter(|(unit, _)| unit == name) {
+            copy_entry(&whole.refusals, &mut view.refusals, key);
+        }
+    }
+
+    /// The plan for the whole cluster. It panics if the view gives another.
+    #[track_caller]
+    pub fn plan(&mut self, whole: &Cluster) -> Plan {
+        self.refresh(whole);
+        let expected = plan(whole);
+        let incremental = plan(&self.view);
+        self.view.rest(incremental.updates());
+        // A unit on a settled machine learns that it is replaced one pass later, once the replacer's
+        // assignment has woken the machine.
+        let has_replacers = whole.units.values().any(|unit| unit.spec.has_replaces());
+        let may_lag = has_replacers && incremental != Plan::default();
+        if !may_lag {
+            assert_eq!(incremental, expected, "the plan differs while some machines are settled");
+        }
+        expected
+    }
 }
 
-fn changes(old: &Cluster, new: &Cluster) -> Invalidated {
-    let mut units: BTreeSet<_> = differing(&old.units, &new.units).collect();
-    units.extend(differing(&old.placements, &new.placements));
-    units.extend(differing(&old.assignments, &new.assignments));
-    units.extend(differing(&old.refusals, &new.refusals).map(|(name, _)| name));
-    let mut machines: BTreeSet<_> = differing(&old.machines, &new.machines).collect();
-    machines.extend(differing(&old.staged, &new.staged));
-    if (&old.globals, &old.reserving_globals) != (&new.globals, &new.reserving_globals) {
+fn copy_entry<K: Ord + Clone, V: Clone>(from: &BTreeMap<K, V>, to: &mut BTreeMap<K, V>, key: &K) {
+    if let Some(value) = from.get(key) {
+        to.insert(key.clone(), value.clone());
+    }
+}
+
+/// What the leader's watch would report as changed between two states of the cluster.
+fn invalidated_between(old: &Cluster, new: &Cluster) -> Invalidated {
+    let mut units: BTreeSet<_> = changed_keys(&old.units, &new.units).collect();
+    units.extend(changed_keys(&old.placements, &new.placements));
+    units.extend(changed_keys(&old.assignments, &new.assignments));
+    units.extend(changed_keys(&old.refusals, &new.refusals).map(|(name, _)| name));
+
+    let mut machines: BTreeSet<_> = changed_keys(&old.machines, &new.machines).collect();
+    machines.extend(changed_keys(&old.staged, &new.staged));
+    if old.globals != new.globals || old.reserving_globals != new.reserving_globals {
         machines.extend(old.machines.keys().cloned());
     }
     Invalidated { units, machines }
 }
 
-impl Shadow {
-    pub fn refresh(&mut self, whole: &Cluster) {
-        let changes = changes(&std::mem::replace(&mut self.whole, whole.clone()), whole);
-        let Cluster { units, placements, assignments, refusals, settled, .. } =
-            std::mem::take(&mut self.view);
-        self.view = Cluster { units, placements, assignments, refusals, settled, ..whole.clone() };
-        changes.units.iter().for_each(|name| self.load(name));
-        self.view.wake(&changes).iter().for_each(|name| self.load(name));
-    }
-
-    fn load(&mut self, name: &UnitName) {
-        let Self { view, whole } = self;
-        view.forget(name);
-        view.units.extend(whole.units.get(name).map(|unit| (name.clone(), unit.clone())));
-        view.unloaded.extend(whole.unloaded.get(name).cloned());
-        view.placements.extend(whole.placements.get(name).map(|at| (name.clone(), at.clone())));
-        view.assignments.extend(whole.assignments.get(name).map(|on| (name.clone(), on.clone())));
-        view.refusals
-            .extend(whole.refusals.clone().into_iter().filter(|((unit, _), _)| unit == name));
-    }
-
-    #[track_caller]
-    pub fn plan(&mut self, whole: &Cluster) -> Plan {
-        self.refresh(whole);
-        let (expected, actual) = (plan(whole), plan(&self.view));
-        self.view.rest(actual.updates());
-        // A resting unit learns that it is replaced one pass later, when its machine has woken.
-        let may_lag = whole.units.values().any(|unit| unit.spec.has_replaces());
-        if may_lag && actual != Plan::default() {
-            return expected;
-        }
-        assert_eq!(actual, expected, "the plan differs while some machines rest");
-        expected
-    }
+fn changed_keys<'a, K: Ord + Clone, V: PartialEq>(
+    old: &'a BTreeMap<K, V>,
+    new: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = K> {
+    old.keys().chain(new.keys()).filter(|key| old.get(key) != new.get(key)).cloned()
 }

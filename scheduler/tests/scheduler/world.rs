@@ -1,22 +1,31 @@
 //! A cluster that tests change in the terms that an operator would use.
+//!
+//! Units are named without their `.service`, and their `[X-Fleet]` options are given as one string,
+//! with `;` or a line break between them.
 
 use std::sync::Arc;
 
 use fleet_model::{
     Availability, Cluster, DesiredState, Global, Intent, Machine, MachineId, Nonce, Phase, Rank,
-    Refusal, RefusalKind, Resources, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
+    Refusal, RefusalKind, Resources, Snapshot, Unit, UnitFile, UnitName, UnitSpec, UnitStatus,
 };
 use fleet_scheduler::Plan;
 
 use crate::shadow::Shadow;
 
+/// In a machine's description, these keys are resources. All others are metadata.
+pub const RESOURCE_KEYS: [&str; 3] = ["cpu", "memory", "gpu"];
+
+/// A cluster, and the leader's incremental view of it.
 #[derive(Clone, Default)]
 pub struct World {
     pub cluster: Cluster,
     pub shadow: Shadow,
+    /// Counts the commands so far, in order to give each its own nonce.
     commands: u64,
 }
 
+/// The full name of a unit.
 pub fn name(short: &str) -> UnitName {
     UnitName::complete(short).parse().unwrap()
 }
@@ -25,11 +34,13 @@ pub fn id(machine: &str) -> MachineId {
     machine.parse().unwrap()
 }
 
+/// The name without its `.service`.
 pub fn short(name: &UnitName) -> &str {
     name.as_str().trim_end_matches(".service")
 }
 
-/// Short names stand for instances here, so a unit may overlap unless its options say otherwise.
+/// A unit with these options. Short names stand for instances in these tests, so the unit may
+/// overlap unless its options say otherwise.
 pub fn spec(unit: &str, options: &str) -> UnitSpec {
     let says_otherwise =
         ["Overlap", "fence", "Global=true"].iter().any(|word| options.contains(word));
@@ -39,31 +50,35 @@ pub fn spec(unit: &str, options: &str) -> UnitSpec {
     UnitSpec::new(name(unit), Arc::new(file)).unwrap()
 }
 
+/// The report of an agent that has installed the unit.
 pub fn status(unit: &Unit, phase: Phase) -> UnitStatus {
     let installed = Some((unit.spec.version(), Default::default()));
     UnitStatus { installed, ..UnitStatus::new(unit.intent.request, phase, "the agent's word") }
 }
 
 impl World {
-    /// Each machine is its ID and then its metadata and resources: `"m1 az=a cpu=2"`.
+    /// A cluster of these machines, each described as for [`World::boot`].
     pub fn of(machines: &[&str]) -> Self {
         let mut world = Self::default();
-        machines.iter().for_each(|machine| _ = world.boot(machine));
+        for machine in machines {
+            world.boot(machine);
+        }
         world
     }
 
+    /// Adds or replaces a machine, given as its ID, metadata and resources: `"m1 az=a cpu=2"`.
     pub fn boot(&mut self, machine: &str) -> &mut Self {
         let mut words = machine.split_whitespace();
         let id = id(words.next().unwrap());
         let pairs = words.map(|pair| pair.split_once('=').unwrap());
-        let (offered, metadata): (Vec<_>, Vec<_>) =
-            pairs.partition(|(key, _)| ["cpu", "memory", "gpu"].contains(key));
+        let (resources, metadata): (Vec<_>, Vec<_>) =
+            pairs.partition(|(key, _)| RESOURCE_KEYS.contains(key));
         let machine = Machine {
             feature_level: Default::default(),
             id: id.clone(),
             hostname: String::new(),
             metadata: metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
-            resources: Resources::from_pairs(offered).unwrap(),
+            resources: Resources::from_pairs(resources).unwrap(),
             availability: Availability::Open,
             trouble: None,
         };
@@ -71,27 +86,37 @@ impl World {
         self
     }
 
+    /// The machine dies, and its reports go with its lease.
     pub fn lose(&mut self, machine: &str) -> &mut Self {
         self.cluster.machines.remove(&id(machine));
         self.cluster.reports.remove(&id(machine));
         self
     }
 
-    pub fn set(&mut self, machine: &str, availability: Availability) -> &mut Self {
+    pub fn set_availability(&mut self, machine: &str, availability: Availability) -> &mut Self {
         self.cluster.machines.get_mut(&id(machine)).unwrap().availability = availability;
         self
     }
 
+    /// Launches several units, given with spaces between them, with the same options.
     pub fn start_all(&mut self, units: &str, options: &str) -> &mut Self {
-        units.split(' ').for_each(|unit| _ = self.start(unit, options));
+        for unit in units.split(' ') {
+            self.start(unit, options);
+        }
         self
     }
 
-    /// `options` are those of `[X-Fleet]`, with `;` between them.
+    /// Launches a unit, in place of any that has the name.
     pub fn start(&mut self, unit: &str, options: &str) -> &mut Self {
-        self.destroy(unit).commands += 1;
+        self.submit(unit, options, DesiredState::Launched)
+    }
+
+    /// Loads or launches a unit, in place of any that has the name.
+    pub fn submit(&mut self, unit: &str, options: &str, state: DesiredState) -> &mut Self {
+        self.destroy(unit);
+        self.commands += 1;
         let spec = Arc::new(spec(unit, options));
-        let (state, request) = (DesiredState::Launched, Nonce(self.commands));
+        let request = Nonce(self.commands);
         let intent = Intent { request, ..Intent::new(spec.file.id(), state, Nonce(0)) };
         if spec.placement.global {
             let rank = Rank { never_started: false, turn: self.commands };
@@ -108,21 +133,24 @@ impl World {
         self
     }
 
-    /// The agent on the unit's machine refuses it.
+    /// Every agent that has the unit assigned refuses it.
     pub fn refuse(&mut self, unit: &str, kind: RefusalKind) -> &mut Self {
-        for (machine, held) in self.cluster.assignments.get(&name(unit)).into_iter().flatten() {
+        let assignments = self.cluster.assignments.get(&name(unit));
+        for (machine, assignment) in assignments.into_iter().flatten() {
             let refusal = Refusal { kind, detail: "the agent says no".into() };
             let key = (name(unit), machine.clone());
-            self.cluster.refusals.insert(key, (held.unit.intent.request, refusal));
+            self.cluster.refusals.insert(key, (assignment.unit.intent.request, refusal));
         }
         self
     }
 
+    /// The planner's next plan, which must also be the one that the incremental view gives.
     #[track_caller]
     pub fn plan(&mut self) -> Plan {
         self.shadow.plan(&self.cluster)
     }
 
+    /// Stores a plan. A refusal ends with its assignment or its machine, as it does in the registry.
     pub fn store(&mut self, plan: &Plan) {
         self.cluster = plan.applied_to(std::mem::take(&mut self.cluster));
         let Cluster { refusals, assignments, machines, .. } = &mut self.cluster;
@@ -132,60 +160,62 @@ impl World {
         });
     }
 
-    /// One pass of the engine, after which another must have nothing to do.
+    /// One pass of the leader's, with no reports.
     #[track_caller]
     pub fn pass(&mut self) -> &mut Self {
         self.cluster.reports.clear();
-        self.plan_once()
-    }
-
-    /// A pass, and another once every unit that it placed is ready.
-    #[track_caller]
-    pub fn settle(&mut self) -> &mut Self {
-        let Cluster { placements, units, reports, .. } = &mut self.pass().cluster;
-        for (unit, machine) in placements.iter().filter_map(|(unit, p)| Some((unit, p.machine()?)))
-        {
-            let ready =
-                units.get(unit).map(|unit| (unit.spec.name.clone(), status(unit, Phase::Running)));
-            reports.entry(machine.clone()).or_default().extend(ready);
-        }
-        self.plan_once().cluster.reports.clear();
+        self.plan_and_store();
         self
     }
 
+    /// A pass, and another once every placed unit is ready, which withdraws any old copies.
     #[track_caller]
-    fn plan_once(&mut self) -> &mut Self {
+    pub fn settle(&mut self) -> &mut Self {
+        self.pass();
+        let Cluster { placements, units, reports, .. } = &mut self.cluster;
+        for (name, placement) in placements {
+            if let Some(machine) = placement.machine()
+                && let Some(unit) = units.get(name)
+            {
+                let of_machine = reports.entry(machine.clone()).or_default();
+                of_machine.insert(name.clone(), status(unit, Phase::Running));
+            }
+        }
+        self.plan_and_store();
+        self.cluster.reports.clear();
+        self
+    }
+
+    /// Stores one plan, after which another must have nothing to do.
+    #[track_caller]
+    fn plan_and_store(&mut self) {
         let plan = self.plan();
         self.store(&plan);
         assert_eq!(self.plan(), Plan::default(), "a second pass changed something");
-        self
     }
 
-    /// What the machine's agent would run.
+    /// The units that the machine's agent would admit, globals included, in order of name.
     pub fn runs(&self, machine: &MachineId) -> Vec<&str> {
         let Cluster { machines, assignments, .. } = &self.cluster;
         let assigned = assignments.values().filter_map(|on| on.get(machine));
-        let fates = self.cluster.admission(&machines[machine], assigned).into_iter();
-        fates.filter(|(_, (_, verdict))| verdict.is_ok()).map(|(name, _)| short(name)).collect()
+        let admission = self.cluster.admission(&machines[machine], assigned);
+        let admitted = admission.into_iter().filter(|(_, (_, verdict))| verdict.is_ok());
+        admitted.map(|(name, _)| short(name)).collect()
     }
 
-    /// Settles, then checks what runs where: `"m1: a b | m2: c"`.
-    #[track_caller]
-    pub fn expect(&mut self, layout: &str) -> &mut Self {
-        self.settle().expect_now(layout)
+    /// What runs where, as in `"m1: a b | m2: | m3: c"`.
+    pub fn layout(&self) -> String {
+        let mut parts = Vec::new();
+        for machine in self.cluster.machines.keys() {
+            let part = format!("{machine}: {}", self.runs(machine).join(" "));
+            parts.push(part.trim_end().to_owned());
+        }
+        parts.join(" | ")
     }
 
-    #[track_caller]
-    pub fn expect_now(&mut self, layout: &str) -> &mut Self {
-        let line = |machine| format!("{machine}: {}", self.runs(machine).join(" "));
-        let lines: Vec<_> = self.cluster.machines.keys().map(line).collect();
-        assert_eq!(lines.iter().map(|line| line.trim()).collect::<Vec<_>>().join(" | "), layout);
-        self
-    }
-
-    #[track_caller]
-    pub fn expect_reason(&mut self, unit: &str, reason: &str) -> &mut Self {
-        assert_eq!(self.cluster.placements[&name(unit)].reason, reason);
-        self
+    /// The cluster after a round trip through JSON, as a client gets it.
+    pub fn snapshot(&self) -> Snapshot {
+        let json = Snapshot::of(&self.cluster, &[]).unwrap().to_json();
+        Snapshot::parse(&json).unwrap()
     }
 }

@@ -1,105 +1,130 @@
-//! The end of a drain: stragglers, then the globals, and then the machine's own word.
+//! The end of a drain, once its steps are over.
+//!
+//! For each machine, units that arrived late are moved first. Then the globals are stopped, which
+//! come last because regular units may depend on them. The drain is only done when the machine itself
+//! says that it is empty.
 
 use std::collections::BTreeSet;
 
 use fleet_model::{Availability, MachineId, OperationUpdate, Stage, Step, Steps};
 
-use super::Run;
-use super::route::names;
-use crate::placement::group::joined;
+use super::pass::OperationPass;
+use crate::placement::group::{names, split_into_groups};
 
-enum Emptying {
+/// How far a drain is with all of its machines.
+pub(super) enum DrainProgress {
     UnderWay,
-    Confirmed,
+    /// `problems` says what kept machines from being emptied.
+    Over { problems: Vec<String> },
+}
+
+/// How far a drain is with one machine.
+enum MachineProgress {
+    UnderWay,
+    Empty,
+    /// The machine will not become empty. The text completes "machine X ...".
     Problem(String),
 }
 
-impl<'a> Run<'a, '_> {
-    /// What kept machines from being emptied, or `None` while any is on its way.
-    pub(super) fn vacate(
+impl<'a> OperationPass<'a, '_> {
+    /// Takes each machine one stage closer to being empty.
+    pub(super) fn finish_drain(
         &mut self,
         machines: &'a BTreeSet<MachineId>,
         steps: &Steps,
-    ) -> Option<Vec<String>> {
-        let mut problems = Some(Vec::new());
+    ) -> DrainProgress {
+        let mut is_under_way = false;
+        let mut problems = Vec::new();
         for machine in machines {
-            match (self.empty(machine, steps), &mut problems) {
-                (Emptying::UnderWay, _) => problems = None,
-                (Emptying::Problem(what), Some(all)) => {
-                    all.push(format!("machine {} {what}", machine.short()))
+            match self.empty_machine(machine, steps) {
+                MachineProgress::UnderWay => is_under_way = true,
+                MachineProgress::Empty => {}
+                MachineProgress::Problem(what) => {
+                    problems.push(format!("machine {} {what}", machine.short()));
                 }
-                _ => {}
             }
         }
-        problems
+        if is_under_way { DrainProgress::UnderWay } else { DrainProgress::Over { problems } }
     }
 
-    fn empty(&mut self, machine: &'a MachineId, steps: &Steps) -> Emptying {
-        let cluster = self.board.cluster;
-        let availability = match cluster.machines.get(machine).map(|m| m.availability) {
-            None => {
-                return Emptying::Problem(
-                    "was lost before it had confirmed that it is empty".into(),
-                );
-            }
-            Some(Availability::Open) => return Emptying::Problem("was uncordoned".into()),
-            Some(availability) => availability,
+    fn empty_machine(&mut self, id: &'a MachineId, steps: &Steps) -> MachineProgress {
+        let cluster = self.state.cluster;
+        let problem = |what: &str| MachineProgress::Problem(what.into());
+        let Some(machine) = cluster.machines.get(id) else {
+            return problem("was lost before it had confirmed that it is empty");
         };
-        if self.in_flight.values().any(|flight| flight.touches(machine))
-            || self.queue_stragglers(machine, steps)
-        {
-            return Emptying::UnderWay;
+        if machine.availability == Availability::Open {
+            return problem("was uncordoned");
         }
-        if !self.board.residents(machine).is_empty() {
-            return Emptying::Problem("still has units, so its globals keep running too".into());
+        // Another operation may be moving a group off the machine, or back to it.
+        if self.in_flight.values().any(|step| step.touches(id)) {
+            return MachineProgress::UnderWay;
         }
-        let old_copies = self.board.visitors().iter().filter(|(_, at)| *at == machine);
-        for name in old_copies.map(|(name, _)| *name).collect::<Vec<_>>() {
-            if !self.is_forced() {
-                return Emptying::Problem(format!(
-                    "keeps an old copy of {name} until the new one is ready"
-                ));
+
+        let late_steps = self.steps_for_late_arrivals(id, steps);
+        if !late_steps.is_empty() {
+            for step in late_steps {
+                self.add_step(steps, step);
             }
-            self.board.dismiss(name, machine);
+            return MachineProgress::UnderWay;
         }
-        let reports = cluster.reports.get(machine).into_iter().flatten();
-        let mut held = reports.filter(|(_, status)| status.installed.is_some());
-        if let Some((name, status)) = held
-            .clone()
-            .find(|(name, status)| status.is_stuck() || cluster.unreadable.contains(name))
-        {
-            return Emptying::Problem(format!("still has {name}: {}", status.detail));
+        if !self.state.units_on(id).is_empty() {
+            return problem("still has units, so its globals keep running too");
         }
-        if availability == Availability::Cordoned
-            && held.all(|(name, _)| cluster.globals.contains_key(name))
-        {
-            match self.step_for_global_jobs(machine, steps) {
-                Some(step) => self.add_step(steps, step),
-                None => self.advances.push(OperationUpdate::Drained(machine.clone())),
+        if let Err(what) = self.drop_old_copies(id) {
+            return MachineProgress::Problem(what);
+        }
+
+        let reports = cluster.reports.get(id).into_iter().flatten();
+        let mut installed = reports.filter(|(_, status)| status.installed.is_some());
+        for (name, status) in installed.clone() {
+            if status.is_stuck() || cluster.unreadable.contains(name) {
+                return MachineProgress::Problem(format!("still has {name}: {}", status.detail));
             }
         }
-        if cluster.vacant.contains(machine) { Emptying::Confirmed } else { Emptying::UnderWay }
+        let has_only_globals = installed.all(|(name, _)| self.state.is_global(name));
+        if machine.availability == Availability::Cordoned && has_only_globals {
+            self.stop_globals(id, steps);
+        }
+        if cluster.vacant.contains(id) { MachineProgress::Empty } else { MachineProgress::UnderWay }
     }
 
-    /// Adds steps for units that came between the proposal and the cordon. Says whether it did.
-    fn queue_stragglers(&mut self, machine: &MachineId, steps: &Steps) -> bool {
-        let failed = steps.values().filter(|step| step.stage == Stage::Failed);
-        let failed: BTreeSet<_> = failed.flat_map(|step| &step.units).collect();
-        let mut groups = joined(&self.board.residents(machine));
+    /// Steps for the groups that came to the machine between the proposal and the cordon. Those are
+    /// all that are still there, apart from the ones that have failed to move.
+    fn steps_for_late_arrivals(&self, machine: &MachineId, steps: &Steps) -> Vec<Step> {
+        let failed_steps = steps.values().filter(|step| step.stage == Stage::Failed);
+        let failed: BTreeSet<_> = failed_steps.flat_map(|step| &step.units).collect();
+        let mut groups = split_into_groups(&self.state.units_on(machine));
         groups.retain(|group| !group.iter().any(|unit| failed.contains(&unit.name)));
-        for group in &groups {
-            self.add_step(steps, Step::queued(names(group), machine.clone(), None));
-        }
-        !groups.is_empty()
+        groups.iter().map(|group| Step::queued(names(group), machine.clone(), None)).collect()
     }
 
-    /// Adds a step after the stored ones, and after those that this pass has added.
+    /// Withdraws the machine's old copies. One may be all that is serving, so this needs `--force`.
+    /// Without that, it returns the problem.
+    fn drop_old_copies(&mut self, machine: &'a MachineId) -> Result<(), String> {
+        let copies = self.state.surge_copies().iter().filter(|copy| copy.machine == machine);
+        let names: Vec<_> = copies.map(|copy| copy.name).collect();
+        for name in names {
+            if !self.is_forced_drain() {
+                return Err(format!("keeps an old copy of {name} until the new one is ready"));
+            }
+            self.state.remove_surge_copy(name, machine);
+        }
+        Ok(())
+    }
+
+    /// Marks the machine as drained, which stops its globals, once their jobs have had their time.
+    fn stop_globals(&mut self, machine: &MachineId, steps: &Steps) {
+        match self.step_for_global_jobs(machine, steps) {
+            Some(step) => self.add_step(steps, step),
+            None => self.updates.push(OperationUpdate::Drained(machine.clone())),
+        }
+    }
+
+    /// Adds a step after the stored ones, and after those that this plan has added. The stored ones
+    /// are all over, so every step that this plan has set is a new one.
     fn add_step(&mut self, stored: &Steps, step: Step) {
-        let added = self
-            .advances
-            .iter()
-            .filter(|advance| matches!(advance, OperationUpdate::Step(..)))
-            .count();
-        self.set((stored.len() + added) as u32, step);
+        let index = stored.len() + self.updated_steps().count();
+        self.set_step(index as u32, step);
     }
 }
