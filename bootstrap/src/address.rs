@@ -16,8 +16,9 @@ pub enum PublicIp {
 
 impl PublicIp {
     pub(crate) fn address(self) -> IpAddr {
-        let (Self::Chosen(address) | Self::Recorded(address)) = self;
-        address
+        match self {
+            Self::Chosen(address) | Self::Recorded(address) => address,
+        }
     }
 }
 
@@ -27,20 +28,22 @@ pub fn current_address(setting: Option<PublicIp>, identity: Option<&Identity>) -
     choose(setting, detected, is_own)
 }
 
-/// A recorded address counts until the host loses it. A public address on a host that has only a
-/// private one was never the host's own: it is that of a NAT gateway, and came from `--address`.
+/// Chooses between the setting and the address that was detected.
 fn choose(
     setting: Option<PublicIp>,
     detected: Option<IpAddr>,
     is_own: impl Fn(IpAddr) -> bool,
 ) -> Option<IpAddr> {
-    match (setting, detected) {
-        (Some(PublicIp::Recorded(recorded)), Some(detected)) => {
-            let is_behind_nat = is_private(detected) && !is_private(recorded);
-            Some(if is_own(recorded) || is_behind_nat { recorded } else { detected })
-        }
-        _ => setting.map(PublicIp::address).or(detected),
-    }
+    let recorded = match setting {
+        None => return detected,
+        Some(PublicIp::Chosen(chosen)) => return Some(chosen),
+        Some(PublicIp::Recorded(recorded)) => recorded,
+    };
+    let Some(detected) = detected else { return Some(recorded) };
+    // A recorded address counts until the host loses it. A public address on a host that has only a
+    // private one was never the host's own: it is that of a NAT gateway, and came from `--address`.
+    let is_behind_nat = is_private(detected) && !is_private(recorded);
+    Some(if is_own(recorded) || is_behind_nat { recorded } else { detected })
 }
 
 fn is_private(address: IpAddr) -> bool {
@@ -53,8 +56,12 @@ fn is_private(address: IpAddr) -> bool {
 /// A control host's address is in its certificate. A worker's is the one that reaches etcd.
 /// Whatever needs these files reports it if they cannot be read.
 fn address_in_cluster(identity: &Identity) -> Option<IpAddr> {
-    let routed = || identity.controls().ok()?.into_iter().min().and_then(address_towards);
-    identity.address().ok().or_else(routed)
+    if let Ok(certified) = identity.address() {
+        return Some(certified);
+    }
+    // The stored order is random, and the answer should not be.
+    let control = identity.controls().ok()?.into_iter().min()?;
+    address_towards(control)
 }
 
 /// The address that the default route sends from, if there is such a route.
@@ -63,38 +70,29 @@ fn default_route_address() -> Option<IpAddr> {
     address_towards(OFF_ANY_NETWORK.into())
 }
 
-/// Connecting a UDP socket only consults the routing table. No packet is sent.
+/// The address from which this host would send to `other`, if it has a route there.
 pub(crate) fn address_towards(other: IpAddr) -> Option<IpAddr> {
-    let any: IpAddr =
-        if other.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: IpAddr = match other {
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
     let socket = UdpSocket::bind((any, 0)).ok()?;
+    // Connecting a UDP socket only consults the routing table. No packet is sent.
     socket.connect((other, API_PORT)).ok()?;
-    socket.local_addr().ok().map(|own| own.ip())
+    Some(socket.local_addr().ok()?.ip())
 }
 
+/// Whether one of this host's interfaces has the address.
 fn is_own(address: IpAddr) -> bool {
     UdpSocket::bind((address, 0)).is_ok()
 }
 
 /// Fails unless etcd can listen at that address, and other hosts could reach it there.
-pub(crate) fn check_own(address: IpAddr) -> Result<()> {
+pub(crate) fn check_usable_for_etcd(address: IpAddr) -> Result<()> {
     let is_reachable = !address.is_unspecified() && !address.is_loopback();
     ensure!(is_reachable, "other hosts cannot reach {address}; give another with --address");
     ensure!(is_own(address), "{address} is not an address of this host; give one with --address");
     Ok(())
-}
-
-/// Precedes the line, which tells it from one that an earlier release recorded.
-const CHOSEN_COMMENT: &str = "# From --address. Without this setting, fleetd detects the address.";
-
-/// The text of fleet.conf with `public_ip` set to that address, and all else as it was.
-pub(crate) fn with_public_ip(conf: &str, address: IpAddr) -> String {
-    let is_replaced = |line: &str| {
-        let key = line.split_once('=').map(|(key, _)| key.trim());
-        line == CHOSEN_COMMENT || key.is_some_and(|key| key.eq_ignore_ascii_case("public_ip"))
-    };
-    let kept: Vec<_> = conf.lines().filter(|line| !is_replaced(line)).collect();
-    format!("{}\n\n{CHOSEN_COMMENT}\npublic_ip={address}\n", kept.join("\n").trim_end())
 }
 
 #[cfg(test)]
@@ -104,23 +102,15 @@ mod tests {
 
     #[test]
     fn only_a_recorded_address_that_the_host_has_lost_gives_way() {
-        let [routed, second, lost, gateway] =
-            ["10.0.0.1", "10.1.0.1", "10.0.0.9", "203.0.113.1"].map(|ip| ip.parse().unwrap());
+        let routed = IpAddr::from([10, 0, 0, 1]);
+        let second = IpAddr::from([10, 1, 0, 1]);
+        let lost = IpAddr::from([10, 0, 0, 9]);
+        let gateway = IpAddr::from([203, 0, 113, 1]);
         let listed = |setting| choose(setting, Some(routed), |ip| [routed, second].contains(&ip));
         assert_eq!(listed(None), Some(routed));
         assert_eq!(listed(Some(Chosen(lost))), Some(lost));
         assert_eq!(listed(Some(Recorded(lost))), Some(routed));
         assert_eq!(listed(Some(Recorded(second))), Some(second));
         assert_eq!(listed(Some(Recorded(gateway))), Some(gateway));
-    }
-
-    #[test]
-    fn a_new_public_ip_replaces_the_old_and_keeps_other_lines() {
-        let address = "10.0.0.2".parse().unwrap();
-        let once = with_public_ip("#public_ip=x\nPublic_IP = 10.0.0.1\nmetadata=az=a", address);
-        let expected =
-            format!("#public_ip=x\nmetadata=az=a\n\n{CHOSEN_COMMENT}\npublic_ip=10.0.0.2\n");
-        assert_eq!(once, expected);
-        assert_eq!(with_public_ip(&once, address), expected);
     }
 }

@@ -1,21 +1,27 @@
-//! Founding a cluster, joining one, getting its etcd back, and keeping a host's part in it fresh.
+//! Creating a cluster, joining one, getting its etcd back, and renewing a host's part in it.
 //!
-//! Each command looks at what is there and does what is missing, so it can be run again.
+//! `init.rs`, `join.rs` and `recover.rs` are the `fleetd` commands of those names. Each looks at what
+//! is there and does what is missing, so it can be run again. `renewal.rs` runs in the daemon.
 
 mod address;
 mod announce;
+mod conf_file;
+mod controls;
 mod diagnosis;
 mod enrol;
 mod etcd;
-mod found;
 mod host;
+mod init;
 mod join;
+mod membership;
 mod recover;
-mod upkeep;
+mod renewal;
+mod single_member;
+mod systemctl;
 
 pub use address::{PublicIp, current_address};
-pub use found::{init, join_tokens};
 pub use host::{DIRECTORY, Host};
+pub use init::{init, join_tokens};
 pub use join::join;
 pub use recover::{Recovered, recover};
-pub use upkeep::Upkeep;
+pub use renewal::Upkeep;

@@ -1,16 +1,16 @@
-//! Getting etcd back on one control host after a disaster, at its old address or a new one.
+//! `fleetd recover`: gets etcd back on one control host after a disaster, at its old address or a
+//! new one.
 
 use std::net::IpAddr;
 
 use anyhow::{Result, bail, ensure};
 use fleet_registry::Error;
 
-use crate::Host;
-use crate::address::check_own;
+use crate::address::check_usable_for_etcd;
 use crate::announce::announce_move;
-use crate::etcd::{self, Start};
-use crate::found::stand_alone;
-use crate::host::IfRunning;
+use crate::etcd::{self, StartMode};
+use crate::host::{Host, IfRunning};
+use crate::single_member::start_as_only_member;
 
 /// What a recovery has come to.
 pub struct Recovered {
@@ -27,27 +27,29 @@ pub struct Recovered {
 pub async fn recover(host: &Host) -> Result<Recovered> {
     let identity = host.identity();
     ensure!(identity.is_control(), "this is no control host, so it has no etcd to recover");
-    let stored = identity.address()?;
-    let address = host.chosen_address.unwrap_or(stored);
-    check_own(address)?;
+    let old_address = identity.address()?;
+    let address = host.chosen_address.unwrap_or(old_address);
+    check_usable_for_etcd(address)?;
     // The certificate may have the new address already, from a run that was cut short.
     let has_moved = !identity.controls()?.contains(&address);
     // With a certificate that has expired, every etcd would seem to be down.
-    host.certify_control(stored)?;
-    check_no_quorum(host, stored, address).await?;
+    host.certify_control(old_address)?;
+    check_no_quorum(host, old_address, address).await?;
 
     etcd::stop()?;
-    host.move_public_ip(stored, address)?;
+    host.move_public_ip(old_address, address)?;
     let had_data = etcd::has_data();
-    stand_alone(host, address, if had_data { &Start::Secede } else { &Start::Found }).await?;
+    let mode = if had_data { StartMode::ForceNewCluster } else { StartMode::NewCluster };
+    start_as_only_member(host, address, mode).await?;
+
     let registry = host.registry(&[address]);
     if !had_data {
-        host.persist("noting that etcd is empty", async || registry.mark_emptied().await).await?;
+        host.retry("noting that etcd is empty", async || registry.mark_emptied().await).await?;
     }
     let mut unreached = Vec::new();
     if has_moved {
-        let read = async || registry.read_for_restore().await;
-        let records = host.persist("listing the other machines", read).await?;
+        let read_records = async || registry.read_for_restore().await;
+        let records = host.retry("listing the other machines", read_records).await?;
         unreached = announce_move(host, &records, address).await?;
     }
     host.start_daemon(IfRunning::Restart).await?;
@@ -55,10 +57,11 @@ pub async fn recover(host: &Host) -> Result<Recovered> {
 }
 
 /// Fails if etcd works somewhere, because a second cluster would run every unit again.
-async fn check_no_quorum(host: &Host, stored: IpAddr, address: IpAddr) -> Result<()> {
+async fn check_no_quorum(host: &Host, old_address: IpAddr, address: IpAddr) -> Result<()> {
     for control in host.identity().controls()? {
+        let is_this_host = control == old_address;
         // This host's own member may be running alone, from a recovery that was cut short.
-        if control == stored && !host.is_etcd_settled() {
+        if is_this_host && !etcd::is_established(host) {
             continue;
         }
         let registry = host.registry(&[control]);
@@ -67,7 +70,7 @@ async fn check_no_quorum(host: &Host, stored: IpAddr, address: IpAddr) -> Result
             continue;
         }
         // The only member may move while it works, as it leaves no other behind.
-        if control == stored && address != stored && registry.etcd_members().await?.len() == 1 {
+        if is_this_host && address != old_address && registry.etcd_members().await?.len() == 1 {
             continue;
         }
         bail!(

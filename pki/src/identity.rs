@@ -1,56 +1,23 @@
-//! The folder in which a host keeps its keys and certificates.
+//! The folder in which a host keeps its keys, its certificates and the control hosts' addresses.
 
-use std::fs::{self, Permissions};
-use std::io::{ErrorKind, Write};
 use std::net::IpAddr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use fleet_model::{Enrolment, MachineId};
+use fleet_model::{Enrolment, FeatureLevel, MachineId};
 use rcgen::{CertificateParams, KeyPair, PublicKeyData};
-use x509_parser::extensions::GeneralName;
 
-use crate::authority::examine;
-use crate::{Authority, Error, ServerFiles};
+use crate::authority::Authority;
+use crate::certificate::certified_address;
+use crate::error::{Error, FileError};
+use crate::files::{PRIVATE, PUBLIC, read_if_present, write_atomically};
+use crate::server::ServerFiles;
 
-const PUBLIC: u32 = 0o644;
-const SECRET: u32 = 0o600;
-
-/// Readers see the old contents or the new, and after a power loss too.
-pub fn write_whole(path: &Path, contents: &str, mode: u32) -> Result<(), Error> {
-    let write = || {
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(contents.as_bytes())?;
-        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        fs::File::open(folder)?.sync_all()
-    };
-    write().map_err(Error::at(path))
-}
-
-fn read(path: &Path) -> Result<Option<String>, Error> {
-    match fs::read_to_string(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).map_err(Error::at(path)),
-    }
-}
-
-/// It is made on first use, and kept for good.
-fn key(path: &Path) -> Result<KeyPair, Error> {
-    if let Some(text) = read(path)? {
-        return KeyPair::from_pem(&text).map_err(Error::at(path));
-    }
-    let key = KeyPair::generate()?;
-    write_whole(path, &key.serialize_pem(), SECRET).map(|()| key)
-}
-
+/// A host's `identity_directory`. Nothing is cached, so every method sees the latest files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity(pub PathBuf);
 
 impl Identity {
+    /// The certificate of the cluster's authority.
     pub fn authority_file(&self) -> PathBuf {
         self.0.join("ca.pem")
     }
@@ -59,18 +26,22 @@ impl Identity {
         self.0.join("ca.key")
     }
 
+    /// The certificate that fleetd presents, both as a server and as a client.
     pub fn certificate_file(&self) -> PathBuf {
         self.0.join("host.pem")
     }
 
+    /// The private key of [`Self::certificate_file`].
     pub fn key_file(&self) -> PathBuf {
         self.0.join("host.key")
     }
 
+    /// The certificate of a control host's etcd member.
     pub fn etcd_certificate_file(&self) -> PathBuf {
         self.0.join("etcd.pem")
     }
 
+    /// The private key of [`Self::etcd_certificate_file`].
     pub fn etcd_key_file(&self) -> PathBuf {
         self.0.join("etcd.key")
     }
@@ -79,6 +50,7 @@ impl Identity {
         self.0.join("controls")
     }
 
+    /// The files with which this host serves the API.
     pub fn server_files(&self) -> ServerFiles {
         ServerFiles {
             certificate: self.certificate_file(),
@@ -87,39 +59,51 @@ impl Identity {
         }
     }
 
+    /// Whether this is a control host, which is one that has the authority's key.
     pub fn is_control(&self) -> bool {
         self.authority_key_file().exists()
     }
 
+    /// The authority's certificate in PEM, if this host belongs to a cluster.
     pub fn authority_certificate(&self) -> Result<Option<String>, Error> {
-        read(&self.authority_file())
+        read_if_present(&self.authority_file())
     }
 
-    /// Only a control host has it.
+    /// The authority with its key, if this is a control host.
     pub fn authority(&self) -> Result<Option<Authority>, Error> {
-        let both = self.authority_certificate()?.zip(read(&self.authority_key_file())?);
-        Ok(both.map(|(certificate, key)| Authority { certificate, key }))
+        let certificate = self.authority_certificate()?;
+        let key = read_if_present(&self.authority_key_file())?;
+        Ok(certificate.zip(key).map(|(certificate, key)| Authority { certificate, key }))
     }
 
-    pub fn found(&self) -> Result<(), Error> {
+    /// Makes and stores the authority of a new cluster.
+    pub fn create_authority(&self) -> Result<(), Error> {
         let Authority { certificate, key } = Authority::generate()?;
-        self.trust(&certificate, Some(&key))
+        self.store_authority(&certificate, Some(&key))
     }
 
-    pub fn trust(&self, certificate: &str, key: Option<&str>) -> Result<(), Error> {
-        key.map_or(Ok(()), |key| write_whole(&self.authority_key_file(), key, SECRET))?;
-        write_whole(&self.authority_file(), certificate, PUBLIC)
+    /// Stores the authority's certificate, and for a new control host its key too.
+    pub fn store_authority(&self, certificate: &str, key: Option<&str>) -> Result<(), Error> {
+        if let Some(key) = key {
+            write_atomically(&self.authority_key_file(), key, PRIVATE)?;
+        }
+        write_atomically(&self.authority_file(), certificate, PUBLIC)
     }
 
+    /// Returns a request, in PEM, to sign this host's key.
     pub fn signing_request(&self) -> Result<String, Error> {
-        Ok(CertificateParams::default().serialize_request(&key(&self.key_file())?)?.pem()?)
+        let key = load_or_create_key(&self.key_file())?;
+        let request = CertificateParams::default().serialize_request(&key)?;
+        Ok(request.pem()?)
     }
 
+    /// Replaces this host's certificate.
     pub fn store_certificate(&self, certificate: &str) -> Result<(), Error> {
-        write_whole(&self.certificate_file(), certificate, PUBLIC)
+        write_atomically(&self.certificate_file(), certificate, PUBLIC)
     }
 
-    /// Signs a control host's own certificate, and its etcd member's.
+    /// Signs and stores a control host's own certificate, and its etcd member's. Returns the record
+    /// that the registry should have of the host. `expires` is in seconds since 1970.
     pub fn certify_control(
         &self,
         machine: &MachineId,
@@ -127,90 +111,95 @@ impl Identity {
         address: IpAddr,
         expires: u64,
     ) -> Result<Enrolment, Error> {
-        let authority = self
-            .authority()?
-            .ok_or("it is missing")
-            .map_err(Error::at(self.authority_key_file()))?;
-        let public_key = key(&self.key_file())?.subject_public_key_info();
+        let Some(authority) = self.authority()? else {
+            return Err(Error::File { path: self.authority_key_file(), cause: FileError::Missing });
+        };
         let enrolment = Enrolment {
             is_control: true,
-            public_key,
+            public_key: load_or_create_key(&self.key_file())?.subject_public_key_info(),
             address,
             hostname: hostname.into(),
             expires,
             joined: 0,
-            feature_level: fleet_model::FeatureLevel::CURRENT,
+            feature_level: FeatureLevel::CURRENT,
         };
-        let for_etcd = authority.certify_etcd(&key(&self.etcd_key_file())?, address, expires)?;
-        write_whole(&self.etcd_certificate_file(), &for_etcd, PUBLIC)?;
-        self.store_certificate(&authority.certify(machine, &enrolment)?).map(|()| enrolment)
+        let etcd_key = load_or_create_key(&self.etcd_key_file())?;
+        let etcd_certificate = authority.certify_etcd(&etcd_key, address, expires)?;
+        write_atomically(&self.etcd_certificate_file(), &etcd_certificate, PUBLIC)?;
+        self.store_certificate(&authority.certify(machine, &enrolment)?)?;
+        Ok(enrolment)
     }
 
-    /// The one that a control host's etcd member is known by.
+    /// The address that a control host's etcd member is known by. It fails on a worker.
     pub fn address(&self) -> Result<IpAddr, Error> {
-        examine(&self.etcd_certificate_file(), |certificate| {
-            match certificate.subject_alternative_name().ok()??.value.general_names.first()? {
-                GeneralName::IPAddress(bytes) => <[u8; 4]>::try_from(*bytes)
-                    .map(IpAddr::from)
-                    .or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from))
-                    .ok(),
-                _ => None,
-            }
-        })
+        certified_address(&self.etcd_certificate_file())
     }
 
     /// The control hosts' addresses as they were last known, in the order to try them.
     pub fn controls(&self) -> Result<Vec<IpAddr>, Error> {
-        let text = read(&self.controls_file())?.unwrap_or_default();
-        text.split_whitespace()
-            .map(str::parse)
-            .collect::<Result<_, _>>()
-            .map_err(Error::at(self.controls_file()))
+        let file = self.controls_file();
+        let text = read_if_present(&file)?.unwrap_or_default();
+        let addresses: Result<_, _> = text.split_whitespace().map(str::parse::<IpAddr>).collect();
+        addresses.map_err(Error::in_file(file))
     }
 
+    /// Replaces the list that [`Self::controls`] returns.
     pub fn store_controls(&self, addresses: &[IpAddr]) -> Result<(), Error> {
         let lines: String = addresses.iter().map(|address| format!("{address}\n")).collect();
-        write_whole(&self.controls_file(), &lines, PUBLIC)
+        write_atomically(&self.controls_file(), &lines, PUBLIC)
     }
+}
+
+/// A key is made on first use, and kept for good. A renewal changes only its certificate.
+fn load_or_create_key(path: &Path) -> Result<KeyPair, Error> {
+    if let Some(text) = read_if_present(path)? {
+        return KeyPair::from_pem(&text).map_err(Error::in_file(path));
+    }
+    let key = KeyPair::generate()?;
+    write_atomically(path, &key.serialize_pem(), PRIVATE)?;
+    Ok(key)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
     use crate::{Applicant, Validity, is_control_host};
 
+    fn public_key(host: &Identity) -> Vec<u8> {
+        Applicant::of(&host.signing_request().unwrap()).unwrap().0
+    }
+
+    fn has_control_certificate(host: &Identity) -> bool {
+        let certificate = pem::parse(std::fs::read(host.certificate_file()).unwrap()).unwrap();
+        is_control_host(certificate.contents())
+    }
+
     #[test]
     fn only_a_control_hosts_certificate_says_so_and_keys_are_private() {
-        let dir = tempfile::tempdir().unwrap();
-        let [control, worker] = ["control", "worker"].map(|name| Identity(dir.path().join(name)));
-        let (machine, address, expires) =
-            ("m1".parse().unwrap(), "fd00::1".parse().unwrap(), 4_000_000_000);
-        control.found().unwrap();
-        let enrolment = control.certify_control(&machine, "one", address, expires).unwrap();
-        assert_eq!(
-            Applicant::of(&control.signing_request().unwrap()).unwrap().0,
-            enrolment.public_key
-        );
-        assert_eq!(
-            (control.address().unwrap(), Validity::of(&control.certificate_file()).unwrap().until),
-            (address, expires)
-        );
+        let folder = tempfile::tempdir().unwrap();
+        let machine = "m1".parse().unwrap();
+        let address = "fd00::1".parse().unwrap();
+        let expires = 4_000_000_000;
 
-        let Applicant(public_key) = Applicant::of(&worker.signing_request().unwrap()).unwrap();
-        let enrolment = Enrolment { is_control: false, public_key, ..enrolment };
-        worker
-            .store_certificate(
-                &control.authority().unwrap().unwrap().certify(&machine, &enrolment).unwrap(),
-            )
-            .unwrap();
-        let says_control = |host: &Identity| {
-            is_control_host(
-                pem::parse(fs::read(host.certificate_file()).unwrap()).unwrap().contents(),
-            )
-        };
-        assert_eq!([&control, &worker].map(says_control), [true, false]);
+        let control = Identity(folder.path().join("control"));
+        control.create_authority().unwrap();
+        let enrolment = control.certify_control(&machine, "one", address, expires).unwrap();
+        assert_eq!(enrolment.public_key, public_key(&control));
+        assert_eq!(control.address().unwrap(), address);
+        assert_eq!(Validity::of(&control.certificate_file()).unwrap().until, expires);
+        assert!(has_control_certificate(&control));
+
+        let worker = Identity(folder.path().join("worker"));
+        let enrolment =
+            Enrolment { is_control: false, public_key: public_key(&worker), ..enrolment };
+        let authority = control.authority().unwrap().unwrap();
+        worker.store_certificate(&authority.certify(&machine, &enrolment).unwrap()).unwrap();
+        assert!(!has_control_certificate(&worker));
+
         for key in [control.authority_key_file(), control.etcd_key_file(), worker.key_file()] {
-            assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, SECRET);
+            assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, PRIVATE);
         }
     }
 }

@@ -1,66 +1,65 @@
 //! The API's side of TLS.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
-use x509_parser::extensions::GeneralName;
 
-use crate::{CONTROL_NAME, Error};
+use crate::error::{Error, FileError};
 
+/// The files, all in PEM, with which the API is served over TLS.
 #[derive(Clone)]
 pub struct ServerFiles {
+    /// The server's certificate, and any that lead from it to its authority.
     pub certificate: PathBuf,
+    /// The server's private key.
     pub key: PathBuf,
-    /// Of the certificates that other daemons may show.
+    /// The authority of the certificates that other daemons may show. With none, no client is asked
+    /// for a certificate.
     pub authority: Option<PathBuf>,
 }
 
 impl ServerFiles {
-    /// It reads the files, so each connection gets the latest certificate.
+    /// Reads the files. It is called for each connection, which so gets the latest certificate.
     pub fn acceptor(&self) -> Result<TlsAcceptor, Error> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let verifier = match &self.authority {
+            Some(file) => client_verifier(file, provider.clone()).map_err(Error::in_file(file))?,
             None => WebPkiClientVerifier::no_client_auth(),
-            Some(file) => {
-                let mut roots = RootCertStore::empty();
-                roots
-                    .add(CertificateDer::from_pem_file(file).map_err(Error::at(file))?)
-                    .map_err(Error::at(file))?;
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-                    .allow_unauthenticated()
-                    .build()
-                    .map_err(Error::at(file))?
-            }
         };
-        let chain = CertificateDer::pem_file_iter(&self.certificate)
-            .and_then(Iterator::collect)
-            .map_err(Error::at(&self.certificate))?;
-        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(Error::at(&self.key))?;
-        let config =
-            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let mut config = config
-            .map_err(Error::at(&self.certificate))?
+        let chain = read_chain(&self.certificate).map_err(Error::in_file(&self.certificate))?;
+        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(Error::in_file(&self.key))?;
+
+        let builder = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(Error::in_file(&self.certificate))?;
+        let mut config = builder
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, key)
-            .map_err(Error::at(&self.certificate))?;
+            .map_err(Error::in_file(&self.certificate))?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Arc::new(config).into())
     }
 }
 
-/// For a certificate, in DER, that has been verified.
-pub fn is_control_host(certificate: &[u8]) -> bool {
-    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(certificate) else {
-        return false;
-    };
-    let names = certificate.subject_alternative_name().ok().flatten();
-    names.is_some_and(|names| {
-        names.value.general_names.contains(&GeneralName::DNSName(CONTROL_NAME))
-    })
+/// Verifies a client's certificate if it shows one. Operators and joining hosts have tokens instead.
+fn client_verifier(
+    authority: &Path,
+    provider: Arc<CryptoProvider>,
+) -> Result<Arc<dyn ClientCertVerifier>, FileError> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(authority)?)?;
+    let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+    Ok(builder.allow_unauthenticated().build()?)
+}
+
+fn read_chain(file: &Path) -> Result<Vec<CertificateDer<'static>>, FileError> {
+    let chain: Result<_, _> = CertificateDer::pem_file_iter(file)?.collect();
+    Ok(chain?)
 }

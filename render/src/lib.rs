@@ -16,7 +16,8 @@ use std::process::ExitCode;
 ///
 /// Every program that renders must call this first in `main`.
 pub fn run_if_child() -> Option<ExitCode> {
-    match std::env::args_os().nth(1)?.to_str()? {
+    let subcommand = std::env::args_os().nth(1)?;
+    match subcommand.to_str()? {
         stack::SUBCOMMAND => Some(sandbox::serve(stack::child::answer)),
         _ => None,
     }

@@ -10,7 +10,8 @@ use rustix::process::{
     setpriority_process, setrlimit,
 };
 
-use super::{CPU_SECONDS, MEMORY_BYTES, PLACE_PREFIX, STACK_BYTES};
+use super::child_log::PLACE_PREFIX;
+use super::limits::{CPU_SECONDS, MEMORY_BYTES, STACK_BYTES};
 
 /// Turns a request into its reply. It fails only if the request cannot be decoded.
 pub(crate) type Work = fn(&[u8], Progress) -> io::Result<Vec<u8>>;
@@ -61,7 +62,8 @@ fn limit_this_process() -> io::Result<()> {
     lower_limit(Resource::Cpu, CPU_SECONDS, CPU_SECONDS + 1)?;
     lower_limit(Resource::Core, 0, 0)?;
     // The kernel ignores that limit when it pipes core files to a program such as systemd-coredump.
-    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    Ok(())
 }
 
 /// When the host runs out of memory, the kernel should kill this process before any workload.

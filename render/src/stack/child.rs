@@ -21,9 +21,10 @@ pub(crate) fn answer(request: &[u8], progress: Progress) -> io::Result<Vec<u8>> 
     progress(&source.origin);
     let inherited = parse_vars(request.inherited).map_err(io::Error::other)?;
 
-    let reply = perform(task, &source, &inherited, progress).unwrap_or_else(|InvalidStack(why)| {
-        Reply { refusal: Some(shorten(why)), ..Reply::default() }
-    });
+    let reply = match perform(task, &source, &inherited, progress) {
+        Ok(reply) => reply,
+        Err(InvalidStack(why)) => Reply { refusal: Some(shorten(why)), ..Reply::default() },
+    };
     Ok(reply.encode_to_vec())
 }
 
@@ -46,12 +47,17 @@ fn perform(
     Ok(reply)
 }
 
+/// Limits both the number of warnings and the length of each.
 fn shorten_all(warnings: Vec<String>) -> Vec<String> {
     let left_out = warnings.len().saturating_sub(MAX_WARNINGS);
-    let rest = (left_out > 0).then(|| format!("{left_out} more warnings are not shown"));
-    warnings.into_iter().take(MAX_WARNINGS).map(shorten).chain(rest).collect()
+    let mut shown: Vec<_> = warnings.into_iter().take(MAX_WARNINGS).map(shorten).collect();
+    if left_out > 0 {
+        shown.push(format!("{left_out} more warnings are not shown"));
+    }
+    shown
 }
 
+/// Cuts a long message at the first character boundary past the limit.
 fn shorten(mut message: String) -> String {
     if let Some((cut, _)) = message.char_indices().find(|(at, _)| *at >= MAX_MESSAGE_BYTES) {
         message.truncate(cut);

@@ -6,6 +6,7 @@ use fleet_model::stack::{Outline, Rendered};
 use fleet_proto::v1 as pb;
 use prost::{Enumeration, Message};
 
+/// What the child is to do with the stack. Each task has a function of its name in `mod.rs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub(super) enum Task {
     Outline = 0,
@@ -13,6 +14,7 @@ pub(super) enum Task {
     CheckWithoutParent = 2,
 }
 
+/// What the parent writes to the child's standard input.
 #[derive(Message)]
 pub(super) struct Request {
     #[prost(enumeration = "Task", tag = "1")]
@@ -24,7 +26,7 @@ pub(super) struct Request {
     pub inherited: BTreeMap<String, String>,
 }
 
-/// It has a refusal, or else the field that answers the task.
+/// The child's answer. It has a refusal, or else the field that answers the task.
 #[derive(Message)]
 pub(super) struct Reply {
     #[prost(string, optional, tag = "1")]
@@ -35,6 +37,7 @@ pub(super) struct Reply {
     pub rendered: RenderedMessage,
 }
 
+/// The encoded form of [`Outline`].
 #[derive(Message)]
 pub(super) struct OutlineMessage {
     #[prost(string, tag = "1")]
@@ -47,6 +50,7 @@ pub(super) struct OutlineMessage {
     files: BTreeMap<String, u32>,
 }
 
+/// The encoded form of [`Rendered`].
 #[derive(Message)]
 pub(super) struct RenderedMessage {
     #[prost(message, required, tag = "1")]

@@ -12,6 +12,7 @@ use prost::Message;
 use crate::sandbox::{self, Failure};
 use messages::{Reply, Request, Task};
 
+/// The hidden subcommand with which the program is started as the child.
 pub(crate) const SUBCOMMAND: &str = "render-stack";
 
 /// Reads a stack's name, parent and list of files. TOML alone can exhaust a stack or memory.
@@ -28,9 +29,11 @@ pub async fn render(source: &Source, inherited: &Vars) -> Result<Rendered, Stack
 
 /// Checks as much of a child stack as does not depend on its parent's variables.
 pub async fn check_without_parent(source: &Source) -> Result<(), StackError> {
-    ask(Task::CheckWithoutParent, source, &Vars::new()).await.map(drop)
+    ask(Task::CheckWithoutParent, source, &Vars::new()).await?;
+    Ok(())
 }
 
+/// Has a child do the task, and returns its reply unless that is a refusal.
 async fn ask(task: Task, source: &Source, inherited: &Vars) -> Result<Reply, StackError> {
     // A request to the API may be many times the limit, so it is refused before it is copied.
     source.check_size()?;

@@ -1,123 +1,46 @@
-//! Rollouts, as a pure state machine: the cluster, its stacks and a clock in; writes out.
+//! Rollouts, as a pure state machine: the cluster, its stacks and a clock go in, and writes come out.
 //!
-//! Each pass compares a revision with the units' records and their machines' reports, so a new
-//! leader neither repeats nor skips anything.
+//! A *revision* lists groups of instances, and says of each unit what it was and what it is to be.
+//! A *rollout* takes the cluster to one revision, as a deployment does in Nomad. It keeps no list of
+//! work. Each pass compares the revision with the units' records and their machines' reports, so a
+//! new leader neither repeats nor skips anything.
+//!
+//! # The life of a rollout
+//!
+//! 1. **Request.** The API calls [`draft`] (`request/draft.rs`). `request/declaration.rs` works out
+//!    what the operator wants, and `revision.rs` adds what is there now and what must go. The API
+//!    stores the result. For a child stack whose parent has changed, `children.rs` does the same.
+//! 2. **Passes.** The leader calls [`roll`] (`roll.rs`) before each placement plan.
+//!    `advance/lifecycle.rs` takes the groups in order, and `advance/progress.rs` moves each on.
+//!    `advance/action.rs` says what an instance needs, and `advance/readiness.rs` how it is doing.
+//! 3. **Canaries.** The first instances of a group must stay ready until all of them have passed,
+//!    and perhaps until an operator promotes them (`advance/canaries.rs`).
+//! 4. **Window.** The others follow zone by zone, with no more than `max_in_flight` down at once
+//!    (`advance/window.rs`). `advance/writes.rs` changes an instance's records, and
+//!    `advance/in_flight.rs` watches it until it has stayed ready or has failed.
+//! 5. **Finish.** After the last group the revision is the stack's current one, and is recorded as
+//!    a release (`advance/finish.rs`).
+//! 6. **Rollback.** A failure stalls the rollout or reverses it (`advance/lifecycle.rs`). A rollback
+//!    is the same rollout with its groups in reverse (`batch.rs`), and with each unit's `before`
+//!    and `after` swapped. An *undo* is different: it is a new rollout, of an earlier release
+//!    (`request/undo.rs`).
+//!
+//! Meanwhile an operator may pause, resume, promote or reverse the rollout with [`control`].
 
-mod adhoc;
-mod cascade;
+mod advance;
+mod batch;
+mod children;
 mod clock;
-mod condition;
 mod control;
-mod draft;
-mod edit;
-mod flight;
-mod foresee;
-mod order;
-mod overrides;
-mod run;
-mod survey;
-mod undo;
-mod wave;
-mod window;
+mod input;
+mod removals;
+mod request;
+mod revision;
+mod roll;
 
-use std::collections::BTreeMap;
-
-use fleet_model::stack::{Catalog, Stack, StackName, StackWrite};
-use fleet_model::{Cluster, Holds, MachineId, Nonce, Unit, UnitName};
-
-use cascade::Cascade;
-pub use cascade::{FinishedRender, FinishedRenders, RenderInput};
+pub use children::{FinishedRender, FinishedRenders, RenderInput};
 pub use clock::Clock;
 pub use control::{Control, control};
-pub use order::{Draft, RolloutOptions, RolloutRequest, draft};
-pub use overrides::EarlierValues;
-use run::Run;
-
-#[derive(Clone, Copy)]
-pub struct RolloutInput<'a> {
-    pub cluster: &'a Cluster,
-    pub catalog: &'a Catalog,
-}
-
-/// What a rollout that begins now is marked with.
-#[derive(Clone, Copy)]
-pub struct Stamp {
-    pub nonce: Nonce,
-    pub created: u64,
-}
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct RolloutPlan {
-    pub writes: Vec<StackWrite>,
-    pub holds: Holds,
-    /// Staged globals whose rollout is over.
-    pub stale: Vec<(MachineId, UnitName)>,
-    /// The children to render for a later pass. One stays here until its write is stored.
-    pub renders: BTreeMap<StackName, RenderInput>,
-}
-
-impl Stamp {
-    pub fn now() -> Self {
-        // Requests count up from the token, and must never reach the ones with a meaning.
-        let nonce = Nonce(fastrand::u64(1 << 32..1 << 63));
-        Self { nonce, created: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() }
-    }
-}
-
-impl<'a> RolloutInput<'a> {
-    fn unit(self, name: &UnitName) -> Option<&'a Unit> {
-        let global = || self.cluster.globals.get(name).map(|global| &global.unit);
-        self.cluster.units.get(name).or_else(global).or_else(|| self.catalog.inactive.get(name))
-    }
-}
-
-/// How much of the cluster `roll` needs to see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
-    /// It would do nothing, unless globals are staged.
-    Nothing,
-    RollingUnits,
-    /// A child is about to follow its parent, and may then name any unit.
-    Everything,
-}
-
-pub fn need<'a>(stacks: impl Iterator<Item = (&'a StackName, &'a Stack)>) -> Need {
-    let stacks: BTreeMap<_, _> = stacks.collect();
-    let need = |stack: &&Stack| match stack.parent.as_ref().and_then(|parent| stacks.get(parent)) {
-        Some(parent) if parent.is_being_deleted() || stack.is_due(parent) => Need::Everything,
-        _ if stack.rollout.state.is_open() => Need::RollingUnits,
-        _ => Need::Nothing,
-    };
-    stacks.values().map(need).max().unwrap_or(Need::Nothing)
-}
-
-/// One pass over all stacks. `renders` holds the results that earlier passes asked for.
-pub fn roll(
-    scene: RolloutInput,
-    renders: &FinishedRenders,
-    clock: &mut Clock,
-    stamp: Stamp,
-) -> RolloutPlan {
-    let mut rolled = RolloutPlan::default();
-    let mut cascade = Cascade::new(scene, renders, stamp);
-    for (name, stack) in &scene.catalog.stacks {
-        let write = cascade.follow_parent(name, stack).or_else(|| {
-            stack
-                .rollout
-                .state
-                .is_open()
-                .then(|| Run::pass(scene, name, stack, clock, &mut rolled.holds))?
-        });
-        rolled.writes.extend(write);
-    }
-    rolled.renders = cascade.wanted;
-    for (machine, staged) in &scene.cluster.staged {
-        let is_over = |name: &&UnitName| {
-            scene.catalog.tags(name).rolling.is_none() && !scene.cluster.unreadable.contains(name)
-        };
-        rolled
-            .stale
-            .extend(staged.keys().filter(is_over).map(|name| (machine.clone(), name.clone())));
-    }
-    rolled
-}
+pub use input::{RolloutInput, Stamp};
+pub use request::{Draft, EarlierValues, RolloutOptions, RolloutRequest, draft};
+pub use roll::{Need, RolloutPlan, need, roll};

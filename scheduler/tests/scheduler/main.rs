@@ -8,13 +8,9 @@ mod history;
 mod move_properties;
 mod operations;
 mod properties;
-mod releases;
-mod rollout_edges;
-mod rollout_properties;
-mod rollouts;
+mod rollout;
 mod scenarios;
 mod shadow;
 mod simulation;
-mod stacks;
-mod stage;
 mod world;
+

@@ -1,0 +1,12 @@
+//! The API's side of a rollout: an operator's request is checked whole, before anything is written.
+
+mod adhoc;
+mod declaration;
+mod draft;
+mod options;
+mod overrides;
+mod preview;
+mod undo;
+
+pub use draft::{Draft, draft};
+pub use options::{EarlierValues, RolloutOptions, RolloutRequest};
