@@ -2,18 +2,26 @@
 #![cfg(test)]
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
-use fleet_lab::{Finished, finish};
-use serde_json::{Value, json};
+use fleet_lab::{Finished, Transcript, assert_transcript, finish};
+use serde_json::json;
 use tempfile::TempDir;
 
 const WEB: &str = "[Service]\nExecStart=/bin/true\n[X-Fleet]\nResources=memory=4G\n";
 
+fn fleetctl_in(folder: &Path, arguments: &str) -> Finished {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fleetctl"));
+    command.env_clear().env("FLEETCTL_ENDPOINT", "unix:///nonexistent/fleet.sock");
+    finish(command.current_dir(folder).args(arguments.split(' '))).unwrap()
+}
+
+/// A temporary folder for the files that a command reads and writes.
 struct Folder(TempDir);
 
 impl Folder {
-    /// With the least that a snapshot written by hand needs, as `now.json`.
+    /// Makes a folder with `web@.service` and `now.json`, a snapshot that has only the required keys.
     fn new() -> Self {
         let machine = |id, az| {
             json!({
@@ -32,12 +40,11 @@ impl Folder {
         };
         let machines =
             [machine("m1", "a"), machine("m2", "a"), machine("m3", "b"), json!({"id": "bare"})];
+        let units = [unit("web@1.service"), unit("web@2.service")];
+        let snapshot = json!({"machines": machines, "units": units});
+
         let folder = Self(tempfile::tempdir().unwrap());
-        folder.write(
-            "now.json",
-            &json!({"machines": machines, "units": [unit("web@1.service"), unit("web@2.service")]})
-                .to_string(),
-        );
+        folder.write("now.json", &snapshot.to_string());
         folder.write("web@.service", WEB);
         folder
     }
@@ -51,83 +58,84 @@ impl Folder {
     }
 
     fn run(&self, arguments: &str) -> Finished {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fleetctl"));
-        command.env_clear().env("FLEETCTL_ENDPOINT", "unix:///nonexistent/fleet.sock");
-        finish(command.current_dir(self.0.path()).args(arguments.split(' '))).unwrap()
+        fleetctl_in(self.0.path(), arguments)
     }
 
-    /// Runs on `now.json`, and saves the result there.
-    fn chain(&self, arguments: &str) -> Finished {
-        self.run(&format!("{arguments} --snapshot now.json --save now.json"))
+    /// A transcript of commands that each run on `now.json`, and save their result there.
+    fn chained_transcript(&self) -> Transcript<'_> {
+        let transcript = Transcript::new(|arguments| {
+            self.run(&format!("{arguments} --snapshot now.json --save now.json"))
+        });
+        transcript.note("Each command also has --snapshot now.json --save now.json.");
+        transcript
     }
 }
 
 #[test]
 fn requests_chain_through_saved_snapshots() {
     let folder = Folder::new();
-    let told = |arguments| folder.chain(arguments).ok().unwrap();
-    assert_eq!(
-        told("drain m1"),
-        "Would move web@1.service from m1 to m2\nWould move web@2.service from m1 to m3\n"
-    );
-    assert!(
-        told("capacity web@.service")
-            .starts_with("2 more of web@.service fit; memory runs out first\n")
-    );
-    assert_eq!(
-        told("start web@3 web@4"),
-        "Would put web@3.service on m2\nWould put web@4.service on m3\n"
-    );
-    let full = folder.chain("start web@5");
-    assert!(
-        full.code == Some(1) && full.stderr.contains("on m1: the machine is cordoned"),
-        "{full:?}"
-    );
-    assert_eq!(told("uncordon m1"), "Would uncordon m1\nWould put web@5.service on m1\n");
-    assert_eq!(told("rebalance"), "Nothing to move\n");
-
-    let check: Value = serde_json::from_str(&folder.chain("check --by az --json").stdout).unwrap();
-    assert_eq!(
-        (&check["ok"], &check["losses"][1]["stranded"][0]["unit"]),
-        (&json!(false), &json!("web@4.service"))
-    );
-    let moved = folder.chain("move web@2 web@4 --to az=a --json");
-    let plan: Value = serde_json::from_str(&moved.stdout).unwrap();
-    assert_eq!(
-        plan["moved"],
-        json!([{"unit": "web@2.service", "from": "m3", "to": "m1", "reason": null}])
-    );
-    assert_eq!((moved.code, &plan["failed"][0]["unit"]), (Some(1), &json!("web@4.service")));
+    let fleetctl = folder.chained_transcript();
+    fleetctl.succeeds("drain m1");
+    fleetctl.succeeds("capacity web@.service");
+    fleetctl.succeeds("start web@3 web@4");
+    fleetctl.fails("start web@5");
+    fleetctl.succeeds("uncordon m1");
+    fleetctl.succeeds("rebalance");
+    fleetctl.fails("check --by az --json");
+    fleetctl.fails("move web@2 web@4 --to az=a --json");
+    assert_transcript!(fleetctl);
 }
 
 #[test]
 fn a_malformed_snapshot_or_an_unclear_machine_is_refused_and_nothing_is_saved() {
     let folder = Folder::new();
     let good = folder.read("now.json");
-    for (from, to, cause) in [
-        ("}]}", "}]", "EOF while parsing"),
-        ("machineID", "machineId", "unknown field `machineId`"),
-        ("\"8G\"", "\"8X\"", "machine m1: `memory=8X` cannot be used"),
-        ("memory=4G", "memory=-4G", "unit web@1.service: `memory=-4G` cannot be used"),
-        ("\"id\":\"m1\"", "\"id\":\"m0\"", "its machine m1 is not among the machines"),
-        ("\"id\":\"m2\"", "\"id\":\"m1\"", "machine m1 is listed twice"),
-        ("web@2", "web@1", "it is listed twice"),
-        ("web@2", "web@", "a template can only be inactive"),
-        ("launched", "running", "unknown variant `running`"),
-        ("{\"machines\"", "{\"format\":2,\"machines\"", "knows only up to 1"),
-        ("", "", "\"m\" could mean 3 machines"),
+    let fleetctl = folder.chained_transcript();
+    fleetctl.fails("drain m");
+    assert_eq!(folder.read("now.json"), good);
+
+    for (from, to) in [
+        ("}]}", "}]"),
+        ("machineID", "machineId"),
+        (r#""8G""#, r#""8X""#),
+        ("memory=4G", "memory=-4G"),
+        (r#""id":"m1""#, r#""id":"m0""#),
+        (r#""id":"m2""#, r#""id":"m1""#),
+        ("web@2", "web@1"),
+        ("web@2", "web@"),
+        ("launched", "running"),
+        (r#"{"machines""#, r#"{"format":2,"machines""#),
     ] {
         let bad = good.replacen(from, to, 1);
         folder.write("now.json", &bad);
-        let finished = folder.chain("drain m");
-        assert!(finished.code == Some(1) && finished.stderr.contains(cause), "{finished:?}");
+        fleetctl.note(&format!("With {to} in place of {from}"));
+        fleetctl.fails("drain m");
         assert_eq!(folder.read("now.json"), bad);
+    }
+    assert_transcript!(fleetctl);
+}
+
+#[test]
+fn the_snapshots_of_release_1_open_whole_however_they_were_saved() {
+    let folder = Folder::new();
+    for saved in [
+        include_str!("fixtures/release-1/snapshot.json"),
+        include_str!("fixtures/release-1/snapshot-with-every-key.json"),
+    ] {
+        let saved_on_windows = format!("\u{feff}{}", saved.replace('\n', "\r\n"));
+        for text in [saved, &saved_on_windows] {
+            folder.write("old.json", text);
+            assert_eq!(folder.run("snapshot --snapshot old.json").ok().unwrap(), saved);
+        }
     }
 }
 
 #[test]
-fn a_snapshot_of_format_1_opens_whole() {
-    let (folder, sample) = (Folder::new(), include_str!("samples/snapshot-1.json"));
-    folder.write("old.json", &format!("\u{feff}{}", sample.replace('\n', "\r\n")));
-    assert_eq!(folder.run("snapshot --snapshot old.json").ok().unwrap(), sample);
+fn the_stack_files_of_release_1_pass_lint() {
+    let stacks = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/release-1/stacks");
+    let fleetctl = Transcript::new(|arguments| fleetctl_in(&stacks, arguments));
+    for file in ["platform.toml", "shop.toml", "logs.toml"] {
+        fleetctl.succeeds(&format!("lint {file}"));
+    }
+    assert_transcript!(fleetctl);
 }

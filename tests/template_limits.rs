@@ -7,20 +7,22 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use fleet_lab::{Finished, finish};
+use fleet_lab::{Finished, Transcript, assert_transcript, finish};
 use hostile::Sample;
 
-/// The `ulimit` protects the machine should the sandbox fail. It is far above the sandbox's own.
-fn lint(folder: &Path, file: &str) -> Finished {
-    let script = r#"ulimit -v 2000000 && exec "$0" lint "$1""#;
-    let arguments = ["-c", script, env!("CARGO_BIN_EXE_fleetctl"), file];
-    finish(Command::new("sh").args(arguments).current_dir(folder)).unwrap()
+/// Runs fleetctl in a folder. The `ulimit` protects the machine should the sandbox fail, and is far
+/// above the sandbox's own limit.
+fn fleetctl_in(folder: &Path, arguments: &str) -> Finished {
+    let script = r#"ulimit -v 2000000 && exec "$0" "$@""#;
+    let mut command = Command::new("sh");
+    command.args(["-c", script, env!("CARGO_BIN_EXE_fleetctl")]).args(arguments.split(' '));
+    finish(command.current_dir(folder)).unwrap()
 }
 
-fn assert_refused(folder: &Path, samples: Vec<Sample>) {
+/// Lints each sample, which must be refused in the words that it expects.
+fn lint_all(fleetctl: &Transcript, samples: Vec<Sample>) {
     for Sample { file, expected } in samples {
-        let Finished { code, stderr, .. } = lint(folder, &file);
-        assert_eq!(code, Some(1), "{file}: {stderr}");
+        let stderr = fleetctl.fails(&format!("lint {file}")).stderr;
         assert!(expected.iter().all(|part| stderr.contains(part)), "{file}: {stderr}");
     }
 }
@@ -28,15 +30,22 @@ fn assert_refused(folder: &Path, samples: Vec<Sample>) {
 #[test]
 fn a_hostile_template_costs_an_error_that_names_its_file_and_the_limit() {
     let folder = tempfile::tempdir().unwrap();
-    assert_refused(folder.path(), hostile::unrenderable(folder.path()));
+    let fleetctl = Transcript::new(|arguments| fleetctl_in(folder.path(), arguments));
+    lint_all(&fleetctl, hostile::unrenderable(folder.path()));
+    // On a very busy machine the limit on elapsed time comes before the one on CPU time.
+    let either_limit = r"(needs more than|did not finish within) the limit of \d+ s( of CPU time)?";
+    assert_transcript!(fleetctl, either_limit => "[IS OVER A LIMIT ON TIME]");
 }
 
 #[test]
 fn an_oversized_stack_is_refused_even_if_its_parent_is_unknown() {
-    for head in ["", "parent = 'platform'"] {
-        let folder = tempfile::tempdir().unwrap();
-        assert_refused(folder.path(), hostile::oversized(folder.path(), head));
-    }
+    let folder = tempfile::tempdir().unwrap();
+    let fleetctl = Transcript::new(|arguments| fleetctl_in(folder.path(), arguments));
+    fleetctl.note("With no parent.");
+    lint_all(&fleetctl, hostile::oversized(folder.path(), ""));
+    fleetctl.note("With a parent that is unknown.");
+    lint_all(&fleetctl, hostile::oversized(folder.path(), "parent = 'platform'"));
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -51,9 +60,10 @@ fn a_child_is_not_blamed_for_what_its_parents_variables_decide() {
         group("c", "enabled = 'is_wanted'"),
     ];
     write("child.toml", &format!("name='child'\nparent='platform'\n{}", groups.concat()));
-    let Finished { code, stderr, .. } = lint(folder.path(), "child.toml");
-    assert_eq!(code, Some(0), "{stderr}");
-    assert!(stderr.contains("is not rendered in full"), "{stderr}");
+
+    let fleetctl = Transcript::new(|arguments| fleetctl_in(folder.path(), arguments));
+    fleetctl.succeeds("lint child.toml");
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -64,7 +74,10 @@ fn a_stack_just_within_the_size_limit_passes() {
     write("log@.service", "[Service]\nExecStart=/bin/true\n");
     let group = "name='web'\nunit='web@.service'\nwith=['log@.service']\ncount=5000";
     write("full.toml", &format!("name='full'\n[[group]]\n{group}"));
-    assert_eq!(lint(folder.path(), "full.toml").ok().unwrap(), "");
+
+    let fleetctl = Transcript::new(|arguments| fleetctl_in(folder.path(), arguments));
+    fleetctl.succeeds("lint full.toml");
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -73,7 +86,9 @@ fn an_error_that_quotes_a_huge_value_is_cut_short() {
     fs::write(folder.path().join("a.service"), "[Service]\nExecStart=/bin/true\n").unwrap();
     let group = "name='a'\nunit='a.service'\ncount=\"'x' * 5000000\"";
     fs::write(folder.path().join("s.toml"), format!("name='s'\n[[group]]\n{group}")).unwrap();
-    let stderr = lint(folder.path(), "s.toml").stderr;
-    assert!(stderr.starts_with("Error: s.toml:5: count must come to a whole number"));
+
+    let fleetctl = Transcript::new(|arguments| fleetctl_in(folder.path(), arguments));
+    let stderr = fleetctl.fails("lint s.toml").stderr;
     assert!(stderr.len() < 10_000, "{} bytes", stderr.len());
+    assert_transcript!(fleetctl, "x{100,}" => "[MANY x]");
 }

@@ -84,7 +84,8 @@ fn each_role_gets_its_own_routes_and_no_more() {
     c.ctl("credential revoke former");
     let [admin, reader, former] =
         ["admin.json", "reader.json", "former.json"].map(|file| token_in(&c, file));
-    let (joiner, forged) = (control.split('/').nth(2).unwrap(), reader.replace("reader", "admin"));
+    let joiner = control.split('/').nth(2).unwrap();
+    let forged = reader.replace("reader", "admin");
 
     let calls = include_str!("../../proto/api.proto")
         .lines()
@@ -170,8 +171,8 @@ fn a_tcp_socket_from_systemd_is_closed_until_it_has_a_certificate_or_is_opened()
         .write("/etc/systemd/system/fleet.socket.d/tcp.conf", "[Socket]\nListenStream=49153\n")
         .unwrap();
     c.on(1, "systemctl daemon-reload; systemctl stop fleet fleet.socket; systemctl start fleet");
-    let (plain, listing) =
-        ("--endpoint http://10.77.0.1:49153 list-machines", c.ctl("list-machines"));
+    let plain = "--endpoint http://10.77.0.1:49153 list-machines";
+    let listing = c.ctl("list-machines");
     assert_has(&c.ctl_fails(plain), "set insecure_tcp=true");
     assert_has(
         &c.on(1, "curl --silent http://10.77.0.1:49153/fleet/v1/units"),

@@ -91,7 +91,8 @@ fn a_name_that_the_host_owns_is_refused_and_its_unit_is_untouched() {
         c.ctl(&format!("destroy {name}"));
     }
     c.ctl("destroy dbus systemd-journald alias");
-    assert_eq!((c.workloads(), c.pid(1, "dbus")), (before, bus));
+    assert_eq!(c.workloads(), before);
+    assert_eq!(c.pid(1, "dbus"), bus);
     assert_eq!(c.on(1, "cat /run/systemd/system/runtime.service"), SLEEP);
 }
 
@@ -105,7 +106,8 @@ fn a_name_that_the_host_takes_over_later_is_let_go_without_a_stop() {
     c.on(1, "systemctl daemon-reload && systemctl restart web");
     let hosts_own = c.workloads();
     c.ctl("destroy web");
-    assert_eq!((c.workloads(), c.on(1, "ls /run/fleet/units")), (hosts_own, String::new()));
+    assert_eq!(c.workloads(), hosts_own);
+    assert_eq!(c.on(1, "ls /run/fleet/units"), "");
 }
 
 #[test]
@@ -182,7 +184,8 @@ fn a_oneshot_that_its_group_pulls_in_runs_once_and_its_removal_stops_nothing() {
     c.ctl("start a-migrate app");
     let before = c.workloads();
     c.ctl("destroy a-migrate");
-    assert_eq!((c.shared_text("log").as_str(), c.workloads()), ("ran\n", before));
+    assert_eq!(c.shared_text("log"), "ran\n");
+    assert_eq!(c.workloads(), before);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Resources, spreading, cordons, headroom and what-if, on real hosts.
 
+use fleet_lab::assert_transcript;
+
 use crate::harness::{Cluster, assert_has, becomes};
 
 #[test]
@@ -62,7 +64,9 @@ fn a_cordon_lasts_across_a_reboot_and_can_be_lifted_while_the_machine_is_away() 
     c.ctl("start a@1 a@2");
     assert_eq!(c.rows("list-machines --fields=state"), ["open", "cordoned"]);
     assert_has(&c.ctl("explain a@1"), "ruled out: the machine is cordoned");
-    reboot(&|| drop(c.ctl("uncordon 2222")));
+    reboot(&|| {
+        c.ctl("uncordon 2222");
+    });
     c.ctl("start a@3");
     assert_eq!(c.layout(), "1: a@1 a@2 | 2: a@3");
 }
@@ -72,23 +76,22 @@ fn a_cordon_lasts_across_a_reboot_and_can_be_lifted_while_the_machine_is_away() 
 fn headroom_is_kept_for_a_loss_and_then_used() {
     let c = Cluster::boot(&["resources=cpu=2"; 3]);
     c.unit("u@", "Resources=cpu=1");
-    assert_has(&c.ctl("capacity u@"), "6 more of u@.service fit; cpu runs out first");
-    assert_eq!(
-        (c.ctl("headroom"), c.ctl("headroom machine")),
-        ("off\n".into(), "machine\n".into())
-    );
-    assert_has(&c.ctl("capacity u@"), "4 more of u@.service fit; headroom runs out first");
+    let fleetctl = c.transcript();
+    fleetctl.succeeds("capacity u@");
+    fleetctl.succeeds("headroom");
+    fleetctl.succeeds("headroom machine");
+    fleetctl.succeeds("capacity u@");
     c.ctl("start u@1 u@2 u@3 u@4");
-    c.ctl("check");
+    fleetctl.succeeds("check");
     assert_has(&c.ctl_fails("start --timeout 1 u@5"), "headroom kept for the loss of one machine");
+
     c.on(1, "systemctl stop fleet.socket fleet");
     c.await_layout("1: | 2: u@1 u@2 | 3: u@3 u@4");
     c.on(1, "systemctl start fleet.socket fleet");
     c.ctl("headroom off");
     c.await_layout("1: u@5 | 2: u@1 u@2 | 3: u@3 u@4");
-    let check = c.try_ctl("check");
-    assert_eq!(check.code, Some(1));
-    assert_has(&check.stdout, "Without machine 22222222, 1 of its 2 units would find no place");
+    fleetctl.fails("check");
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -141,22 +144,25 @@ fn a_bad_request_is_explained_and_changes_nothing() {
     c.ctl("start a log");
     c.sync();
     let revision = c.revision();
-    for (command, cause) in [
-        ("drain 1 9", "no machine is named \"9\""),
-        ("cordon 99999999999999999999999999999999", "no machine is named"),
-        ("drain 1 --save next.json", "needs --dry-run"),
-        ("move a --to az=z", "no machine has az=z"),
-        ("move a --to 2 --exclude 2", "both the destination and excluded"),
-        ("move a nothing", "nothing.service is neither loaded nor launched"),
-        ("move log", "is global"),
-        ("start bad", "write a size"),
-        ("capacity bad", "write a size"),
-        ("check --by rack", "no machine has it"),
-        ("headroom rack", "no machine has it"),
-        ("cancel 1", "there is no operation 1"),
-        ("operation 1 --follow", "there is no operation 1"),
+
+    let fleetctl = c.transcript();
+    for command in [
+        "drain 1 9",
+        "cordon 99999999999999999999999999999999",
+        "drain 1 --save next.json",
+        "move a --to az=z",
+        "move a --to 2 --exclude 2",
+        "move a nothing",
+        "move log",
+        "start bad",
+        "capacity bad",
+        "check --by rack",
+        "headroom rack",
+        "cancel 1",
+        "operation 1 --follow",
     ] {
-        assert_has(&c.ctl_fails(command), cause);
+        fleetctl.fails(command);
     }
+    assert_transcript!(fleetctl);
     assert_eq!(c.revision(), revision);
 }

@@ -1,4 +1,4 @@
-//! Hosts that get fleetd from its package, and make their own etcd.
+//! Bare hosts: those that get fleetd from its package, and make their own etcd.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,54 +8,68 @@ use fleet_lab::{Blueprint, Finished, Lab, eventually, finish};
 
 use crate::harness::{Cluster, blueprint};
 
-/// Of the binaries under test.
+/// Packages the binaries under test with that version number, and returns the package's path.
 pub fn build_package(version: &str) -> PathBuf {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/package"));
-    command
-        .arg(blueprint(&[]).binaries)
-        .arg(version)
-        .env("PACKAGE_FOLDER", env!("CARGO_TARGET_TMPDIR"));
-    finish(&mut command).unwrap().ok().unwrap().trim().into()
+    command.arg(blueprint(&[]).binaries).arg(version);
+    command.env("PACKAGE_FOLDER", env!("CARGO_TARGET_TMPDIR"));
+    let printed = finish(&mut command).unwrap().ok().unwrap();
+    printed.trim().into()
 }
 
 impl Cluster {
-    /// The package is installed, and nothing more.
+    /// Boots bare hosts, and installs the package of the binaries under test. That starts nothing.
     pub fn bare(hosts: &[&str]) -> Self {
         static PACKAGE: OnceLock<PathBuf> = OnceLock::new();
         let package = PACKAGE.get_or_init(|| build_package("2.0.0"));
-        let c = Self(
-            Lab::build(&Blueprint { etcd_members: 0, is_bare: true, ..blueprint(hosts) }).unwrap(),
-        );
-        c.hosts.iter().for_each(|host| host.power_on().unwrap());
+        let c = Self::without_fleetd(hosts);
         c.install(package);
         c
     }
 
+    /// Boots bare hosts, and installs nothing.
+    pub fn without_fleetd(hosts: &[&str]) -> Self {
+        let blueprint = Blueprint { etcd_members: 0, is_bare: true, ..blueprint(hosts) };
+        let c = Self(Lab::build(&blueprint).unwrap());
+        for host in &c.hosts {
+            host.power_on().unwrap();
+        }
+        c
+    }
+
+    /// Installs a package on every host.
     pub fn install(&self, package: &Path) {
-        std::fs::copy(package, self.shared().join("fleetd.deb")).unwrap();
-        for host in &self.hosts {
-            eventually(|| host.run("systemctl is-active dbus")).unwrap();
-            host.run("dpkg --no-triggers --force-unsafe-io --install /shared/fleetd.deb").unwrap();
+        for host in 1..=self.hosts.len() {
+            self.install_on(host, package);
         }
     }
 
-    /// Host 1 founds the cluster. Gives the commands that it prints: for control hosts, and for workers.
-    pub fn init(&self) -> [String; 2] {
-        let printed = self.on(1, "fleetd init --address 10.77.0.1 --timeout 60");
-        let commands =
-            printed.lines().map(str::trim).filter(|line| line.starts_with("fleetd join "));
-        commands
-            .map(|command| format!("{command} --timeout 60"))
-            .collect::<Vec<_>>()
-            .try_into()
-            .unwrap()
+    /// Installs a package on one host, as soon as that has booted.
+    pub fn install_on(&self, host: usize, package: &Path) {
+        std::fs::copy(package, self.shared().join("fleetd.deb")).unwrap();
+        eventually(|| self.host(host).run("systemctl is-active dbus")).unwrap();
+        self.on(host, "dpkg --no-triggers --force-unsafe-io --install /shared/fleetd.deb");
     }
 
+    /// Runs `fleetd init` on host 1. Returns the two `fleetd join` commands that it prints: the one
+    /// for control hosts, and the one for workers.
+    pub fn init(&self) -> [String; 2] {
+        let printed = self.on(1, "fleetd init --address 10.77.0.1 --timeout 60");
+        let commands: Vec<_> = printed
+            .lines()
+            .map(str::trim)
+            .filter(|line| line.starts_with("fleetd join "))
+            .map(|command| format!("{command} --timeout 60"))
+            .collect();
+        commands.try_into().unwrap()
+    }
+
+    /// Runs a shell script on a host. It may fail.
     pub fn try_on(&self, host: usize, script: &str) -> Finished {
         finish(&mut self.host(host).command(script).unwrap()).unwrap()
     }
 
-    /// Its standard error. It must exit 1.
+    /// Runs a shell script on a host, and returns its standard error. It must exit 1.
     #[track_caller]
     pub fn fails_on(&self, host: usize, script: &str) -> String {
         let finished = self.try_on(host, script);
@@ -63,9 +77,10 @@ impl Cluster {
         finished.stderr
     }
 
-    /// etcdctl with the host's own certificate.
+    /// Runs etcdctl with `host`'s own certificate, against the etcd member on the host `member`.
     pub fn etcd_as(&self, host: usize, member: usize, arguments: &str) -> Finished {
         let access = "--cacert ca.pem --cert host.pem --key host.key";
-        self.try_on(host, &format!("cd /var/lib/fleet && etcdctl {access} --endpoints https://10.77.0.{member}:2379 {arguments}"))
+        let endpoint = format!("--endpoints https://10.77.0.{member}:2379");
+        self.try_on(host, &format!("cd /var/lib/fleet && etcdctl {access} {endpoint} {arguments}"))
     }
 }

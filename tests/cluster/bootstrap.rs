@@ -5,8 +5,9 @@ use fleet_lab::eventually;
 use crate::harness::{Cluster, PREFIX, SLEEP, assert_has, becomes};
 
 const STACK: &str = "name = 'shop'\n[update]\nmin_healthy = '0.2s'\n[[group]]\nname = 'web'\nunit = 'web@.service'\ncount = 4\n";
-const TALKER: &str = "[Service]\nExecStart=/bin/sh -c 'echo hello from %H; exec sleep infinity'\n[X-Fleet]\nGlobal=true\n";
+const LOGGING_GLOBAL: &str = "[Service]\nExecStart=/bin/sh -c 'echo hello from %H; exec sleep infinity'\n[X-Fleet]\nGlobal=true\n";
 
+/// etcd's members, each as the start of its name and whether it is a learner.
 fn members(c: &Cluster, host: usize) -> Vec<String> {
     let listing = c.etcd_as(host, host, "member list").stdout;
     let member = |line: &str| {
@@ -30,6 +31,7 @@ fn with_a_worker(hosts: &[&str]) -> Cluster {
     c
 }
 
+/// Waits until that many copies of units are ready.
 fn await_running(c: &Cluster, count: usize) {
     becomes(count, || c.try_ctl("list-units --fields=ready").stdout.matches("true").count());
 }
@@ -49,7 +51,8 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
         [2, 3]
             .map(|host| {
                 together.spawn({
-                    let (c, control) = (&c, &control);
+                    let c = &c;
+                    let control = &control;
                     move || assert_has(&c.on(host, control), "as a control host")
                 })
             })
@@ -58,14 +61,15 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
     let daemons = [2, 4].map(|host| c.pid(host, "fleet"));
     c.on(2, &control);
     c.on(4, &worker);
-    assert_eq!(([2, 4].map(|host| c.pid(host, "fleet")), c.pid(1, "fleet-etcd")), (daemons, etcd));
+    assert_eq!([2, 4].map(|host| c.pid(host, "fleet")), daemons);
+    assert_eq!(c.pid(1, "fleet-etcd"), etcd);
     becomes(["11111 false", "22222 false", "33333 false"], || members(&c, 1));
 
     assert_has(&c.fails_on(4, "fleetd init"), "has joined a cluster already");
     assert_has(&c.fails_on(2, "fleetd recover"), "etcd has its quorum");
 
     c.file("web@", SLEEP);
-    c.file("all", TALKER);
+    c.file("all", LOGGING_GLOBAL);
     c.share("shop.toml", STACK).unwrap();
     c.ctl("apply shop.toml");
     c.ctl("start all");
@@ -106,7 +110,8 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
     c.ctl("destroy late");
     c.ctl("remove-machine host4");
     await_running(&c, 4 + 2);
-    assert_eq!((c.hosts_of("all"), c.machines_via(2)), (vec![2, 3], 2));
+    assert_eq!(c.hosts_of("all"), [2, 3]);
+    assert_eq!(c.machines_via(2), 2);
     assert_has(&c.etcd_as(4, 2, &format!("get {PREFIX}cluster")).stderr, "permission denied");
     becomes(true, || {
         c.on(4, "systemctl show fleet --property StatusText").contains("permission denied")
@@ -125,7 +130,8 @@ fn a_worker_has_its_own_keys_alone_and_a_token_is_good_only_for_what_it_says() {
     let c = with_a_worker(&["agent_ttl=10", "agent_ttl=10", ""]);
     c.unit("db", "MachineID=22222222\nOnMachineLoss=fence");
     c.ctl("start db");
-    let (own, other) = (&c.host(2).machine_id, &c.host(1).machine_id);
+    let own = &c.host(2).machine_id;
+    let other = &c.host(1).machine_id;
     c.etcd_as(2, 1, &format!("get --prefix {PREFIX}assignment/{own}/")).ok().unwrap();
     for request in [
         "put @unit/evil.service x",
@@ -247,7 +253,9 @@ fn a_lost_quorum_and_then_a_lost_disk_change_no_process() {
     c.on(2, &control);
     becomes(["11111 false", "22222 false"], || members(&c, 2));
 
-    [1, 2].into_iter().for_each(|host| _ = wipe(host));
+    for host in [1, 2] {
+        wipe(host);
+    }
     assert_has(&c.on(1, "fleetd recover --timeout 60"), "is empty");
     assert_has(&c.etcd_as(3, 1, &format!("put {PREFIX}leader x")).stderr, "permission denied");
     c.await_log(1, "so they are left running");

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 const DRIVER: &str = "http://127.0.0.1:9515";
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --window-size=1280,1100";
 
-/// Dropping it kills it.
+/// A child process that is killed when this is dropped.
 pub struct Process(pub Child);
 
 impl Drop for Process {
@@ -91,7 +91,7 @@ impl<'a> Browser<'a> {
         self.act(selector, "click", json!({}));
     }
 
-    /// In place of what is there.
+    /// Replaces an input's text.
     pub fn type_into(&self, selector: &str, text: &str) {
         const SELECT_ALL_AND_DELETE: &str = "\u{e009}a\u{e000}\u{e003}";
         self.act(selector, "value", json!({"text": format!("{SELECT_ALL_AND_DELETE}{text}")}));
@@ -102,7 +102,7 @@ impl<'a> Browser<'a> {
         self.post("/se/log", json!({"type": "browser"}))
     }
 
-    /// A PNG, in base64.
+    /// A screenshot, as a PNG in base64.
     pub fn screenshot(&self) -> String {
         send(self.lab, "GET", &format!("{}/screenshot", self.session), Value::Null)
             .unwrap()

@@ -1,58 +1,52 @@
 //! Each command, from a file to a process and back.
 
-use crate::harness::{Cluster, SLEEP, assert_has, becomes, signal};
+use fleet_lab::{Transcript, assert_transcript};
 
-const HOST1: &str = "11111111.../10.77.0.1";
+use crate::harness::{Cluster, SLEEP, assert_has, becomes, signal};
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_unit_goes_through_every_state() {
     let c = Cluster::boot(&["metadata=role=web,az=a"]);
-    assert_eq!(
-        c.ctl("list-machines"),
-        "MACHINE\t\tIP\t\tMETADATA\n11111111...\t10.77.0.1\taz=a,role=web\n"
-    );
     let text = "# A nap.\n[Service]\nExecStart = /bin/sleep 100";
     c.file("web", text);
     let on_disk = || c.on(1, "ls /run/fleet/units");
+    let fleetctl = c.transcript();
+    fleetctl.succeeds("list-machines");
 
-    assert_eq!(c.ctl("submit web.service"), "Unit web.service inactive\n");
-    assert_eq!(c.ctl("cat web"), text);
-    assert_eq!(c.rows("list-unit-files"), ["web.service 1c6fb6f inactive inactive -"]);
-    assert_eq!(c.ctl("list-units"), "UNIT\tMACHINE\tACTIVE\tSUB\n");
+    fleetctl.succeeds("submit web.service");
+    assert_eq!(fleetctl.succeeds("cat web").stdout, text);
+    fleetctl.succeeds("list-unit-files");
+    fleetctl.succeeds("list-units");
 
-    assert_eq!(c.ctl("load web"), format!("Unit web.service loaded on {HOST1}\n"));
-    assert_eq!(c.rows("list-units"), [format!("web.service {HOST1} inactive dead")]);
-    assert_eq!((c.layout().as_str(), on_disk().as_str()), ("1:", "web.service\n"));
+    fleetctl.succeeds("load web");
+    fleetctl.succeeds("list-units");
+    assert_eq!(c.layout(), "1:");
+    assert_eq!(on_disk(), "web.service\n");
 
-    let launched = format!("Unit web.service launched on {HOST1}\n");
-    assert_eq!(c.ctl("start web"), launched);
-    assert_eq!(c.rows("list-units"), [format!("web.service {HOST1} active running")]);
-    assert_eq!(
-        c.rows("list-unit-files"),
-        [format!("web.service 1c6fb6f launched launched {HOST1}")]
-    );
+    fleetctl.succeeds("start web");
+    fleetctl.succeeds("list-units");
+    fleetctl.succeeds("list-unit-files");
     let first = c.pid(1, "web").unwrap();
-    assert_eq!(c.ctl("start web"), "");
+    fleetctl.succeeds("start web");
     assert_eq!(c.pid(1, "web"), Some(first));
 
-    assert_eq!(c.ctl("restart web"), launched);
+    fleetctl.succeeds("restart web");
     assert_ne!(c.pid(1, "web").unwrap(), first);
 
-    let stopped = c.try_ctl("stop web");
-    assert_eq!(stopped.stdout, format!("Unit web.service loaded on {HOST1}\n"));
-    assert_eq!(stopped.stderr, "Successfully stopped units [web.service].\n");
+    fleetctl.succeeds("stop web");
     assert_eq!(c.layout(), "1:");
 
-    assert_eq!(c.ctl("start web"), launched);
-    assert_eq!(c.ctl("unload web"), "Unit web.service inactive\n");
-    assert_eq!((c.layout().as_str(), on_disk().as_str()), ("1:", ""));
-
-    assert_eq!(c.ctl("start web"), launched);
-    assert_eq!(c.ctl("destroy web"), "Destroyed web.service\n");
-    assert_eq!((c.layout().as_str(), on_disk().as_str()), ("1:", ""));
-    assert_eq!(c.rows("list-unit-files").len() + c.rows("list-units").len(), 0);
+    for command in ["unload web", "destroy web"] {
+        fleetctl.succeeds("start web");
+        fleetctl.succeeds(command);
+        assert_eq!(c.layout(), "1:");
+        assert_eq!(on_disk(), "");
+    }
+    fleetctl.succeeds("list-unit-files");
+    fleetctl.succeeds("list-units");
     assert_eq!(c.host(1).reloads().unwrap(), 0);
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -61,15 +55,19 @@ fn instances_come_from_a_local_or_a_stored_template() {
     let c = Cluster::boot(&[""]);
     let template = "[Service]\nExecStart=/bin/sh -c 'echo %i >>/shared/ran; exec sleep 99'\n";
     c.file("dir/web@", template);
-    c.ctl("start dir/web@a");
-    assert_has(&c.ctl_fails("start web@b"), "nor is its template web@.service");
-    c.ctl("submit dir/web@.service");
-    c.ctl("start web@b");
-    assert_eq!((c.layout().as_str(), c.shared_text("ran").as_str()), ("1: web@a web@b", "a\nb\n"));
-    assert_has(&c.ctl_fails("start web@"), "is a template");
+    let fleetctl = c.transcript();
+    fleetctl.succeeds("start dir/web@a");
+    fleetctl.fails("start web@b");
+    fleetctl.succeeds("submit dir/web@.service");
+    fleetctl.succeeds("start web@b");
+    assert_eq!(c.layout(), "1: web@a web@b");
+    assert_eq!(c.shared_text("ran"), "a\nb\n");
+    fleetctl.fails("start web@");
 
-    c.ctl("destroy web@");
-    assert_eq!((c.layout().as_str(), c.ctl("cat web@b").as_str()), ("1: web@a web@b", template));
+    fleetctl.succeeds("destroy web@");
+    assert_eq!(c.layout(), "1: web@a web@b");
+    assert_eq!(c.ctl("cat web@b"), template);
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -79,17 +77,23 @@ fn a_unit_is_replaced_only_on_request_and_restarted_only_for_a_new_hash() {
     c.file("web", SLEEP);
     c.ctl("start web");
     let first = c.pid(1, "web");
-    c.file("web", &format!("# A comment.\n{SLEEP}"));
-    assert_has(&c.ctl("start --replace web"), "Found same Unit(web.service)");
+    let fleetctl = c.transcript();
 
+    fleetctl.note("The file has a new comment.");
+    c.file("web", &format!("# A comment.\n{SLEEP}"));
+    fleetctl.succeeds("start --replace web");
+
+    fleetctl.note("The file has a new command.");
     c.file("web", "[Service]\nExecStart=/bin/sleep 999\n");
-    for command in ["submit web", "start web", "submit --replace web"] {
-        assert_has(&c.try_ctl(command).stderr, "differs");
-    }
+    fleetctl.succeeds("submit web");
+    fleetctl.succeeds("start web");
+    fleetctl.succeeds("submit --replace web");
     assert_eq!(c.pid(1, "web"), first);
-    c.ctl("start --replace web");
+
+    fleetctl.succeeds("start --replace web");
     let command_line = std::fs::read(format!("/proc/{}/cmdline", c.pid(1, "web").unwrap()));
     assert_eq!(command_line.unwrap(), b"/bin/sleep\x00999\x00");
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -98,14 +102,17 @@ fn commands_that_pass_while_an_agent_is_frozen_still_take_effect() {
     let c = Cluster::boot(&["disable_engine=true\nagent_ttl=60", ""]);
     c.unit("web", "MachineID=11111111");
     c.ctl("start web");
-    let (first, agent) = (c.pid(1, "web"), c.pid(1, "fleet").unwrap());
+    let first = c.pid(1, "web");
+    let agent = c.pid(1, "fleet").unwrap();
+
     signal(agent, "STOP");
-    for command in ["destroy --no-block web", "start --no-block web"] {
-        c.try_via(2, command).ok().unwrap();
-    }
-    assert_has(&c.try_via(2, "start --timeout 1 web").stderr, "machine 11111111 has not answered");
+    let fleetctl = Transcript::new(|arguments| c.try_via(2, arguments));
+    fleetctl.succeeds("destroy --no-block web");
+    fleetctl.succeeds("start --no-block web");
+    fleetctl.fails("start --timeout 1 web");
     signal(agent, "CONT");
     becomes(true, || c.pid(1, "web").is_some_and(|pid| Some(pid) != first));
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -135,7 +142,8 @@ fn a_command_with_more_units_than_a_transaction_holds_is_stored_and_listed_whole
     let names: Vec<_> = (0..1200).map(|n| format!("many@{n}")).collect();
     c.ctl(&format!("load --no-block --request-timeout 60 {}", names.join(" ")));
     becomes(1200, || c.keys("placement/").len());
-    assert_eq!((c.rows("list-unit-files").len(), c.keys("text/").len()), (1200, 1));
+    assert_eq!(c.rows("list-unit-files").len(), 1200);
+    assert_eq!(c.keys("text/").len(), 1);
     c.ctl(&format!("destroy --request-timeout 60 {}", names.join(" ")));
     assert_eq!(c.keys("placement/").len() + c.keys("unit/").len(), 0);
 }

@@ -1,4 +1,4 @@
-//! Trouble with fleetd, etcd or D-Bus changes no workload's process.
+//! A failure of fleetd, etcd or D-Bus changes no workload's process.
 
 use fleet_lab::{Lab, eventually, finish};
 
@@ -44,8 +44,8 @@ fn fleetd_is_restarted_killed_reloaded_and_upgraded() {
     let mut plan = blueprint(&["agent_ttl=1h"; 2]);
     let installed = tempfile::tempdir_in(&plan.binaries).unwrap();
     let install = |program: &str| {
-        let (source, draft) =
-            (installed.path().join("..").join(program), installed.path().join("new"));
+        let source = installed.path().join("..").join(program);
+        let draft = installed.path().join("new");
         std::fs::copy(source, &draft).unwrap();
         std::fs::rename(draft, installed.path().join(program)).unwrap();
     };
@@ -59,7 +59,9 @@ fn fleetd_is_restarted_killed_reloaded_and_upgraded() {
     for action in ["restart", "kill --signal KILL", "kill --signal TERM", "reload", "restart"] {
         install("fleetd");
         let daemon = c.pid(1, "fleet");
-        (1..=2).for_each(|host| _ = c.on(host, &format!("systemctl {action} fleet")));
+        for host in 1..=2 {
+            c.on(host, &format!("systemctl {action} fleet"));
+        }
         becomes(true, || action == "reload" || c.pid(1, "fleet") != daemon);
         busy.assert_unharmed();
     }
@@ -75,7 +77,8 @@ fn the_engines_leader_is_frozen() {
     for host in (1..=3).filter(|&host| host != frozen) {
         c.ctl(&format!("start web@{}", c.host(host).machine_id));
     }
-    let (before, daemon) = (c.workloads(), c.pid(frozen, "fleet").unwrap());
+    let before = c.workloads();
+    let daemon = c.pid(frozen, "fleet").unwrap();
     signal(daemon, "STOP");
     becomes(true, || c.leader() != frozen);
     c.file("late", SLEEP);
@@ -202,7 +205,9 @@ fn an_emptied_etcd_does_not_mean_that_nothing_is_desired() {
 fn all_machines_lose_etcd_and_return_one_by_one() {
     let busy = Busy::boot(&["", "", ""], 1, &[]);
     let c = &busy.c;
-    c.hosts.iter().for_each(|host| host.cut_off().unwrap());
+    for host in &c.hosts {
+        host.cut_off().unwrap();
+    }
     c.await_machines(0);
     c.host(1).reconnect().unwrap();
     becomes(true, || c.try_ctl("list-machines").stderr.matches("held for it").count() == 2);
@@ -255,10 +260,14 @@ fn all_machines_lose_etcd_until_the_first_lease_ends() {
         ["agent_ttl=30", "agent_ttl=30\ndisable_engine=true", "agent_ttl=17\ndisable_engine=true"];
     let busy = Busy::boot(&settings, 1, &[]);
     let c = &busy.c;
-    c.hosts.iter().for_each(|host| host.cut_off().unwrap());
+    for host in &c.hosts {
+        host.cut_off().unwrap();
+    }
     c.await_machines(2);
     c.outlast(3);
-    c.hosts[..2].iter().for_each(|host| host.reconnect().unwrap());
+    for host in &c.hosts[..2] {
+        host.reconnect().unwrap();
+    }
     becomes(true, || c.try_ctl("explain web@3").stdout.contains("is awaited"));
     c.host(3).reconnect().unwrap();
     busy.assert_unharmed();

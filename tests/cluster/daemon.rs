@@ -34,7 +34,8 @@ fn stopping_the_daemon_stops_its_units_and_moves_them_without_waiting_for_the_tt
     c.ctl("start web@1 web@2");
     c.on(2, "systemctl stop fleet.socket fleet");
     assert_eq!(c.on(2, "systemctl show --property Result --value fleet"), "success\n");
-    assert_eq!((c.pid(2, "web@2"), c.rows("list-machines").len()), (None, 1));
+    assert_eq!(c.pid(2, "web@2"), None);
+    assert_eq!(c.rows("list-machines").len(), 1);
     c.await_layout("1: web@1 web@2 | 2:");
 }
 
@@ -79,7 +80,9 @@ fn text_is_collected_while_units_keep_changing_and_history_only_if_that_is_set()
     churn();
     let first = BTreeSet::from_iter(c.keys("text/"));
     becomes(1, || {
-        (0..5).for_each(|_| churn());
+        for _ in 0..5 {
+            churn();
+        }
         c.keys("text/").iter().filter(|text| first.contains(*text)).count()
     });
 
@@ -90,7 +93,8 @@ fn text_is_collected_while_units_keep_changing_and_history_only_if_that_is_set()
     c.on(1, "systemctl reload fleet");
     becomes(false, has_history);
     c.sync();
-    assert_eq!((c.workloads(), c.ctl("cat web")), (before, SLEEP.into()));
+    assert_eq!(c.workloads(), before);
+    assert_eq!(c.ctl("cat web"), SLEEP.into());
 }
 
 #[test]

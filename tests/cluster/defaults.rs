@@ -1,5 +1,7 @@
 //! Defaults that must not choose in silence, or give anything more rights than it has.
 
+use fleet_lab::assert_transcript;
+
 use crate::harness::{Cluster, SLEEP, assert_has, becomes};
 
 #[test]
@@ -26,9 +28,12 @@ fn a_global_is_waited_for_and_reported_on_each_machine() {
 fn a_comparison_that_reads_two_ways_is_refused_or_named() {
     let c = Cluster::boot(&["metadata=kernel=5.4", "metadata=kernel=5.10"]);
     c.unit("new", "MachineMetadata=kernel>=5.9");
-    for command in ["start new", "start --dry-run new", "apply new.service"] {
-        assert_has(&c.ctl_fails(command), "write kernel>=v5.9 to compare versions");
-    }
+    let fleetctl = c.transcript();
+    fleetctl.fails("start new");
+    fleetctl.fails("start --dry-run new");
+    fleetctl.fails("apply new.service");
+    assert_transcript!(fleetctl);
+
     c.unit("new", "MachineMetadata=kernel>=v5.9");
     c.ctl("start new");
     assert_eq!(c.layout(), "1: | 2: new");
@@ -78,7 +83,8 @@ fn the_pages_address_is_on_no_command_line() {
     );
     becomes(3, || c.shared_text("opened").lines().count());
 
-    let (opened, printed) = (c.shared_text("opened"), c.shared_text("printed"));
+    let opened = c.shared_text("opened");
+    let printed = c.shared_text("printed");
     let url = printed.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
     let [argument, mode, contents] = Vec::from_iter(opened.lines())[..] else { unreachable!() };
     assert!(!argument.contains("http") && contents.contains(url), "{opened}");

@@ -1,4 +1,4 @@
-//! Losing machines.
+//! Units fail over when machines are lost, and stay put when machines come back.
 
 use crate::harness::{Cluster, SLEEP, becomes};
 

@@ -6,7 +6,7 @@ const TTL: &str = "agent_ttl=10";
 
 /// A service that ignores SIGTERM, and that notes in `/shared/violations` if it finds another
 /// holding its lock. The kernel is the judge, so no overlap is too short to be seen.
-pub fn witness(lock: &str, options: &str) -> String {
+pub fn overlap_detector(lock: &str, options: &str) -> String {
     let script = format!(
         "exec 9>{lock}; flock -n 9 || echo %n on %H >>/shared/violations; trap \"\" TERM; exec sleep infinity"
     );
@@ -17,7 +17,7 @@ pub fn witness(lock: &str, options: &str) -> String {
 fn with_stubborn_unit() -> Cluster {
     let c = Cluster::boot(&[TTL, TTL]);
     let options = "TimeoutStopSec=infinity\nKillMode=process\n[X-Fleet]\nOnMachineLoss=fence";
-    c.file("db", &witness("/shared/db.lock", options));
+    c.file("db", &overlap_detector("/shared/db.lock", options));
     c.ctl("start db");
     assert_eq!(c.layout(), "1: db | 2:");
     c
@@ -31,7 +31,8 @@ fn assert_fenced(fault: impl FnOnce(&Cluster)) {
     let c = with_stubborn_unit();
     fault(&c);
     await_failover(&c);
-    assert_eq!((c.layout().as_str(), c.shared_text("violations").as_str()), ("1: | 2: db", ""));
+    assert_eq!(c.layout(), "1: | 2: db");
+    assert_eq!(c.shared_text("violations"), "");
     assert!(c.host(1).run("systemctl start db").is_err(), "the fence must refuse a start by hand");
 }
 
@@ -68,7 +69,7 @@ fn the_fence_holds_with_fleetd_and_the_guard_frozen_and_dbus_gone() {
 fn the_witness_notices_when_the_fence_is_broken() {
     let c = Cluster::boot(&[TTL, TTL]);
     break_fence(&c);
-    c.file("db", &witness("/shared/db.lock", "[X-Fleet]\nOnMachineLoss=fence"));
+    c.file("db", &overlap_detector("/shared/db.lock", "[X-Fleet]\nOnMachineLoss=fence"));
     c.ctl("start db");
     c.host(1).cut_off().unwrap();
     await_failover(&c);
@@ -99,7 +100,8 @@ fn restarting_fleetd_dbus_or_systemd_does_not_trip_the_fence() {
     c.host(1).configure("agent_ttl=12").unwrap();
     c.on(1, "systemctl reload fleet");
     c.outlast(16);
-    assert_eq!((c.workloads(), c.host(1).reloads().unwrap()), (before, 1));
+    assert_eq!(c.workloads(), before);
+    assert_eq!(c.host(1).reloads().unwrap(), 1);
 
     c.ctl("destroy db");
     becomes((0, None), || (c.keys("fence/").len(), c.pid(1, "fleet-fence")));
@@ -125,7 +127,8 @@ fn an_etcd_outage_stops_fenced_units_alone_and_they_return_with_it() {
     c.etcd[0].start().unwrap();
     c.await_layout("1: db side web");
     c.sync();
-    assert_eq!((c.pid(1, "web"), c.shared_text("log").as_str()), (web, "ran\n"));
+    assert_eq!(c.pid(1, "web"), web);
+    assert_eq!(c.shared_text("log"), "ran\n");
 }
 
 #[test]
@@ -134,14 +137,15 @@ fn between_live_machines_the_old_copy_stops_first() {
     let c = Cluster::boot(&["agent_ttl=60\nmetadata=role=db", "agent_ttl=60"]);
     let options =
         "TimeoutStopSec=infinity\n[X-Fleet]\nOnMachineLoss=fence\nMachineMetadata=role=db";
-    c.file("db", &witness("/shared/db.lock", options));
+    c.file("db", &overlap_detector("/shared/db.lock", options));
     c.ctl("start db");
     c.ctl("metadata set 2 role=db");
     c.ctl("metadata unset 1 role");
     assert_has(&c.ctl_fails("start --timeout 3 db"), "machine 11111111 may still be running it");
     c.on(1, "systemctl kill --signal KILL db");
     await_failover(&c);
-    assert_eq!((c.layout().as_str(), c.shared_text("violations").as_str()), ("1: | 2: db", ""));
+    assert_eq!(c.layout(), "1: | 2: db");
+    assert_eq!(c.shared_text("violations"), "");
 }
 
 #[test]
@@ -149,18 +153,20 @@ fn between_live_machines_the_old_copy_stops_first() {
 fn a_leaving_machine_keeps_the_lock_of_a_unit_that_it_could_not_stop() {
     let c = Cluster::boot(&[TTL, TTL]);
     let options = "[Unit]\nRefuseManualStop=yes\n[X-Fleet]\nOnMachineLoss=fence";
-    c.file("db", &witness("/shared/db.lock", options));
+    c.file("db", &overlap_detector("/shared/db.lock", options));
     c.ctl("start db");
     c.on(1, "systemctl stop fleet");
     await_failover(&c);
-    assert_eq!((c.layout().as_str(), c.shared_text("violations").as_str()), ("1: | 2: db", ""));
+    assert_eq!(c.layout(), "1: | 2: db");
+    assert_eq!(c.shared_text("violations"), "");
 }
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_stubborn_unit_comes_back_when_heartbeats_resume_while_it_is_being_stopped() {
     let c = with_stubborn_unit();
-    let (first, daemon) = (c.pid(1, "db"), c.pid(1, "fleet").unwrap());
+    let first = c.pid(1, "db");
+    let daemon = c.pid(1, "fleet").unwrap();
     signal(daemon, "STOP");
     becomes("deactivating\n", || c.on(1, "systemctl is-active db || true"));
     signal(daemon, "CONT");

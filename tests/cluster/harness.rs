@@ -1,20 +1,31 @@
-//! The lab in the terms that tests use. Anything unexpected fails the test.
+//! [`Cluster`] wraps the lab in the terms that tests use. Anything unexpected fails the test.
+//!
+//! Hosts are numbered from 1, as their names and machine IDs are. Unit names may leave out
+//! `.service`. Arguments for fleetctl and etcdctl are one string, which is split at blanks.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::io::Write;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::ensure;
-use fleet_lab::{Blueprint, Finished, Host, Lab, eventually, finish};
+use fleet_lab::{Blueprint, Finished, Host, Lab, Transcript, eventually, finish};
 use fleet_model::UnitName;
 
+/// The default `etcd_key_prefix`.
 pub const PREFIX: &str = "/_coreos.com/fleet/";
-/// Long enough for a busy machine's heartbeats, short enough to wait out.
+/// The hosts' `agent_ttl`. It is long enough for a busy machine's heartbeats, and short enough to
+/// wait out.
 pub const TTL_SECONDS: u64 = 5;
+/// A service that runs until it is stopped.
 pub const SLEEP: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
 
+/// How the names of a host's own services begin. All others are workloads.
+const HOST_SERVICES: [&str; 7] =
+    ["systemd-", "dbus.", "fleet.", "fleet-fence.", "fleet-etcd.", "user@", "ssh."];
+
+/// A lab that prints each live host's fleetd log if the test fails.
 pub struct Cluster(pub Lab);
 
 impl Deref for Cluster {
@@ -35,10 +46,12 @@ impl Drop for Cluster {
     }
 }
 
-/// A host for each entry, which holds its own lines of fleet.conf.
+/// Describes a lab with the binaries under test. Each entry is a host, and holds that host's own
+/// lines of fleet.conf.
 pub fn blueprint(hosts: &[&str]) -> Blueprint {
     let binaries = Path::new(env!("CARGO_BIN_EXE_fleetd")).parent().unwrap();
-    Blueprint::new(binaries, hosts.iter().map(|own| format!("agent_ttl={TTL_SECONDS}\n{own}")))
+    let settings = hosts.iter().map(|own| format!("agent_ttl={TTL_SECONDS}\n{own}"));
+    Blueprint::new(binaries, settings)
 }
 
 /// Waits until `probe` gives `expected`.
@@ -54,209 +67,21 @@ pub fn becomes<T: PartialEq<E> + Debug, E: Debug>(expected: E, mut probe: impl F
     }
 }
 
+/// Checks a part of a text that differs from run to run. Output that is always the same belongs in
+/// a [`Cluster::transcript`].
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
-/// Sends a signal to a process of the lab's, by its ID outside the hosts.
-pub fn signal(pid: impl std::fmt::Display, name: &str) {
+/// Sends a signal to one of the lab's processes, by the ID that it has outside the hosts.
+pub fn signal(pid: impl Display, name: &str) {
     let script = format!("kill -{name} {pid}");
-    finish(std::process::Command::new("sh").args(["-c", &script])).unwrap().ok().unwrap();
+    finish(Command::new("sh").args(["-c", &script])).unwrap().ok().unwrap();
 }
 
-impl Cluster {
-    pub fn boot(hosts: &[&str]) -> Self {
-        Self(Lab::boot(&blueprint(hosts)).unwrap())
-    }
-
-    /// Hosts count from 1, as their names and IDs do.
-    pub fn host(&self, number: usize) -> &Host {
-        &self.hosts[number - 1]
-    }
-
-    #[track_caller]
-    pub fn on(&self, host: usize, script: &str) -> String {
-        self.host(host).run(script).unwrap()
-    }
-
-    pub fn file(&self, name: &str, text: &str) {
-        self.share(&UnitName::complete(name), text).unwrap();
-    }
-
-    /// A service that sleeps, with these `[X-Fleet]` options.
-    pub fn unit(&self, name: &str, options: &str) {
-        self.file(name, &format!("{SLEEP}\n[X-Fleet]\n{options}\n"));
-    }
-
-    /// What workloads have written to a file in `/shared`.
-    pub fn shared_text(&self, name: &str) -> String {
-        std::fs::read_to_string(self.shared().join(name)).unwrap_or_default()
-    }
-
-    pub fn try_via(&self, host: usize, arguments: &str) -> Finished {
-        finish(self.host(host).fleetctl().unwrap().args(arguments.split_whitespace())).unwrap()
-    }
-
-    /// Runs fleetctl against the first host that is on.
-    pub fn try_ctl(&self, arguments: &str) -> Finished {
-        self.try_via(self.hosts.iter().position(|host| host.is_on()).unwrap() + 1, arguments)
-    }
-
-    /// Its standard output. It must succeed.
-    #[track_caller]
-    pub fn ctl(&self, arguments: &str) -> String {
-        let finished = self.try_ctl(arguments);
-        assert_eq!(finished.code, Some(0), "fleetctl {arguments}: {finished:#?}");
-        finished.stdout
-    }
-
-    /// Its standard error. It must exit 1.
-    #[track_caller]
-    pub fn ctl_fails(&self, arguments: &str) -> String {
-        let finished = self.try_ctl(arguments);
-        assert_eq!(finished.code, Some(1), "fleetctl {arguments}: {finished:#?}");
-        finished.stderr
-    }
-
-    pub fn spawn_ctl(&self, arguments: &str) -> Child {
-        let mut command = self.host(1).fleetctl().unwrap();
-        command.args(arguments.split_whitespace()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.spawn().unwrap()
-    }
-
-    /// What doctor prints, if it finds a problem, and otherwise nothing.
-    pub fn problems(&self) -> String {
-        let finished = self.try_ctl("doctor");
-        if finished.code == Some(0) { String::new() } else { finished.stdout }
-    }
-
-    /// Starts a unit on that host, whichever the planner would choose, and leaves it free to move.
-    #[track_caller]
-    pub fn start_on(&self, host: usize, units: &str) {
-        let others = (1..=self.hosts.len()).filter(|other| *other != host);
-        let others = others.map(|other| format!("host{other}")).collect::<Vec<_>>().join(" ");
-        self.ctl(&format!("cordon {others}"));
-        self.ctl(&format!("start {units}"));
-        self.ctl(&format!("uncordon {others}"));
-    }
-
-    /// A listing's rows, with single blanks between cells.
-    #[track_caller]
-    pub fn rows(&self, listing: &str) -> Vec<String> {
-        let text = self.ctl(&format!("{listing} --no-legend"));
-        text.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-    }
-
-    /// The hosts on which the service has a process.
-    pub fn hosts_of(&self, unit: &str) -> Vec<usize> {
-        (1..=self.hosts.len()).filter(|&host| self.pid(host, unit).is_some()).collect()
-    }
-
-    pub fn pid(&self, host: usize, unit: &str) -> Option<u32> {
-        self.host(host).main_process(&UnitName::complete(unit))
-    }
-
-    /// Every workload as host, name and first process, from the hosts' cgroups.
-    pub fn workloads(&self) -> Vec<(usize, String, u32)> {
-        let is_the_hosts = |name: &str| {
-            ["systemd-", "dbus.", "fleet.", "fleet-fence.", "fleet-etcd.", "user@", "ssh."]
-                .iter()
-                .any(|own| name.starts_with(own))
-        };
-        let on_host = |(host, number): (&Host, usize)| {
-            let services =
-                host.processes().into_iter().filter(move |(name, _)| !is_the_hosts(name));
-            services.map(move |(name, pids)| (number, name, pids.into_iter().min().unwrap()))
-        };
-        self.hosts.iter().zip(1..).flat_map(on_host).collect()
-    }
-
-    /// What has a process where: `"1: a b | 2: c"`.
-    pub fn layout(&self) -> String {
-        let workloads = self.workloads();
-        let line = |host| {
-            let here = workloads.iter().filter(|(on, ..)| *on == host);
-            let names = here.map(|(_, name, _)| format!(" {}", name.trim_end_matches(".service")));
-            format!("{host}:{}", names.collect::<String>())
-        };
-        (1..=self.hosts.len()).map(line).collect::<Vec<_>>().join(" | ")
-    }
-
-    #[track_caller]
-    pub fn await_layout(&self, layout: &str) {
-        becomes(layout, || self.layout());
-    }
-
-    #[track_caller]
-    pub fn await_log(&self, host: usize, part: &str) {
-        becomes(true, || self.on(host, "journalctl --unit fleet --output cat").contains(part));
-    }
-
-    /// Sends a unit through the engine and each live agent, so that all that came before is done.
-    #[track_caller]
-    pub fn sync(&self) {
-        let ids = self.rows("list-machines --fields=machine --full");
-        let names: Vec<_> = ids.iter().map(|id| format!("sync@{id}")).collect();
-        let text = "[Service]\nType=oneshot\nExecStart=/bin/true\n[X-Fleet]\nMachineID=%i\n";
-        self.file("sync@", text);
-        self.ctl(&format!("start {}", names.join(" ")));
-        self.ctl(&format!("destroy {}", names.join(" ")));
-    }
-
-    #[track_caller]
-    pub fn etcd(&self, arguments: &str) -> String {
-        finish(self.etcdctl().args(arguments.split_whitespace())).unwrap().ok().unwrap()
-    }
-
-    pub fn keys(&self, folder: &str) -> Vec<String> {
-        let keys = self.etcd(&format!("get --prefix --keys-only {PREFIX}{folder}"));
-        keys.split_whitespace().map(|key| key[PREFIX.len()..].to_owned()).collect()
-    }
-
-    /// Waits by etcd's own clock, to show that something does not happen in that time.
-    pub fn outlast(&self, seconds: u64) {
-        let lease = self.etcd(&format!("lease grant {seconds}"));
-        let lease = lease.split(' ').nth(1).unwrap();
-        becomes(false, || self.etcd("lease list").contains(lease));
-    }
-
-    /// The machines that a host's daemon lists, or none if it cannot say.
-    pub fn machines_via(&self, host: usize) -> usize {
-        self.try_via(host, "list-machines --no-legend").stdout.lines().count()
-    }
-
-    pub fn await_machines(&self, count: usize) {
-        becomes(count, || self.keys("alive/").len());
-    }
-
-    pub fn revision(&self) -> u64 {
-        let fields = self.etcd("get none --write-out fields");
-        let revision = fields.lines().find_map(|line| line.strip_prefix("\"Revision\" : "));
-        revision.unwrap().parse().unwrap()
-    }
-
-    pub fn leader(&self) -> usize {
-        let mut leader = None;
-        becomes(true, || {
-            let record = self.etcd(&format!("get --print-value-only {PREFIX}leader"));
-            leader = self.hosts.iter().position(|host| record.contains(&host.machine_id));
-            leader.is_some()
-        });
-        leader.unwrap() + 1
-    }
-
-    /// Waits until the agent has read its orders and systemd again. It needs `verbosity=1`.
-    pub fn await_resyncs(&self, host: usize, count: usize) {
-        let seen =
-            || self.on(host, "journalctl --unit fleet --output cat").matches("resync").count();
-        let target = seen() + count;
-        becomes(true, || seen() >= target);
-    }
-}
-
-/// A folder that an optional test needs. Without it the test says so, past the test runner's
-/// capture, and passes.
+/// The folder that `variable` names, for a test of files that are not ours to ship. If there is
+/// none, this says that the test is skipped, on a stream that the test runner does not capture.
 pub fn optional_folder(variable: &str, holding: &str) -> Option<PathBuf> {
     let folder = std::env::var_os(variable).map(PathBuf::from);
     if folder.is_none() {
@@ -265,4 +90,230 @@ pub fn optional_folder(variable: &str, holding: &str) -> Option<PathBuf> {
             .unwrap();
     }
     folder
+}
+
+/// Hosts and files.
+impl Cluster {
+    /// Boots etcd and the hosts of a [`blueprint`], and waits until all have registered.
+    pub fn boot(hosts: &[&str]) -> Self {
+        Self(Lab::boot(&blueprint(hosts)).unwrap())
+    }
+
+    /// The host with that number.
+    pub fn host(&self, number: usize) -> &Host {
+        &self.hosts[number - 1]
+    }
+
+    /// Runs a shell script on a host, and returns its standard output. It must succeed.
+    #[track_caller]
+    pub fn on(&self, host: usize, script: &str) -> String {
+        self.host(host).run(script).unwrap()
+    }
+
+    /// Writes a unit file into `/shared`, which is where fleetctl runs.
+    pub fn file(&self, name: &str, text: &str) {
+        self.share(&UnitName::complete(name), text).unwrap();
+    }
+
+    /// Writes the file of a service that sleeps, with these `[X-Fleet]` options.
+    pub fn unit(&self, name: &str, options: &str) {
+        self.file(name, &format!("{SLEEP}\n[X-Fleet]\n{options}\n"));
+    }
+
+    /// Reads a file in `/shared`, where workloads leave their traces. A missing file is empty.
+    pub fn shared_text(&self, name: &str) -> String {
+        std::fs::read_to_string(self.shared().join(name)).unwrap_or_default()
+    }
+
+    /// Waits until a host's fleetd has logged `part`.
+    #[track_caller]
+    pub fn await_log(&self, host: usize, part: &str) {
+        becomes(true, || self.daemon_log(host).contains(part));
+    }
+
+    /// Waits until the agent has read its assignments and systemd `count` more times. The host needs
+    /// `verbosity=1`.
+    pub fn await_resyncs(&self, host: usize, count: usize) {
+        let resyncs = || self.daemon_log(host).matches("resync").count();
+        let target = resyncs() + count;
+        becomes(true, || resyncs() >= target);
+    }
+
+    fn daemon_log(&self, host: usize) -> String {
+        self.on(host, "journalctl --unit fleet --output cat")
+    }
+}
+
+/// Running fleetctl.
+impl Cluster {
+    /// Runs fleetctl against that host's daemon. It may fail.
+    pub fn try_via(&self, host: usize, arguments: &str) -> Finished {
+        let mut command = self.host(host).fleetctl().unwrap();
+        finish(command.args(arguments.split_whitespace())).unwrap()
+    }
+
+    /// Runs fleetctl against the first host that is on. It may fail.
+    pub fn try_ctl(&self, arguments: &str) -> Finished {
+        let index = self.hosts.iter().position(|host| host.is_on()).unwrap();
+        self.try_via(index + 1, arguments)
+    }
+
+    /// Runs fleetctl, and returns its standard output. It must succeed.
+    #[track_caller]
+    pub fn ctl(&self, arguments: &str) -> String {
+        let finished = self.try_ctl(arguments);
+        assert_eq!(finished.code, Some(0), "fleetctl {arguments}: {finished:#?}");
+        finished.stdout
+    }
+
+    /// Runs fleetctl, and returns its standard error. It must exit 1.
+    #[track_caller]
+    pub fn ctl_fails(&self, arguments: &str) -> String {
+        let finished = self.try_ctl(arguments);
+        assert_eq!(finished.code, Some(1), "fleetctl {arguments}: {finished:#?}");
+        finished.stderr
+    }
+
+    /// Begins a transcript of fleetctl against the first host that is on. The test ends with
+    /// [`fleet_lab::assert_transcript`].
+    pub fn transcript(&self) -> Transcript<'_> {
+        Transcript::new(|arguments| self.try_ctl(arguments))
+    }
+
+    /// Starts fleetctl against host 1, with its output piped, and does not wait for it.
+    pub fn spawn_ctl(&self, arguments: &str) -> Child {
+        let mut command = self.host(1).fleetctl().unwrap();
+        command.args(arguments.split_whitespace()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.spawn().unwrap()
+    }
+
+    /// A listing's rows, with single blanks between the cells.
+    #[track_caller]
+    pub fn rows(&self, listing: &str) -> Vec<String> {
+        let text = self.ctl(&format!("{listing} --no-legend"));
+        text.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    }
+
+    /// What doctor prints if it finds a problem, and otherwise nothing.
+    pub fn problems(&self) -> String {
+        let finished = self.try_ctl("doctor");
+        if finished.code == Some(0) { String::new() } else { finished.stdout }
+    }
+
+    /// How many machines a host's daemon lists. If it cannot say, that is none.
+    pub fn machines_via(&self, host: usize) -> usize {
+        self.try_via(host, "list-machines --no-legend").stdout.lines().count()
+    }
+
+    /// Starts units on that host, whichever the scheduler would choose, and leaves them free to move.
+    #[track_caller]
+    pub fn start_on(&self, host: usize, units: &str) {
+        let others: Vec<_> = (1..=self.hosts.len())
+            .filter(|other| *other != host)
+            .map(|other| format!("host{other}"))
+            .collect();
+        let others = others.join(" ");
+        self.ctl(&format!("cordon {others}"));
+        self.ctl(&format!("start {units}"));
+        self.ctl(&format!("uncordon {others}"));
+    }
+
+    /// Sends a unit through the leader and each live agent, so that all that came before is done.
+    #[track_caller]
+    pub fn sync(&self) {
+        let machines = self.rows("list-machines --fields=machine --full");
+        let units: Vec<_> = machines.iter().map(|id| format!("sync@{id}")).collect();
+        let units = units.join(" ");
+        let text = "[Service]\nType=oneshot\nExecStart=/bin/true\n[X-Fleet]\nMachineID=%i\n";
+        self.file("sync@", text);
+        self.ctl(&format!("start {units}"));
+        self.ctl(&format!("destroy {units}"));
+    }
+}
+
+/// What really runs, from the hosts' cgroups and not from fleetd.
+impl Cluster {
+    /// The ID, outside the host, of a service's first process.
+    pub fn pid(&self, host: usize, unit: &str) -> Option<u32> {
+        self.host(host).main_process(&UnitName::complete(unit))
+    }
+
+    /// The hosts on which the service has a process.
+    pub fn hosts_of(&self, unit: &str) -> Vec<usize> {
+        (1..=self.hosts.len()).filter(|&host| self.pid(host, unit).is_some()).collect()
+    }
+
+    /// Every workload that has a process, as its host, its name and its first process.
+    pub fn workloads(&self) -> Vec<(usize, String, u32)> {
+        let mut workloads = Vec::new();
+        for (host, number) in self.hosts.iter().zip(1..) {
+            for (name, pids) in host.processes() {
+                if !HOST_SERVICES.iter().any(|prefix| name.starts_with(prefix)) {
+                    let first_process = pids.into_iter().min().unwrap();
+                    workloads.push((number, name, first_process));
+                }
+            }
+        }
+        workloads
+    }
+
+    /// Which workloads have a process on which host, as in `"1: a b | 2: c"`.
+    pub fn layout(&self) -> String {
+        let mut hosts: Vec<_> = (1..=self.hosts.len()).map(|host| format!("{host}:")).collect();
+        for (host, name, _) in self.workloads() {
+            hosts[host - 1] += &format!(" {}", name.trim_end_matches(".service"));
+        }
+        hosts.join(" | ")
+    }
+
+    /// Waits until [`Self::layout`] gives this.
+    #[track_caller]
+    pub fn await_layout(&self, layout: &str) {
+        becomes(layout, || self.layout());
+    }
+}
+
+/// Looking into the lab's etcd.
+impl Cluster {
+    /// Runs etcdctl, and returns its standard output. It must succeed.
+    #[track_caller]
+    pub fn etcd(&self, arguments: &str) -> String {
+        finish(self.etcdctl().args(arguments.split_whitespace())).unwrap().ok().unwrap()
+    }
+
+    /// The cluster's keys that begin with `folder`, without [`PREFIX`].
+    pub fn keys(&self, folder: &str) -> Vec<String> {
+        let keys = self.etcd(&format!("get --prefix --keys-only {PREFIX}{folder}"));
+        keys.split_whitespace().map(|key| key[PREFIX.len()..].to_owned()).collect()
+    }
+
+    /// etcd's revision, which every write raises.
+    pub fn revision(&self) -> u64 {
+        let fields = self.etcd("get none --write-out fields");
+        let revision = fields.lines().find_map(|line| line.strip_prefix("\"Revision\" : "));
+        revision.unwrap().parse().unwrap()
+    }
+
+    /// Waits by etcd's own clock, to show that something does not happen in that time.
+    pub fn outlast(&self, seconds: u64) {
+        let granted = self.etcd(&format!("lease grant {seconds}"));
+        let lease = granted.split(' ').nth(1).unwrap();
+        becomes(false, || self.etcd("lease list").contains(lease));
+    }
+
+    /// Waits until exactly that many machines are alive.
+    pub fn await_machines(&self, count: usize) {
+        becomes(count, || self.keys("alive/").len());
+    }
+
+    /// Waits until a host leads, and returns its number.
+    pub fn leader(&self) -> usize {
+        let mut index = None;
+        becomes(true, || {
+            let record = self.etcd(&format!("get --print-value-only {PREFIX}leader"));
+            index = self.hosts.iter().position(|host| record.contains(&host.machine_id));
+            index.is_some()
+        });
+        index.unwrap() + 1
+    }
 }

@@ -130,11 +130,8 @@ fn bad_requests_get_fleets_status_codes_and_change_nothing() {
         ("PATCH /machines", patch("replace", "/m/metadata/az", json!({"value": ""})), 400),
     ] {
         let (actual, reply) = call(&c, 1, request, body);
-        assert_eq!(
-            (actual, &reply["error"]["code"]),
-            (status, &json!(status)),
-            "{request}: {reply}"
-        );
+        assert_eq!(actual, status, "{request}: {reply}");
+        assert_eq!(&reply["error"]["code"], &json!(status), "{request}: {reply}");
     }
     assert_eq!(c.revision(), revision);
     let headers = c.on(1, "curl --silent --include --unix-socket /run/fleet.sock http://fleet/");
@@ -150,7 +147,8 @@ fn lists_are_filtered_and_then_paged() {
     c.ctl("start all@1 all@2 all@3");
     becomes(6, || c.rows("list-units").len());
     let pages = |list: &str, query: &str| {
-        let (mut sizes, mut token) = (Vec::new(), String::new());
+        let mut sizes = Vec::new();
+        let mut token = String::new();
         loop {
             let page = get(&c, &format!("/{}?{query}{token}", list.replace("states", "state")));
             sizes.push(page[list].as_array().map_or(0, Vec::len));

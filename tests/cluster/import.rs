@@ -6,12 +6,13 @@ use serde_json::json;
 
 use crate::harness::{Cluster, PREFIX, SLEEP, assert_has, becomes, blueprint};
 
+/// The arguments that import from the lab's etcd into itself, with no daemon.
 pub const IMPORT: &str =
     "--driver=etcd --endpoint http://10.77.0.201:2379 import --from http://10.77.0.201:2379";
 const ONESHOT: &str = "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo ran >>/shared/log'\n";
 
-/// Hosts on which fleetd has never run, and an etcd that also has the v2 API.
-pub fn before_the_switch(hosts: &[&str]) -> Cluster {
+/// Boots hosts on which fleetd has never run, and an etcd that also has the v2 API.
+pub fn boot_without_starting_fleetd(hosts: &[&str]) -> Cluster {
     let mut plan = blueprint(hosts);
     plan.etcd_flags.push("--enable-v2".into());
     let c = Cluster(Lab::build(&plan).unwrap());
@@ -29,10 +30,12 @@ pub fn before_the_switch(hosts: &[&str]) -> Cluster {
     c
 }
 
-pub fn switch(c: &Cluster, host: usize) {
+/// Starts fleetd for the first time on a host of [`boot_without_starting_fleetd`].
+pub fn start_fleetd(c: &Cluster, host: usize) {
     c.on(host, "touch /run/switch && systemctl start fleet.socket fleet");
 }
 
+/// Writes one of fleet's keys through etcd's v2 API.
 fn store(c: &Cluster, key: &str, value: &str) {
     let url = format!("{}/v2/keys{PREFIX}{key}", c.etcd[0].url());
     let mut curl = c.on_network("curl");
@@ -63,7 +66,7 @@ fn left_by_fleet(c: &Cluster, name: &str, text: &str, state: &str, hosts: &[usiz
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_cluster_is_taken_over_with_no_restart_and_what_cannot_come_is_listed() {
-    let c = before_the_switch(&["", "", ""]);
+    let c = boot_without_starting_fleetd(&["", "", ""]);
     let with = |options: &str| format!("{SLEEP}[X-Fleet]\n{options}\n");
     left_by_fleet(&c, "db.service", &with("MachineMetadata=disk=ssd"), "launched", &[3]);
     left_by_fleet(&c, "announce.service", &with("MachineOf=web.service"), "launched", &[2]);
@@ -96,7 +99,7 @@ fn a_cluster_is_taken_over_with_no_restart_and_what_cannot_come_is_listed() {
 
     // One host at a time: the first must not take the others' units for lost.
     for host in 1..=3 {
-        switch(&c, host);
+        start_fleetd(&c, host);
         c.sync();
         assert_eq!(c.workloads(), before);
     }
@@ -110,20 +113,21 @@ fn a_cluster_is_taken_over_with_no_restart_and_what_cannot_come_is_listed() {
     c.ctl("destroy db");
     let revision = c.revision();
     assert!(!c.try_ctl(IMPORT).stdout.contains("imported\t"));
-    assert_eq!((c.revision(), c.hosts_of("db")), (revision, vec![]));
+    assert_eq!(c.revision(), revision);
+    assert_eq!(c.hosts_of("db"), vec![]);
 }
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn an_imported_unit_keeps_the_meaning_that_it_ran_with() {
-    let c = before_the_switch(&["", ""]);
+    let c = boot_without_starting_fleetd(&["", ""]);
     // To fleet an empty value reset nothing, so this unit is global.
     let text = format!("{SLEEP}\n[X-Fleet]\nGlobal=true\nGlobal=\n");
     left_by_fleet(&c, "all.service", &text, "launched", &[1, 2]);
     let before = c.workloads();
     c.ctl(IMPORT);
     for host in 1..=2 {
-        switch(&c, host);
+        start_fleetd(&c, host);
     }
     c.await_machines(2);
     c.sync();
@@ -134,10 +138,10 @@ fn an_imported_unit_keeps_the_meaning_that_it_ran_with() {
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_daemon_that_starts_before_the_import_leaves_fleets_units_running() {
-    let c = before_the_switch(&[""]);
+    let c = boot_without_starting_fleetd(&[""]);
     left_by_fleet(&c, "web.service", SLEEP, "launched", &[1]);
     let before = c.workloads();
-    switch(&c, 1);
+    start_fleetd(&c, 1);
     c.sync();
     c.on(1, "curl --silent --output /shared/dump 'http://10.77.0.201:2379/v2/keys/_coreos.com/fleet?recursive=true'");
     c.ctl("import --from dump");

@@ -1,6 +1,6 @@
 //! Drains, moves and rebalances of real processes.
 
-use crate::fence::witness;
+use crate::fence::overlap_detector;
 use crate::harness::{Cluster, assert_has, becomes};
 
 /// Notes in /shared/log when it has started, and when it has stopped, which takes a moment.
@@ -158,7 +158,7 @@ fn a_fenced_unit_never_runs_twice_and_goes_back_if_it_fails() {
     let c = Cluster::boot(&["", "metadata=az=b", "metadata=az=b"]);
     c.file(
         "one",
-        &witness(
+        &overlap_detector(
             "/shared/one.lock",
             &format!("TimeoutStopSec=1\n[X-Fleet]\nOnMachineLoss=fence\n{GATED}"),
         ),
@@ -168,10 +168,8 @@ fn a_fenced_unit_never_runs_twice_and_goes_back_if_it_fails() {
     c.await_layout("1: one | 2: | 3:");
     c.on(3, "touch /run/ready");
     c.ctl("move one --to az=b --exclude 1 2");
-    assert_eq!(
-        (c.layout(), c.shared_text("violations")),
-        ("1: | 2: | 3: one".into(), String::new())
-    );
+    assert_eq!(c.layout(), "1: | 2: | 3: one");
+    assert_eq!(c.shared_text("violations"), "");
 }
 
 #[test]
@@ -196,7 +194,9 @@ fn a_rebalance_keeps_to_its_limits_and_a_second_one_moves_nothing() {
     becomes(8, || c.workloads().len());
     c.sync();
     assert_eq!(c.workloads().len(), 8);
-    [2, 3].into_iter().for_each(|host| _ = c.on(host, "touch /run/ready"));
+    for host in [2, 3] {
+        c.on(host, "touch /run/ready");
+    }
     assert_eq!(c.ctl("operation 1 --follow").matches("Moved").count(), 3);
     assert_eq!(c.ctl("rebalance").matches("Moved").count(), 1);
     let even = c.workloads();

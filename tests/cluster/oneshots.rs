@@ -118,7 +118,8 @@ fn a_first_release_that_is_retried_finds_its_data_and_repeats_no_migration() {
     c.ctl("uncordon host1");
     c.share("mended", "").unwrap();
     c.ctl("rollout retry shop");
-    assert_eq!((c.hosts_of("db"), runs(&c, "migrate")), (vec![2], 1));
+    assert_eq!(c.hosts_of("db"), [2]);
+    assert_eq!(runs(&c, "migrate"), 1);
     c.ctl("stack delete shop");
     becomes(0, || c.keys("placement/").len());
 }

@@ -35,7 +35,8 @@ fn it_installs_upgrades_without_touching_a_unit_or_etcd_and_is_removed() {
     c.file("web", SLEEP);
     c.unit("db", "OnMachineLoss=fence");
     c.ctl("start web db");
-    let (before, daemon) = ((c.workloads(), c.pid(1, "fleet-etcd")), c.pid(1, "fleet"));
+    let before = (c.workloads(), c.pid(1, "fleet-etcd"));
+    let daemon = c.pid(1, "fleet");
     c.install(&build_package("2.0.1"));
     assert_has(&c.on(1, "dpkg --status fleetd"), "Version: 2.0.1");
     assert_ne!(c.pid(1, "fleet"), daemon);
@@ -49,8 +50,7 @@ fn it_installs_upgrades_without_touching_a_unit_or_etcd_and_is_removed() {
     c.await_layout("1: db web");
 
     c.on(1, "dpkg --no-triggers --purge fleetd && test -s /var/lib/fleet/ca.key");
-    assert_eq!(
-        (c.layout().as_str(), c.pid(1, "fleet"), c.pid(1, "fleet-etcd")),
-        ("1:", None, None)
-    );
+    assert_eq!(c.layout(), "1:");
+    assert_eq!(c.pid(1, "fleet"), None);
+    assert_eq!(c.pid(1, "fleet-etcd"), None);
 }

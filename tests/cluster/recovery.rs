@@ -19,7 +19,8 @@ fn tamper(c: &Cluster, script: &str) {
     eventually(|| finish(c.etcdctl().args(["endpoint", "health"]))?.ok()).unwrap();
 }
 
-fn await_objections(c: &Cluster, count: usize, words: &str) {
+/// Waits until `list-machines` warns of that many machines in these words.
+fn await_machine_conditions(c: &Cluster, count: usize, words: &str) {
     becomes((Some(0), count), || {
         let listing = c.try_ctl("list-machines");
         (listing.code, listing.stderr.matches(words).count())
@@ -45,7 +46,9 @@ fn desired(c: &Cluster) -> Vec<String> {
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn a_wiped_etcd_is_restored_and_no_process_changes() {
     let c = Cluster::boot(&["agent_ttl=10"; 3]);
-    ["web@", "app@", "idle"].into_iter().for_each(|name| c.file(name, SLEEP));
+    for name in ["web@", "app@", "idle"] {
+        c.file(name, SLEEP);
+    }
     c.unit("all", "Global=true");
     c.share("shop.toml", STACK).unwrap();
     for command in [
@@ -61,13 +64,14 @@ fn a_wiped_etcd_is_restored_and_no_process_changes() {
     ] {
         c.ctl(command);
     }
-    let (before, wanted) = (c.workloads(), desired(&c));
+    let before = c.workloads();
+    let wanted = desired(&c);
     let revision = c.revision();
     assert_has(&c.ctl_fails("restore saved"), "this cluster is in use");
     assert_eq!(c.revision(), revision);
     tamper(&c, "rm -r data");
     c.on(2, "systemctl restart fleet");
-    await_objections(&c, 2, "etcd is empty or holds another cluster");
+    await_machine_conditions(&c, 2, "etcd is empty or holds another cluster");
     assert_has(&c.on(2, "systemctl status fleet"), "so they are left running");
     assert_has(&c.try_ctl("doctor").stdout, "fleetctl restore FILE");
     assert_has(&c.ctl_fails("backup saved"), "no backup is made");
@@ -86,7 +90,7 @@ fn a_wiped_etcd_is_restored_and_no_process_changes() {
 
     assert_has(&c.on(2, "fleetctl restore - </shared/saved"), "Restored");
     assert!(!c.try_ctl("doctor").stdout.contains("fleetctl restore FILE"));
-    await_objections(&c, 0, "takes no orders");
+    await_machine_conditions(&c, 0, "takes no orders");
     becomes(3, || c.machines_via(1));
     becomes(wanted, || desired(&c));
     c.ctl("headroom off");
@@ -114,17 +118,17 @@ fn a_backup_that_lacks_a_running_unit_needs_force_and_a_restore_can_be_finished(
     let before = c.workloads();
     tamper(&c, "rm -r data");
     c.on(1, "systemctl restart fleet");
-    await_objections(&c, 1, "another cluster");
+    await_machine_conditions(&c, 1, "another cluster");
     assert_has(&c.ctl_fails("restore saved"), "--force goes on");
-    let foreseen = c.ctl("restore --dry-run saved");
+    let dry_run = c.ctl("restore --dry-run saved");
     for line in [
         "again.service on 11111111 has had a command since",
         "all.service on 11111111 would be stopped: MachineMetadata",
         "web@2.service on 11111111 would be stopped",
     ] {
-        assert_has(&foreseen, line);
+        assert_has(&dry_run, line);
     }
-    assert!(!foreseen.contains("web@1"));
+    assert!(!dry_run.contains("web@1"));
 
     // Format 1, the ID "x" and the mark of a restore, as one that was cut short leaves them.
     c.on(
@@ -158,21 +162,30 @@ fn rewound(catch_up: usize) -> Cluster {
     eventually(|| c.try_ctl("drain host3").ok()).unwrap();
     c.ctl("start web@3 web@4");
     c.ctl("backup saved");
-    let (before, revision) = (c.workloads(), c.revision());
+    let before = c.workloads();
+    let revision = c.revision();
 
-    c.hosts.iter().for_each(|host| host.set_frozen(true).unwrap());
+    for host in &c.hosts {
+        host.set_frozen(true).unwrap();
+    }
     tamper(&c, "rm -r data && mv old data");
-    (0..catch_up).for_each(|_| _ = c.etcd("put filler x"));
+    for _ in 0..catch_up {
+        c.etcd("put filler x");
+    }
     assert_eq!(c.revision() > revision, catch_up > 0);
-    c.hosts.iter().for_each(|host| host.set_frozen(false).unwrap());
-    await_objections(&c, 3, "gone back in time");
+    for host in &c.hosts {
+        host.set_frozen(false).unwrap();
+    }
+    await_machine_conditions(&c, 3, "gone back in time");
 
     // The proof goes with the history, and the daemon's memory with the daemon.
-    (0..100).for_each(|_| _ = c.etcd("put filler x"));
+    for _ in 0..100 {
+        c.etcd("put filler x");
+    }
     c.etcd(&format!("compact --physical {}", c.revision()));
     c.on(2, "systemctl restart fleet");
     becomes(2, || c.on(2, "journalctl --unit fleet").matches("gone back in time").count());
-    await_objections(&c, 3, "gone back in time");
+    await_machine_conditions(&c, 3, "gone back in time");
     assert_eq!(c.workloads(), before);
     c
 }
@@ -186,7 +199,8 @@ fn a_rewound_etcd_stops_nothing_and_takes_a_newer_backup() {
     assert_eq!(c.rows("list-machines --fields=state"), ["open", "open", "drained"]);
     c.ctl("uncordon host3");
     c.sync();
-    assert_eq!((c.workloads(), c.rows("list-unit-files").len()), (before, 5));
+    assert_eq!(c.workloads(), before);
+    assert_eq!(c.rows("list-unit-files").len(), 5);
 }
 
 #[test]

@@ -13,7 +13,9 @@ fn refusal(c: &Cluster, name: &str) -> String {
 fn revoked_after_a_backup() -> (Cluster, String) {
     let c = Cluster::bare(&["agent_ttl=10"; 3]);
     let [_, worker] = c.init();
-    (2..=3).for_each(|host| _ = c.on(host, &worker));
+    for host in 2..=3 {
+        c.on(host, &worker);
+    }
     c.ctl("credential issue ann ann.json --role admin");
     c.ctl("credential issue bob bob.json --role admin");
     c.ctl("backup saved");

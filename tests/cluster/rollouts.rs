@@ -1,4 +1,4 @@
-//! Rollouts of real processes.
+//! Rollouts of real processes: canaries, the window, zones, failures and rollbacks.
 
 use crate::harness::{Cluster, assert_has, becomes};
 
@@ -13,7 +13,8 @@ pub const LOGGING: &str = "[Service]\n\
 const ZONES: [&str; 3] = ["metadata=az=b", "metadata=az=a", "metadata=az=c"];
 
 impl Cluster {
-    /// Writes NAME.toml, from lines that are apart by `;`, and each .j2 file that it names.
+    /// Writes NAME.toml from lines that are separated by `;`. Each `.j2` file that it names gets
+    /// [`LOGGING`].
     pub fn stack(&self, name: &str, lines: &str) {
         self.share(
             &format!("{name}.toml"),
@@ -33,6 +34,7 @@ impl Cluster {
         log.replace("host", "").split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
+    /// The starts alone, since the last call of this or of [`Self::story`].
     pub fn starts(&self) -> String {
         self.story().split(' ').filter(|line| line.starts_with('+')).collect::<Vec<_>>().join(" ")
     }
@@ -42,10 +44,12 @@ impl Cluster {
         self.share(&format!("hold-{version}-host{host}"), "").unwrap();
     }
 
+    /// Lets the version get ready on the host, after a [`Self::hold`].
     pub fn release(&self, version: &str, host: usize) {
         std::fs::remove_file(self.shared().join(format!("hold-{version}-host{host}"))).unwrap();
     }
 
+    /// Waits until `rollout status` prints `part`.
     #[track_caller]
     pub fn await_status(&self, stack: &str, part: &str) {
         becomes(true, || self.try_ctl(&format!("rollout status {stack}")).stdout.contains(part));
@@ -62,6 +66,7 @@ fn with_web(hosts: &[&str], count: u32, options: &str, update: &str) -> Cluster 
     c
 }
 
+/// Boots three zones, and applies version 1 of the stack `s`, which has the global `log`.
 fn with_global(update: &str) -> Cluster {
     let c = Cluster::boot(&ZONES);
     let group = "[[group]];name='log';unit='log.service.j2'";
@@ -155,7 +160,8 @@ fn a_canary_that_fails_crashes_restarts_or_stays_unready_is_rolled_back() {
         &c.ctl("rollout history s"),
         "web@2.service on 22222222 has restarted since it got ready",
     );
-    assert_eq!((others(), c.starts()), (before, "+web@2=2:2 +web@2=2:2 +web@2=1:2".into()));
+    assert_eq!(others(), before);
+    assert_eq!(c.starts(), "+web@2=2:2 +web@2=2:2 +web@2=1:2");
 }
 
 #[test]
@@ -164,10 +170,8 @@ fn a_late_failure_pauses_and_is_resumed_or_undone() {
     let c = with_web(&ZONES, 3, "", "on_failure='pause';healthy_deadline=4");
     c.hold("2", 1);
     c.ctl_fails("apply s.toml --set v=2");
-    assert_eq!(
-        (c.starts(), c.rows("stack list --fields=current,state")),
-        ("+web@2=2:2 +web@1=2:1".into(), vec!["1 paused".into()])
-    );
+    assert_eq!(c.starts(), "+web@2=2:2 +web@1=2:1");
+    assert_eq!(c.rows("stack list --fields=current,state"), ["1 paused"]);
     c.ctl("rollout undo s");
     assert_eq!(c.starts(), "+web@1=1:1 +web@2=1:2");
     c.ctl_fails("rollout retry s");
@@ -228,7 +232,9 @@ fn an_instance_leaves_its_machine_only_for_new_constraints_that_another_meets() 
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn killing_the_cli_and_the_leader_repeats_and_skips_nothing() {
     let c = with_web(&ZONES, 3, "", "");
-    (1..=3).for_each(|host| c.hold("2", host));
+    for host in 1..=3 {
+        c.hold("2", host);
+    }
     let mut cli = c.spawn_ctl("apply s.toml --set v=2");
     c.await_status("s", "web@2.service on 22222222 is unhealthy");
     cli.kill().unwrap();
@@ -258,8 +264,10 @@ fn the_loss_of_the_leaders_machine_with_an_instance_in_flight_is_repaired() {
     c.await_status("s", "is unhealthy");
     c.host(leader).power_off().unwrap();
     assert_has(&c.ctl("rollout status s --follow"), "Revision 2 of s is done");
-    let (starts, hashes) = (c.starts(), c.rows("list-units --fields=hash,ready"));
-    assert_eq!((starts.matches("=2:").count(), hashes.len()), (4, 3), "{starts}");
+    let starts = c.starts();
+    let hashes = c.rows("list-units --fields=hash,ready");
+    assert_eq!(starts.matches("=2:").count(), 4, "{starts}");
+    assert_eq!(hashes.len(), 3, "{starts}");
     assert!(
         hashes
             .iter()
@@ -320,10 +328,8 @@ fn a_machine_that_is_lost_with_a_global_in_flight_fails_the_rollout() {
     c.host(3).power_on().unwrap();
     becomes(true, || c.shared_text("log").contains("+log=1:host3"));
     c.await_layout("1: log | 2: log | 3: log");
-    assert_eq!(
-        (code, c.starts()),
-        (Some(1), "+log=2:2 +log=2:1 +log=2:3 +log=1:1 +log=1:2 +log=1:3".into())
-    );
+    assert_eq!(code, Some(1));
+    assert_eq!(c.starts(), "+log=2:2 +log=2:1 +log=2:3 +log=1:1 +log=1:2 +log=1:3");
 }
 
 #[test]

@@ -45,7 +45,8 @@ fn status_and_journal_run_on_the_units_machine() {
     c.file("idle", SLEEP);
     c.ctl(r"start a\x2db@11111111 a\x2db@22222222 all");
     c.ctl("submit idle");
-    let (here, there) = (r"'a\x2db@11111111'", r"'a\x2db@22222222'");
+    let here = r"'a\x2db@11111111'";
+    let there = r"'a\x2db@22222222'";
 
     let both = trusting(&c, &format!("status {here} {there}")).ok().unwrap();
     assert_eq!(both.matches("Active: active (running)").count(), 2, "{both}");
@@ -68,7 +69,8 @@ fn status_and_journal_run_on_the_units_machine() {
     }
     c.ctl(r"stop a\x2db@22222222");
     let stopped = trusting(&c, &format!("status {there} {here}"));
-    assert_eq!((stopped.code, stopped.stdout.matches("Loaded: loaded").count()), (Some(3), 1));
+    assert_eq!(stopped.code, Some(3));
+    assert_eq!(stopped.stdout.matches("Loaded: loaded").count(), 1);
 }
 
 #[test]

@@ -1,9 +1,14 @@
 //! Stacks on a real cluster: what is declared, who owns it, and how parents reach children.
 
+use fleet_lab::assert_transcript;
+
 use crate::harness::{Cluster, PREFIX, SLEEP, assert_has, becomes};
 
+/// Lines for [`Cluster::stack`] with which a rollout does not wait for its instances to stay
+/// healthy.
 const QUICK: &str = "[update];min_healthy=0";
 
+/// A group for [`Cluster::stack`], whose unit is named after it.
 fn group(name: &str, more: &str) -> String {
     format!(";[[group]];name='{name}';unit='{name}.service.j2';{more}")
 }
@@ -12,49 +17,46 @@ fn group(name: &str, more: &str) -> String {
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn the_example_is_diffed_applied_changed_and_deleted() {
     let c = Cluster::boot(&["metadata=az=a", "metadata=az=b", "metadata=az=c"]);
-    for file in
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/units/examples/stack")).unwrap()
-    {
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/units/examples/stack");
+    for file in std::fs::read_dir(example).unwrap() {
         let file = file.unwrap();
-        c.share(file.file_name().to_str().unwrap(), std::fs::read(file.path()).unwrap()).unwrap();
+        std::fs::copy(file.path(), c.shared().join(file.file_name())).unwrap();
     }
-    assert_has(&c.ctl_fails("apply db.toml"), "db.toml:3: the parent platform does not exist");
+
+    // The progress of a real rollout depends on timing, so only the other commands are recorded.
+    let fleetctl = c.transcript();
+    fleetctl.fails("apply db.toml");
     c.ctl("apply platform.toml");
-    assert_has(&c.ctl("diff db.toml"), "db: 11 to create\n");
+    fleetctl.succeeds("diff db.toml");
     c.ctl("apply db.toml");
-    let (before, revision) = (c.workloads(), c.revision());
-    assert_eq!((before.len(), c.hosts_of("db-master-announce@2")), (11, c.hosts_of("db-master@2")));
-    assert_eq!(c.ctl("apply db.toml"), "Nothing to do for db: 11 unchanged\n");
-    let diff = c.ctl("diff db.toml --set ui_port=7001 --set servers=3");
+    let mut before = c.workloads();
+    let revision = c.revision();
+    assert_eq!(before.len(), 11);
+    assert_eq!(c.hosts_of("db-master-announce@2"), c.hosts_of("db-master@2"));
+
+    fleetctl.succeeds("apply db.toml");
+    let diff = fleetctl.succeeds("diff db.toml --set ui_port=7001 --set servers=3").stdout;
     assert_eq!(diff, c.ctl("apply --dry-run db.toml --set ui_port=7001 --set servers=3"));
-    for part in [
-        "  unchanged db-master@1.service\n",
-        "  remove    db-server@4.service\n",
-        "\n+Description=Database UI on port 7001\n",
-    ] {
-        assert_has(&diff, part);
-    }
     assert_eq!(c.revision(), revision);
 
     c.ctl("apply db.toml --set ui_port=0");
-    assert_eq!(
-        c.workloads(),
-        before.into_iter().filter(|(_, name, _)| name != "db-ui.service").collect::<Vec<_>>()
-    );
-    let diff = c.ctl("diff platform.toml --set version=2.2");
-    ["Variable version from \"2.1\" to \"2.2\"\n", "db: 7 to change, 3 unchanged\n"]
-        .iter()
-        .for_each(|part| assert_has(&diff, part));
+    before.retain(|(_, name, _)| name != "db-ui.service");
+    assert_eq!(c.workloads(), before);
+
+    fleetctl.succeeds("diff platform.toml --set version=2.2");
     c.ctl("apply platform.toml --set version=2.2");
-    assert_has(&c.ctl("cat db-server@4"), "version 2.2");
-    assert_eq!((c.workloads().len(), c.hosts_of("db-ui").len()), (10, 0));
-    assert_has(&c.ctl_fails("stack delete platform"), "platform is the parent of db");
-    assert_has(&c.ctl("stack delete platform --cascade --dry-run"), "db: 10 to remove\n");
+    fleetctl.succeeds("cat db-server@4");
+    assert_eq!(c.workloads().len(), 10);
+    assert!(c.hosts_of("db-ui").is_empty());
+
+    fleetctl.fails("stack delete platform");
+    fleetctl.succeeds("stack delete platform --cascade --dry-run");
     c.ctl("stack delete platform --cascade");
-    assert_eq!(
-        (c.layout(), c.keys("stack/"), c.keys("revision/"), c.keys("unit/")),
-        ("1: | 2: | 3:".into(), vec![], vec![], vec![])
-    );
+    assert_eq!(c.layout(), "1: | 2: | 3:");
+    for folder in ["stack/", "revision/", "unit/"] {
+        assert!(c.keys(folder).is_empty(), "{folder}");
+    }
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -68,23 +70,26 @@ fn a_stack_with_any_fault_writes_nothing() {
     c.share("b.service.j2", format!("{SLEEP}\n[X-Fleet]\nGlobal={{{{ v }}}}x\n")).unwrap();
     c.sync();
     let revision = c.revision();
-    for (arguments, cause) in [
-        ("apply key.toml", "key.toml:10: unknown field `colour`"),
-        ("apply file.toml", "file.toml:12: there is no file gone.service"),
-        ("apply good.toml", "b.service.j2:5: `1x` is not a boolean"),
-        ("apply good.toml --set vv=1", "there is no variable vv; did you mean v?"),
-        ("apply none.toml", "there is no file none.toml"),
-        ("apply a.service.j2", "use the stack file that names it"),
-        ("scale a.service 2", "a.service is no template"),
-        ("scale a@ 2", "a@.service is neither stored nor a file here"),
-        ("restart --rolling a", "a.service is not launched"),
-        ("ignore a", "unit a.service does not exist"),
-        ("rollout resume good", "there is no stack or rollout good"),
-        ("stack delete good", "there is no stack or rollout good"),
+
+    let fleetctl = c.transcript();
+    for arguments in [
+        "apply key.toml",
+        "apply file.toml",
+        "apply good.toml",
+        "apply good.toml --set vv=1",
+        "apply none.toml",
+        "apply a.service.j2",
+        "scale a.service 2",
+        "scale a@ 2",
+        "restart --rolling a",
+        "ignore a",
+        "rollout resume good",
+        "stack delete good",
     ] {
-        assert_has(&c.ctl_fails(arguments), cause);
+        fleetctl.fails(arguments);
     }
     assert_eq!(c.revision(), revision);
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -110,7 +115,8 @@ fn groups_wait_for_each_other_unless_told_not_to_and_leave_in_reverse() {
     c.ctl("rollout status s --follow");
     c.story();
     c.ctl("stack delete s");
-    assert_eq!((c.story(), c.layout()), ("-c -b -a".into(), "1:".into()));
+    assert_eq!(c.story(), "-c -b -a");
+    assert_eq!(c.layout(), "1:");
 }
 
 #[test]
@@ -118,28 +124,31 @@ fn groups_wait_for_each_other_unless_told_not_to_and_leave_in_reverse() {
 fn an_owned_unit_is_not_taken_destroyed_or_replaced_but_can_be_stopped() {
     let c = Cluster::boot(&[""]);
     let lines = format!("{QUICK};[[group]];name='g';unit='web.service'");
-    ["s", "t"].iter().for_each(|name| c.stack(name, &lines));
+    for name in ["s", "t"] {
+        c.stack(name, &lines);
+    }
     c.file("web", SLEEP);
     c.file("free", SLEEP);
     c.ctl("start web free");
     let before = c.workloads();
-    assert_has(&c.ctl_fails("apply s.toml"), "apply with --adopt");
+    let fleetctl = c.transcript();
+    fleetctl.fails("apply s.toml");
     c.ctl("apply s.toml --adopt");
+
     c.file("web", &format!("{SLEEP}Nice=1\n"));
-    for command in
-        ["apply t.toml --adopt", "destroy free web", "start --replace web", "apply web.service"]
-    {
-        assert_has(&c.ctl_fails(command), "unit web.service belongs to the stack s");
-    }
-    assert_eq!(
-        (c.workloads(), c.rows("list-unit-files --fields=unit,stack")),
-        (before, vec!["free.service -".into(), "web.service s".into()])
-    );
+    fleetctl.fails("apply t.toml --adopt");
+    fleetctl.fails("destroy free web");
+    fleetctl.fails("start --replace web");
+    fleetctl.fails("apply web.service");
+    fleetctl.succeeds("list-unit-files --fields=unit,stack");
+    assert_eq!(c.workloads(), before);
+
     c.file("web", SLEEP);
-    c.ctl("stop web");
-    assert_has(&c.ctl("diff s.toml"), "change    web.service (loaded to launched)");
+    fleetctl.succeeds("stop web");
+    fleetctl.succeeds("diff s.toml");
     c.ctl("apply s.toml");
     assert_eq!(c.layout(), "1: free web");
+    assert_transcript!(fleetctl);
 }
 
 #[test]
@@ -168,10 +177,8 @@ fn a_child_that_fails_to_follow_is_reported_stops_no_other_and_is_retried() {
     assert_has(&c.ctl_fails("apply p.toml --set v=2"), "the child a is behind its parent");
     c.release("2", 2);
     c.ctl("rollout retry a");
-    assert_eq!(
-        (c.starts(), c.rows("stack list --fields=detail")),
-        ("+a=2:2".into(), vec!["-".to_owned(); 4])
-    );
+    assert_eq!(c.starts(), "+a=2:2");
+    assert_eq!(c.rows("stack list --fields=detail"), ["-"; 4]);
 }
 
 #[test]
@@ -179,17 +186,18 @@ fn a_child_that_fails_to_follow_is_reported_stops_no_other_and_is_retried() {
 fn history_is_bounded_and_a_damaged_record_harms_no_unit() {
     let c = Cluster::boot(&[""]);
     c.stack("s", &format!("[vars];v='1';x='';unused=0;{QUICK}{}", group("a", "")));
-    (0..14).for_each(|n| _ = c.ctl(&format!("apply s.toml --set unused={n}")));
-    assert_eq!((c.rows("rollout history s").len(), c.keys("revision/").len()), (10, 10));
+    for n in 0..14 {
+        c.ctl(&format!("apply s.toml --set unused={n}"));
+    }
+    assert_eq!(c.rows("rollout history s").len(), 10);
+    assert_eq!(c.keys("revision/").len(), 10);
     c.etcd(&format!("put {PREFIX}stack/s garbage"));
     assert_has(&c.ctl_fails("stack list"), "the record stack/s cannot be read");
     c.sync();
     c.ctl("apply s.toml");
     becomes(1, || c.keys("revision/").len());
-    assert_eq!(
-        (c.story(), c.rows("stack list --fields=state")),
-        ("+a=1:1".into(), vec!["done".into()])
-    );
+    assert_eq!(c.story(), "+a=1:1");
+    assert_eq!(c.rows("stack list --fields=state"), ["done"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! No template costs a daemon more than an error.
+//! No Jinja template, however hostile, costs a daemon more than an error.
 
 #[path = "../hostile/mod.rs"]
 mod hostile;
@@ -52,7 +52,9 @@ fn hostile_and_oversized_stacks_leave_the_daemon_running_and_small() {
     samples.extend(hostile::oversized(&c.shared(), ""));
     for Sample { file, expected } in samples {
         let error = c.ctl_fails(&format!("diff {file}"));
-        expected.iter().for_each(|part| assert_has(&error, part));
+        for part in &expected {
+            assert_has(&error, part);
+        }
     }
     c.share("set.toml", "name='set'\n[vars]\nv={}").unwrap();
     let keys = ["a"; 70].join(".");

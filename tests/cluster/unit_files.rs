@@ -1,12 +1,11 @@
-//! A unit file means to fleetd what it means to systemd, and a stored one what it always has.
+//! A unit file means to fleetd what it means to systemd.
 
 use std::collections::BTreeMap;
 use std::fs;
 
 use fleet_model::UnitFile;
 
-use crate::harness::{Cluster, SLEEP, assert_has, becomes};
-use crate::upgrade::{on_release_2_0, upgrade};
+use crate::harness::{Cluster, assert_has};
 
 /// Options that hold any text, and that `systemctl show` prints as they are.
 const TEXT_OPTIONS: [(&str, &str); 4] = [
@@ -15,7 +14,8 @@ const TEXT_OPTIONS: [(&str, &str); 4] = [
     ("Service", "PAMName"),
     ("Unit", "Description"),
 ];
-const COMMENTED_OUT: &str =
+/// Release 1 read the last line as part of the comment, and systemd does not.
+pub const COMMENTED_OUT: &str =
     "[Service]\nExecStart=/bin/sleep infinity\n#Environment=OLD=1 \\\nUser=nobody\n";
 
 fn random_file(random: &mut fastrand::Rng) -> String {
@@ -78,7 +78,8 @@ fn the_parser_reads_random_files_as_systemd_does() {
     assert!(compared > FILES * 3 / 4, "only {compared} files were compared");
 }
 
-fn user_of(c: &Cluster, unit: &str) -> String {
+/// The user that the unit's process on host 1 runs as.
+pub fn user_of(c: &Cluster, unit: &str) -> String {
     let process = fs::metadata(format!("/proc/{}", c.pid(1, unit).unwrap())).unwrap();
     let user = std::os::unix::fs::MetadataExt::uid(&process);
     if user == 0 { "root" } else { "nobody" }.to_owned()
@@ -117,51 +118,6 @@ fn what_systemd_would_object_to_is_shown_and_still_stored() {
     assert_eq!(submitted.code, Some(0));
     assert_eq!(submitted.stderr.matches("did you mean ExecStart=?").count(), 1, "{submitted:?}");
     assert_has(&submitted.stderr, "warning: systemd would refuse this unit");
-}
-
-#[test]
-#[ignore = "needs the lab, and so root: run scripts/test"]
-fn an_upgrade_keeps_a_stored_meaning_until_the_file_is_given_again() {
-    let Some(c) = on_release_2_0(&[""]) else { return };
-    for name in ["lone", "web@", "stacked"] {
-        c.file(name, COMMENTED_OUT);
-    }
-    c.file("app.target.service", SLEEP);
-    c.share("app.toml", "name = 'app'\n[[group]]\nname = 'a'\nunit = 'stacked.service'\n").unwrap();
-    for command in ["submit web@", "start lone web@1 app.target", "apply app.toml", "backup old"] {
-        c.on(1, &format!("cd /shared && ./fleetctl {command}"));
-    }
-    let hashes = || c.rows("list-unit-files --full --fields=unit,hash");
-    let hashes_before = hashes();
-    let before = c.workloads();
-
-    upgrade(&c);
-    assert_eq!(c.workloads(), before);
-    assert_eq!(hashes(), hashes_before);
-    let shown = c.try_ctl("cat lone");
-    assert_eq!(shown.stdout, COMMENTED_OUT);
-    assert_has(&shown.stderr, "read line 4 otherwise than systemd does");
-
-    // New processes, and new instances of the stored template, have the old meaning too.
-    c.ctl("unload lone");
-    c.ctl("start lone web@2");
-    for unit in ["lone", "web@2"] {
-        assert_eq!(user_of(&c, unit), "root");
-    }
-
-    assert_has(&c.ctl("diff app.toml"), "+User=nobody");
-    c.ctl("start --replace lone");
-    c.ctl("apply app.toml");
-    for unit in ["lone", "stacked"] {
-        assert_eq!(user_of(&c, unit), "nobody");
-    }
-    c.ctl("rollout undo app");
-    assert_eq!(user_of(&c, "stacked"), "root");
-
-    assert_has(&c.ctl_fails("stop app.target"), "there is app.target.service");
-    c.ctl("destroy app.target.service");
-    becomes(None, || c.pid(1, "app.target.service"));
-    fleet_registry::Backup::parse(c.shared_text("old").as_bytes()).unwrap().records().unwrap();
 }
 
 #[test]

@@ -106,7 +106,9 @@ pub fn oversized(folder: &Path, head: &str) -> Vec<Sample> {
     let folder = Folder(folder);
     let stack = |name, body: &str| folder.stack(name, &format!("{head}\n{body}"), &[TOO_LARGE]);
     let companions: Vec<_> = (0..16).map(|number| format!("side{number}@.service")).collect();
-    companions.iter().for_each(|file| folder.write(file, UNIT));
+    for file in &companions {
+        folder.write(file, UNIT);
+    }
     folder.write("main@.service", UNIT);
     folder.write("large@.service", &format!("{UNIT}{}", "# padding\n".repeat(20_000)));
     let large_by_many_paths: String = (0..400)

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::HOSTS;
-use super::commands::{Promises, ask};
+use super::commands::{History, fleetctl_output};
 use super::workloads::{Behaviour, Kind};
 use crate::harness::Cluster;
 
@@ -23,19 +23,22 @@ struct Listed {
     is_ready: bool,
 }
 
-pub fn check(c: &Cluster, promises: &Promises) -> Result<()> {
-    ensure!(ask(c, "list-machines --no-legend")?.lines().count() == HOSTS, "a machine is missing");
-    ask(c, "uncordon 1 2 3 4 5")?;
-    let operations = ask(c, "list-operations --no-legend")?;
+pub fn check(c: &Cluster, history: &History) -> Result<()> {
+    ensure!(
+        fleetctl_output(c, "list-machines --no-legend")?.lines().count() == HOSTS,
+        "a machine is missing"
+    );
+    fleetctl_output(c, "uncordon 1 2 3 4 5")?;
+    let operations = fleetctl_output(c, "list-operations --no-legend")?;
     ensure!(!operations.contains("running") && !operations.contains("cancelling"), "{operations}");
-    check_stored_units(c, promises)?;
+    check_stored_units(c, history)?;
 
     let listed = listed(c)?;
     let active = active_on_hosts(c)?;
     for copy in &active {
         ensure!(listed.contains_key(copy), "{copy:?} is active, and fleetctl does not list it");
     }
-    let expected = expected(promises);
+    let expected = expected(history);
     let listed_names: Vec<_> = listed.keys().map(|(name, _)| name.as_str()).collect();
     let expected_names: Vec<_> = expected.iter().map(|(name, _)| *name).collect();
     ensure!(listed_names == expected_names, "{listed_names:?} is not {expected_names:?}");
@@ -63,24 +66,25 @@ pub fn check(c: &Cluster, promises: &Promises) -> Result<()> {
 }
 
 /// A write that was acknowledged and is missing will not turn up later, so that fails at once.
-fn check_stored_units(c: &Cluster, promises: &Promises) -> Result<()> {
-    let stored = ask(c, "list-unit-files --no-legend --fields=unit")?;
+fn check_stored_units(c: &Cluster, history: &History) -> Result<()> {
+    let stored = fleetctl_output(c, "list-unit-files --no-legend --fields=unit")?;
     let is_stored = |name: &&str| stored.lines().any(|line| line == *name);
-    let mut started = promises.started.iter().flat_map(|workload| workload.names());
-    let mut destroyed = promises.destroyed.iter().flat_map(|workload| workload.names());
+    let mut started = history.started.iter().flat_map(|workload| workload.names());
+    let mut destroyed = history.destroyed.iter().flat_map(|workload| workload.names());
     assert_eq!(started.find(|name| !is_stored(name)), None, "a start was lost");
     assert_eq!(destroyed.find(is_stored), None, "a destroy was lost");
-    for name in promises.doubtful.iter().flat_map(|workload| workload.names()).filter(is_stored) {
-        ask(c, &format!("destroy --no-block {name}"))?;
+    for name in history.indeterminate.iter().flat_map(|workload| workload.names()).filter(is_stored)
+    {
+        fleetctl_output(c, &format!("destroy --no-block {name}"))?;
     }
     Ok(())
 }
 
 /// An entry for each copy that there should be, by name. Of the globals, only the first runs.
-fn expected(promises: &Promises) -> Vec<(&str, Behaviour)> {
+fn expected(history: &History) -> Vec<(&str, Behaviour)> {
     let mut expected = Vec::new();
     let mut global_copies = HOSTS;
-    for workload in &promises.started {
+    for workload in &history.started {
         let copies =
             if workload.kind == Kind::Global { std::mem::take(&mut global_copies) } else { 1 };
         for unit in &workload.units {
@@ -93,7 +97,9 @@ fn expected(promises: &Promises) -> Vec<(&str, Behaviour)> {
 
 fn listed(c: &Cluster) -> Result<BTreeMap<Copy, Listed>> {
     let mut rows = BTreeMap::new();
-    for line in ask(c, "list-units --no-legend --fields=unit,machine,active,ready")?.lines() {
+    for line in
+        fleetctl_output(c, "list-units --no-legend --fields=unit,machine,active,ready")?.lines()
+    {
         let [name, machine, active, ready] = Vec::from_iter(line.split_whitespace())[..] else {
             panic!("{line:?} is no row");
         };

@@ -10,7 +10,7 @@ use fleet_lab::{Host, eventually};
 
 use super::{HOSTS, MEMBERS};
 use crate::harness::{Cluster, becomes};
-use crate::host_trouble::{EMPTY_RUN, FILL_RUN};
+use crate::machine_conditions::{EMPTY_RUN, FILL_RUN};
 
 const FAULTS_AT_ONCE: usize = 3;
 /// Under the TTL and past it, so that some faults are ridden out and some are losses.
@@ -65,19 +65,21 @@ pub const ALL_FAULTS: [Fault; 19] = [
 
 /// A host or an etcd member, by its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Victim {
+enum FaultTarget {
     Host(usize),
     Member(usize),
 }
 
+/// A fault that is yet to be healed.
 struct Active {
     fault: Fault,
-    victim: Victim,
-    /// The unit that it has meddled with, if any.
+    target: FaultTarget,
+    /// The unit that it has tampered with, if any.
     unit: Option<String>,
     ends_ms: u64,
 }
 
+/// Injects faults, in an order that its seed fixes.
 pub struct Injector {
     rng: Rng,
     pub counts: BTreeMap<Fault, usize>,
@@ -94,35 +96,39 @@ impl Injector {
         std::mem::take(&mut self.touched)
     }
 
-    /// Deals a round of faults, and heals them all.
-    pub fn deal(&mut self, c: &Cluster, menu: &[Fault], count: usize) {
+    /// Injects a round of faults, and heals them all.
+    pub fn run_round(&mut self, c: &Cluster, fault_types: &[Fault], count: usize) {
         let start = Instant::now();
         let mut active: Vec<Active> = Vec::new();
         let mut clock = 0;
-        let mut dealt = 0;
-        while dealt < count || !active.is_empty() {
+        let mut injected = 0;
+        while injected < count || !active.is_empty() {
             clock += TICK_MS;
             std::thread::sleep(Duration::from_millis(clock).saturating_sub(start.elapsed()));
             for over in active.extract_if(.., |fault| fault.ends_ms <= clock) {
                 heal(c, &over).unwrap();
             }
-            let fault = *self.rng.choice(menu).unwrap();
-            let victim = match fault {
-                KillEtcd | FreezeEtcd | CutOffEtcd => Victim::Member(self.rng.usize(..MEMBERS)),
-                _ => Victim::Host(self.rng.usize(..HOSTS)),
+            let fault = *self.rng.choice(fault_types).unwrap();
+            let target = match fault {
+                KillEtcd | FreezeEtcd | CutOffEtcd => {
+                    FaultTarget::Member(self.rng.usize(..MEMBERS))
+                }
+                _ => FaultTarget::Host(self.rng.usize(..HOSTS)),
             };
-            let is_busy = active.iter().any(|other| other.victim == victim);
-            if dealt == count || active.len() == FAULTS_AT_ONCE || is_busy {
+            let is_busy = active.iter().any(|other| other.target == target);
+            if injected == count || active.len() == FAULTS_AT_ONCE || is_busy {
                 continue;
             }
             let is_brief = !fault.lasts() || self.rng.u8(..5) < 3;
             let lasts = self.rng.u64(if is_brief { BRIEF_MS } else { LONG_MS });
-            let unit = strike(c, fault, victim, self.rng.usize(..)).unwrap();
-            println!("{clock:>6} ms: {fault:?} {victim:?} {unit:?} for {lasts} ms");
-            self.touched.extend(unit.clone().filter(|_| matches!(fault, StopUnit | MaskUnit)));
-            active.push(Active { fault, victim, unit, ends_ms: clock + lasts });
+            let unit = inject(c, fault, target, self.rng.usize(..)).unwrap();
+            println!("{clock:>6} ms: {fault:?} {target:?} {unit:?} for {lasts} ms");
+            if let (StopUnit | MaskUnit, Some(unit)) = (fault, &unit) {
+                self.touched.insert(unit.clone());
+            }
+            active.push(Active { fault, target, unit, ends_ms: clock + lasts });
             *self.counts.entry(fault).or_default() += 1;
-            dealt += 1;
+            injected += 1;
         }
     }
 }
@@ -144,11 +150,12 @@ impl Fault {
     }
 }
 
-/// Gives the unit that the fault has meddled with, which `pick` chooses among those on the host.
-fn strike(c: &Cluster, fault: Fault, victim: Victim, pick: usize) -> Result<Option<String>> {
-    let host = match victim {
-        Victim::Host(index) => &c.hosts[index],
-        Victim::Member(index) => {
+/// Injects a fault. If it concerns a unit, `pick` chooses among those on the host, and that unit is
+/// returned.
+fn inject(c: &Cluster, fault: Fault, target: FaultTarget, pick: usize) -> Result<Option<String>> {
+    let host = match target {
+        FaultTarget::Host(index) => &c.hosts[index],
+        FaultTarget::Member(index) => {
             let member = &c.etcd[index];
             match fault {
                 KillEtcd => member.power_off()?,
@@ -172,12 +179,13 @@ fn strike(c: &Cluster, fault: Fault, victim: Victim, pick: usize) -> Result<Opti
         FillRun => run(FILL_RUN)?,
         RestartBus => run("systemctl restart dbus")?,
         ReexecSystemd => run("systemctl daemon-reexec")?,
-        _ => return meddle(host, fault, pick),
+        _ => return tamper_with_unit(host, fault, pick),
     }
     Ok(None)
 }
 
-fn meddle(host: &Host, fault: Fault, pick: usize) -> Result<Option<String>> {
+/// Does to one of a host's units what an operator or a configuration tool might.
+fn tamper_with_unit(host: &Host, fault: Fault, pick: usize) -> Result<Option<String>> {
     let listing = eventually(|| host.run("ls /run/fleet/units"))?;
     let units: Vec<_> = listing.lines().filter(|name| !name.contains("@.")).collect();
     let Some(unit) = pick.checked_rem(units.len()).map(|index| units[index]) else {
@@ -195,12 +203,12 @@ fn meddle(host: &Host, fault: Fault, pick: usize) -> Result<Option<String>> {
     Ok(Some(unit.to_owned()))
 }
 
-fn heal(c: &Cluster, Active { fault, victim, unit, .. }: &Active) -> Result<()> {
-    match (*victim, fault) {
-        (Victim::Member(index), KillEtcd) => c.etcd[index].start(),
-        (Victim::Member(index), FreezeEtcd) => c.etcd[index].set_frozen(false),
-        (Victim::Member(index), _) => c.etcd[index].reconnect(),
-        (Victim::Host(index), _) => {
+fn heal(c: &Cluster, Active { fault, target, unit, .. }: &Active) -> Result<()> {
+    match (*target, fault) {
+        (FaultTarget::Member(index), KillEtcd) => c.etcd[index].start(),
+        (FaultTarget::Member(index), FreezeEtcd) => c.etcd[index].set_frozen(false),
+        (FaultTarget::Member(index), _) => c.etcd[index].reconnect(),
+        (FaultTarget::Host(index), _) => {
             let host = &c.hosts[index];
             match (fault, unit) {
                 (FreezeDaemon, _) => {

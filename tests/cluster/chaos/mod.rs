@@ -15,7 +15,7 @@ use fleet_lab::{Lab, eventually};
 
 use crate::fence::break_fence;
 use crate::harness::{Cluster, blueprint};
-use commands::Promises;
+use commands::History;
 use faults::{ALL_FAULTS, Fault, Injector};
 
 const HOSTS: usize = 5;
@@ -31,33 +31,35 @@ fn boot() -> Cluster {
 }
 
 /// Returns the overlaps that workloads have seen. It stops at the first round that has any.
-fn run(c: &Cluster, menu: &[Fault], seed: u64, faults: usize) -> String {
+fn run(c: &Cluster, fault_types: &[Fault], seed: u64, faults: usize) -> String {
     let mut injector = Injector::new(seed);
     let mut rng = Rng::with_seed(!seed);
-    let mut promises = Promises::default();
-    promises.start_one_of_each(c);
-    (0..60).for_each(|_| promises.command(c, &mut rng));
-    for dealt in (0..faults).step_by(FAULTS_PER_ROUND) {
-        let count = FAULTS_PER_ROUND.min(faults - dealt);
+    let mut history = History::default();
+    history.start_one_of_each(c);
+    for _ in 0..60 {
+        history.command(c, &mut rng);
+    }
+    for injected in (0..faults).step_by(FAULTS_PER_ROUND) {
+        let count = FAULTS_PER_ROUND.min(faults - injected);
         std::thread::scope(|scope| {
-            let injecting = scope.spawn(|| injector.deal(c, menu, count));
+            let injecting = scope.spawn(|| injector.run_round(c, fault_types, count));
             while !injecting.is_finished() {
-                promises.command(c, &mut rng);
+                history.command(c, &mut rng);
                 std::thread::sleep(Duration::from_millis(150));
             }
         });
         let touched = injector.take_touched_units();
-        eventually(|| promises.tidy_up(c, &touched)).unwrap();
-        eventually(|| checker::check(c, &promises)).unwrap();
-        promises.doubtful.clear();
+        eventually(|| history.restart_touched_units(c, &touched)).unwrap();
+        eventually(|| checker::check(c, &history)).unwrap();
+        history.indeterminate.clear();
         if !c.shared_text("violations").is_empty() {
             break;
         }
     }
-    let Promises { acknowledged, operations, .. } = promises;
+    let History { acknowledged, last_operation, .. } = history;
     let counts = injector.counts;
     println!(
-        "seed {seed}: {counts:?}; {acknowledged} commands acknowledged; {operations} operations"
+        "seed {seed}: {counts:?}; {acknowledged} commands acknowledged; {last_operation} operations"
     );
     c.shared_text("violations")
 }
@@ -83,10 +85,10 @@ fn the_run_fails_when_the_fence_is_broken() {
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn the_checker_sees_a_process_that_fleetctl_does_not_list() {
     let c = boot();
-    let mut promises = Promises::default();
-    promises.start_one_of_each(&c);
-    eventually(|| checker::check(&c, &promises)).unwrap();
+    let mut history = History::default();
+    history.start_one_of_each(&c);
+    eventually(|| checker::check(&c, &history)).unwrap();
     c.on(2, "systemd-run --unit plain@0 sleep infinity");
-    let complaint = checker::check(&c, &promises).unwrap_err().to_string();
+    let complaint = checker::check(&c, &history).unwrap_err().to_string();
     assert!(complaint.contains("plain@0.service"), "{complaint}");
 }

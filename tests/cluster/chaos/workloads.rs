@@ -1,6 +1,6 @@
 //! The units that a chaos run starts: one kind for each type of unit, and for each way to fail.
 
-use crate::fence::witness;
+use crate::fence::overlap_detector;
 use crate::harness::{Cluster, SLEEP};
 
 /// What a unit does once the cluster has settled.
@@ -91,7 +91,7 @@ impl Workload {
         };
         // Its lock is the kernel's proof that no two such units have run at the same time.
         let locking = |prefix: &str, lock: &str, options: &str| {
-            service(prefix, Stays, &witness(lock, &format!("{options}\n{INSTALL}")))
+            service(prefix, Stays, &overlap_detector(lock, &format!("{options}\n{INSTALL}")))
         };
         let trigger = |prefix: &str, suffix: &str, text: &str| {
             let text = format!("{text}\n[X-Fleet]\nMachineOf={prefix}@%i.service\n");
@@ -153,7 +153,9 @@ impl Workload {
     }
 
     pub fn write_files(&self, c: &Cluster) {
-        self.units.iter().for_each(|unit| c.file(&unit.name, &unit.text));
+        for unit in &self.units {
+            c.file(&unit.name, &unit.text);
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -82,7 +82,8 @@ fn main() -> Result<()> {
     let fleetctl = survivor.fleetctl()?;
     let words = [fleetctl.get_program()].into_iter().chain(fleetctl.get_args());
     let fleetctl = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
-    let (init, name) = (survivor.init_pid()?, survivor.name.clone());
+    let init = survivor.init_pid()?;
+    let name = survivor.name.clone();
     let remove = lab.keep()?;
     println!("\nThe cluster is still up. To reach it:");
     println!("  sudo {fleetctl} --endpoint {endpoint} list-units");

@@ -38,5 +38,8 @@ fn measure(binaries: &str, leads: bool, trial: u32) -> Result<Duration> {
     std::thread::sleep(Duration::from_millis(170) * trial);
     let start = Instant::now();
     lab.hosts[0].power_off()?;
-    eventually(|| (runs(1) || runs(2)).then(|| start.elapsed()).context("it has not moved"))
+    eventually(|| {
+        ensure!(runs(1) || runs(2), "it has not moved");
+        Ok(start.elapsed())
+    })
 }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::site::Site;
-use crate::{Blueprint, Node};
+use crate::blueprint::Blueprint;
+use crate::node::Node;
+use crate::sandbox::Sandbox;
 
-/// The last byte of the first member's address, less one.
-const ADDRESSES: u8 = 200;
+/// The address of member N ends in this number plus N.
+const ADDRESS_BASE: u8 = 200;
 
+/// An etcd member that runs beside the hosts, with no TLS and no accounts.
 pub struct Etcd {
     node: Node,
     flags: Vec<String>,
@@ -30,8 +32,9 @@ fn peer_url(node: &Node) -> String {
 }
 
 impl Etcd {
-    pub(crate) fn build_all(site: &Arc<Site>, blueprint: &Blueprint) -> Result<Vec<Self>> {
-        let attach = |number| Node::attach(site, format!("etcd{number}"), ADDRESSES + number);
+    /// Attaches the blueprint's members to the network, and starts none.
+    pub(crate) fn build_all(sandbox: &Arc<Sandbox>, blueprint: &Blueprint) -> Result<Vec<Self>> {
+        let attach = |number| Node::attach(sandbox, format!("etcd{number}"), ADDRESS_BASE + number);
         let nodes = (1..=blueprint.etcd_members).map(attach).collect::<Result<Vec<_>>>()?;
         let peers: Vec<_> =
             nodes.iter().map(|node| format!("{}={}", node.name, peer_url(node))).collect();
@@ -40,20 +43,23 @@ impl Etcd {
         Ok(nodes.into_iter().map(|node| Self { node, flags: flags.clone() }).collect())
     }
 
+    /// The URL for clients.
     pub fn url(&self) -> String {
         format!("http://{}:2379", self.ip)
     }
 
+    /// The member's data folder.
     pub fn data(&self) -> PathBuf {
         self.dir().join("data")
     }
 
-    /// It keeps its data from an earlier start. `LAB_ETCD` names another binary to run.
+    /// Starts the member, with its data from any earlier start. `LAB_ETCD` names another binary to
+    /// run.
     pub fn start(&self) -> Result<()> {
         self.start_with(&[])
     }
 
-    /// These flags override the usual ones.
+    /// Starts the member with flags that override the usual ones.
     pub fn start_with(&self, flags: &[String]) -> Result<()> {
         let usual = [
             "nsenter".into(),

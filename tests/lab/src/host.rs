@@ -10,17 +10,21 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::node::subfolders;
-use crate::site::Site;
-use crate::{Blueprint, Node, eventually, finish};
+use crate::blueprint::Blueprint;
+use crate::node::{Node, subfolders};
+use crate::poll::eventually;
+use crate::sandbox::Sandbox;
+use crate::shell::finish;
 
 /// Without `basic.target`, shutdown would not be ordered as it is on a real host.
 const TARGET: &str = "[Unit]\nWants=basic.target dbus.service systemd-journald.service\n";
 /// systemd runs its generators once at boot and once for each reload.
 const RELOAD_COUNTER: &str = "#!/bin/sh\necho >>/run/lab-reloads\n";
 
+/// A container that stands for a machine.
 pub struct Host {
     node: Node,
+    /// The contents of its `/etc/machine-id`.
     pub machine_id: String,
     binaries: PathBuf,
     is_bare: bool,
@@ -35,8 +39,9 @@ impl Deref for Host {
 }
 
 impl Host {
-    pub(crate) fn build(site: &Arc<Site>, number: u8, blueprint: &Blueprint) -> Result<Self> {
-        let node = Node::attach(site, format!("host{number}"), number)?;
+    /// Attaches the host to the network and makes its root folder, but does not boot it.
+    pub(crate) fn build(sandbox: &Arc<Sandbox>, number: u8, blueprint: &Blueprint) -> Result<Self> {
+        let node = Node::attach(sandbox, format!("host{number}"), number)?;
         // Host 2 is 22222222…, which sorts and reads well.
         let machine_id = format!("{number:x}").repeat(32)[..32].to_owned();
         let host = Self {
@@ -45,7 +50,13 @@ impl Host {
             binaries: blueprint.binaries.canonicalize()?,
             is_bare: blueprint.is_bare,
         };
-        let root = host.root();
+        host.create_root()?;
+        Ok(host)
+    }
+
+    /// Fills the host's root folder with the least that systemd needs in order to boot.
+    fn create_root(&self) -> Result<()> {
+        let root = self.root();
         for folder in ["usr", "var/lib/dpkg", "shared", "etc", "root"] {
             fs::create_dir_all(root.join(folder))?;
         }
@@ -55,18 +66,20 @@ impl Host {
         for copied in ["passwd", "group", "os-release", "nsswitch.conf"] {
             fs::copy(Path::new("/etc").join(copied), root.join("etc").join(copied))?;
         }
-        host.write("/etc/machine-id", &format!("{}\n", host.machine_id))?;
-        host.write("/etc/fleet/fleet.conf", "")?;
-        host.write("/etc/systemd/system/lab.target", TARGET)?;
+        self.write("/etc/machine-id", &format!("{}\n", self.machine_id))?;
+        self.write("/etc/fleet/fleet.conf", "")?;
+
         // What is enabled then starts at boot, without all that the distribution's target wants.
-        fs::create_dir(host.path("/etc/systemd/system/lab.target.wants"))?;
-        symlink("lab.target.wants", host.path("/etc/systemd/system/multi-user.target.wants"))?;
-        let counter = host.write("/etc/systemd/system-generators/lab", RELOAD_COUNTER)?;
+        self.write("/etc/systemd/system/lab.target", TARGET)?;
+        fs::create_dir(self.path("/etc/systemd/system/lab.target.wants"))?;
+        symlink("lab.target.wants", self.path("/etc/systemd/system/multi-user.target.wants"))?;
+
+        let counter = self.write("/etc/systemd/system-generators/lab", RELOAD_COUNTER)?;
         fs::set_permissions(counter, Permissions::from_mode(0o755))?;
-        Ok(host)
+        Ok(())
     }
 
-    /// Does what the package and an operator with an etcd of their own would.
+    /// Does what the package would, and what an operator with an etcd of their own would.
     pub(crate) fn install(&self, etcd_servers: &str) -> Result<()> {
         let groups = fs::read_to_string(self.path("/etc/group"))?;
         if !groups.contains("\nfleet:") {
@@ -87,8 +100,9 @@ impl Host {
         self.configure(&format!("public_ip={}\netcd_servers={etcd_servers}", self.ip))
     }
 
-    /// nspawn's flags for the programs that the host has.
-    fn programs(&self) -> Result<Vec<String>> {
+    /// systemd-nspawn's flags for `/usr`. A bare host gets an overlay, so that it can install
+    /// packages.
+    fn program_mounts(&self) -> Result<Vec<String>> {
         if !self.is_bare {
             return Ok(vec![
                 "--bind-ro=/usr".into(),
@@ -107,11 +121,13 @@ impl Host {
         self.dir().join("root")
     }
 
-    /// Where a path on the host's disk, which does not include `/run`, is from outside.
+    /// Translates a path on the host's disk to one that is valid outside. `/run` is not on that
+    /// disk.
     pub fn path(&self, inside: &str) -> PathBuf {
         self.root().join(inside.trim_start_matches('/'))
     }
 
+    /// Writes a file on the host's disk, and returns its path outside.
     pub fn write(&self, inside: &str, contents: &str) -> Result<PathBuf> {
         let path = self.path(inside);
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
@@ -122,9 +138,11 @@ impl Host {
     /// Adds lines to fleet.conf. A later line overrides an earlier one.
     pub fn configure(&self, lines: &str) -> Result<()> {
         let earlier = fs::read_to_string(self.path("/etc/fleet/fleet.conf"))?;
-        self.write("/etc/fleet/fleet.conf", &format!("{earlier}{lines}\n")).map(drop)
+        self.write("/etc/fleet/fleet.conf", &format!("{earlier}{lines}\n"))?;
+        Ok(())
     }
 
+    /// Begins to boot the host, and does not wait for that to end.
     pub fn power_on(&self) -> Result<()> {
         // Its own /run/systemd keeps nspawn's files off the outer machine and away from its systemd.
         let isolate = r#"mkdir -p /run/systemd && mount -t tmpfs lab /run/systemd && exec "$@""#;
@@ -134,12 +152,12 @@ impl Host {
             --quiet --register=no --keep-unit --link-journal=no --resolv-conf=off --timezone=off \
             --boot";
         command.extend(nspawn.split_whitespace().map(String::from));
-        command.extend(self.programs()?);
+        command.extend(self.program_mounts()?);
         command.extend([
             format!("--directory={}", self.root().display()),
             format!("--machine={}", self.name),
             format!("--network-namespace-path={}", self.namespace_path()),
-            format!("--bind={}:/shared", self.site.shared().display()),
+            format!("--bind={}:/shared", self.sandbox.shared().display()),
             "--".into(),
             "--unit=lab.target".into(),
         ]);
@@ -149,7 +167,8 @@ impl Host {
     /// Waits until fleetd answers, which it does only as a member of the cluster.
     pub fn await_registration(&self) -> Result<()> {
         let answered = eventually(|| finish(self.fleetctl()?.arg("list-machines"))?.ok());
-        answered.map(drop).with_context(|| format!("{}:\n{}", self.name, self.diagnosis()))
+        answered.with_context(|| format!("{}:\n{}", self.name, self.diagnosis()))?;
+        Ok(())
     }
 
     /// The ID, outside the host, of its first process.
@@ -167,14 +186,15 @@ impl Host {
         Ok(format!("unix:///proc/{}/root/run/fleet.sock", self.init_pid()?))
     }
 
-    /// fleetctl outside the host, aimed at it, in the shared folder.
+    /// A fleetctl command that is aimed at this host. It runs outside the host, in the shared
+    /// folder.
     pub fn fleetctl(&self) -> Result<Command> {
-        let mut command = self.site.on_network(self.binaries.join("fleetctl"));
-        command.env("FLEETCTL_ENDPOINT", self.endpoint()?).current_dir(self.site.shared());
+        let mut command = self.sandbox.on_network(self.binaries.join("fleetctl"));
+        command.env("FLEETCTL_ENDPOINT", self.endpoint()?).current_dir(self.sandbox.shared());
         Ok(command)
     }
 
-    /// A shell script inside the host.
+    /// A command that runs a shell script inside the host.
     pub fn command(&self, script: &str) -> Result<Command> {
         let mut command = Command::new("nsenter");
         command.args(["--all", "--target", &self.init_pid()?.to_string(), "sh", "-c", script]);
@@ -182,20 +202,23 @@ impl Host {
         Ok(command)
     }
 
+    /// Runs a shell script inside the host, and returns its standard output if it succeeds.
     pub fn run(&self, script: &str) -> Result<String> {
         finish(&mut self.command(script)?)?.ok().with_context(|| format!("{}: {script}", self.name))
     }
 
-    /// Each service's processes, by their IDs outside the host. This is the kernel's word.
+    /// Each service's processes, by their IDs outside the host. They come from the kernel, and so
+    /// do not depend on what fleetd or systemd believe.
     pub fn processes(&self) -> BTreeMap<String, Vec<u32>> {
         let mut found = BTreeMap::new();
         let mut pending = vec![self.cgroup()];
         while let Some(cgroup) = pending.pop() {
             let name = cgroup.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            if name.ends_with(".service")
-                && let pids @ [_, ..] = &pids_in(&cgroup)[..]
-            {
-                found.insert(name, pids.to_vec());
+            if name.ends_with(".service") {
+                let pids = pids_in(&cgroup);
+                if !pids.is_empty() {
+                    found.insert(name, pids);
+                }
             }
             pending.extend(subfolders(&cgroup));
         }
@@ -207,6 +230,7 @@ impl Host {
         Ok(fs::read_to_string(format!("/proc/{}/{name}", self.init_pid()?))?)
     }
 
+    /// The lowest ID among a service's processes.
     pub fn main_process(&self, service: &str) -> Option<u32> {
         self.processes().get(service)?.iter().min().copied()
     }
@@ -220,12 +244,13 @@ impl Host {
 
     /// fleetd's log, or if that cannot be had, the console.
     pub fn diagnosis(&self) -> String {
-        let log =
-            self.run("journalctl --unit fleet --unit fleet-fence --output short-precise --lines 120 --no-pager");
-        log.unwrap_or_else(|_| self.console())
+        let script = "journalctl --unit fleet --unit fleet-fence \
+            --output short-precise --lines 120 --no-pager";
+        self.run(script).unwrap_or_else(|_| self.console())
     }
 }
 
+/// The processes that are directly in a cgroup. One that has vanished has none.
 fn pids_in(cgroup: &Path) -> Vec<u32> {
     let text = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
     text.lines().filter_map(|line| line.parse().ok()).collect()

@@ -1,4 +1,4 @@
-//! One box on the lab's network, and the faults that can befall it.
+//! What hosts and etcd members have in common: a place on the lab's network, and faults to inject.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -8,21 +8,29 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::eventually;
+use crate::poll::eventually;
+use crate::sandbox::{SUBNET, Sandbox};
 use crate::shell::ip;
-use crate::site::{SUBNET, Site};
 
+/// A host or an etcd member. It has a cgroup and a network namespace of its own.
 pub struct Node {
+    /// Such as `host1` or `etcd1`.
     pub name: String,
+    /// The IPv4 address on the lab's network.
     pub ip: String,
-    pub(crate) site: Arc<Site>,
+    pub(crate) sandbox: Arc<Sandbox>,
 }
 
 impl Node {
-    pub(crate) fn attach(site: &Arc<Site>, name: String, address: u8) -> Result<Self> {
-        let node = Self { name, ip: format!("{SUBNET}.{address}"), site: site.clone() };
-        let (hub, own, Self { name, ip: address, .. }) = (site.hub(), node.namespace(), &node);
+    /// Makes the node's folder, and links a new network namespace to the bridge. `address` is the
+    /// last byte of its IP address.
+    pub(crate) fn attach(sandbox: &Arc<Sandbox>, name: String, address: u8) -> Result<Self> {
+        let node = Self { name, ip: format!("{SUBNET}.{address}"), sandbox: sandbox.clone() };
         fs::create_dir(node.dir())?;
+
+        let hub = sandbox.hub();
+        let own = node.namespace();
+        let Self { name, ip: address, .. } = &node;
         ip(&format!("netns add {own}"))?;
         ip(&format!("-n {hub} link add {name} up master bridge0 type veth peer eth0 netns {own}"))?;
         ip(&format!("-n {own} address add {address}/24 dev eth0"))?;
@@ -32,7 +40,7 @@ impl Node {
     }
 
     fn namespace(&self) -> String {
-        format!("{}-{}", self.site.name, self.name)
+        format!("{}-{}", self.sandbox.name, self.name)
     }
 
     pub(crate) fn namespace_path(&self) -> String {
@@ -40,14 +48,14 @@ impl Node {
     }
 
     pub(crate) fn dir(&self) -> PathBuf {
-        self.site.dir.join(&self.name)
+        self.sandbox.dir.join(&self.name)
     }
 
     pub(crate) fn cgroup(&self) -> PathBuf {
-        self.site.cgroup.join(&self.name)
+        self.sandbox.cgroup.join(&self.name)
     }
 
-    /// What its first process has printed.
+    /// What the node's first process has printed.
     pub fn console(&self) -> String {
         fs::read_to_string(self.dir().join("console")).unwrap_or_default()
     }
@@ -65,6 +73,7 @@ impl Node {
             .stderr(console)
             .process_group(0)
             .spawn()?;
+        // Nothing else waits for the process, which would otherwise stay a zombie.
         std::thread::spawn(move || child.wait());
         eventually(|| {
             ensure!(self.is_on(), "{} has not started: {}", self.name, self.console());
@@ -72,16 +81,17 @@ impl Node {
         })
     }
 
-    fn events_say(&self, line: &str) -> bool {
+    fn has_cgroup_event(&self, line: &str) -> bool {
         fs::read_to_string(self.cgroup().join("cgroup.events"))
             .is_ok_and(|text| text.contains(line))
     }
 
+    /// Whether the node has any process.
     pub fn is_on(&self) -> bool {
-        self.events_say("populated 1")
+        self.has_cgroup_event("populated 1")
     }
 
-    /// Every process dies at once, with no chance to say goodbye.
+    /// Kills every process at once, as a power loss would.
     pub fn power_off(&self) -> Result<()> {
         eventually(|| {
             if self.cgroup().exists() {
@@ -92,28 +102,33 @@ impl Node {
         })
     }
 
-    /// Its processes stand still, as in a paused virtual machine.
+    /// Freezes or thaws every process, as in a paused virtual machine.
     pub fn set_frozen(&self, frozen: bool) -> Result<()> {
-        Ok(fs::write(self.cgroup().join("cgroup.freeze"), if frozen { "1" } else { "0" })?)
+        let value = if frozen { "1" } else { "0" };
+        Ok(fs::write(self.cgroup().join("cgroup.freeze"), value)?)
     }
 
-    /// Its packets vanish, and nobody is told.
+    /// Takes the node off the bridge. Its packets vanish, and no peer gets an error.
     pub fn cut_off(&self) -> Result<()> {
-        ip(&format!("-n {} link set {} nomaster", self.site.hub(), self.name))
+        ip(&format!("-n {} link set {} nomaster", self.sandbox.hub(), self.name))
     }
 
+    /// Ends the partition that [`Self::cut_off`] began.
     pub fn reconnect(&self) -> Result<()> {
-        ip(&format!("-n {} link set {} master bridge0", self.site.hub(), self.name))
+        ip(&format!("-n {} link set {} master bridge0", self.sandbox.hub(), self.name))
     }
 }
 
 fn remove_cgroup(cgroup: &Path) -> std::io::Result<()> {
-    subfolders(cgroup).iter().try_for_each(|child| remove_cgroup(child))?;
+    for child in subfolders(cgroup) {
+        remove_cgroup(&child)?;
+    }
     fs::remove_dir(cgroup)
 }
 
-/// A cgroup that vanishes while it is read has none.
+/// The folders directly in this one. A cgroup that vanishes while it is read has none.
 pub(crate) fn subfolders(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()).collect()
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.map(|entry| entry.path()).collect()
 }
