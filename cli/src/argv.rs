@@ -1,4 +1,8 @@
-//! Taking command lines as fleet's Go flag parsers did.
+//! Accepting command lines as fleet's Go flag parsers did.
+//!
+//! They took flags with one dash or two, before or after the command, `--switch=false`, and any
+//! unique prefix of a command. clap takes none of that, so the words are rewritten before it sees
+//! them.
 
 use std::ffi::OsString;
 
@@ -9,92 +13,124 @@ use crate::args::Cli;
 
 /// Only these may be shortened, so that a new command never makes a script's prefix ambiguous.
 const FLEET_COMMANDS: &str = "cat destroy fd-forward help journal list-machines list-unit-files \
-    list-units load restart ssh start status stop submit unload verify version";
+    list-units load restart ssh start status stop submit unload version";
 
-/// The grammar, in which each global flag has its `FLEETCTL_` variable unless that is empty.
+/// clap's description of the whole command line, with the global flags' `FLEETCTL_` variables.
 pub(crate) fn grammar() -> Command {
-    Cli::command().mut_args(|arg| {
-        let long = arg.get_long().filter(|_| arg.is_global_set());
-        let variable =
-            long.map(|long| format!("FLEETCTL_{}", long.to_uppercase().replace('-', "_")));
-        match variable.filter(|name| std::env::var_os(name).is_none_or(|value| !value.is_empty())) {
-            Some(variable) => arg.env(variable).hide_env_values(true),
-            None => arg,
-        }
-    })
+    Cli::command().mut_args(with_environment_variable)
 }
 
-/// Moves the command to the front, and spells every flag as clap expects it.
+fn with_environment_variable(arg: Arg) -> Arg {
+    let Some(long) = arg.get_long().filter(|_| arg.is_global_set()) else { return arg };
+    let variable = format!("FLEETCTL_{}", long.to_uppercase().replace('-', "_"));
+    // An empty variable counts as unset, and clap would take it for an empty value.
+    if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
+        return arg;
+    }
+    arg.env(variable).hide_env_values(true)
+}
+
+/// Puts the words in the order command, operands, flags, and spells each flag as clap expects it.
+/// `--` and what follows it stay as they are, at the end.
 pub(crate) fn normalize(
     grammar: &Command,
     words: impl IntoIterator<Item = OsString>,
 ) -> Vec<OsString> {
     let mut words = words.into_iter().peekable();
     let program = words.next();
-    let mut command = None;
-    let (mut flags, mut rest) = (Vec::new(), Vec::new());
-    while let Some(word) = words.next() {
+    let mut command: Option<OsString> = None;
+    let mut operands = Vec::new();
+    let mut flags = Vec::new();
+    while let Some(word) = words.next_if(|word| word != "--") {
         match word.to_str() {
-            Some("--") => rest.extend([word].into_iter().chain(words.by_ref())),
-            Some(flag) if flag.len() > 1 && flag.starts_with('-') => {
-                let (respelt, needs_value) = respell(grammar, flag);
-                flags.extend(respelt.map(Into::into));
-                flags.extend(needs_value.then(|| words.next()).flatten());
-                // Before the operands, a list's later words could not be told from them.
-                if needs_value && !rest.is_empty() && takes_a_list(grammar, flag) {
-                    let is_value = |word: &OsString| !word.as_encoded_bytes().starts_with(b"-");
-                    flags.extend(std::iter::from_fn(|| words.next_if(is_value)));
+            Some(flag) if flag.len() > 1 && flag.starts_with('-') => match respell(grammar, flag) {
+                Flag::Off => {}
+                Flag::Complete(spelling) => flags.push(spelling.into()),
+                Flag::NeedsValue(spelling) => {
+                    flags.push(spelling.into());
+                    flags.extend(words.next());
+                    // Before the operands, a list's later words could not be told from them.
+                    if !operands.is_empty() && takes_a_list(grammar, flag) {
+                        while let Some(value) = words.next_if(|word| !starts_with_dash(word)) {
+                            flags.push(value);
+                        }
+                    }
                 }
-            }
-            Some(name) if command.is_none() => command = Some(expand(name).into()),
-            _ => rest.push(word),
+            },
+            Some(name) if command.is_none() => command = Some(expand_prefix(name).into()),
+            _ => operands.push(word),
         }
     }
+    // clap's `help` command takes no flags, not even global ones.
     if command == Some("help".into()) {
         flags.clear();
     }
-    let (operands, literal) =
-        rest.split_at(rest.iter().position(|word| word == "--").unwrap_or(rest.len()));
-    // Flags follow operands, which may name a subcommand that they belong to.
-    [&Vec::from_iter(program.into_iter().chain(command)), operands, &flags, literal].concat()
+    // Flags follow operands, which may name a subcommand that the flags belong to.
+    program.into_iter().chain(command).chain(operands).chain(flags).chain(words).collect()
 }
 
-fn expand(name: &str) -> &str {
-    let mut matches = FLEET_COMMANDS.split_whitespace().filter(|full| full.starts_with(name));
-    matches.next().filter(|_| matches.next().is_none()).unwrap_or(name)
+fn starts_with_dash(word: &OsString) -> bool {
+    word.as_encoded_bytes().starts_with(b"-")
 }
 
-/// The flag to pass on, if any, and whether the next word is its value.
-fn respell(grammar: &Command, flag: &str) -> (Option<String>, bool) {
+/// The one command of fleet's that starts with `prefix`, or else `prefix` itself.
+fn expand_prefix(prefix: &str) -> &str {
+    let mut matches = FLEET_COMMANDS.split_whitespace().filter(|name| name.starts_with(prefix));
+    match (matches.next(), matches.next()) {
+        (Some(only), None) => only,
+        _ => prefix,
+    }
+}
+
+/// A flag, in clap's spelling.
+enum Flag {
+    /// It is a switch that was set to false, so it is left out.
+    Off,
+    /// It needs no further word.
+    Complete(String),
+    /// The next word is its value.
+    NeedsValue(String),
+}
+
+fn respell(grammar: &Command, flag: &str) -> Flag {
     let bare = flag.trim_start_matches('-');
-    let (name, value) =
-        bare.split_once('=').map_or((bare, None), |(name, value)| (name, Some(value)));
-    let Some((arg, long)) = find(grammar, name).and_then(|arg| Some((arg, arg.get_long()?))) else {
-        return (Some(if name == "help" { "--help".into() } else { flag.to_owned() }), false);
+    let (name, value) = match bare.split_once('=') {
+        Some((name, value)) => (name, Some(value)),
+        None => (bare, None),
+    };
+    let arg = find_arg(grammar, name);
+    let Some((arg, long)) = arg.zip(arg.and_then(Arg::get_long)) else {
+        // clap adds `--help` later, and will itself complain of any other flag that is unknown.
+        let spelling = if name == "help" { "--help" } else { flag };
+        return Flag::Complete(spelling.to_owned());
+    };
+    let Some(value) = value else {
+        if arg.get_action().takes_values() && !arg.is_require_equals_set() {
+            return Flag::NeedsValue(format!("--{long}"));
+        }
+        return Flag::Complete(format!("--{long}"));
     };
     let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
-    match (value, value.and_then(parse_boolean).filter(|_| is_switch)) {
-        (_, Some(on)) => (on.then(|| format!("--{long}")), false),
-        (Some(value), _) => (Some(format!("--{long}={value}")), false),
-        (None, _) => (
-            Some(format!("--{long}")),
-            arg.get_action().takes_values() && !arg.is_require_equals_set(),
-        ),
+    match parse_boolean(value) {
+        Some(true) if is_switch => Flag::Complete(format!("--{long}")),
+        Some(false) if is_switch => Flag::Off,
+        _ => Flag::Complete(format!("--{long}={value}")),
     }
 }
 
 fn takes_a_list(grammar: &Command, flag: &str) -> bool {
-    let values = find(grammar, flag.trim_start_matches('-')).and_then(Arg::get_num_args);
+    let values = find_arg(grammar, flag.trim_start_matches('-')).and_then(Arg::get_num_args);
     values.is_some_and(|values| values.max_values() > 1)
 }
 
-fn find<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
+/// The first flag of that name in any command, as a flag may come before its command is known.
+fn find_arg<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
     let own = command.get_arguments().find(|arg| {
         arg.get_long() == Some(name)
             || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&name))
             || arg.get_short().is_some_and(|short| name.chars().eq([short]))
     });
-    own.or_else(|| command.get_subcommands().find_map(|subcommand| find(subcommand, name)))
+    own.or_else(|| command.get_subcommands().find_map(|subcommand| find_arg(subcommand, name)))
 }
 
 #[cfg(test)]

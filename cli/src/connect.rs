@@ -1,186 +1,139 @@
-//! From the connection flags to a channel: to fleetd or to etcd, direct or through SSH.
+//! From the global flags to a client: of fleetd or of etcd, direct or through SSH.
 
-use std::io::{self, IsTerminal};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use fleet_client::{Dialer, Pem, Stream, Tls};
+use anyhow::{Context, Result, ensure};
+use fleet_client::{Client, Config, Endpoint, Pem, Server, Tls, Tunnel};
 use fleet_pki::CONTROL_NAME;
-use fleet_registry::{DEFAULT_ENDPOINTS, Registry, Settings};
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
-use tonic::transport::{Channel, Uri};
 
-use crate::args::{Connection, DEFAULT_ENDPOINT, Driver};
+use crate::args::{Connection, DEFAULT_ENDPOINT, Driver, non_empty};
 use crate::credential::CredentialFile;
+use crate::etcd::{self, EtcdAccess};
 use crate::openssh::OpenSsh;
+use crate::output::complain;
 
-/// Stands for the address where a dialer has no use for one.
-const ANYWHERE: &str = "http://fleetd";
-/// Time to answer ssh's question about a host key, or to type a passphrase.
-const PROMPT_TIME: Duration = Duration::from_secs(60);
+/// A user needs time to answer ssh's question about a host key, or to type a passphrase.
+const SSH_PROMPT_TIME: Duration = Duration::from_secs(60);
+/// On a busy host a slow template takes a while to reach its limit, and its error is worth the wait.
+const RENDER_TIMEOUT: Duration = Duration::from_secs(120);
+/// The least time for a call that carries the whole cluster.
+const BULK_TIMEOUT: Duration = Duration::from_secs(300);
+/// The most time for one etcd member, so that a dead one leaves time for the others.
+const ETCD_MEMBER_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Route {
-    pub channel: Channel,
-    pub bearer: Bearer,
-    /// For messages: where it leads, and what to do if it leads nowhere.
-    pub name: String,
-    pub fix: &'static str,
-    pub request_timeout: Duration,
+/// A client that connects on first use, and again after a break.
+pub(crate) fn client(flags: &Connection) -> Result<Client> {
+    Ok(Client::new(&config(flags)?)?)
 }
 
-/// Puts the credential, if there is one, on every request.
-#[derive(Clone)]
-pub(crate) struct Bearer(Option<AsciiMetadataValue>);
-
-impl Interceptor for Bearer {
-    fn call(
-        &mut self,
-        mut request: tonic::Request<()>,
-    ) -> Result<tonic::Request<()>, tonic::Status> {
-        if let Some(value) = &self.0 {
-            request.metadata_mut().insert("authorization", value.clone());
-        }
-        Ok(request)
-    }
+/// A client for calls that carry the whole cluster, and so may take minutes.
+pub(crate) fn bulk_client(flags: &Connection) -> Result<Client> {
+    Ok(client(flags)?.with_min_request_timeout(BULK_TIMEOUT))
 }
 
-pub(crate) fn tls(connection: &Connection) -> Result<Tls> {
-    let read = |path: &Option<String>| {
-        let path = path.as_deref().filter(|path| !path.is_empty());
-        path.map(|path| {
-            std::fs::read(path).map(Pem::Text).with_context(|| format!("cannot read {path}"))
-        })
-        .transpose()
-    };
-    let (certificate, key) = (read(&connection.cert_file)?, read(&connection.key_file)?);
+/// Reads the files that `--ca-file`, `--cert-file` and `--key-file` name.
+pub(crate) fn tls(flags: &Connection) -> Result<Tls> {
+    let certificate = read_pem(&flags.cert_file)?;
+    let key = read_pem(&flags.key_file)?;
     ensure!(certificate.is_some() == key.is_some(), "--cert-file and --key-file go together");
     Ok(Tls {
-        authority: read(&connection.ca_file)?,
+        authority: read_pem(&flags.ca_file)?,
         certificate_and_key: certificate.zip(key),
         server_name: None,
     })
 }
 
-fn host_and_port(uri: &Uri) -> String {
-    let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
-    format!("{}:{port}", uri.host().unwrap_or_default())
+fn read_pem(flag: &Option<String>) -> Result<Option<Pem>> {
+    let Some(path) = non_empty(flag) else { return Ok(None) };
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
+    Ok(Some(Pem::Text(bytes)))
 }
 
-fn tcp_through(ssh: OpenSsh) -> Dialer {
-    Arc::new(move |uri: &Uri| ssh.forward(&host_and_port(uri)))
-}
-
-/// Leads to the first control host that takes a connection.
-fn first_of(endpoints: &[&str]) -> Result<Dialer> {
-    const PER_HOST: Duration = Duration::from_secs(2);
-    let hosts =
-        endpoints.iter().map(|url| Ok(host_and_port(&url.parse()?))).collect::<Result<Vec<_>>>()?;
-    let connect = |host: &String| -> io::Result<Box<dyn Stream>> {
-        let address = host.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
-        let stream = TcpStream::connect_timeout(&address, PER_HOST)?;
-        stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true))?;
-        Ok(Box::new(tokio::net::TcpStream::from_std(stream)?))
+fn config(flags: &Connection) -> Result<Config> {
+    let tunnel = tunnel(flags)?;
+    let mut config = Config {
+        endpoints: flags.endpoint.split(',').map(|url| url.trim().to_owned()).collect(),
+        tls: tls(flags)?,
+        token: None,
+        tunnel,
+        dialer: None,
+        request_timeout: flags.request_timeout(),
+        render_timeout: RENDER_TIMEOUT,
+        on_request: flags.debug.then_some(print_request),
     };
-    Ok(Arc::new(move |_| {
-        let mut failure = io::ErrorKind::NotFound.into();
-        hosts
-            .iter()
-            .find_map(|host| connect(host).map_err(|error| failure = error).ok())
-            .ok_or(failure)
-    }))
-}
-
-pub(crate) fn route(connection: &Connection) -> Result<Route> {
-    let tunnel = connection.tunnel.as_deref().filter(|host| !host.is_empty());
-    let ssh = tunnel.map(|_| OpenSsh::new(connection)).transpose()?;
-    let mut request_timeout = connection.request_timeout();
-    let credential_file = connection.credential.as_deref().filter(|path| !path.is_empty());
-    let mut fix = match credential_file {
-        None => {
-            "start it with `systemctl start fleet.socket`, or name another with --endpoint. A new host needs `fleetd init` or `fleetd join`"
-        }
-        Some(_) => "check that it runs there, and that the credential has not been revoked",
-    };
-    if ssh.is_some() {
-        let prompt = if std::io::stdin().is_terminal() { PROMPT_TIME } else { Duration::ZERO };
-        request_timeout += connection.ssh_timeout + prompt;
-        fix = "see what ssh says above, and check --tunnel and --ssh-username";
-    }
-    let mut tls = tls(connection)?;
-    let mut endpoints: Vec<_> = connection.endpoint.split(',').map(str::trim).collect();
-    let credential = credential_file.map(CredentialFile::read).transpose()?;
-    if let Some(credential) = &credential {
-        if connection.endpoint == DEFAULT_ENDPOINT {
-            endpoints = credential.endpoints.iter().map(String::as_str).collect();
-        }
-        let is_encrypted =
-            !endpoints.is_empty() && endpoints.iter().all(|url| url.starts_with("https://"));
-        ensure!(
-            is_encrypted && connection.driver == Driver::Api,
-            "a credential is sent only to fleetd, and in TLS; give --endpoint https://host:port"
-        );
-        if let (Some(authority), None) = (&credential.authority, &tls.authority) {
-            (tls.authority, tls.server_name) =
-                (Some(Pem::Text(authority.clone().into())), Some(CONTROL_NAME.into()));
+    if config.tunnel.is_some() {
+        config.request_timeout += flags.ssh_timeout;
+        if std::io::stdin().is_terminal() {
+            config.request_timeout += SSH_PROMPT_TIME;
         }
     }
-    let bearer = credential
-        .as_ref()
-        .map(|credential| format!("Bearer {}", credential.token).parse())
-        .transpose();
-    let bearer = Bearer(bearer.context("the credential's token is damaged")?);
-    let first = endpoints.first().copied().unwrap_or_default();
-    let (url, dialer) = match (connection.driver, first.split_once("://"), ssh) {
-        (Driver::Etcd, _, ssh) => {
-            let endpoints =
-                if first == DEFAULT_ENDPOINT { &DEFAULT_ENDPOINTS } else { &endpoints[..] };
-            let settings = etcd_settings(connection, endpoints, ssh)?;
-            // Leaves time to try every member, and to say why each failed.
-            request_timeout += settings.longest_request();
-            (ANYWHERE.to_owned(), Some(fleet_api::in_process(Registry::new(settings))))
-        }
-        (_, Some(("unix" | "file", path)), ssh) if path.starts_with('/') => match ssh {
-            None => (format!("unix://{path}"), None),
-            Some(ssh) => {
-                let path = path.to_owned();
-                (
-                    ANYWHERE.to_owned(),
-                    Some(Arc::new(move |_: &Uri| ssh.forward_socket(&path)) as Dialer),
-                )
-            }
-        },
-        (_, Some(_), None) if tls.server_name.is_some() => {
-            (first.to_owned(), Some(first_of(&endpoints)?))
-        }
-        (_, Some(("http" | "https", _)), ssh) => (first.to_owned(), ssh.map(tcp_through)),
-        _ => bail!("{first:?} is not an endpoint; write unix:///path or http://host:port"),
-    };
-    let channel = tls.channel(&url, dialer).with_context(|| format!("cannot use {first}"))?;
-    let all = if tls.server_name.is_some() { endpoints.join(", ") } else { first.to_owned() };
-    let name = tunnel.map_or(all, |host| format!("{first} on {host}"));
-    Ok(Route { channel, bearer, name, fix, request_timeout })
+    if let Some(path) = non_empty(&flags.credential) {
+        use_credential(&mut config, flags, CredentialFile::read(path)?)?;
+    }
+    if flags.driver == Driver::Etcd {
+        use_etcd_driver(&mut config, flags)?;
+    }
+    // A timeout that the user gave holds for every call.
+    if flags.request_timeout.is_some() || config.request_timeout > RENDER_TIMEOUT {
+        config.render_timeout = config.request_timeout;
+    }
+    Ok(config)
 }
 
-fn etcd_settings(
-    connection: &Connection,
-    endpoints: &[&str],
-    ssh: Option<OpenSsh>,
-) -> Result<Settings> {
-    const PER_MEMBER: Duration = Duration::from_secs(2);
-    for url in endpoints {
-        let is_http = url.starts_with("http://") || url.starts_with("https://");
-        ensure!(is_http, "{url:?} is not an etcd member; write http://host:2379");
+fn tunnel(flags: &Connection) -> Result<Option<Arc<dyn Tunnel>>> {
+    if non_empty(&flags.tunnel).is_none() {
+        return Ok(None);
     }
-    let setup = ssh.as_ref().map_or(Duration::ZERO, |_| connection.ssh_timeout);
-    Ok(Settings {
-        endpoints: endpoints.iter().map(ToString::to_string).collect(),
-        key_prefix: connection.etcd_key_prefix.clone(),
-        request_timeout: connection.request_timeout().min(PER_MEMBER) + setup,
-        tls: tls(connection)?,
-        dialer: ssh.map(tcp_through),
-        ..Settings::default()
-    })
+    Ok(Some(Arc::new(OpenSsh::new(flags)?)))
+}
+
+/// Takes the credential's token, and its endpoints and authority unless flags give those.
+fn use_credential(config: &mut Config, flags: &Connection, file: CredentialFile) -> Result<()> {
+    if flags.endpoint == DEFAULT_ENDPOINT {
+        config.endpoints = file.endpoints;
+    }
+    let is_https = |url: &String| Endpoint::parse(url) == Some(Endpoint::Https);
+    let is_encrypted = !config.endpoints.is_empty() && config.endpoints.iter().all(is_https);
+    ensure!(
+        is_encrypted && flags.driver == Driver::Api,
+        "a credential is sent only to fleetd, and in TLS; give --endpoint https://host:port"
+    );
+    if config.tls.authority.is_none()
+        && let Some(authority) = file.authority
+    {
+        config.tls.authority = Some(Pem::Text(authority.into()));
+        // The same authority signs workers' certificates, and no worker may be sent the token.
+        config.tls.server_name = Some(CONTROL_NAME.into());
+    }
+    config.token = Some(file.token);
+    Ok(())
+}
+
+/// Has the client talk to an API inside this process, which takes the endpoints for etcd's.
+fn use_etcd_driver(config: &mut Config, flags: &Connection) -> Result<()> {
+    let members = match config.endpoints.first() {
+        Some(first) if first == DEFAULT_ENDPOINT => etcd::default_members(),
+        _ => config.endpoints.clone(),
+    };
+    let mut member_timeout = flags.request_timeout().min(ETCD_MEMBER_TIMEOUT);
+    if config.tunnel.is_some() {
+        member_timeout += flags.ssh_timeout;
+    }
+    let api = etcd::serve_api(EtcdAccess {
+        members,
+        key_prefix: flags.etcd_key_prefix.clone(),
+        member_timeout,
+        tls: config.tls.clone(),
+        tunnel: config.tunnel.clone(),
+    })?;
+    config.dialer = Some(api.dialer);
+    // This leaves time to try every member, and to say why each failed.
+    config.request_timeout += api.longest_request;
+    Ok(())
+}
+
+fn print_request(server: &Server, answer_type: &str) {
+    complain!("debug: asking {server} for {answer_type}");
 }

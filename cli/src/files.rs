@@ -2,29 +2,39 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 
 use crate::output;
 
+const STANDARD_STREAM: &str = "-";
+/// Credentials and backups hold secrets, so only their owner may read them.
+const PRIVATE_MODE: u32 = 0o600;
+
+/// Reads a whole file.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let outcome = match path == "-" {
-        true => io::stdin().read_to_end(&mut bytes).map(|_| bytes),
-        false => std::fs::read(path),
-    };
-    outcome.with_context(|| format!("cannot read {}", path.display()))
+    let contents = if path == STANDARD_STREAM { read_stdin() } else { std::fs::read(path) };
+    contents.with_context(|| format!("cannot read {}", path.display()))
 }
 
+fn read_stdin() -> io::Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    io::stdin().read_to_end(&mut contents)?;
+    Ok(contents)
+}
+
+/// Whether a write to the path would destroy anything.
 pub(crate) fn has_contents(path: &Path) -> bool {
-    path != "-" && path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+    path != STANDARD_STREAM && path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
 }
 
-/// Only its owner can read the new file, and a failure leaves the old one whole.
+/// Writes a file that only its owner can ever read. A failure leaves the old one whole.
 pub(crate) fn write(path: &Path, contents: &str) -> Result<()> {
-    if path == "-" {
+    if path == STANDARD_STREAM {
         output::print_file(contents);
         return Ok(());
     }
@@ -32,21 +42,32 @@ pub(crate) fn write(path: &Path, contents: &str) -> Result<()> {
 }
 
 fn replace(path: &Path, contents: &str) -> io::Result<()> {
-    // A device or a pipe cannot be replaced, and keeps nothing.
-    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+    // A device or a pipe cannot be replaced, and keeps nothing. The kernel refuses a folder.
+    let is_special = path.metadata().is_ok_and(|existing| !existing.is_file());
+    if is_special || is_spelt_as_folder(path) {
         return std::fs::write(path, contents);
     }
-    let path = if path.is_symlink() { target_of(path)? } else { path.to_owned() };
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    draft.write_all(contents.as_bytes())?;
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(path).map(drop)?)
+    let path = if path.is_symlink() { link_target(path)? } else { path.to_owned() };
+    // The old file's mode and owner are not carried over, as they may let others read.
+    let mut file = AtomicWriteFile::options()
+        .mode(PRIVATE_MODE)
+        .preserve_mode(false)
+        .preserve_owner(false)
+        .open(path)?;
+    file.write_all(contents.as_bytes())?;
+    file.commit()
+}
+
+/// The atomic writer would take `a/` or `a/.` for the file `a`, and replace that.
+fn is_spelt_as_folder(path: &Path) -> bool {
+    let spelling = path.as_os_str().as_encoded_bytes();
+    spelling.ends_with(b"/") || spelling.ends_with(b"/.")
 }
 
 /// The file that a link leads to, which is made if it is missing. The kernel follows the link, so
 /// that its rules on other users' links in shared folders apply.
-fn target_of(link: &Path) -> io::Result<PathBuf> {
-    File::options().append(true).create(true).mode(0o600).open(link)?;
+fn link_target(link: &Path) -> io::Result<PathBuf> {
+    File::options().append(true).create(true).mode(PRIVATE_MODE).open(link)?;
     link.canonicalize()
 }
 
@@ -70,5 +91,27 @@ mod tests {
             assert_eq!(std::fs::read_to_string(&target).unwrap(), "secret");
             assert_eq!(target.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         }
+    }
+
+    #[test]
+    fn a_file_is_not_replaced_through_a_name_that_is_spelt_as_a_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("a");
+        std::fs::write(&file, "old").unwrap();
+        for name in ["a/", "a/.", "missing/"] {
+            assert!(write(&folder.path().join(name), "new").is_err(), "{name}");
+        }
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "old");
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_special_file_is_never_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("socket");
+        let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+        // A socket stands in for a device, which only root can make. It cannot be opened.
+        assert!(write(&socket, "secret").is_err());
+        assert!(!socket.metadata().unwrap().is_file());
     }
 }

@@ -1,87 +1,112 @@
-//! Opening a gRPC channel: plain, in TLS, or through a stream that the caller makes.
+//! Ways to open the byte stream that a gRPC channel runs over, where plain TCP will not do.
 
 use std::io;
-use std::path::PathBuf;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper_util::rt::TokioIo;
+use http::Uri;
+use http::uri::{InvalidUri, Scheme};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri};
 
-/// etcd closes a connection that pings more often than every 5 s, or with no stream open.
-const PING_INTERVAL: Duration = Duration::from_secs(10);
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long one host may take to accept a connection before the next is tried.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A connection of any kind: a socket, a pipe to a child process, or a buffer in memory.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
+/// Opens a connection to a URL. A channel calls it on first use, and again after each break.
 pub type Dialer = Arc<dyn Fn(&Uri) -> io::Result<Box<dyn Stream>> + Send + Sync>;
 
-#[derive(Clone)]
-pub enum Pem {
-    Text(Vec<u8>),
-    /// It is read for each connection, so it can be renewed at any time.
-    File(PathBuf),
+/// Another host that opens connections on our behalf, as an SSH bastion does.
+pub trait Tunnel: Send + Sync {
+    /// The host's name, for messages.
+    fn host(&self) -> &str;
+
+    /// Connects to `host:port` as the tunnel's host sees it.
+    fn connect_tcp(&self, address: &str) -> io::Result<Box<dyn Stream>>;
+
+    /// Connects to a unix socket on the tunnel's host.
+    fn connect_unix(&self, path: &str) -> io::Result<Box<dyn Stream>>;
 }
 
-impl Pem {
-    pub fn read(&self) -> io::Result<Vec<u8>> {
-        match self {
-            Self::Text(bytes) => Ok(bytes.clone()),
-            Self::File(path) => std::fs::read(path).map_err(|error| {
-                io::Error::other(format!("cannot read {}: {error}", path.display()))
-            }),
+/// A dialer that reaches each URL's host and port through the tunnel.
+pub fn through_tunnel(tunnel: Arc<dyn Tunnel>) -> Dialer {
+    Arc::new(move |url| tunnel.connect_tcp(&host_and_port(url)))
+}
+
+/// A dialer that ignores the URL, and reaches one unix socket on the tunnel's host.
+pub(crate) fn to_remote_socket(tunnel: Arc<dyn Tunnel>, path: String) -> Dialer {
+    Arc::new(move |_| tunnel.connect_unix(&path))
+}
+
+/// A dialer that ignores the URL, and reaches the first of `urls` that accepts a connection. If
+/// none does, it gives the last one's error.
+pub(crate) fn with_failover(urls: &[String]) -> Result<Dialer, InvalidUri> {
+    let mut addresses = Vec::new();
+    for url in urls {
+        addresses.push(host_and_port(&url.parse()?));
+    }
+    Ok(Arc::new(move |_| {
+        let mut last_error = io::ErrorKind::NotFound.into();
+        for address in &addresses {
+            match connect_tcp(address) {
+                Ok(stream) => return Ok(stream),
+                Err(error) => last_error = error,
+            }
+        }
+        Err(last_error)
+    }))
+}
+
+/// This blocks for up to [`CONNECT_TIMEOUT`], because a [`Dialer`] is not async.
+fn connect_tcp(address: &str) -> io::Result<Box<dyn Stream>> {
+    let resolved = address.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
+    let stream = TcpStream::connect_timeout(&resolved, CONNECT_TIMEOUT)?;
+    stream.set_nonblocking(true)?;
+    stream.set_nodelay(true)?;
+    Ok(Box::new(tokio::net::TcpStream::from_std(stream)?))
+}
+
+fn host_and_port(url: &Uri) -> String {
+    let default_port = if url.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 };
+    let host = url.host().unwrap_or_default();
+    let port = url.port_u16().unwrap_or(default_port);
+    format!("{host}:{port}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_url_with_no_port_gets_that_of_its_scheme() {
+        for (url, expected) in [
+            ("http://a", "a:80"),
+            ("https://a/path", "a:443"),
+            ("https://[::1]:4000", "[::1]:4000"),
+        ] {
+            assert_eq!(host_and_port(&url.parse().unwrap()), expected);
         }
     }
-}
 
-/// What `https://` addresses are reached with.
-#[derive(Clone, Default)]
-pub struct Tls {
-    pub authority: Option<Pem>,
-    pub certificate_and_key: Option<(Pem, Pem)>,
-    /// The name that the server must prove, in place of its address.
-    pub server_name: Option<String>,
-}
+    #[tokio::test]
+    async fn failover_skips_a_host_that_refuses() {
+        let open = TcpListener::bind("127.0.0.1:0").unwrap();
+        // A port that is bound and not listened on refuses connections, and nobody else takes it.
+        let closed = tokio::net::TcpSocket::new_v4().unwrap();
+        closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let closed_url = format!("https://{}", closed.local_addr().unwrap());
+        let open_url = format!("https://{}", open.local_addr().unwrap());
 
-impl From<&fleet_pki::Identity> for Tls {
-    fn from(host: &fleet_pki::Identity) -> Self {
-        let certificate_and_key =
-            Some((Pem::File(host.certificate_file()), Pem::File(host.key_file())));
-        Self {
-            authority: Some(Pem::File(host.authority_file())),
-            certificate_and_key,
-            server_name: None,
-        }
-    }
-}
+        let dial = with_failover(&[closed_url.clone(), open_url]).unwrap();
+        assert!(dial(&Uri::default()).is_ok());
 
-impl Tls {
-    /// It connects on first use, and again after a break.
-    pub fn channel(&self, url: &str, dialer: Option<Dialer>) -> io::Result<Channel> {
-        let mut endpoint = Endpoint::from_shared(url.to_owned())
-            .map_err(io::Error::other)?
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT);
-        if url.starts_with("https://") {
-            let mut config = match &self.authority {
-                Some(pem) => {
-                    ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem.read()?))
-                }
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            if let Some((certificate, key)) = &self.certificate_and_key {
-                config = config.identity(Identity::from_pem(certificate.read()?, key.read()?));
-            }
-            if let Some(name) = &self.server_name {
-                config = config.domain_name(name);
-            }
-            // A proxy that only unwraps TLS names no protocol.
-            endpoint = endpoint.tls_config(config.assume_http2(true)).map_err(io::Error::other)?;
-        }
-        let Some(dial) = dialer else { return Ok(endpoint.connect_lazy()) };
-        let connect = move |uri| std::future::ready(dial(&uri).map(TokioIo::new));
-        Ok(endpoint.connect_with_connector_lazy(tower::service_fn(connect)))
+        let dial = with_failover(&[closed_url]).unwrap();
+        let error = dial(&Uri::default()).err().unwrap();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
     }
 }

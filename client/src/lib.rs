@@ -1,5 +1,26 @@
 //! How programs reach fleetd: dialling, TLS, and the typed client of the gRPC API.
+//!
+//! Fill in a [`Config`], make a [`Client`] of it, and call its methods. To follow a stream through
+//! a restart of fleetd, read it through a [`Subscription`]. Nothing here prints.
+//!
+//! A new RPC gets a method in `rpc.rs`, which gives it a deadline and a typed [`Error`].
 
+mod client;
+mod config;
+pub mod decode;
 mod dial;
+mod endpoint;
+mod error;
+mod rpc;
+mod subscription;
+mod tls;
 
-pub use dial::{Dialer, Pem, Stream, Tls};
+pub use client::Client;
+pub use config::{Config, ConfigError, RequestObserver};
+pub use dial::{Dialer, Stream, Tunnel, through_tunnel};
+pub use endpoint::Endpoint;
+pub use error::{Error, Route, Server};
+pub use subscription::{MAX_OUTAGE, Subscription};
+pub use tls::{Pem, Tls};
+/// The messages of a streaming call. Read them with [`Client::next`], which has a deadline.
+pub use tonic::Streaming;

@@ -1,54 +1,50 @@
-//! credential, join-token and remove-machine.
+//! `join-token` and `credential`.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use fleet_client::Client;
 use fleet_proto::v1::list_credentials_response::Credential;
 use fleet_proto::{ROLES, meaning, v1 as pb};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{list, moves};
-use crate::args::{Connection, Drain, Issue, Listing, Moving, RemoveMachine, Role, Wait};
-use crate::client::Client;
+use crate::args::Listing;
+use crate::args::access::{CredentialCommand, Issue, JoinToken, Role};
 use crate::credential::CredentialFile;
+use crate::exit::Exit;
 use crate::files;
-use crate::output::table::{Field, Table};
-use crate::output::{complain, say, time};
+use crate::output::table::{Field, Table, field};
+use crate::output::{complain, describe, format, say};
 
 const FIELDS: &[Field<Credential>] = &[
-    ("name", |credential, _| credential.name.clone()),
-    ("role", |credential, _| role(credential)),
-    ("created", |credential, _| time(credential.created)),
-    ("expires", |credential, _| credential.expires.map(time).unwrap_or_default()),
-    ("disabled", |credential, _| credential.disabled.to_string()),
+    field("name", |credential, _| credential.name.clone()),
+    field("role", |credential, _| role_name(credential)),
+    field("created", |credential, _| format::time(credential.created)),
+    field("expires", |credential, _| credential.expires.map(format::time).unwrap_or_default()),
+    field("disabled", |credential, _| credential.disabled.to_string()),
 ];
 
-fn role(credential: &Credential) -> String {
-    meaning(&ROLES, credential.role).map_or("unknown".into(), |role| role.to_string())
+/// Prints a token for `fleetd join`.
+pub(super) async fn join_token(client: &Client, args: &JoinToken) -> Result<Exit> {
+    let role = if args.control { pb::Role::JoinControl } else { pb::Role::JoinWorker };
+    // fleetd makes up a name for a join token.
+    let issued = client.issue_credential(issue_request("", role, Some(args.expires))).await?;
+    say!("{}", issued.token);
+    Ok(Exit::SUCCESS)
 }
 
-async fn ask(
-    client: &Client,
-    name: &str,
-    role: pb::Role,
-    lifetime: Option<Duration>,
-) -> Result<pb::IssueCredentialResponse> {
-    let request = pb::IssueCredentialRequest {
-        name: name.into(),
-        role: role.into(),
-        lifetime_seconds: lifetime.map(|time| time.as_secs().max(1)),
-    };
-    client.call(client.api().issue_credential(request)).await
+/// Runs a subcommand of `credential`.
+pub(super) async fn credential(client: &Client, command: &CredentialCommand) -> Result<Exit> {
+    match command {
+        CredentialCommand::Issue(args) => issue(client, args).await,
+        CredentialCommand::List(args) => list(client, args).await,
+        CredentialCommand::Revoke { name } => revoke(client, name).await,
+        CredentialCommand::Confirm { names } => confirm(client, names).await,
+    }
 }
 
-pub(crate) async fn join_token(client: &Client, control: bool, lifetime: Duration) -> Result<bool> {
-    let role = if control { pb::Role::JoinControl } else { pb::Role::JoinWorker };
-    say!("{}", ask(client, "", role, Some(lifetime)).await?.token);
-    Ok(true)
-}
-
-pub(crate) async fn issue(client: &Client, args: &Issue) -> Result<bool> {
-    // It may be the only copy of another credential.
+async fn issue(client: &Client, args: &Issue) -> Result<Exit> {
+    // The file may be the only copy of another credential.
     ensure!(
         !files::has_contents(&args.file),
         "{} exists; delete it, or choose another name",
@@ -58,115 +54,71 @@ pub(crate) async fn issue(client: &Client, args: &Issue) -> Result<bool> {
         Role::Admin => pb::Role::Admin,
         Role::ReadOnly => pb::Role::ReadOnly,
     };
-    let pb::IssueCredentialResponse { name, token, authority, endpoints } =
-        ask(client, &args.name, role, args.expires).await?;
+    let issued = client.issue_credential(issue_request(&args.name, role, args.expires)).await?;
     let file = CredentialFile {
-        token,
-        endpoints,
-        authority: Some(authority).filter(|pem| !pem.is_empty()),
+        token: issued.token,
+        endpoints: issued.endpoints,
+        authority: format::non_empty(&issued.authority).map(String::from),
     };
-    if let Err(error) = files::write(&args.file, &(serde_json::to_string_pretty(&file)? + "\n")) {
+    if let Err(error) = file.write(&args.file) {
         // Nobody has the token, and the name should be free for another try.
-        withdraw(client, &name)
-            .await
-            .with_context(|| format!("{error:#}, and {name} could not be revoked"))?;
+        let name = issued.name;
+        let revoked = client.revoke_credential(&name).await;
+        revoked
+            .with_context(|| format!("{}, and {name} could not be revoked", describe(&error)))?;
         return Err(error);
     }
-    Ok(true)
+    Ok(Exit::SUCCESS)
 }
 
-pub(crate) async fn list(client: &Client, args: &Listing) -> Result<bool> {
-    let table = Table::new(FIELDS, "name,role,created,expires", args)?;
-    let answer = client.call(client.api().list_credentials(pb::ListCredentialsRequest {})).await?;
-    let to_json = |credential: &Credential| {
-        json!({
-            "name": credential.name,
-            "role": role(credential),
-            "created": time(credential.created),
-            "expires": credential.expires.map(time),
-            "disabled": credential.disabled,
-        })
-    };
-    for Credential { name, .. } in answer.credentials.iter().filter(|it| it.disabled) {
-        complain!("WARNING: {name} is disabled until `fleetctl credential confirm {name}`");
+fn issue_request(
+    name: &str,
+    role: pb::Role,
+    lifetime: Option<Duration>,
+) -> pb::IssueCredentialRequest {
+    pb::IssueCredentialRequest {
+        name: name.to_owned(),
+        role: role.into(),
+        lifetime_seconds: lifetime.map(|lifetime| lifetime.as_secs().max(1)),
     }
-    Ok(list::show(&table, &answer.credentials, to_json, &answer.unreadable))
 }
 
-async fn withdraw(client: &Client, name: &str) -> Result<()> {
-    client
-        .call(client.api().revoke_credential(pb::RevokeCredentialRequest { name: name.into() }))
-        .await
-        .map(drop)
+async fn list(client: &Client, args: &Listing) -> Result<Exit> {
+    let table = Table::new(FIELDS, "name,role,created,expires", args)?;
+    let listing = client.list_credentials().await?;
+    for Credential { name, disabled, .. } in &listing.credentials {
+        if *disabled {
+            complain!("WARNING: {name} is disabled until `fleetctl credential confirm {name}`");
+        }
+    }
+    Ok(table.print(&listing.credentials, to_json, &listing.unreadable))
 }
 
-pub(crate) async fn revoke(client: &Client, name: &str) -> Result<bool> {
-    withdraw(client, name).await?;
+async fn revoke(client: &Client, name: &str) -> Result<Exit> {
+    client.revoke_credential(name).await?;
     say!("Revoked {name}");
-    Ok(true)
+    Ok(Exit::SUCCESS)
 }
 
-pub(crate) async fn confirm(client: &Client, names: &[String]) -> Result<bool> {
+async fn confirm(client: &Client, names: &[String]) -> Result<Exit> {
     for name in names {
-        let request = pb::ConfirmCredentialRequest { name: name.clone() };
-        client.call(client.api().confirm_credential(request)).await?;
+        client.confirm_credential(name).await?;
         say!("Confirmed {name}");
     }
-    Ok(true)
+    Ok(Exit::SUCCESS)
 }
 
-pub(crate) async fn remove_machine(
-    client: &Client,
-    connection: &Connection,
-    RemoveMachine { machine, force, timeout }: &RemoveMachine,
-) -> Result<bool> {
-    let force = *force;
-    let remove = async |machine: &str, dry_run| {
-        client
-            .call(client.api().remove_machine(pb::RemoveMachineRequest {
-                machine: machine.into(),
-                dry_run,
-                force,
-            }))
-            .await
-    };
-    let pb::RemoveMachineResponse { id, mut alive, .. } = remove(machine, true).await?;
-    let moving = Moving { wait: Wait::at_most(*timeout), ..Moving::default() };
-    let drain = Drain { machines: vec![id.clone()], force: false, moving };
-    if alive && !force && !moves::drain(connection, &drain).await? {
-        // A host that has just died counts as alive until its lease ends, and that fails the drain.
-        alive = remove(&id, true).await?.alive;
-        if alive {
-            complain!(
-                "Machine {id} stays, cordoned, as its drain is not done. See `fleetctl drain --help`."
-            );
-            return Ok(false);
-        }
-        complain!("Machine {id} is no longer alive, so it needs no drain.");
-    }
-    match remove(&id, false).await? {
-        pb::RemoveMachineResponse { enrolled: true, control, .. } => {
-            say!("Machine {id} is removed, and its access to etcd revoked");
-            if !alive || force {
-                complain!(
-                    "Nothing can stop its units now but `systemctl stop fleet` there, or its power."
-                );
-            }
-            if control {
-                complain!(
-                    "It still has the authority's key. Stop fleet there, and delete /var/lib/fleet and /var/lib/fleet-etcd."
-                );
-            }
-        }
-        pb::RemoveMachineResponse { alive: false, .. } => say!(
-            "Machine {id} is removed. It did not join with a token, so revoke its access to etcd yourself"
-        ),
-        _ => {
-            complain!(
-                "Machine {id} did not join with a token, so it cannot be kept out. Run `systemctl disable --now fleet.socket fleet` there, and then this again."
-            );
-            return Ok(false);
-        }
-    }
-    Ok(true)
+/// A newer fleetd may know roles that we do not, which is no reason to list nothing.
+fn role_name(credential: &Credential) -> String {
+    meaning(&ROLES, credential.role).map_or("unknown".into(), |role| role.to_string())
+}
+
+fn to_json(credential: &Credential) -> Value {
+    json!({
+        "name": credential.name,
+        "role": role_name(credential),
+        "created": format::time(credential.created),
+        "expires": credential.expires.map(format::time),
+        "disabled": credential.disabled,
+    })
 }

@@ -1,67 +1,67 @@
-//! lint: the checks of `submit` and of systemd, with no cluster.
+//! `lint`: the checks of `submit`, of `apply` and of systemd, with no cluster.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use fleet_model::stack::{Revision, Vars};
-use fleet_model::{Problem, systemd};
+use fleet_model::systemd;
 use serde_json::{Value, json};
 
-use crate::args::Lint;
-use crate::output::{self, complain, json, problems};
-use crate::sources::{Argument, Source, Stored, SystemdRefusals, review};
-use crate::stack_file::{self, StackFile, is_stack_file};
+use crate::args::lint::Lint;
+use crate::exit::Exit;
+use crate::input::stack_file::{self, StackFile, is_stack_file};
+use crate::input::{FileProblem, StoredUnits, SystemdRefusals, UnitArg, UnitSource, review};
+use crate::output::{self, complain, describe, json, problems};
 
-pub(crate) async fn run(args: &Lint) -> Result<bool> {
-    let load = |file: &String| -> Result<Source> {
-        let argument = Argument::parse(file)?;
-        let text = argument.local_text()?;
-        let text = text.with_context(|| format!("there is no file {}", argument.path.display()))?;
-        Ok(Source { argument, text: Some(text) })
-    };
-    let mut sources = Vec::new();
-    let mut unreadable = Vec::new();
-    let (stacks, units): (Vec<_>, Vec<_>) = args.files.iter().partition(|file| is_stack_file(file));
-    let has_stacks = !stacks.is_empty();
-    for file in stacks {
+/// A file that could not be read, or a stack that is refused as a whole.
+struct FileError<'a> {
+    file: &'a str,
+    error: anyhow::Error,
+}
+
+/// Checks every file, and fails if any has an error.
+pub(super) async fn lint(args: &Lint) -> Result<Exit> {
+    let (stack_files, mut unit_files): (Vec<_>, Vec<_>) =
+        args.files.iter().partition(|file| is_stack_file(file));
+    if !stack_files.is_empty() {
+        // `lint *` also names the templates, which are checked as their stack renders them.
+        unit_files.retain(|file| !file.ends_with(".j2"));
+    }
+
+    let mut errors = Vec::new();
+    for file in stack_files {
         if let Err(error) = check_stack(file).await {
-            unreadable.push((file, error));
+            errors.push(FileError { file, error });
         }
     }
-    // `lint *` also names the templates, which are checked as their stack renders them.
-    for file in units.into_iter().filter(|file| !has_stacks || !file.ends_with(".j2")) {
-        match load(file) {
+    let mut sources = Vec::new();
+    for file in unit_files {
+        match read_unit(file) {
             Ok(source) => sources.push(source),
-            Err(error) => unreadable.push((file, error)),
+            Err(error) => errors.push(FileError { file, error }),
         }
     }
-    let findings = review(&sources, &Stored::new(), SystemdRefusals::Fail);
+    let found = review(&sources, &StoredUnits::new(), SystemdRefusals::Fail);
+
     if args.format.json {
-        let whole_file = unreadable.iter().map(|(file, error)| {
-            let message = format!("{error:#}");
-            json!({
-                "file": file,
-                "line": null,
-                "severity": "error",
-                "message": message,
-                "help": null,
-            })
-        });
-        let placed = findings.iter().map(|(text, problem)| {
-            json!({
-                "file": text.origin,
-                "line": problem.line(&text.contents),
-                "severity": if problem.is_error() { "error" } else { "warning" },
-                "message": problem.message,
-                "help": problem.help,
-            })
-        });
-        json::print(&whole_file.chain(placed).collect::<Value>());
+        json::print(&errors.iter().map(error_json).chain(found.iter().map(problem_json)).collect());
     } else {
-        unreadable.iter().for_each(|(_, error)| output::print_failure(error));
-        findings.iter().for_each(|(text, problem)| problems::show(problem, text));
+        for FileError { error, .. } in &errors {
+            output::print_error(error);
+        }
+        for FileProblem { text, problem } in &found {
+            problems::show(problem, text);
+        }
     }
-    Ok(unreadable.is_empty() && !findings.iter().any(|(_, problem)| problem.is_error()))
+    let has_errors = !errors.is_empty() || found.iter().any(|found| found.problem.is_error());
+    Ok(Exit::success_if(!has_errors))
+}
+
+fn read_unit(file: &str) -> Result<UnitSource> {
+    let unit = UnitArg::parse(file)?;
+    let text = unit.local_text()?;
+    let text = text.with_context(|| format!("there is no file {}", unit.path.display()))?;
+    Ok(UnitSource { unit, text: Some(text) })
 }
 
 async fn check_stack(file: &str) -> Result<()> {
@@ -74,23 +74,50 @@ async fn check_stack(file: &str) -> Result<()> {
         return Ok(());
     }
     let rendered = fleet_render::stack::render(&source, &Vars::new()).await?;
-    rendered.warnings.iter().for_each(|warning| complain!("WARNING: {warning}"));
+    for warning in &rendered.warnings {
+        complain!("WARNING: {warning}");
+    }
     let refusals = systemd_refusals(&rendered.revision);
     ensure!(refusals.is_empty(), "{file}: {}", refusals.join("\n"));
     Ok(())
 }
 
-/// Why systemd would refuse a stack's units. `apply` only warns of these.
+/// Why systemd would refuse a stack's units, once for each template. `apply` only warns of these.
 fn systemd_refusals(revision: &Revision) -> Vec<String> {
     let mut reviewed = BTreeSet::new();
     let mut refusals = Vec::new();
     for change in revision.changes() {
+        let Some(version) = &change.after else { continue };
         let name = change.name.template().unwrap_or_else(|| change.name.clone());
-        if let Some(version) = change.after.as_ref().filter(|_| reviewed.insert(name.clone())) {
-            let errors =
-                systemd::review(&name, &version.file).into_iter().filter(Problem::is_error);
-            refusals.extend(errors.map(|error| format!("{name}: {}", error.message)));
+        let is_first_instance = reviewed.insert(name.clone());
+        if !is_first_instance {
+            continue;
+        }
+        for problem in systemd::review(&name, &version.file) {
+            if problem.is_error() {
+                refusals.push(format!("{name}: {}", problem.message));
+            }
         }
     }
     refusals
+}
+
+fn error_json(FileError { file, error }: &FileError) -> Value {
+    json!({
+        "file": file,
+        "line": null,
+        "severity": "error",
+        "message": describe(error),
+        "help": null,
+    })
+}
+
+fn problem_json(FileProblem { text, problem }: &FileProblem) -> Value {
+    json!({
+        "file": text.origin,
+        "line": problem.line(&text.contents),
+        "severity": if problem.is_error() { "error" } else { "warning" },
+        "message": problem.message,
+        "help": problem.help,
+    })
 }

@@ -1,189 +1,220 @@
-//! status and journal: through the API, or by SSH where that has no way to the machine.
-
-use std::process::ExitCode;
+//! `status` and `journal`: through the API, or by SSH where that has no way to the machine.
 
 use anyhow::{Result, bail, ensure};
+use fleet_client::{Client, Streaming};
 use fleet_model::UnitName;
 use fleet_proto::v1::inspect_output::Part;
-use fleet_proto::v1::{InspectRequest, MachineRef, Unit, inspect_request};
+use fleet_proto::v1::{InspectOutput, InspectRequest, MachineRef, Unit, inspect_request};
 use futures_util::future::join_all;
 use tonic::Code;
 
-use super::remote::{machines_of, run_on};
-use crate::args::{Connection, Journal, Reach, Status};
-use crate::client::Client;
-use crate::output::stream::{Content, Reader, Stream};
-use crate::output::{self, complain, json, say};
-use crate::sources::Argument;
-use crate::what_if::Directory;
+use super::ssh;
+use crate::args::Connection;
+use crate::args::logs::{Journal, Status, Target};
+use crate::exit::Exit;
+use crate::input::UnitArg;
+use crate::lookup::{self, KnownMachines};
+use crate::output::format::{self, Length};
+use crate::output::{self, Content, Reader, Stream, complain, json, say};
 
-struct Question<'a> {
-    client: &'a Client,
-    connection: &'a Connection,
-    reach: &'a Reach,
-    unit: &'a UnitName,
-    journal: Option<inspect_request::Journal>,
-    /// The same, for SSH.
-    words: Vec<&'a str>,
-}
+/// Each followed journal is a stream, and a connection carries only so many.
+const MAX_FOLLOWED_MACHINES: usize = 100;
 
-impl Question<'_> {
-    /// Two of journalctl's modes give messages byte for byte, for other programs to read.
-    fn content(&self) -> Content {
-        match self.journal.as_ref().map(|journal| journal.output.as_str()) {
-            Some("cat" | "export") => Content::Data,
-            _ => Content::Report,
+/// Runs `systemctl status` for each unit on each of its machines, and ends at the first that fails.
+pub(super) async fn status(
+    client: &Client,
+    connection: &Connection,
+    args: &Status,
+) -> Result<Exit> {
+    let names = UnitArg::parse_names(&args.units)?;
+    let inspector = Inspector { client, connection, target: &args.target };
+    if args.format.json {
+        return print_states_as_json(&inspector, &names).await;
+    }
+    let mut is_first = true;
+    for name in &names {
+        let unit = lookup::unit(client, name).await?;
+        let query = Query::status(name);
+        for machine in inspector.machines(&unit).await? {
+            if !is_first {
+                say!("");
+            }
+            is_first = false;
+            if unit.global {
+                say!("On {}:", format::machine(&machine, Length::Short));
+            }
+            let exit = inspector.run(&query, &machine).await?;
+            if exit.is_failure() {
+                return Ok(exit);
+            }
         }
     }
+    Ok(Exit::SUCCESS)
+}
 
+/// `systemctl status` has no JSON, so this gives what the machines have reported to the cluster.
+async fn print_states_as_json(inspector: &Inspector<'_>, names: &[UnitName]) -> Result<Exit> {
+    let mut states = inspector.client.list_unit_states().await?.states;
+    let mut wanted = Vec::new();
+    for name in names {
+        let unit = lookup::unit(inspector.client, name).await?;
+        for machine in inspector.machines(&unit).await? {
+            wanted.push((name.as_str(), machine.id));
+        }
+    }
+    // With no --machine, a report from anywhere counts, such as from one that a unit is leaving.
+    let is_any_machine = inspector.target.machine.is_none();
+    states.retain(|state| {
+        let reporter = state.machine.as_ref().map_or("", |machine| &machine.id);
+        wanted.iter().any(|(name, id)| *name == state.name && (is_any_machine || id == reporter))
+    });
+    json::print_list(&states, json::unit_state);
+    Ok(Exit::SUCCESS)
+}
+
+/// Runs `journalctl` for a unit on each of its machines, and gives the first failure's code.
+pub(super) async fn journal(
+    client: &Client,
+    connection: &Connection,
+    args: &Journal,
+) -> Result<Exit> {
+    let name = UnitArg::parse(&args.unit)?.name;
+    let query = Query::journal(&name, args);
+    let inspector = Inspector { client, connection, target: &args.target };
+    let machines = inspector.machines(&lookup::unit(client, &name).await?).await?;
+    if args.follow && machines.len() > MAX_FOLLOWED_MACHINES {
+        bail!("{name} is on {} machines; follow one with --machine", machines.len());
+    }
+
+    // One machine's trouble must not hide what the others say.
+    let run = async |machine| {
+        inspector.run(&query, machine).await.unwrap_or_else(|error| {
+            output::print_error(&error.context(format::machine(machine, Length::Short)));
+            Exit::FAILURE
+        })
+    };
+    let mut exits = Vec::new();
+    if args.follow {
+        exits = join_all(machines.iter().map(run)).await;
+    } else {
+        for machine in &machines {
+            exits.push(run(machine).await);
+        }
+    }
+    Ok(exits.into_iter().fold(Exit::SUCCESS, Exit::and))
+}
+
+/// What to ask a machine, in the API's form and in SSH's.
+struct Query<'a> {
+    unit: &'a UnitName,
+    /// Without this, the API runs `systemctl status`.
+    journal: Option<inspect_request::Journal>,
+    command_line: Vec<String>,
+    content: Content,
+}
+
+impl<'a> Query<'a> {
+    fn status(unit: &'a UnitName) -> Self {
+        let words = ["systemctl", "status", "-l", "--no-pager", "--", unit.as_str()];
+        let command_line = words.map(String::from).into();
+        Self { unit, journal: None, command_line, content: Content::Report }
+    }
+
+    fn journal(unit: &'a UnitName, args: &Journal) -> Self {
+        let mode = if args.format.json { "json" } else { &args.output };
+        let lines = args.lines.to_string();
+        let mut words = Vec::new();
+        if args.sudo {
+            words.push("sudo");
+        }
+        words.extend(["journalctl", "--unit", unit.as_str(), "--no-pager"]);
+        words.extend(["-n", &lines, "--output", mode]);
+        if args.follow {
+            words.push("-f");
+        }
+        let content = match mode {
+            // These modes give messages byte for byte, for other programs to read.
+            "cat" | "export" => Content::Data,
+            _ => Content::Report,
+        };
+        let journal = inspect_request::Journal {
+            lines: args.lines,
+            follow: args.follow,
+            output: mode.into(),
+        };
+        let command_line = words.into_iter().map(String::from).collect();
+        Self { unit, journal: Some(journal), command_line, content }
+    }
+}
+
+/// Runs queries on the machines that the command line allows.
+struct Inspector<'a> {
+    client: &'a Client,
+    connection: &'a Connection,
+    target: &'a Target,
+}
+
+impl Inspector<'_> {
+    /// The unit's machines, or the one of them that `--machine` names.
     async fn machines(&self, unit: &Unit) -> Result<Vec<MachineRef>> {
-        let mut machines = machines_of(self.client, unit).await?;
-        if let Some(wanted) = &self.reach.machine {
-            let id = Directory::fetch(self.client).await?.find(wanted)?;
+        let mut machines = lookup::machines_of(self.client, unit).await?;
+        if let Some(word) = &self.target.machine {
+            let id = KnownMachines::fetch(self.client).await?.find(word)?;
             machines.retain(|machine| machine.id == id.as_str());
-            ensure!(!machines.is_empty(), "unit {} is not on {wanted}", self.unit);
+            ensure!(!machines.is_empty(), "unit {} is not on {word}", unit.name);
         }
         Ok(machines)
     }
 
-    /// Gives the program's exit code.
-    async fn ask(&self, machine: &MachineRef) -> Result<u8> {
-        if !self.reach.ssh
-            && let Some(code) = self.ask_the_api(machine).await?
+    /// Passes on the program's output, and gives its exit code.
+    async fn run(&self, query: &Query<'_>, machine: &MachineRef) -> Result<Exit> {
+        if !self.target.ssh
+            && let Some(output) = self.ask_api(query, machine).await?
         {
-            return Ok(code);
+            return self.relay(output, query.content).await;
         }
-        run_on(self.connection, machine, self.reach.port.ssh_port, &self.words, self.content())
-            .await
+        let port = self.target.port.ssh_port;
+        ssh::run_on(self.connection, machine, port, &query.command_line, query.content).await
     }
 
-    async fn ask_the_api(&self, machine: &MachineRef) -> Result<Option<u8>> {
+    /// The program's output, or `None` if the API has no way to the machine.
+    async fn ask_api(
+        &self,
+        query: &Query<'_>,
+        machine: &MachineRef,
+    ) -> Result<Option<Streaming<InspectOutput>>> {
         let request = InspectRequest {
-            unit: self.unit.to_string(),
+            unit: query.unit.to_string(),
             machine: machine.id.clone(),
-            journal: self.journal.clone(),
+            journal: query.journal.clone(),
         };
-        let call = async {
-            match self.client.api().inspect(request).await {
-                Err(status)
-                    if matches!(status.code(), Code::FailedPrecondition | Code::Unimplemented) =>
-                {
-                    Ok(tonic::Response::new(None))
-                }
-                Err(status) if status.code() == Code::Unavailable => {
-                    complain!("{}; trying SSH", status.message());
-                    Ok(tonic::Response::new(None))
-                }
-                answer => answer.map(|answer| answer.map(Some)),
-            }
-        };
-        let Some(mut output) = self.client.call(call).await? else { return Ok(None) };
+        let result = self.client.inspect(request).await;
+        // The logs matter most when the machine's fleetd is down, and its sshd may well be up.
+        if let Err(error) = &result
+            && let Some(status) = error.status()
+            && status.code() == Code::Unavailable
+        {
+            complain!("{}; trying SSH", status.message());
+            return Ok(None);
+        }
+        Ok(result?)
+    }
+
+    async fn relay(&self, mut output: Streaming<InspectOutput>, content: Content) -> Result<Exit> {
         loop {
             match self.client.next(&mut output).await?.part {
                 Some(Part::Stdout(bytes)) => {
-                    let reader = Stream::Stdout.relay(&bytes, self.content());
+                    let reader = Stream::Stdout.relay(&bytes, content);
                     if reader == Reader::Gone {
-                        return Ok(Some(0));
+                        return Ok(Exit::SUCCESS);
                     }
                 }
                 Some(Part::Stderr(bytes)) => {
-                    complain!("{}", String::from_utf8_lossy(&bytes).trim_end())
+                    complain!("{}", String::from_utf8_lossy(&bytes).trim_end());
                 }
-                Some(Part::ExitCode(code)) => return Ok(Some(code.try_into().unwrap_or(u8::MAX))),
+                Some(Part::ExitCode(code)) => return Ok(Exit(code.try_into().unwrap_or(u8::MAX))),
                 None => {}
             }
         }
     }
-}
-
-pub(crate) async fn status(
-    client: &Client,
-    connection: &Connection,
-    args: &Status,
-) -> Result<ExitCode> {
-    let arguments = Argument::parse_all(&args.units)?;
-    let mut states = if args.format.json { client.states().await?.states } else { Vec::new() };
-    let mut asked = Vec::new();
-    for Argument { name, .. } in &arguments {
-        let words = vec!["systemctl", "status", "-l", "--no-pager", "--", name.as_str()];
-        let question =
-            Question { client, connection, reach: &args.reach, unit: name, journal: None, words };
-        let unit = client.unit(name).await?;
-        for machine in question.machines(&unit).await? {
-            asked.push((name.as_str(), machine.id.clone()));
-            if args.format.json {
-                continue;
-            }
-            if asked.len() > 1 {
-                say!("");
-            }
-            if unit.global {
-                say!("On {}:", output::machine(&machine, false));
-            }
-            if let code @ 1.. = question.ask(&machine).await? {
-                return Ok(code.into());
-            }
-        }
-    }
-    if args.format.json {
-        let is_asked = |name: &str, id: &str| {
-            asked
-                .iter()
-                .any(|(unit, on)| *unit == name && (args.reach.machine.is_none() || on == id))
-        };
-        states.retain(|state| {
-            is_asked(&state.name, state.machine.as_ref().map_or("", |machine| &machine.id))
-        });
-        json::print(&states.iter().map(json::unit_state).collect());
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-pub(crate) async fn journal(
-    client: &Client,
-    connection: &Connection,
-    args: &Journal,
-) -> Result<ExitCode> {
-    /// Each is a stream, and a connection carries only so many.
-    const MOST_FOLLOWED: usize = 100;
-    let name = Argument::parse(&args.unit)?.name;
-    let (lines, mode) =
-        (args.lines.to_string(), if args.format.json { "json" } else { &args.output });
-    let words =
-        ["journalctl", "--unit", name.as_str(), "--no-pager", "-n", &lines, "--output", mode];
-    let words = args
-        .sudo
-        .then_some("sudo")
-        .into_iter()
-        .chain(words)
-        .chain(args.follow.then_some("-f"))
-        .collect();
-    let journal = Some(inspect_request::Journal {
-        lines: args.lines,
-        follow: args.follow,
-        output: mode.into(),
-    });
-    let question = Question { client, connection, reach: &args.reach, unit: &name, journal, words };
-    let machines = question.machines(&client.unit(&name).await?).await?;
-
-    // One machine's trouble must not hide what the others say.
-    let ask = async |machine| {
-        question.ask(machine).await.unwrap_or_else(|error| {
-            output::print_failure(&error.context(output::machine(machine, false)));
-            1
-        })
-    };
-    let mut codes = Vec::new();
-    match machines.len() {
-        count if args.follow && count > MOST_FOLLOWED => {
-            bail!("{name} is on {count} machines; follow one with --machine")
-        }
-        _ if args.follow => codes = join_all(machines.iter().map(ask)).await,
-        _ => {
-            for machine in &machines {
-                codes.push(ask(machine).await);
-            }
-        }
-    }
-    Ok(codes.into_iter().find(|code| *code != 0).unwrap_or(0).into())
 }

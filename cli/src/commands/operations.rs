@@ -1,176 +1,161 @@
-//! list-operations, operation and cancel, and following an operation to its end.
+//! `list-operations`, `operation` and `cancel`, and following an operation to its end.
 
 use anyhow::Result;
-use fleet_model::{Operation, OperationId, Request, Stage, Step, Steps, Verdict};
-use fleet_proto::v1::OperationState;
-use tokio::time::sleep;
-use tonic::Streaming;
+use fleet_client::decode::{self, OperationStatus};
+use fleet_client::{Client, MAX_OUTAGE, Subscription};
+use fleet_model::{OperationId, Request, Stage, Steps, Verdict};
 
-use super::list;
-use crate::args::{Cancel, Listing, Show};
-use crate::client::Client;
-use crate::output::table::{Field, Table};
-use crate::output::terminal::Spinner;
-use crate::output::{complain, json, moves, say, time};
-use crate::wait::{OUTAGE_PATIENCE, RECONNECT_PAUSE};
+use crate::args::operations::{Cancel, Show};
+use crate::args::{Format, Listing};
+use crate::exit::Exit;
+use crate::output::table::{Field, Table, field};
+use crate::output::{self, Spinner, complain, describe_client_error, format, json, moves, say};
 
-type Row = (OperationId, Operation, Steps);
-
-const FIELDS: &[Field<Row>] = &[
-    ("id", |(id, ..), _| id.to_string()),
-    ("state", |(_, operation, _), _| moves::state(operation)),
-    ("progress", |(.., steps), _| moves::progress(steps)),
-    ("created", |(_, operation, _), _| time(operation.created)),
-    ("request", |(_, operation, _), _| operation.request.to_string()),
+const FIELDS: &[Field<OperationStatus>] = &[
+    field("id", |status, _| status.id.to_string()),
+    field("state", |status, _| moves::state(&status.operation)),
+    field("progress", |status, _| moves::progress(&status.steps)),
+    field("created", |status, _| format::time(status.operation.created)),
+    field("request", |status, _| status.operation.request.to_string()),
 ];
 
-fn read(state: OperationState) -> Result<Row> {
-    let steps = state.steps.into_iter().map(|(index, step)| Ok((index, Step::try_from(step)?)));
-    Ok((
-        OperationId(state.id),
-        state.operation.unwrap_or_default().try_into()?,
-        steps.collect::<Result<_>>()?,
-    ))
-}
-
-pub(crate) async fn list(client: &Client, args: &Listing) -> Result<bool> {
+/// Lists the operations that are under way, and the latest that have ended.
+pub(super) async fn list(client: &Client, args: &Listing) -> Result<Exit> {
     let table = Table::new(FIELDS, "id,state,progress,created,request", args)?;
-    let answer = client.operations().await?;
-    let rows = answer.operations.into_iter().map(read).collect::<Result<Vec<_>>>()?;
-    Ok(list::show(
-        &table,
-        &rows,
-        |(id, operation, steps)| moves::operation_json(*id, operation, steps),
-        &answer.unreadable,
-    ))
+    let listing = client.list_operations().await?;
+    let operations = listing.operations.into_iter().map(decode::operation);
+    let operations = operations.collect::<Result<Vec<_>, _>>()?;
+    Ok(table.print(&operations, moves::operation_json, &listing.unreadable))
 }
 
-pub(crate) async fn show(client: &mut Client, args: &Show) -> Result<bool> {
+/// Prints an operation's steps, or with `--follow` reports them until it ends.
+pub(super) async fn show(mut client: Client, args: &Show) -> Result<Exit> {
     let id = OperationId(args.id);
     if args.follow {
-        client.limit_to(args.timeout);
-        return Ok(follow(client, id, args.format.json).await? == Verdict::Done);
+        client.set_time_limit(args.timeout);
+        let verdict = follow(&client, id, args.format).await?;
+        return Ok(Exit::success_if(verdict == Verdict::Done));
     }
-    client.limit_to(Some(OUTAGE_PATIENCE));
-    let (_, operation, steps) = next(client, id, &mut None).await?;
+    // The first message of the stream has all the steps, and a stream has no deadline of its own.
+    client.set_time_limit(Some(MAX_OUTAGE));
+    let mut stream = client.follow_operation(id).await?;
+    let status = decode::operation(client.next(&mut stream).await?)?;
     if args.format.json {
-        json::print(&moves::operation_json(id, &operation, &steps));
-        return Ok(true);
+        json::print(&moves::operation_json(&status));
+    } else {
+        print_status(&status);
     }
-    say!(
-        "Operation {id} ({}): {}, {} steps",
-        operation.request,
-        moves::state(&operation),
-        moves::progress(&steps)
-    );
-    operation
-        .outcome
-        .iter()
-        .flat_map(|outcome| &outcome.problems)
-        .for_each(|problem| say!("{problem}"));
+    Ok(Exit::SUCCESS)
+}
+
+fn print_status(OperationStatus { id, operation, steps }: &OperationStatus) {
+    let state = moves::state(operation);
+    say!("Operation {id} ({}): {state}, {} steps", operation.request, moves::progress(steps));
+    for problem in operation.outcome.iter().flat_map(|outcome| &outcome.problems) {
+        say!("{problem}");
+    }
     if !steps.is_empty() {
         say!("");
-        moves::table(&steps);
+        output::print(moves::steps_table(steps));
     }
-    Ok(true)
 }
 
-pub(crate) async fn cancel(client: &mut Client, args: &Cancel) -> Result<bool> {
+/// Calls off an operation, and unless told not to, waits for it to end.
+pub(super) async fn cancel(mut client: Client, args: &Cancel) -> Result<Exit> {
     let id = OperationId(args.id);
-    client.limit_to(args.wait.limit());
-    client.cancel(id).await?;
-    // One that could not be read is gone at once.
-    let exists = client.operations().await?.operations.iter().any(|state| state.id == args.id);
-    if args.wait.blocks() && exists {
-        follow(client, id, false).await?;
+    client.set_time_limit(args.wait.limit());
+    client.cancel_operation(id).await?;
+    // An operation whose record could not be read is deleted at once, and cannot be followed.
+    let operations = client.list_operations().await?.operations;
+    let still_exists = operations.iter().any(|operation| operation.id == args.id);
+    if args.wait.blocks() && still_exists {
+        follow(&client, id, Format::TEXT).await?;
     }
-    Ok(true)
+    Ok(Exit::SUCCESS)
 }
 
-async fn next(
-    client: &Client,
-    id: OperationId,
-    stream: &mut Option<Streaming<OperationState>>,
-) -> Result<Row> {
-    let stream = match stream {
-        Some(stream) => stream,
-        None => stream.insert(client.follow_operation(id).await?),
-    };
-    read(client.next(stream).await?)
-}
-
-/// Prints each step's progress until the operation ends.
-pub(super) async fn follow(client: &Client, id: OperationId, as_json: bool) -> Result<Verdict> {
-    let (mut stream, mut outage, mut steps) = (None, None, Steps::new());
+/// Prints each step's progress until the operation ends, and says how it ended.
+pub(super) async fn follow(client: &Client, id: OperationId, format: Format) -> Result<Verdict> {
+    let mut subscription = Subscription::new(client);
+    let mut steps = Steps::new();
     let spinner = Spinner::start();
     loop {
-        let (_, operation, news) = match next(client, id, &mut stream).await {
-            Ok(state) => state,
-            Err(error) if client.may_recover(&error, &mut outage) => {
-                spinner.show(error.to_string());
-                stream = None;
-                sleep(RECONNECT_PAUSE).await;
-                continue;
-            }
-            Err(error) if steps.is_empty() && stream.is_some() && client.deadline.is_none() => {
-                return Err(error);
+        let on_retry = |error: &_| spinner.set_message(&describe_client_error(error));
+        let message = subscription.next(|| client.follow_operation(id), on_retry).await;
+        let update = match message.and_then(decode::operation) {
+            Ok(update) => update,
+            // fleetd took the call and has sent no step, so there may be no such operation.
+            Err(error)
+                if subscription.was_accepted()
+                    && steps.is_empty()
+                    && client.deadline().is_none() =>
+            {
+                return Err(error.into());
             }
             Err(error) => {
-                return Err(
-                    error.context(format!("operation {id} goes on; see `fleetctl operation {id}`"))
-                );
+                let advice = format!("operation {id} goes on; see `fleetctl operation {id}`");
+                return Err(anyhow::Error::from(error).context(advice));
             }
         };
-        outage = None;
-        let news: Vec<_> =
-            news.into_iter().filter(|(index, step)| steps.get(index) != Some(step)).collect();
-        steps.extend(news.iter().cloned());
-        for (index, step) in news.iter().filter(|(_, step)| step.stage != Stage::Queued) {
-            let line =
-                format!("[{}/{}] {step}", index + 1, steps.len().max(operation.planned as usize));
-            if as_json || step.stage == Stage::Failed {
-                complain!("{line}")
-            } else {
-                say!("{line}")
-            }
+
+        let operation = update.operation;
+        // After a reconnection all steps come again, and those that are known are not repeated.
+        let mut changed = update.steps;
+        changed.retain(|index, step| steps.get(index) != Some(step));
+        steps.extend(changed.clone());
+        print_steps(&changed, steps.len().max(operation.planned as usize), format);
+        spinner.set_message(&format!("{} done; {}", moves::progress(&steps), waiting_for(&steps)));
+
+        let Some(outcome) = &operation.outcome else { continue };
+        let verdict = outcome.verdict;
+        for problem in &outcome.problems {
+            complain!("Error: {problem}");
         }
-        spinner.show(format!("{} done; {}", moves::progress(&steps), awaited(&steps)));
-        if let Some(outcome) = &operation.outcome {
-            outcome.problems.iter().for_each(|problem| complain!("Error: {problem}"));
-            match as_json {
-                true => json::print(&moves::operation_json(id, &operation, &steps)),
-                false => conclude(id, &operation.request, outcome.verdict),
-            }
-            return Ok(outcome.verdict);
+        if format.json {
+            json::print(&moves::operation_json(&OperationStatus { id, operation, steps }));
+        } else {
+            print_verdict(id, &operation.request, verdict);
+        }
+        return Ok(verdict);
+    }
+}
+
+fn print_steps(steps: &Steps, total: usize, format: Format) {
+    for (index, step) in steps.iter().filter(|(_, step)| step.stage != Stage::Queued) {
+        let line = format!("[{}/{total}] {step}", index + 1);
+        // With --json, standard output is kept for the document.
+        if format.json || step.stage == Stage::Failed {
+            complain!("{line}");
+        } else {
+            say!("{line}");
         }
     }
 }
 
-fn awaited(steps: &Steps) -> String {
-    match steps.values().find(|step| step.stage.is_in_flight()) {
-        Some(step) => step.to_string(),
-        None if steps.values().all(|step| step.stage.is_final()) => {
-            "waiting for machines to confirm".into()
-        }
-        None => "waiting for the leader, another operation, or a rollout".into(),
+/// The spinner's message.
+fn waiting_for(steps: &Steps) -> String {
+    if let Some(step) = steps.values().find(|step| step.stage.is_in_flight()) {
+        step.to_string()
+    } else if steps.values().all(|step| step.stage.is_final()) {
+        "waiting for machines to confirm".into()
+    } else {
+        "waiting for the leader, another operation, or a rollout".into()
     }
 }
 
-fn conclude(id: OperationId, request: &Request, verdict: Verdict) {
+fn print_verdict(id: OperationId, request: &Request, verdict: Verdict) {
     match (request, verdict) {
         (Request::Drain { machines, .. }, Verdict::Done) => {
-            machines.iter().for_each(|machine| {
-                say!("Machine {} is drained: it confirms that it has no units", machine.short())
-            });
+            for machine in machines {
+                say!("Machine {} is drained: it confirms that it has no units", machine.short());
+            }
         }
         (_, Verdict::Done) => say!("Operation {id} is done"),
-        (Request::Drain { force: false, .. }, Verdict::Failed) => {
-            complain!(
-                "Operation {id} failed. What did not move keeps running; `drain --force` stops it, and `uncordon` lifts the cordon."
-            );
-        }
+        (Request::Drain { force: false, .. }, Verdict::Failed) => complain!(
+            "Operation {id} failed. What did not move keeps running; `drain --force` stops it, and `uncordon` lifts the cordon."
+        ),
         (Request::Drain { .. }, _) => {
-            complain!("Operation {id}: {verdict}. The cordon stays until `fleetctl uncordon`.")
+            complain!("Operation {id}: {verdict}. The cordon stays until `fleetctl uncordon`.");
         }
         _ => complain!("Operation {id}: {verdict}"),
     }

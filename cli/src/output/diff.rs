@@ -1,26 +1,32 @@
-//! What a revision would do to each unit.
+//! What a revision would do to each unit, as `diff` and `apply --dry-run` show it.
 
 use std::collections::BTreeMap;
 
-use clap::builder::styling::AnsiColor;
-use fleet_model::stack::{Change, Revision, StackName};
+use anstyle::AnsiColor;
+use fleet_model::stack::{Change, Group, Revision, StackName};
 use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::safe_text::SafeText;
-use super::stream::Stream;
-use super::{print, say};
+use super::write::{print, say};
 
-pub(crate) struct Changes<'a> {
-    pub name: &'a StackName,
-    pub revision: &'a Revision,
-    pub ignored: &'a [String],
-    pub unfinished: &'a [String],
+/// A revision that fleetd has worked out, with all that bears on what it would do.
+pub(crate) struct Plan {
+    pub name: StackName,
+    pub revision: Revision,
+    /// The units that rollouts skip.
+    pub ignored: Vec<String>,
+    /// The units that an earlier rollout changed, and did not see ready.
+    pub unfinished: Vec<String>,
+    /// Whether units are restarted though they do not change.
     pub restarts: bool,
-    pub variables: &'a [String],
-    pub children: &'a [(StackName, Revision)],
+    /// A line for each variable that changes.
+    pub variables: Vec<String>,
+    /// The descendants that would roll in turn.
+    pub children: Vec<Plan>,
 }
 
+/// What happens to one unit. The summary counts them in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Action {
     Create,
@@ -36,131 +42,167 @@ enum Action {
 }
 
 impl Action {
-    /// In a row, and in a count.
-    fn words(self) -> (&'static str, &'static str) {
+    /// The word that goes before a unit's name.
+    fn label(self) -> &'static str {
         match self {
-            Self::Create => ("create", "to create"),
-            Self::Change => ("change", "to change"),
-            Self::Restart => ("restart", "to restart"),
-            Self::Remove => ("remove", "to remove"),
-            Self::Verify => ("verify", "to verify"),
-            Self::Refresh => ("refresh", "to refresh without a restart"),
-            Self::Ignore => ("ignored", "ignored"),
-            Self::Keep => ("unchanged", "unchanged"),
+            Self::Create => "create",
+            Self::Change => "change",
+            Self::Restart => "restart",
+            Self::Remove => "remove",
+            Self::Verify => "verify",
+            Self::Refresh => "refresh",
+            Self::Ignore => "ignored",
+            Self::Keep => "unchanged",
+        }
+    }
+
+    /// Its part of the summary, as in "3 to create".
+    fn counted(self, count: usize) -> String {
+        match self {
+            Self::Ignore | Self::Keep => format!("{count} {}", self.label()),
+            Self::Refresh => format!("{count} to refresh without a restart"),
+            _ => format!("{count} to {}", self.label()),
         }
     }
 }
 
-impl Changes<'_> {
-    fn action(&self, change: &Change) -> Action {
-        let is_among = |names: &[String]| names.iter().any(|name| name == change.name.as_str());
-        match (&change.before, &change.after) {
-            _ if is_among(self.ignored) => Action::Ignore,
-            (_, None) => Action::Remove,
-            (None, _) => Action::Create,
-            _ if change.has_effect() => Action::Change,
-            _ if self.restarts => Action::Restart,
-            _ if is_among(self.unfinished) => Action::Verify,
-            (before, after) if before != after => Action::Refresh,
-            _ => Action::Keep,
-        }
-    }
-
-    pub fn summary(&self) -> String {
-        let mut counts = BTreeMap::<_, usize>::new();
-        self.revision
-            .changes()
-            .for_each(|change| *counts.entry(self.action(change)).or_default() += 1);
-        let parts: Vec<_> = counts
-            .into_iter()
-            .map(|(action, count)| format!("{count} {}", action.words().1))
-            .collect();
-        if parts.is_empty() { "no units".into() } else { parts.join(", ") }
-    }
-
-    fn children(&self) -> impl Iterator<Item = Changes<'_>> {
-        self.children.iter().map(|(name, revision)| Changes {
+impl Plan {
+    /// A plan of which only the revision is known, as a child's is.
+    pub fn new(name: StackName, revision: Revision) -> Self {
+        Self {
             name,
             revision,
-            ignored: &[],
-            unfinished: &[],
+            ignored: Vec::new(),
+            unfinished: Vec::new(),
             restarts: false,
-            variables: &[],
-            children: &[],
-        })
+            variables: Vec::new(),
+            children: Vec::new(),
+        }
     }
 
-    pub fn show(&self) {
-        self.variables.iter().for_each(|change| say!("Variable {change}"));
+    /// How many units each action has, as in "1 to create, 2 unchanged".
+    pub fn summary(&self) -> String {
+        let mut counts = BTreeMap::<Action, usize>::new();
+        for change in self.revision.changes() {
+            *counts.entry(self.action(change)).or_default() += 1;
+        }
+        if counts.is_empty() {
+            return "no units".into();
+        }
+        let parts: Vec<_> = counts.iter().map(|(action, count)| action.counted(*count)).collect();
+        parts.join(", ")
+    }
+
+    /// Prints each group's units and diffs, the summary, and then the same for each child.
+    pub fn print(&self) {
+        for change in &self.variables {
+            say!("Variable {change}");
+        }
         for group in &self.revision.groups {
-            say!("Group {}", group.name);
-            let mut diffs = Vec::new();
-            for change in group.changes() {
-                let action = self.action(change);
-                let states = change
-                    .before
-                    .as_ref()
-                    .zip(change.after.as_ref())
-                    .filter(|(old, new)| old.state != new.state);
-                let states = states
-                    .map(|(old, new)| format!(" ({} to {})", old.state, new.state))
-                    .unwrap_or_default();
-                say!("  {:<10}{}{states}", action.words().0, change.name);
-                let diff = text_diff(change)
-                    .filter(|_| action != Action::Ignore)
-                    .map(|diff| (StackName::of(&change.name), diff));
-                // Instances of a template differ alike, so that is shown once.
-                diffs.extend(diff.filter(|diff| !diffs.contains(diff)));
-            }
-            for (file, diff) in diffs {
-                say!("\n--- {file} (stored)\n+++ {file} (new)");
-                diff.lines().for_each(|line| print(coloured(line)));
-            }
-            say!("");
+            self.print_group(group);
         }
         say!("{}: {}", self.name, self.summary());
-        for child in self.children() {
+        for child in &self.children {
             say!("\nChild {}", child.name);
-            child.show();
+            child.print();
         }
     }
 
+    /// The same as JSON.
     pub fn json(&self) -> Value {
-        let units = self.revision.groups.iter().flat_map(|group| {
-            group.changes().map(|change| {
-                json!({
+        let mut units = Vec::new();
+        for group in &self.revision.groups {
+            for change in group.changes() {
+                units.push(json!({
                     "group": group.name,
                     "name": change.name,
-                    "action": self.action(change).words().0,
+                    "action": self.action(change).label(),
                     "diff": text_diff(change),
-                })
-            })
-        });
-        let (units, children): (Value, Value) =
-            (units.collect(), self.children().map(|child| child.json()).collect());
+                }));
+            }
+        }
         json!({
             "name": self.name.as_str(),
             "vars": self.revision.vars,
             "units": units,
-            "children": children,
+            "children": self.children.iter().map(Self::json).collect::<Value>(),
         })
+    }
+
+    fn action(&self, change: &Change) -> Action {
+        let is_among = |names: &[String]| names.iter().any(|name| name == change.name.as_str());
+        if is_among(&self.ignored) {
+            Action::Ignore
+        } else if change.after.is_none() {
+            Action::Remove
+        } else if change.before.is_none() {
+            Action::Create
+        } else if change.has_effect() {
+            Action::Change
+        } else if self.restarts {
+            Action::Restart
+        } else if is_among(&self.unfinished) {
+            Action::Verify
+        } else if change.before != change.after {
+            Action::Refresh
+        } else {
+            Action::Keep
+        }
+    }
+
+    fn print_group(&self, group: &Group) {
+        say!("Group {}", group.name);
+        let mut diffs = Vec::new();
+        for change in group.changes() {
+            let action = self.action(change);
+            say!("  {:<10}{}{}", action.label(), change.name, state_change(change));
+            if action != Action::Ignore
+                && let Some(diff) = text_diff(change)
+            {
+                // Instances of a template differ alike, so that is shown once.
+                let file_and_diff = (StackName::of(&change.name), diff);
+                if !diffs.contains(&file_and_diff) {
+                    diffs.push(file_and_diff);
+                }
+            }
+        }
+        for (file, diff) in diffs {
+            say!("\n--- {file} (stored)\n+++ {file} (new)");
+            print(coloured(&diff));
+        }
+        say!("");
     }
 }
 
-fn text_diff(Change { before, after, .. }: &Change) -> Option<String> {
-    let old = before.as_ref()?.file.installed_text();
-    let new = after.as_ref()?.file.installed_text();
-    (old != new).then(|| TextDiff::from_lines(old, new).unified_diff().to_string())
+/// Words such as " (loaded to launched)", or none if the desired state stays.
+fn state_change(change: &Change) -> String {
+    match (&change.before, &change.after) {
+        (Some(old), Some(new)) if old.state != new.state => {
+            format!(" ({} to {})", old.state, new.state)
+        }
+        _ => String::new(),
+    }
 }
 
-fn coloured(line: &str) -> SafeText {
-    let colour = match line.chars().next() {
-        Some('+') => Stream::Stdout.colour(AnsiColor::Green),
-        Some('-') => Stream::Stdout.colour(AnsiColor::Red),
-        _ => None,
-    };
+/// A unified diff, if the unit exists before and after and its text differs.
+fn text_diff(change: &Change) -> Option<String> {
+    let old = change.before.as_ref()?.file.installed_text();
+    let new = change.after.as_ref()?.file.installed_text();
+    if old == new {
+        return None;
+    }
+    Some(TextDiff::from_lines(old, new).unified_diff().to_string())
+}
+
+fn coloured(diff: &str) -> SafeText {
     let mut text = SafeText::default();
-    text.push_coloured(line, colour);
-    text.push("\n");
+    for line in diff.lines() {
+        match line.chars().next() {
+            Some('+') => text.push_coloured(line, AnsiColor::Green),
+            Some('-') => text.push_coloured(line, AnsiColor::Red),
+            _ => text.push(line),
+        }
+        text.push("\n");
+    }
     text
 }

@@ -1,13 +1,18 @@
-//! A unit file's problems, each with a marked excerpt.
+//! A unit file's problems, each with a marked excerpt as a compiler would show it.
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use fleet_model::{Problem, printable};
 
 use super::safe_text::SafeText;
 use super::stream::Stream;
-use crate::sources::Text;
+use crate::input::SourceText;
 
-pub(crate) fn show(problem: &Problem, text: &Text) {
+/// Prints the problem to standard error.
+pub(crate) fn show(problem: &Problem, text: &SourceText) {
+    Stream::Stderr.write(&render(problem, text));
+}
+
+fn render(problem: &Problem, text: &SourceText) -> SafeText {
     // The library adds colours, so its input is escaped, and not its output.
     let message = printable::text(&problem.message);
     let help = printable::text(&problem.help);
@@ -25,16 +30,43 @@ pub(crate) fn show(problem: &Problem, text: &Text) {
         }
         None => title.element(Origin::path(origin)),
     };
-    let renderer = if Stream::Stderr.has_colour() { Renderer::styled() } else { Renderer::plain() };
-    let excerpt = renderer.render(&[group.element(Level::HELP.message(help))]);
-    Stream::Stderr.write(&SafeText::from_escaped_input(excerpt + "\n"));
+    let excerpt = Renderer::styled().render(&[group.element(Level::HELP.message(help))]);
+    SafeText::from_escaped_input(excerpt + "\n")
 }
 
+/// Where a byte of the text is once the text has been escaped, which lengthens it.
 fn offset_once_escaped(text: &str, offset: usize) -> usize {
     let (before, after) = text.split_at_checked(offset).unwrap_or((text, ""));
-    // A CR that is cut off from its LF would be escaped here, and is not in the whole text.
-    match before.strip_suffix('\r').filter(|_| after.starts_with('\n')) {
-        Some(line) => printable::text(line).len() + 1,
-        None => printable::text(before).len(),
+    match before.strip_suffix('\r') {
+        // A CR that is cut off from its LF would be escaped here, and is not in the whole text.
+        Some(line) if after.starts_with('\n') => printable::text(line).len() + 1,
+        _ => printable::text(before).len(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleet_model::Severity;
+
+    use super::*;
+
+    #[test]
+    fn the_mark_stays_under_its_word_when_text_before_it_is_escaped() {
+        let text = SourceText { origin: "a.service".into(), contents: "[A]\nB=\x1b word\n".into() };
+        let problem = Problem {
+            severity: Severity::Error,
+            message: "this is wrong".into(),
+            help: "mend it".into(),
+            span: Some(8..12),
+        };
+        insta::assert_snapshot!(render(&problem, &text).without_colours(), @r"
+        error: this is wrong
+         --> a.service:2:10
+          |
+        2 | B=\u001b word
+          |          ^^^^
+          |
+          = help: mend it
+        ");
     }
 }

@@ -1,4 +1,4 @@
-//! Passes on another program's output as it comes.
+//! Passing on another program's output as it comes, escaped if need be.
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 

@@ -1,15 +1,13 @@
 //! The one place where fleetctl writes to standard output and standard error.
 #![allow(clippy::disallowed_methods, reason = "this is the module that the rule points to")]
 
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
-use clap::builder::styling::AnsiColor;
-
-use super::complain;
 use super::safe_text::SafeText;
-use super::terminal::above_spinner;
+use super::spinner::above_spinner;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Standard output or standard error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stream {
     Stdout,
     Stderr,
@@ -32,26 +30,21 @@ pub(crate) enum Content {
 }
 
 impl Stream {
+    /// Whether it leads to a terminal.
     pub fn is_terminal(self) -> bool {
         match self {
-            Self::Stdout => std::io::stdout().is_terminal(),
-            Self::Stderr => std::io::stderr().is_terminal(),
+            Self::Stdout => io::stdout().is_terminal(),
+            Self::Stderr => io::stderr().is_terminal(),
         }
     }
 
-    pub fn has_colour(self) -> bool {
-        self.is_terminal()
-            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-            && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-    }
-
-    /// That colour, if this stream shows any.
-    pub fn colour(self, colour: AnsiColor) -> Option<AnsiColor> {
-        self.has_colour().then_some(colour)
-    }
-
+    /// Writes the text, with its colours if this stream shows any.
     pub fn write(self, text: &SafeText) -> Reader {
-        self.write_unescaped(text.as_str().as_bytes())
+        if self.shows_colour() {
+            self.write_unescaped(text.with_colours().as_bytes())
+        } else {
+            self.write_unescaped(text.without_colours().as_bytes())
+        }
     }
 
     /// Writes bytes that came from elsewhere, and need not be UTF-8.
@@ -62,22 +55,35 @@ impl Stream {
         self.write(&String::from_utf8_lossy(bytes).as_ref().into())
     }
 
+    /// anstream has a rule of its own for this, but by that `CLICOLOR_FORCE` would put colours into
+    /// the listings that scripts cut.
+    fn shows_colour(self) -> bool {
+        self.is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    }
+
     fn write_unescaped(self, bytes: &[u8]) -> Reader {
-        let write = |to: &mut dyn Write| to.write_all(bytes).and_then(|()| to.flush());
-        let outcome = above_spinner(|| match self {
-            Self::Stdout => write(&mut std::io::stdout().lock()),
-            Self::Stderr => write(&mut std::io::stderr().lock()),
+        let result = above_spinner(|| match self {
+            Self::Stdout => write_and_flush(io::stdout().lock(), bytes),
+            Self::Stderr => write_and_flush(io::stderr().lock(), bytes),
         });
-        match outcome {
+        match result {
             Ok(()) => Reader::Present,
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Reader::Gone,
             // A failure of standard error has nowhere to be reported.
-            Err(error) if self == Self::Stderr || error.kind() == ErrorKind::BrokenPipe => {
-                Reader::Gone
-            }
+            Err(_) if self == Self::Stderr => Reader::Gone,
+            // Output that was cut short, as by a full disk, must not pass for the whole.
             Err(error) => {
-                complain!("Error: cannot write the output: {error}");
+                let message = format!("Error: cannot write the output: {error}\n");
+                Self::Stderr.write(&message.as_str().into());
                 std::process::exit(1);
             }
         }
     }
+}
+
+fn write_and_flush(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes)?;
+    stream.flush()
 }

@@ -1,0 +1,11 @@
+//! The arguments of `ui`.
+
+use clap::Args;
+
+/// The arguments of `ui`.
+#[derive(Args)]
+pub(crate) struct Ui {
+    /// [default: any that is free]
+    #[arg(long, default_value = "0", hide_default_value = true)]
+    pub port: u16,
+}

@@ -1,0 +1,103 @@
+//! `apply`, `diff`, `scale` and `stack`: the commands that declare what is to run. A change is
+//! carried out as a rollout.
+
+use anyhow::{Context, Result, ensure};
+use fleet_client::Client;
+use fleet_model::stack::StackName;
+use fleet_proto::v1::RollRequest;
+use fleet_proto::v1::roll_request::{self, EarlierValues, Order};
+
+use super::rollouts::{self, request_for};
+use crate::args::Wait;
+use crate::args::stacks::{Apply, ApplyInput, Delete, Diff, Scale, StackCommand};
+use crate::exit::Exit;
+use crate::input::{SystemdRefusals, UnitArg, review_for_systemd, stack_file};
+use crate::output::problems;
+
+/// Rolls out a stack file, or a changed unit file or template.
+pub(super) async fn apply(client: Client, args: &Apply) -> Result<Exit> {
+    let request = RollRequest { supersede: args.supersede, ..read_input(&args.input).await? };
+    rollouts::start(client, request, &args.options).await
+}
+
+/// Shows what `apply` would do.
+pub(super) async fn diff(client: &Client, args: &Diff) -> Result<Exit> {
+    let request = RollRequest { dry_run: true, ..read_input(&args.input).await? };
+    rollouts::send(client, request, &Wait::default(), args.format).await
+}
+
+/// Sets the number of a template's instances. A local file is used only if none is stored.
+pub(super) async fn scale(client: Client, args: &Scale) -> Result<Exit> {
+    let template = UnitArg::parse(&args.template)?;
+    let is_stored = !client.get_units([&template.name]).await?.is_empty();
+    let scale = roll_request::Scale {
+        template: template.name.to_string(),
+        count: args.count,
+        contents: if is_stored { None } else { checked_local_text(&template)? },
+    };
+    rollouts::start(client, request_for(Order::Scale(scale)), &args.options).await
+}
+
+/// Runs a subcommand of `stack`.
+pub(super) async fn stack(client: Client, command: &StackCommand) -> Result<Exit> {
+    match command {
+        StackCommand::List(args) => rollouts::list(&client, args, StackName::is_declared).await,
+        StackCommand::Delete(args) => delete(client, args).await,
+    }
+}
+
+async fn delete(client: Client, args: &Delete) -> Result<Exit> {
+    let name = rollouts::stack_name(&client, &args.name).await?;
+    let delete = roll_request::Delete { name: name.to_string(), cascade: args.cascade };
+    rollouts::start(client, request_for(Order::Delete(delete)), &args.options).await
+}
+
+async fn read_input(input: &ApplyInput) -> Result<RollRequest> {
+    if stack_file::is_stack_file(&input.file) {
+        read_stack_file(input).await
+    } else {
+        read_unit_file(input)
+    }
+}
+
+async fn read_stack_file(input: &ApplyInput) -> Result<RollRequest> {
+    let earlier_values = if input.reuse_values {
+        EarlierValues::Keep
+    } else if input.reset_values {
+        EarlierValues::Drop
+    } else {
+        EarlierValues::Unspecified
+    };
+    let source = stack_file::load(&input.file, &input.set).await?.source;
+    Ok(RollRequest {
+        adopt: input.adopt,
+        earlier_values: earlier_values.into(),
+        ..request_for(Order::Apply(source.into()))
+    })
+}
+
+fn read_unit_file(input: &ApplyInput) -> Result<RollRequest> {
+    let ApplyInput { file, set, adopt, reuse_values, reset_values } = input;
+    ensure!(
+        set.is_empty() && !adopt && !reuse_values && !reset_values,
+        "--set, --reuse-values, --reset-values and --adopt are for stack files, which end in .toml"
+    );
+    let unit = UnitArg::parse(file)?;
+    let contents = checked_local_text(&unit)?.with_context(|| {
+        let path = unit.path.display();
+        format!("there is no file {path}; give a unit file, or a stack file that ends in .toml")
+    })?;
+    Ok(request_for(Order::Update(roll_request::Update { name: unit.name.to_string(), contents })))
+}
+
+/// The local file, if there is one, once its problems have been shown.
+fn checked_local_text(unit: &UnitArg) -> Result<Option<String>> {
+    let Some(text) = unit.local_text()? else { return Ok(None) };
+    let checked = fleet_model::check(&unit.name, &text.contents);
+    let warnings = review_for_systemd(&unit.name, &text.contents, SystemdRefusals::Warn);
+    for problem in checked.problems.iter().chain(&warnings) {
+        problems::show(problem, &text);
+    }
+    ensure!(checked.spec.is_some(), "{} cannot be used; nothing was changed", text.origin);
+    Ok(Some(text.contents))
+}

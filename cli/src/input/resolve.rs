@@ -1,0 +1,107 @@
+//! Choosing the text to submit for each unit: a local file, a local template, or a stored one.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use fleet_model::{Checker, Replace, UnitFile, UnitName};
+use fleet_proto::v1::Unit;
+
+use super::argument::{UnitArg, UnitSource};
+use super::review::{SystemdRefusals, review};
+use super::stored::{Store, StoredUnits, effective_text, warn_of_legacy_readings};
+use super::text::SourceText;
+use crate::output::{complain, problems};
+
+/// Finds each unit's text, checks it, and shows its problems. An error in any unit fails all of
+/// them, before anything is stored.
+pub(crate) async fn resolve(
+    store: Store<'_>,
+    units: &[UnitArg],
+    replace: Replace,
+) -> Result<Vec<UnitSource>> {
+    let mut stored = store.fetch(units.iter().map(|unit| unit.name.clone()).collect()).await?;
+    warn_of_legacy_readings(stored.values());
+
+    let mut sources = Vec::new();
+    for unit in units {
+        let text = choose_text(unit, &stored, replace)?;
+        sources.push(UnitSource { unit: unit.clone(), text });
+    }
+
+    stored.extend(store.fetch(referenced_units(&sources)).await?);
+    let mut refused = BTreeSet::new();
+    for found in review(&sources, &stored, SystemdRefusals::Warn) {
+        problems::show(&found.problem, found.text);
+        if found.problem.is_error() {
+            refused.insert(found.text.origin.as_str());
+        }
+    }
+    if !refused.is_empty() {
+        bail!("{} cannot be used; nothing was changed", Vec::from_iter(refused).join(", "));
+    }
+    Ok(sources)
+}
+
+/// The text to submit, or `None` if the stored unit is to stay as it is.
+fn choose_text(
+    unit: &UnitArg,
+    stored: &StoredUnits,
+    replace: Replace,
+) -> Result<Option<SourceText>> {
+    let name = &unit.name;
+    let replaces = !matches!(replace, Replace::Never);
+    let is_stored = stored.contains_key(name.as_str());
+    let stored_template = name.template().and_then(|template| stored.get(template.as_str()));
+    match (unit.local_text()?, stored_template) {
+        // The local text is a template's. A new instance is to be like those that exist already.
+        (Some(local), Some(template)) if !is_stored && !replaces && !unit.path.exists() => {
+            let parsed = UnitFile::parse(local.contents);
+            if !parsed.is_ok_and(|file| file.hash().to_string() == template.hash) {
+                warn_differs(&template.name, &local.origin);
+            }
+            Ok(Some(text_of(template)))
+        }
+        (Some(local), _) => Ok(Some(local)),
+        (None, Some(template)) if !is_stored || replaces => Ok(Some(text_of(template))),
+        (None, _) if is_stored => Ok(None),
+        (None, _) => {
+            let nor_template = match name.template() {
+                Some(template) => format!(", nor is its template {template}"),
+                None => String::new(),
+            };
+            bail!(
+                "unit {name} is neither stored nor a file at {}{nor_template}; check the name and the path",
+                unit.path.display(),
+            );
+        }
+    }
+}
+
+fn text_of(template: &Unit) -> SourceText {
+    SourceText {
+        origin: format!("the stored {}", template.name),
+        contents: effective_text(template).to_owned(),
+    }
+}
+
+/// The units that the texts require, or must share a machine with. The review needs those too.
+fn referenced_units(sources: &[UnitSource]) -> BTreeSet<UnitName> {
+    let mut checker = Checker::default();
+    let mut names = BTreeSet::new();
+    for source in sources {
+        if let Some(text) = &source.text
+            && let Some(spec) = checker.check(&source.unit.name, &text.contents).spec
+        {
+            names.extend(spec.requires());
+            names.extend(spec.placement.machine_of);
+        }
+    }
+    names
+}
+
+/// Warns that a local file was not used, as the stored text stays.
+pub(crate) fn warn_differs(name: &str, origin: &str) {
+    complain!(
+        "WARNING: Unit {name} in registry differs from local unit file {origin}. Add --replace to override."
+    );
+}

@@ -1,0 +1,300 @@
+//! One method for each call of the API. The `.proto` files say what each call does.
+
+use fleet_model::stack::{Stack, StackName};
+use fleet_model::{MachineId, OperationId, Pace, Request, UnitName};
+use fleet_proto::v1::control_rollout_request::Control;
+use fleet_proto::v1::roll_request::Order;
+use fleet_proto::{MAX_REQUEST_BYTES, v1 as pb};
+use prost::Message;
+use tonic::{Code, Response, Streaming};
+
+use crate::client::Client;
+use crate::error::Error;
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// Units.
+impl Client {
+    /// Every stored unit, without its text.
+    pub async fn list_units(&self) -> Result<pb::ListUnitsResponse> {
+        self.call(self.stub().list_units(pb::ListUnitsRequest::default())).await
+    }
+
+    /// Those of the named units that exist, with their text.
+    pub async fn get_units(
+        &self,
+        names: impl IntoIterator<Item = &UnitName>,
+    ) -> Result<Vec<pb::Unit>> {
+        let names: Vec<_> = names.into_iter().map(UnitName::to_string).collect();
+        // To the API, no names would mean all units.
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let request = pb::ListUnitsRequest { names: names.clone(), with_contents: true };
+        let response = self.call(self.stub().list_units(request)).await?;
+        // A unit whose record is damaged must not pass for one that does not exist.
+        let names_one_of_ours = |line: &String| names.iter().any(|name| line.contains(name));
+        match response.unreadable.into_iter().find(names_one_of_ours) {
+            Some(line) => Err(Error::UnreadableUnit(line)),
+            None => Ok(response.units),
+        }
+    }
+
+    /// What each live machine reports of each of its units.
+    pub async fn list_unit_states(&self) -> Result<pb::ListUnitStatesResponse> {
+        self.call(self.stub().list_unit_states(pb::ListUnitStatesRequest {})).await
+    }
+
+    /// Stores all of the commands or none. The outcomes are in the order of the commands.
+    pub async fn execute(&self, commands: Vec<pb::Command>) -> Result<Vec<pb::Outcome>> {
+        let request = pb::ExecuteRequest { commands };
+        if request.encoded_len() > MAX_REQUEST_BYTES {
+            return Err(Error::RequestTooLarge);
+        }
+        Ok(self.call(self.stub().execute(request)).await?.outcomes)
+    }
+
+    /// Reports on the units until each has reached `state`, or has failed to.
+    pub async fn follow_units(
+        &self,
+        names: Vec<String>,
+        state: pb::State,
+    ) -> Result<Streaming<pb::Progress>> {
+        self.call(self.stub().follow(pb::FollowRequest { names, state: state.into() })).await
+    }
+
+    /// Where a unit is and why, and what rules out the other machines.
+    pub async fn explain(&self, name: &UnitName) -> Result<pb::ExplainResponse> {
+        self.call(self.stub().explain(pb::ExplainRequest { name: name.to_string() })).await
+    }
+
+    /// The output of `systemctl status` or `journalctl` on one machine, or `None` if fleetd has no
+    /// way to ask that machine.
+    pub async fn inspect(
+        &self,
+        request: pb::InspectRequest,
+    ) -> Result<Option<Streaming<pb::InspectOutput>>> {
+        let call = async {
+            match self.stub().inspect(request).await {
+                Ok(response) => Ok(response.map(Some)),
+                Err(status) if status.code() == Code::FailedPrecondition => Ok(Response::new(None)),
+                Err(status) => Err(status),
+            }
+        };
+        self.call(call).await
+    }
+
+    /// Takes over a fleet v1 cluster's units, and says what became of each.
+    pub async fn import(
+        &self,
+        request: pb::ImportRequest,
+    ) -> Result<Vec<pb::import_response::Item>> {
+        Ok(self.call(self.stub().import(request)).await?.items)
+    }
+}
+
+/// Machines and their capacity.
+impl Client {
+    /// The live machines, without their reservations.
+    pub async fn list_machines(&self) -> Result<pb::ListMachinesResponse> {
+        self.call(self.stub().list_machines(pb::ListMachinesRequest::default())).await
+    }
+
+    /// The live machines with their reservations, for which fleetd reads the whole cluster.
+    pub async fn list_machines_with_reserved(&self) -> Result<pb::ListMachinesResponse> {
+        let request = pb::ListMachinesRequest { with_reserved: true };
+        self.call(self.stub().list_machines(request)).await
+    }
+
+    /// Overrides or removes keys of machines' metadata.
+    pub async fn set_metadata(&self, changes: Vec<pb::MetadataChange>) -> Result<()> {
+        self.call(self.stub().set_metadata(pb::SetMetadataRequest { changes })).await?;
+        Ok(())
+    }
+
+    /// Closes machines to new units, or opens them again.
+    pub async fn set_cordon(
+        &self,
+        machines: impl IntoIterator<Item = &MachineId>,
+        cordoned: bool,
+    ) -> Result<()> {
+        let machines = machines.into_iter().map(MachineId::to_string).collect();
+        self.call(self.stub().set_cordon(pb::SetCordonRequest { machines, cordoned })).await?;
+        Ok(())
+    }
+
+    /// Takes away a machine's access, its etcd member and its records.
+    pub async fn remove_machine(
+        &self,
+        request: pb::RemoveMachineRequest,
+    ) -> Result<pb::RemoveMachineResponse> {
+        self.call(self.stub().remove_machine(request)).await
+    }
+
+    /// The failure domain that headroom is kept for, after changing it to `set` if that is given.
+    /// An empty string stands for none.
+    pub async fn headroom(&self, set: Option<String>) -> Result<String> {
+        Ok(self.call(self.stub().headroom(pb::HeadroomRequest { set })).await?.by)
+    }
+
+    /// The whole cluster, as JSON.
+    pub async fn snapshot(&self) -> Result<pb::SnapshotResponse> {
+        self.call(self.stub().snapshot(pb::SnapshotRequest {})).await
+    }
+}
+
+/// Operations: drains, moves and rebalances.
+impl Client {
+    /// Plans an operation, and hands it to the leader.
+    pub async fn operate(&self, request: &Request, pace: Pace) -> Result<pb::OperateResponse> {
+        let request = pb::OperateRequest { request: Some(request.into()), pace: Some(pace.into()) };
+        self.call(self.stub().operate(request)).await
+    }
+
+    /// The operations that are under way, and the latest that have ended.
+    pub async fn list_operations(&self) -> Result<pb::ListOperationsResponse> {
+        self.call(self.stub().list_operations(pb::ListOperationsRequest {})).await
+    }
+
+    /// Reports on an operation until it ends.
+    pub async fn follow_operation(&self, id: OperationId) -> Result<Streaming<pb::OperationState>> {
+        self.call(self.stub().follow_operation(pb::OperationRef { id: id.0 })).await
+    }
+
+    /// Has an operation begin no further step.
+    pub async fn cancel_operation(&self, id: OperationId) -> Result<()> {
+        self.call(self.stub().cancel_operation(pb::OperationRef { id: id.0 })).await?;
+        Ok(())
+    }
+}
+
+/// Stacks and rollouts.
+impl Client {
+    /// Works out a rollout, and unless it is a dry run, hands it to the leader.
+    pub async fn roll(&self, request: pb::RollRequest) -> Result<pb::RollResponse> {
+        let limit = match request.order {
+            Some(Order::Apply(_) | Order::Retry(_) | Order::Undo(_)) => self.render_timeout,
+            _ => self.request_timeout,
+        };
+        self.call_within(limit, self.stub().roll(request)).await
+    }
+
+    /// Pauses, resumes, promotes or reverses a rollout, and gives the stack as it then is.
+    pub async fn control_rollout(&self, name: &StackName, control: Control) -> Result<Stack> {
+        let request = pb::ControlRolloutRequest { name: name.to_string(), control: control.into() };
+        let stack = self.call(self.stub().control_rollout(request)).await?;
+        Ok(stack.try_into()?)
+    }
+
+    /// All stacks, or the named one with its parent and its descendants.
+    pub async fn list_stacks(&self, name: Option<&StackName>) -> Result<pb::ListStacksResponse> {
+        let name = name.map(StackName::to_string).unwrap_or_default();
+        self.call(self.stub().list_stacks(pb::ListStacksRequest { name })).await
+    }
+
+    /// A stack with its parent and its descendants, and the same again after each change.
+    pub async fn follow_stacks(
+        &self,
+        name: &StackName,
+    ) -> Result<Streaming<pb::ListStacksResponse>> {
+        let request = pb::ListStacksRequest { name: name.to_string() };
+        self.call(self.stub().follow_stacks(request)).await
+    }
+
+    /// Marks units for rollouts to skip, or removes the mark.
+    pub async fn set_ignored(&self, units: &[UnitName], ignored: bool) -> Result<()> {
+        let units = units.iter().map(UnitName::to_string).collect();
+        self.call(self.stub().set_ignored(pb::SetIgnoredRequest { units, ignored })).await?;
+        Ok(())
+    }
+}
+
+/// Observing the cluster.
+impl Client {
+    /// Pages of events, oldest first.
+    pub async fn events(
+        &self,
+        request: pb::EventsRequest,
+    ) -> Result<Streaming<pb::EventsResponse>> {
+        self.call(self.stub().events(request)).await
+    }
+
+    /// The findings of the cluster's health checks.
+    pub async fn diagnose(&self) -> Result<Vec<pb::Finding>> {
+        Ok(self.call(self.stub().diagnose(pb::DiagnoseRequest {})).await?.findings)
+    }
+
+    /// The whole cluster, and the same again after each change.
+    pub async fn follow_overview(&self) -> Result<Streaming<pb::Overview>> {
+        self.call(self.stub().follow_overview(pb::OverviewRequest {})).await
+    }
+}
+
+/// Credentials and hosts' certificates.
+impl Client {
+    /// Makes a credential or a join token. The answer holds the only copy of its secret.
+    pub async fn issue_credential(
+        &self,
+        request: pb::IssueCredentialRequest,
+    ) -> Result<pb::IssueCredentialResponse> {
+        self.call(self.stub().issue_credential(request)).await
+    }
+
+    /// The credentials and join tokens, without their secrets.
+    pub async fn list_credentials(&self) -> Result<pb::ListCredentialsResponse> {
+        self.call(self.stub().list_credentials(pb::ListCredentialsRequest {})).await
+    }
+
+    /// Ends a credential or a join token.
+    pub async fn revoke_credential(&self, name: &str) -> Result<()> {
+        let request = pb::RevokeCredentialRequest { name: name.to_owned() };
+        self.call(self.stub().revoke_credential(request)).await?;
+        Ok(())
+    }
+
+    /// Enables a credential that a restore has left disabled.
+    pub async fn confirm_credential(&self, name: &str) -> Result<()> {
+        let request = pb::ConfirmCredentialRequest { name: name.to_owned() };
+        self.call(self.stub().confirm_credential(request)).await?;
+        Ok(())
+    }
+
+    /// Gets a machine's first certificate for a join token, or renews one.
+    pub async fn enrol(&self, request: pb::EnrolRequest) -> Result<pb::EnrolResponse> {
+        self.call(self.stub().enrol(request)).await
+    }
+
+    /// Tells the daemon the IP address to which this control host has moved.
+    pub async fn announce_control(&self, address: String) -> Result<()> {
+        self.call(self.stub().announce_control(pb::AnnounceControlRequest { address })).await?;
+        Ok(())
+    }
+}
+
+/// Backups, and the upkeep of etcd.
+impl Client {
+    /// The contents of a backup file.
+    pub async fn backup(&self) -> Result<Vec<u8>> {
+        let mut pieces = self.call(self.stub().backup(pb::BackupRequest {})).await?;
+        let mut contents = Vec::new();
+        while let Some(piece) = self.next_or_end(&mut pieces).await? {
+            contents.extend(piece.data);
+        }
+        Ok(contents)
+    }
+
+    /// Restores a backup file, which is sent in pieces of at most [`fleet_proto::PIECE_BYTES`].
+    pub async fn restore(&self, pieces: Vec<pb::RestorePiece>) -> Result<pb::RestoreResponse> {
+        self.call(self.stub().restore(futures_util::stream::iter(pieces))).await
+    }
+
+    /// Has the machines that found etcd rewound follow it as it is, and gives their IDs.
+    pub async fn accept_rewind(&self) -> Result<Vec<String>> {
+        Ok(self.call(self.stub().accept_rewind(pb::AcceptRewindRequest {})).await?.machines)
+    }
+
+    /// Compacts and defragments etcd.
+    pub async fn reclaim_space(&self) -> Result<pb::ReclaimSpaceResponse> {
+        self.call(self.stub().reclaim_space(pb::ReclaimSpaceRequest {})).await
+    }
+}
