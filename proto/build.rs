@@ -1,14 +1,18 @@
+//! Generates the Rust code and the descriptors of the `.proto` files.
+
 use std::path::PathBuf;
 
-const FILES: [&str; 5] =
-    ["api.proto", "moves.proto", "production.proto", "records.proto", "stacks.proto"];
+/// Every other file is imported by one of these two.
+const ROOT_FILES: [&str; 2] = ["api/service.proto", "store/records.proto"];
 
 fn main() -> std::io::Result<()> {
-    let out = PathBuf::from(std::env::var_os("OUT_DIR").unwrap_or_default());
+    let out_directory = PathBuf::from(std::env::var_os("OUT_DIR").unwrap_or_default());
+    println!("cargo::rerun-if-changed=api");
+    println!("cargo::rerun-if-changed=store");
     tonic_prost_build::configure()
         .btree_map(".")
-        .file_descriptor_set_path(out.join("descriptors"))
+        .file_descriptor_set_path(out_directory.join("descriptors"))
         // Older releases of protoc take `optional` only with this flag.
         .protoc_arg("--experimental_allow_proto3_optional")
-        .compile_protos(&FILES, &["."])
+        .compile_protos(&ROOT_FILES, &["."])
 }

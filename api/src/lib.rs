@@ -1,32 +1,44 @@
-//! The API: one service, and a thin face on it for each protocol.
+//! The API: one [`Service`], with gRPC and fleet's HTTP v1 as thin faces on it.
+//!
+//! A request is accepted in `server`, authorized in `access`, and decoded in `grpc` or `http`. It
+//! ends in a method of [`Service`]. Those methods are grouped by subject, as the `.proto` files are:
+//! `units`, `machines`, `operations`, `stacks`, `access`, `recovery`, `events`, `overview` and
+//! `doctor`.
+//!
+//! # Adding an RPC
+//!
+//! 1. Declare it in `proto/api/service.proto`, and its messages in the file of its subject.
+//! 2. Add a method to [`Service`] in the module of that subject.
+//!    - If it only reads, it takes its records from `cache.rs`.
+//!    - If it writes, it reads the registry itself, stores on the condition that what it read has
+//!      not changed (`conflict.rs`), and records an event (`events.rs`).
+//!    - If it stores new unit text, it first checks that with `feature_level`.
+//! 3. Call the method from `grpc.rs`.
+//! 4. A new RPC needs an admin. If it changes nothing, list it in `access/authorization.rs`, and in
+//!    the test in `tests/cluster/access.rs`.
 
 mod access;
-mod credentials;
+mod advice;
+mod blocking;
+mod cache;
+mod conflict;
+mod convert;
+mod daemon;
 mod doctor;
-mod enrolment;
 mod error;
 mod events;
-mod execute;
-mod explain;
-mod follow;
+mod feature_level;
 mod grpc;
 mod http;
-mod import;
-mod inspect;
-mod listener;
-mod listing;
+mod machines;
 mod operations;
 mod overview;
-mod quorum;
 mod recovery;
-mod renderer;
-mod revocations;
-mod serve;
+mod server;
 mod service;
-mod settings;
-mod space;
 mod stacks;
+mod units;
 
-pub use listener::Listener;
-pub use serve::{Routes, in_process, serve};
-pub use service::{Daemon, Service};
+pub use daemon::Daemon;
+pub use server::{Listener, Routes, in_process, serve};
+pub use service::Service;

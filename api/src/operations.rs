@@ -1,198 +1,226 @@
-//! Drains, moves and rebalances: planned here, and carried out by the leader.
+//! Operations, which are drains, moves and rebalances. The API plans and stores one, and the leader
+//! carries it out.
 
-use fleet_model::{Event, Nonce, Operation, OperationId, Pace, Request, Stage, Steps};
+use fleet_model::{Event, Nonce, Operation, OperationId, Pace, Request, Stage, Step, Steps};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Error, Records, Scope, WatchCache};
+use fleet_registry::{Records, Scope};
 use fleet_scheduler::{Proposal, propose};
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{Stream, stream};
 
-use crate::Service;
+use crate::blocking::run_blocking;
+use crate::cache::Subscription;
+use crate::conflict::retry_on_conflict;
 use crate::error::ApiError;
-use crate::execute::ROUNDS;
+use crate::machines::Cordon;
+use crate::service::Service;
+
+/// What came of storing an operation.
+enum Started {
+    New(OperationId),
+    /// Someone else has started the same request meanwhile.
+    AlreadyUnderWay(OperationId),
+}
 
 impl Service {
+    /// Returns the whole cluster as JSON, from which a client can plan an operation by itself.
     pub(crate) async fn snapshot(&self) -> Result<pb::SnapshotResponse, ApiError> {
-        let mut records = self.registry().await?.read(&Scope::Everything).await?;
-        aside(move || {
-            Ok(pb::SnapshotResponse {
-                json: records.snapshot()?.to_json(),
-                unreadable: records.damage(),
-            })
+        let mut records = self.view(&Scope::Everything).await?;
+        run_blocking(move || {
+            let json = records.snapshot()?.to_json();
+            Ok(pb::SnapshotResponse { json, unreadable: records.damage() })
         })
         .await
     }
 
+    /// Plans an operation and stores it, unless the same one is under way or there is nothing to do.
     pub(crate) async fn operate(
         &self,
         request: Request,
         pace: Pace,
     ) -> Result<pb::OperateResponse, ApiError> {
-        let registry = self.registry().await?;
-        let mut records = registry.read(&Scope::Everything).await?;
-        if let Some(id) = under_way(&records, &request)? {
-            return Ok(pb::OperateResponse {
-                id: id.0,
-                already_under_way: true,
-                expected: Vec::new(),
-            });
+        let records = self.joined_registry().await?.read(&Scope::Everything).await?;
+        if let Some(id) = find_under_way(&records, &request)? {
+            return Ok(already_under_way(id));
         }
-        let asked = request.clone();
-        let proposal: Proposal =
-            aside(move || Ok(propose(records.snapshot()?.cluster, &asked)?)).await?;
+        let proposal = plan_operation(records, request.clone()).await?;
         let expected = proposal.steps.iter().map(Into::into).collect();
-        let mut response = pb::OperateResponse { expected, ..Default::default() };
-        match &request {
-            Request::Drain { machines, .. } => self.set_cordon(machines, true).await?,
-            _ if proposal.steps.iter().all(|step| step.stage == Stage::Skipped) => {
-                return Ok(response);
-            }
-            _ => {}
+        if let Request::Drain { machines, .. } = &request {
+            // A drain is stored even with nothing to move, as it also stops the machines' globals.
+            self.set_cordon(machines, Cordon::On).await?;
+        } else if proposal.steps.iter().all(|step| step.stage == Stage::Skipped) {
+            return Ok(pb::OperateResponse { id: 0, expected, already_under_way: false });
         }
-        let created = fleet_registry::now();
-        let (nonce, planned) = (Nonce(fastrand::u64(..)), proposal.steps.len() as u32);
-        let operation =
-            Operation { request, pace, nonce, created, planned, cancelled: false, outcome: None };
-        for _ in 0..ROUNDS {
-            let records = registry.read(&Scope::Operations).await?;
-            // A write that seemed to fail may have been our own, repeated after a timeout.
-            let mut stored =
-                records.operations().find(|(_, other)| other.nonce == nonce).map(|(id, _)| id);
-            if stored.is_none() {
-                if let Some(id) = under_way(&records, &operation.request)? {
-                    return Ok(pb::OperateResponse {
-                        id: id.0,
-                        already_under_way: true,
-                        expected: Vec::new(),
-                    });
-                }
-                stored = registry.add_operation(&records, &operation, &proposal.queue()).await?;
-            }
-            if let Some(id) = stored {
-                registry.add_steps(id, &proposal.queue()).await?;
-                self.note([Event::new(format!("began operation {id}: {}", operation.request))])
-                    .await;
-                response.id = id.0;
-                return Ok(response);
-            }
-        }
-        Err(ApiError::Conflict("others keep starting operations; try again".into()))
+
+        let operation = Operation {
+            request,
+            pace,
+            nonce: Nonce(fastrand::u64(..)),
+            created: fleet_registry::now(),
+            planned: proposal.steps.len() as u32,
+            cancelled: false,
+            outcome: None,
+        };
+        let steps = proposal.queue();
+        let id = match retry_on_conflict(|| self.try_start_operation(&operation, &steps)).await? {
+            Started::New(id) => id,
+            Started::AlreadyUnderWay(id) => return Ok(already_under_way(id)),
+        };
+        self.registry.add_steps(id, &steps).await?;
+        self.record_event(Event::new(format!("began operation {id}: {}", operation.request))).await;
+        Ok(pb::OperateResponse { id: id.0, expected, already_under_way: false })
     }
 
-    pub(crate) async fn operations(&self) -> Result<pb::ListOperationsResponse, ApiError> {
-        let records = self.registry().await?.read(&Scope::Operations).await?;
-        let operations =
-            records.operations().map(|(id, operation)| state(id, operation, &records.steps(id)));
+    async fn try_start_operation(
+        &self,
+        operation: &Operation,
+        steps: &[Step],
+    ) -> Result<Started, ApiError> {
+        let records = self.registry.read(&Scope::Operations).await?;
+        // A write that seemed to lose may have lost to itself, when it was repeated after a timeout.
+        let own = records.operations().find(|(_, stored)| stored.nonce == operation.nonce);
+        if let Some((id, _)) = own {
+            return Ok(Started::New(id));
+        }
+        if let Some(id) = find_under_way(&records, &operation.request)? {
+            return Ok(Started::AlreadyUnderWay(id));
+        }
+        match self.registry.add_operation(&records, operation, steps).await? {
+            Some(id) => Ok(Started::New(id)),
+            None => {
+                Err(ApiError::WriteConflict("others keep starting operations; try again".into()))
+            }
+        }
+    }
+
+    pub(crate) async fn list_operations(&self) -> Result<pb::ListOperationsResponse, ApiError> {
+        let records = self.view(&Scope::Operations).await?;
+        let operations = records
+            .operations()
+            .map(|(id, operation)| describe_operation(id, operation, &records.steps(id)));
         Ok(pb::ListOperationsResponse {
             operations: operations.collect(),
             unreadable: records.damage(),
         })
     }
 
-    pub(crate) async fn cancel(&self, id: OperationId) -> Result<(), ApiError> {
-        let registry = self.registry().await?;
-        for _ in 0..ROUNDS {
-            let records = registry.read(&Scope::Operation(id)).await?;
-            match records.operation(id) {
-                Ok(None) => return Err(unknown(id)),
-                Ok(Some(Operation { cancelled: true, .. })) => return Ok(()),
-                Ok(Some(Operation { outcome: Some(outcome), .. })) => {
-                    return Err(ApiError::Conflict(format!(
-                        "operation {id} has already ended: {}",
-                        outcome.verdict
-                    )));
-                }
-                _ if registry.cancel_operation(&records, id).await?.is_stored() => {
-                    self.note([Event::new(format!("cancelled operation {id}"))]).await;
-                    return Ok(());
-                }
-                _ => {}
-            }
-        }
-        Err(ApiError::Conflict(format!("operation {id} keeps changing; try again")))
+    pub(crate) async fn cancel_operation(&self, id: OperationId) -> Result<(), ApiError> {
+        self.check_joined().await?;
+        retry_on_conflict(|| self.try_cancel_operation(id)).await
     }
 
+    async fn try_cancel_operation(&self, id: OperationId) -> Result<(), ApiError> {
+        let records = self.registry.read(&Scope::Operation(id)).await?;
+        match records.operation(id) {
+            Ok(None) => return Err(operation_not_found(id)),
+            Ok(Some(Operation { cancelled: true, .. })) => return Ok(()),
+            Ok(Some(Operation { outcome: Some(outcome), .. })) => {
+                return Err(ApiError::FailedPrecondition(format!(
+                    "operation {id} has already ended: {}",
+                    outcome.verdict
+                )));
+            }
+            // Cancelling is also the way to be rid of an operation that cannot be read.
+            Ok(Some(_)) | Err(_) => {}
+        }
+        if !self.registry.cancel_operation(&records, id).await? {
+            let message = format!("operation {id} keeps changing; try again");
+            return Err(ApiError::WriteConflict(message));
+        }
+        self.record_event(Event::new(format!("cancelled operation {id}"))).await;
+        Ok(())
+    }
+
+    /// Sends the operation after each change until it ends, with only the steps that have changed.
     pub(crate) async fn follow_operation(
         &self,
         id: OperationId,
     ) -> Result<impl Stream<Item = Result<pb::OperationState, ApiError>> + use<>, ApiError> {
-        let mirror = self.registry().await?.watch_cache(Scope::Operation(id));
-        let following = Following { mirror, id, told: Steps::new(), has_ended: false };
-        let states = stream::try_unfold(following, |mut following| async {
-            Ok(following.next().await?.map(|state| (state, following)))
-        });
-        Ok(states.into_stream())
+        self.check_joined().await?;
+        let follower = OperationFollower {
+            subscription: self.subscribe(Scope::Operation(id)),
+            id,
+            sent_steps: Steps::new(),
+            has_ended: false,
+        };
+        Ok(stream::try_unfold(follower, |mut follower| async {
+            if follower.has_ended {
+                return Ok(None);
+            }
+            let state = follower.next_state().await?;
+            Ok(Some((state, follower)))
+        }))
     }
 }
 
-/// Planning a large cluster must not hold up the daemon's other work.
-pub(crate) async fn aside<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
-) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| ApiError::Internal(error.to_string()))?
+/// The state of one client's stream.
+struct OperationFollower {
+    subscription: Subscription,
+    id: OperationId,
+    /// Each step as the client was last sent it.
+    sent_steps: Steps,
+    has_ended: bool,
 }
 
-/// The running operation that has the same request. It fails if one stands in the request's way.
-fn under_way(records: &Records, request: &Request) -> Result<Option<OperationId>, ApiError> {
-    for (id, other) in records.running_operations() {
-        let clashes = match (request, &other.request) {
-            // One whose steps were never all stored will not get anywhere.
-            _ if *request == other.request
-                && !other.cancelled
-                && records.steps(id).len() >= other.planned as usize =>
-            {
-                return Ok(Some(id));
-            }
-            (Request::Drain { machines, .. }, Request::Drain { machines: others, .. }) => {
-                !machines.is_disjoint(others)
-            }
-            (Request::Rebalance { .. }, _) => true,
-            _ => false,
-        };
-        if clashes {
-            return Err(ApiError::Conflict(format!(
+impl OperationFollower {
+    async fn next_state(&mut self) -> Result<pb::OperationState, ApiError> {
+        let records = self.subscription.next().await?;
+        let operation = records.operation(self.id)?.ok_or_else(|| operation_not_found(self.id))?;
+        let mut changed_steps = records.steps(self.id);
+        changed_steps.retain(|index, step| self.sent_steps.get(index) != Some(step));
+        let state = describe_operation(self.id, operation, &changed_steps);
+        self.sent_steps.extend(changed_steps);
+        self.has_ended = operation.outcome.is_some();
+        Ok(state)
+    }
+}
+
+/// Plans on a snapshot, just as fleetctl does for a dry run.
+async fn plan_operation(mut records: Records, request: Request) -> Result<Proposal, ApiError> {
+    run_blocking(move || Ok(propose(records.snapshot()?.cluster, &request)?)).await
+}
+
+/// Finds the running operation that has the same request. It fails if another is in the way.
+fn find_under_way(records: &Records, request: &Request) -> Result<Option<OperationId>, ApiError> {
+    for (id, running) in records.running_operations() {
+        // One whose steps were never all stored will not get anywhere.
+        let has_all_steps = || records.steps(id).len() >= running.planned as usize;
+        if *request == running.request && !running.cancelled && has_all_steps() {
+            return Ok(Some(id));
+        }
+        if must_wait_for(request, &running.request) {
+            return Err(ApiError::FailedPrecondition(format!(
                 "operation {id} ({}) is under way; wait with `fleetctl operation {id} --follow`, or `fleetctl cancel {id}`",
-                other.request
+                running.request
             )));
         }
     }
     Ok(None)
 }
 
-fn unknown(id: OperationId) -> ApiError {
+/// A drain waits for another drain of the same machine, and a rebalance for any operation.
+fn must_wait_for(request: &Request, running: &Request) -> bool {
+    match (request, running) {
+        (Request::Drain { machines, .. }, Request::Drain { machines: draining, .. }) => {
+            !machines.is_disjoint(draining)
+        }
+        (Request::Rebalance { .. }, _) => true,
+        _ => false,
+    }
+}
+
+fn already_under_way(id: OperationId) -> pb::OperateResponse {
+    pb::OperateResponse { id: id.0, expected: Vec::new(), already_under_way: true }
+}
+
+fn operation_not_found(id: OperationId) -> ApiError {
     ApiError::NotFound(format!("there is no operation {id}; see `fleetctl list-operations`"))
 }
 
-pub(crate) fn state(id: OperationId, operation: &Operation, steps: &Steps) -> pb::OperationState {
+pub(crate) fn describe_operation(
+    id: OperationId,
+    operation: &Operation,
+    steps: &Steps,
+) -> pb::OperationState {
     let steps = steps.iter().map(|(index, step)| (*index, step.into())).collect();
     pb::OperationState { id: id.0, operation: Some(operation.into()), steps }
-}
-
-struct Following {
-    mirror: WatchCache,
-    id: OperationId,
-    told: Steps,
-    has_ended: bool,
-}
-
-impl Following {
-    async fn next(&mut self) -> Result<Option<pb::OperationState>, ApiError> {
-        if self.has_ended {
-            return Ok(None);
-        }
-        while let Err(error) = self.mirror.advance().await {
-            if !matches!(error, Error::WatchEnded(_)) {
-                return Err(error.into());
-            }
-        }
-        let records = &*self.mirror.records();
-        let operation = records.operation(self.id)?.ok_or_else(|| unknown(self.id))?;
-        let mut news = records.steps(self.id);
-        news.retain(|index, step| self.told.get(index) != Some(step));
-        let state = state(self.id, operation, &news);
-        self.told.extend(news);
-        self.has_ended = operation.outcome.is_some();
-        Ok(Some(state))
-    }
 }

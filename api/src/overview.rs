@@ -1,98 +1,135 @@
-//! The whole cluster at a glance. It is mirrored only while someone is looking.
+//! The whole cluster at a glance. Its records are followed only while a client is looking.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use fleet_model::{DesiredState, MachineId, Unit, UnitName, UnitStatus};
+use fleet_model::{DesiredState, MachineId, UnitName};
 use fleet_proto::v1::{self as pb, overview::Row};
-use fleet_registry::{Error, Records, Scope};
-use fleet_scheduler::monitor::UNPLACED;
+use fleet_registry::{Records, Scope, UNPLACED};
 use futures_util::{Stream, stream};
 
+use crate::blocking::run_blocking;
+use crate::cache::Subscription;
+use crate::convert::format_optional;
 use crate::error::ApiError;
-use crate::listing::machines_in;
-use crate::operations::{self, aside};
-use crate::{Service, stacks};
+use crate::machines::list_machines_with_reserved;
+use crate::operations::describe_operation;
+use crate::service::Service;
+use crate::stacks::list_stacks_in;
 
-const LEAST_PAUSE: Duration = Duration::from_secs(1);
-/// A page that is left open on a large cluster takes at most a fifth of a core.
-const PAUSE_PER_WORK: u32 = 4;
-
-fn rows_of(records: &Records, name: &UnitName) -> Vec<Row> {
-    let stack = records.ownership(name).owner.map(|owner| owner.to_string()).unwrap_or_default();
-    let row = |machine: Option<&MachineId>, state: &str, detail: &str, stuck| Row {
-        unit: name.to_string(),
-        machine: machine.map(ToString::to_string).unwrap_or_default(),
-        state: state.into(),
-        detail: detail.into(),
-        stack: stack.clone(),
-        stuck,
-    };
-    let reported = |(machine, status): (_, &UnitStatus)| {
-        row(Some(machine), status.phase.word(), &status.detail, status.phase.is_bad())
-    };
-    let mut rows: Vec<_> = records.statuses_of(name).map(reported).collect();
-    match (records.unit(name), records.placement(name)) {
-        (Err(error), _) => rows.push(row(None, "failed", &error.to_string(), true)),
-        (Ok(None), _) => {}
-        (Ok(Some(Unit { intent, .. })), _) if intent.state == DesiredState::Inactive => rows
-            .extend(
-                (rows.is_empty() && !name.is_template()).then(|| row(None, "inactive", "", false)),
-            ),
-        (Ok(Some(unit)), _) if unit.spec.placement.global => rows.extend(
-            rows.is_empty().then(|| row(None, UNPLACED, "no machine has taken this global", true)),
-        ),
-        (_, None) => rows.push(row(None, "pending", "no engine has planned for it yet", false)),
-        (_, Some(placement)) => match placement.machine() {
-            None => rows.push(row(None, UNPLACED, &placement.reason, true)),
-            home @ Some(id) => rows.extend(
-                records
-                    .status(name, id)
-                    .is_none()
-                    .then(|| row(home, "pending", "its machine has not answered", false)),
-            ),
-        },
-    }
-    rows
-}
-
-/// With the units that machines have and the cluster has not.
-pub(crate) fn rows(records: &Records) -> Vec<Row> {
-    let names: std::collections::BTreeSet<_> =
-        records.unit_names().chain(records.statuses().map(|(name, ..)| name)).collect();
-    names.into_iter().flat_map(|name| rows_of(records, name)).collect()
-}
-
-fn overview(records: &mut Records) -> pb::Overview {
-    // This comes first, as it leaves every unit's options read for the rows.
-    let machines = Some(machines_in(records, true));
-    let operations = records
-        .running_operations()
-        .map(|(id, operation)| operations::state(id, operation, &records.steps(id)));
-    pb::Overview {
-        machines,
-        rows: rows(records),
-        stacks: Some(stacks::listing(records, None)),
-        operations: operations.collect(),
-    }
-}
+/// The shortest pause between two overviews.
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+/// The pause is this many times as long as the last overview took to make. So a page that is left
+/// open on a large cluster takes at most a fifth of a core.
+const PAUSE_FACTOR: u32 = 4;
 
 impl Service {
     pub(crate) async fn follow_overview(
         &self,
     ) -> Result<impl Stream<Item = Result<pb::Overview, ApiError>> + use<>, ApiError> {
-        let mirror = self.registry().await?.watch_cache(Scope::Everything);
-        Ok(stream::try_unfold((mirror, Duration::ZERO), |(mut mirror, pause)| async move {
-            tokio::time::sleep(pause).await;
-            while let Err(error) = mirror.advance().await {
-                if !matches!(error, Error::WatchEnded(_)) {
-                    return Err(error.into());
-                }
-            }
-            aside(move || {
-                let (began, overview) = (Instant::now(), overview(mirror.records()));
-                Ok(Some((overview, (mirror, LEAST_PAUSE.max(began.elapsed() * PAUSE_PER_WORK)))))
+        self.check_joined().await?;
+        let subscription = self.subscribe(Scope::Everything);
+        let follower = OverviewFollower { subscription, pause: Duration::ZERO };
+        Ok(stream::try_unfold(follower, |mut follower| async move {
+            tokio::time::sleep(follower.pause).await;
+            follower.subscription.next().await?;
+            run_blocking(move || {
+                let overview = follower.make_overview();
+                Ok(Some((overview, follower)))
             })
             .await
         }))
     }
+}
+
+/// The state of one client's stream.
+struct OverviewFollower {
+    subscription: Subscription,
+    /// How long to wait before the next overview.
+    pause: Duration,
+}
+
+impl OverviewFollower {
+    fn make_overview(&mut self) -> pb::Overview {
+        let started = Instant::now();
+        let overview = overview(self.subscription.current());
+        self.pause = MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR);
+        overview
+    }
+}
+
+fn overview(records: &mut Records) -> pb::Overview {
+    // This comes first, because it leaves every unit's options parsed for the rows.
+    let machines = list_machines_with_reserved(records);
+    let operations = records
+        .running_operations()
+        .map(|(id, operation)| describe_operation(id, operation, &records.steps(id)));
+    pb::Overview {
+        machines: Some(machines),
+        rows: unit_rows(records),
+        stacks: Some(list_stacks_in(records, None)),
+        operations: operations.collect(),
+    }
+}
+
+/// The rows of all units, including those that machines still have and the cluster has not.
+pub(crate) fn unit_rows(records: &Records) -> Vec<Row> {
+    let reported = records.statuses().map(|(name, ..)| name);
+    let names: BTreeSet<_> = records.unit_names().chain(reported).collect();
+    names.into_iter().flat_map(|name| rows_of_unit(records, name)).collect()
+}
+
+/// A row for each machine that reports the unit, and one for what those leave unsaid.
+fn rows_of_unit(records: &Records, name: &UnitName) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (machine, status) in records.statuses_of(name) {
+        let row = row_on(machine, status.phase.word(), &status.detail);
+        rows.push(Row { stuck: status.phase.is_bad(), ..row });
+    }
+    if let Some(row) = unreported_row(records, name, &rows) {
+        rows.push(row);
+    }
+    let stack = format_optional(records.ownership(name).owner);
+    for row in &mut rows {
+        row.unit = name.to_string();
+        row.stack = stack.clone();
+    }
+    rows
+}
+
+/// The row of a unit that is not where it should be, or that no machine has any reason to report.
+fn unreported_row(records: &Records, name: &UnitName, reported: &[Row]) -> Option<Row> {
+    let unit = match records.unit(name) {
+        Ok(unit) => unit?,
+        Err(error) => return Some(stuck_row("failed", &error.to_string())),
+    };
+    if unit.intent.state == DesiredState::Inactive {
+        return (reported.is_empty() && !name.is_template()).then(|| row("inactive", ""));
+    }
+    if unit.spec.placement.global {
+        return reported
+            .is_empty()
+            .then(|| stuck_row(UNPLACED, "no machine has taken this global"));
+    }
+    let Some(placement) = records.placement(name) else {
+        return Some(row("pending", "no engine has planned for it yet"));
+    };
+    let Some(machine) = placement.machine() else {
+        return Some(stuck_row(UNPLACED, &placement.reason));
+    };
+    let is_silent = records.status(name, machine).is_none();
+    is_silent.then(|| row_on(machine, "pending", "its machine has not answered"))
+}
+
+fn row(state: &str, detail: &str) -> Row {
+    Row { state: state.into(), detail: detail.into(), ..Row::default() }
+}
+
+fn row_on(machine: &MachineId, state: &str, detail: &str) -> Row {
+    Row { machine: machine.to_string(), ..row(state, detail) }
+}
+
+/// A row that an operator must see to.
+fn stuck_row(state: &str, detail: &str) -> Row {
+    Row { stuck: true, ..row(state, detail) }
 }

@@ -1,16 +1,18 @@
-//! The messages of moves.proto to model values and back, for the API, its clients and the registry.
+//! Converts operations and their steps, for the API, its clients and the registry.
 
-use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::num::NonZeroU32;
-use std::str::FromStr;
 use std::time::Duration;
 
 use fleet_model::{Destination, Nonce, Operation, Outcome, Pace, Request, Stage, Step, Verdict};
 
-use crate::v1::request::{Drain, Kind, Move, Rebalance, r#move};
-use crate::{Malformed, meaning, number, parse, v1 as pb};
+use crate::fields::{
+    Malformed, format_optional, format_set, meaning, number, parse, parse_optional, parse_set,
+};
+use crate::v1 as pb;
+use crate::v1::request::r#move::{Metadata, To};
+use crate::v1::request::{Drain, Kind, Move, Rebalance};
 
+/// `Stage::Finishing` has no value of its own. It is encoded as `Stopping` with a flag.
 const STAGES: [(Stage, pb::step::Stage); 8] = [
     (Stage::Queued, pb::step::Stage::Queued),
     (Stage::Starting, pb::step::Stage::Starting),
@@ -21,6 +23,8 @@ const STAGES: [(Stage, pb::step::Stage); 8] = [
     (Stage::Failed, pb::step::Stage::Failed),
     (Stage::Skipped, pb::step::Stage::Skipped),
 ];
+
+/// An operation that has not ended has no verdict.
 const VERDICTS: [(Option<Verdict>, pb::operation::Verdict); 4] = [
     (None, pb::operation::Verdict::Unspecified),
     (Some(Verdict::Done), pb::operation::Verdict::Done),
@@ -28,37 +32,36 @@ const VERDICTS: [(Option<Verdict>, pb::operation::Verdict); 4] = [
     (Some(Verdict::Cancelled), pb::operation::Verdict::Cancelled),
 ];
 
-fn texts(values: &BTreeSet<impl Display>) -> Vec<String> {
-    values.iter().map(ToString::to_string).collect()
+fn encode_destination(destination: &Destination) -> Option<To> {
+    match destination.clone() {
+        Destination::Elsewhere => None,
+        Destination::Machine(id) => Some(To::Machine(id.to_string())),
+        Destination::Metadata { key, value } => Some(To::Metadata(Metadata { key, value })),
+    }
 }
 
-fn parse_all<T: Ord + FromStr<Err: Display>>(texts: &[String]) -> Result<BTreeSet<T>, Malformed> {
-    texts.iter().map(|text| parse(text)).collect()
+fn decode_destination(to: Option<To>) -> Result<Destination, Malformed> {
+    Ok(match to {
+        None => Destination::Elsewhere,
+        Some(To::Machine(id)) => Destination::Machine(parse(&id)?),
+        Some(To::Metadata(Metadata { key, value })) => Destination::Metadata { key, value },
+    })
 }
 
 impl From<&Request> for pb::Request {
     fn from(request: &Request) -> Self {
         let kind = match request {
             Request::Drain { machines, force } => {
-                Kind::Drain(Drain { machines: texts(machines), force: *force })
+                Kind::Drain(Drain { machines: format_set(machines), force: *force })
             }
-            Request::Move { units, to, exclude, leave_data } => {
-                let to = match to.clone() {
-                    Destination::Elsewhere => None,
-                    Destination::Machine(id) => Some(r#move::To::Machine(id.to_string())),
-                    Destination::Metadata { key, value } => {
-                        Some(r#move::To::Metadata(r#move::Metadata { key, value }))
-                    }
-                };
-                Kind::Move(Move {
-                    units: texts(units),
-                    to,
-                    exclude: texts(exclude),
-                    leave_data: *leave_data,
-                })
-            }
-            &Request::Rebalance { max_moves, fenced } => {
-                Kind::Rebalance(Rebalance { max_moves, fenced })
+            Request::Move { units, to, exclude, leave_data } => Kind::Move(Move {
+                units: format_set(units),
+                to: encode_destination(to),
+                exclude: format_set(exclude),
+                leave_data: *leave_data,
+            }),
+            Request::Rebalance { max_moves, fenced } => {
+                Kind::Rebalance(Rebalance { max_moves: *max_moves, fenced: *fenced })
             }
         };
         Self { kind: Some(kind) }
@@ -69,57 +72,49 @@ impl TryFrom<pb::Request> for Request {
     type Error = Malformed;
 
     fn try_from(request: pb::Request) -> Result<Self, Malformed> {
-        Ok(
-            match request.kind.ok_or_else(|| Malformed("the kind of request is unknown".into()))? {
-                Kind::Drain(Drain { machines, force }) => {
-                    Self::Drain { machines: parse_all(&machines)?, force }
-                }
-                Kind::Move(Move { units, to, exclude, leave_data }) => {
-                    let to = match to {
-                        None => Destination::Elsewhere,
-                        Some(r#move::To::Machine(id)) => Destination::Machine(parse(&id)?),
-                        Some(r#move::To::Metadata(r#move::Metadata { key, value })) => {
-                            Destination::Metadata { key, value }
-                        }
-                    };
-                    Self::Move {
-                        units: parse_all(&units)?,
-                        to,
-                        exclude: parse_all(&exclude)?,
-                        leave_data,
-                    }
-                }
-                Kind::Rebalance(Rebalance { max_moves, fenced }) => {
-                    Self::Rebalance { max_moves, fenced }
-                }
+        let kind = request.kind.ok_or_else(|| Malformed::new("the kind of request is unknown"))?;
+        Ok(match kind {
+            Kind::Drain(Drain { machines, force }) => {
+                Self::Drain { machines: parse_set(&machines)?, force }
+            }
+            Kind::Move(Move { units, to, exclude, leave_data }) => Self::Move {
+                to: decode_destination(to)?,
+                units: parse_set(&units)?,
+                exclude: parse_set(&exclude)?,
+                leave_data,
             },
-        )
+            Kind::Rebalance(Rebalance { max_moves, fenced }) => {
+                Self::Rebalance { max_moves, fenced }
+            }
+        })
     }
 }
 
 impl From<Pace> for pb::Pace {
-    fn from(Pace { max_in_flight, ready_timeout }: Pace) -> Self {
-        let ready_timeout_ms = ready_timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        Self { max_in_flight: max_in_flight.get(), ready_timeout_ms }
+    fn from(pace: Pace) -> Self {
+        Self {
+            max_in_flight: pace.max_in_flight.get(),
+            ready_timeout_ms: pace.ready_timeout.as_millis().try_into().unwrap_or(u64::MAX),
+        }
     }
 }
 
 impl From<pb::Pace> for Pace {
     fn from(pace: pb::Pace) -> Self {
-        let usual = Self::default();
-        let given =
-            Some(Duration::from_millis(pace.ready_timeout_ms)).filter(|time| !time.is_zero());
-        Self {
-            max_in_flight: NonZeroU32::new(pace.max_in_flight).unwrap_or(usual.max_in_flight),
-            ready_timeout: given.unwrap_or(usual.ready_timeout),
-        }
+        let default = Self::default();
+        let max_in_flight = NonZeroU32::new(pace.max_in_flight).unwrap_or(default.max_in_flight);
+        let ready_timeout = match pace.ready_timeout_ms {
+            0 => default.ready_timeout,
+            milliseconds => Duration::from_millis(milliseconds),
+        };
+        Self { max_in_flight, ready_timeout }
     }
 }
 
 impl From<&Operation> for pb::Operation {
-    fn from(
-        Operation { request, pace, nonce, created, planned, cancelled, outcome }: &Operation,
-    ) -> Self {
+    fn from(operation: &Operation) -> Self {
+        let Operation { request, pace, nonce, created, planned, cancelled, outcome } = operation;
+        let outcome = outcome.as_ref();
         Self {
             request: Some(request.into()),
             pace: Some((*pace).into()),
@@ -127,8 +122,8 @@ impl From<&Operation> for pb::Operation {
             created: *created,
             planned: *planned,
             cancelled: *cancelled,
-            verdict: number(&VERDICTS, outcome.as_ref().map(|outcome| outcome.verdict)),
-            problems: outcome.iter().flat_map(|outcome| outcome.problems.clone()).collect(),
+            verdict: number(&VERDICTS, outcome.map(|outcome| outcome.verdict)),
+            problems: outcome.map(|outcome| outcome.problems.clone()).unwrap_or_default(),
         }
     }
 }
@@ -139,25 +134,32 @@ impl TryFrom<pb::Operation> for Operation {
     fn try_from(operation: pb::Operation) -> Result<Self, Malformed> {
         let pb::Operation { request, pace, token, created, planned, cancelled, verdict, problems } =
             operation;
-        let (request, pace) =
-            (request.unwrap_or_default().try_into()?, pace.unwrap_or_default().into());
-        let outcome = meaning(&VERDICTS, verdict)?.map(|verdict| Outcome { verdict, problems });
-        Ok(Self { request, pace, nonce: Nonce(token), created, planned, cancelled, outcome })
+        Ok(Self {
+            request: request.unwrap_or_default().try_into()?,
+            pace: pace.unwrap_or_default().into(),
+            nonce: Nonce(token),
+            created,
+            planned,
+            cancelled,
+            outcome: meaning(&VERDICTS, verdict)?.map(|verdict| Outcome { verdict, problems }),
+        })
     }
 }
 
 impl From<&Step> for pb::Step {
-    fn from(Step { units, from, to, stage, detail, broken, cut_short }: &Step) -> Self {
+    fn from(step: &Step) -> Self {
+        let Step { units, from, to, stage, detail, broken, cut_short } = step;
         let finishing = *stage == Stage::Finishing;
+        let stage = if finishing { Stage::Stopping } else { *stage };
         Self {
-            units: texts(units),
+            units: format_set(units),
             from: from.to_string(),
-            to: to.as_ref().map(ToString::to_string).unwrap_or_default(),
-            stage: number(&STAGES, if finishing { Stage::Stopping } else { *stage }),
+            to: format_optional(to.as_ref()),
+            stage: number(&STAGES, stage),
             finishing,
-            cut_short: texts(cut_short),
+            cut_short: format_set(cut_short),
             detail: detail.clone(),
-            broken: texts(broken),
+            broken: format_set(broken),
         }
     }
 }
@@ -165,72 +167,86 @@ impl From<&Step> for pb::Step {
 impl TryFrom<pb::Step> for Step {
     type Error = Malformed;
 
-    fn try_from(
-        pb::Step { units, from, to, stage, detail, broken, finishing, cut_short }: pb::Step,
-    ) -> Result<Self, Malformed> {
+    fn try_from(step: pb::Step) -> Result<Self, Malformed> {
+        let pb::Step { units, from, to, stage, detail, broken, finishing, cut_short } = step;
         Ok(Self {
-            units: parse_all(&units)?,
+            units: parse_set(&units)?,
             from: parse(&from)?,
-            to: (!to.is_empty()).then(|| parse(&to)).transpose()?,
+            to: parse_optional(&to)?,
             stage: if finishing { Stage::Finishing } else { meaning(&STAGES, stage)? },
-            cut_short: parse_all(&cut_short)?,
+            cut_short: parse_set(&cut_short)?,
             detail,
-            broken: parse_all(&broken)?,
+            broken: parse_set(&broken)?,
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+    use std::fmt::Display;
+    use std::str::FromStr;
+
+    use fleet_model::MachineId;
+
     use super::*;
 
-    fn one<T: Ord + FromStr<Err: Display>>(text: &str) -> BTreeSet<T> {
-        parse_all(&[text.into()]).unwrap()
+    fn set_of<T: Ord + FromStr<Err: Display>>(text: &str) -> BTreeSet<T> {
+        parse_set(&[text.into()]).unwrap()
+    }
+
+    fn machine() -> MachineId {
+        parse("m1").unwrap()
+    }
+
+    fn move_to(to: Destination) -> Request {
+        Request::Move { units: set_of("a.service"), to, exclude: set_of("m2"), leave_data: true }
     }
 
     #[test]
-    fn every_kind_of_request_and_stage_reads_back() {
-        let machine = || parse("m1").unwrap();
-        let to = [
-            Destination::Elsewhere,
-            Destination::Machine(machine()),
-            Destination::Metadata { key: "az".into(), value: "b".into() },
-        ];
-        let moves = to.map(|to| Request::Move {
-            units: one("a.service"),
-            to,
-            exclude: one("m2"),
-            leave_data: true,
-        });
-        let others = [
-            Request::Drain { machines: one("m1"), force: true },
+    fn every_kind_of_request_and_verdict_round_trips() {
+        let requests = [
+            move_to(Destination::Elsewhere),
+            move_to(Destination::Machine(machine())),
+            move_to(Destination::Metadata { key: "az".into(), value: "b".into() }),
+            Request::Drain { machines: set_of("m1"), force: true },
             Request::Rebalance { max_moves: Some(0), fenced: true },
         ];
-        for (request, (verdict, _)) in moves.into_iter().chain(others).zip(VERDICTS.iter().cycle())
-        {
-            let outcome = verdict.map(|verdict| Outcome { verdict, problems: vec!["why".into()] });
-            let operation = Operation {
-                request,
-                pace: Pace::default(),
-                nonce: Nonce(7),
-                created: 1,
-                planned: 2,
-                cancelled: true,
-                outcome,
-            };
-            assert_eq!(pb::Operation::from(&operation).try_into(), Ok(operation));
+        for request in requests {
+            for (verdict, _) in VERDICTS {
+                let problems = vec!["why".into()];
+                let operation = Operation {
+                    request: request.clone(),
+                    pace: Pace::default(),
+                    nonce: Nonce(7),
+                    created: 1,
+                    planned: 2,
+                    cancelled: true,
+                    outcome: verdict.map(|verdict| Outcome { verdict, problems }),
+                };
+                assert_eq!(pb::Operation::from(&operation).try_into(), Ok(operation));
+            }
         }
-        for stage in STAGES.map(|(stage, _)| stage).into_iter().chain([Stage::Finishing]) {
+    }
+
+    #[test]
+    fn every_stage_round_trips() {
+        let mut stages = STAGES.map(|(stage, _)| stage).to_vec();
+        stages.push(Stage::Finishing);
+        for stage in stages {
+            let queued = Step::queued(set_of("a.service"), machine(), Some(machine()));
             let step = Step {
-                broken: one("a.service"),
-                cut_short: one("b.service"),
-                ..Step::queued(one("a.service"), machine(), Some(machine())).at(stage, "why")
+                broken: set_of("a.service"),
+                cut_short: set_of("b.service"),
+                ..queued.at(stage, "why")
             };
             assert_eq!(pb::Step::from(&step).try_into(), Ok(step));
         }
-        assert!(
-            Operation::try_from(pb::Operation::default()).is_err()
-                && Step::try_from(pb::Step::default()).is_err()
-        );
+    }
+
+    #[test]
+    fn empty_messages_are_malformed() {
+        assert!(Operation::try_from(pb::Operation::default()).is_err());
+        assert!(Step::try_from(pb::Step::default()).is_err());
     }
 }

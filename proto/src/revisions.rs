@@ -1,13 +1,14 @@
-//! Revisions to their messages and back. Each text is carried once.
+//! Converts revisions. A message carries each unit text once, and its changes refer to it by index.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleet_model::stack::{Change, Group, Instance, Policy, Revision, Source, UnitTarget, Vars};
-use fleet_model::{DesiredState, Reading, UnitFile};
+use fleet_model::{DesiredState, Reading, TextId, UnitFile};
 
+use crate::fields::{Malformed, format_optional, meaning, number, parse, parse_optional};
+use crate::v1 as pb;
 use crate::v1::revision::version::State;
-use crate::{Malformed, meaning, number, or_empty, parse, parse_any, v1 as pb};
 
 const STATES: [(DesiredState, State); 3] = [
     (DesiredState::Inactive, State::Inactive),
@@ -15,7 +16,7 @@ const STATES: [(DesiredState, State); 3] = [
     (DesiredState::Launched, State::Launched),
 ];
 
-/// Variables as messages carry them, each value in JSON.
+/// Encodes variables as messages carry them, with each value in JSON.
 pub fn vars_as_json(vars: &Vars) -> BTreeMap<String, String> {
     vars.iter().map(|(key, value)| (key.clone(), value.to_string())).collect()
 }
@@ -26,58 +27,33 @@ pub fn parse_vars(json: BTreeMap<String, String>) -> Result<Vars, Malformed> {
 }
 
 impl From<Source> for pb::StackSource {
-    fn from(Source { origin, text, files, overrides }: Source) -> Self {
+    fn from(source: Source) -> Self {
+        let Source { origin, text, files, overrides } = source;
         Self { origin, text, files, overrides }
     }
 }
 
 impl From<pb::StackSource> for Source {
-    fn from(pb::StackSource { origin, text, files, overrides }: pb::StackSource) -> Self {
+    fn from(source: pb::StackSource) -> Self {
+        let pb::StackSource { origin, text, files, overrides } = source;
         Self { origin, text, files, overrides }
     }
 }
 
 impl From<&Revision> for pb::Revision {
-    fn from(Revision { source, parent, inherited, vars, groups, pace }: &Revision) -> Self {
-        let (mut texts, mut places) = (Vec::new(), BTreeMap::new());
-        let mut systemd_readings = Vec::new();
-        let mut version = |UnitTarget { file, state }: &UnitTarget| {
-            let text = *places.entry(file.id()).or_insert_with(|| {
-                let place = texts.len() as u32;
-                texts.push(file.text().to_owned());
-                systemd_readings.extend(file.reading().needs_mark().then_some(place));
-                place
-            });
-            pb::revision::Version { text, state: number(&STATES, *state) }
-        };
-        let mut change = |Change { name, before, after, adopts }: &Change| pb::revision::Change {
-            name: name.to_string(),
-            before: before.as_ref().map(&mut version),
-            after: after.as_ref().map(&mut version),
-            adopts: *adopts,
-        };
-        let groups = groups.iter().map(|Group { name, policy, global, instances }| {
-            let instances = instances.iter().map(|instance| pb::revision::Instance {
-                changes: instance.changes().map(&mut change).collect(),
-            });
-            pb::revision::Group {
-                name: name.clone(),
-                policy: policy.settings(),
-                global: *global,
-                instances: instances.collect(),
-            }
-        });
-        let (groups, pace) = (groups.collect(), pace.clone());
-        let (source, parent) = (source.clone().map(Into::into), or_empty(parent.as_ref()));
+    fn from(revision: &Revision) -> Self {
+        let Revision { source, parent, inherited, vars, groups, pace } = revision;
+        let mut encoder = GroupEncoder::default();
+        let groups = groups.iter().map(|group| encoder.group(group)).collect();
         Self {
-            source,
-            parent,
+            source: source.clone().map(Into::into),
+            parent: format_optional(parent.as_ref()),
             inherited: vars_as_json(inherited),
             vars: vars_as_json(vars),
             groups,
-            texts,
-            pace,
-            systemd_readings,
+            texts: encoder.texts,
+            pace: pace.clone(),
+            systemd_readings: encoder.systemd_readings,
         }
     }
 }
@@ -88,56 +64,116 @@ impl TryFrom<pb::Revision> for Revision {
     fn try_from(revision: pb::Revision) -> Result<Self, Malformed> {
         let pb::Revision { source, parent, inherited, vars, groups, texts, pace, systemd_readings } =
             revision;
-        let files = texts.into_iter().zip(0..).map(|(text, place)| {
-            let reading = Reading::of_stored(systemd_readings.contains(&place));
-            UnitFile::parse_as(text, reading).map(Arc::new)
-        });
-        let files = files
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|problem| Malformed(problem.to_string()))?;
-        let version = |pb::revision::Version { text, state }| {
-            let file = files
-                .get(text as usize)
-                .ok_or_else(|| Malformed(format!("there is no text {text}")))?;
-            Ok(UnitTarget { file: file.clone(), state: meaning(&STATES, state)? })
-        };
-        let change = |pb::revision::Change { name, before, after, adopts }| {
-            Ok(Change {
-                name: parse(&name)?,
-                before: before.map(version).transpose()?,
-                after: after.map(version).transpose()?,
-                adopts,
-            })
-        };
-        let instance = |pb::revision::Instance { changes }| {
-            let mut changes = changes.into_iter().map(change);
-            let main = changes
-                .next()
-                .unwrap_or_else(|| Err(Malformed("an instance has no units".into())))?;
-            Ok(Instance { main, companions: changes.collect::<Result<_, _>>()? })
-        };
-        let groups =
-            groups.into_iter().map(|pb::revision::Group { name, policy, global, instances }| {
-                let policy = Policy::default()
-                    .with(&policy)
-                    .map_err(|error| Malformed(error.to_string()))?;
-                Ok(Group {
-                    name,
-                    policy,
-                    global,
-                    instances: instances
-                        .into_iter()
-                        .map(instance)
-                        .collect::<Result<_, Malformed>>()?,
-                })
-            });
+        let decoder = GroupDecoder::new(texts, &systemd_readings)?;
+        let groups = groups.into_iter().map(|group| decoder.group(group));
         Ok(Self {
             source: source.map(Into::into),
-            parent: parse_any(&parent)?,
+            parent: parse_optional(&parent)?,
             inherited: parse_vars(inherited)?,
             vars: parse_vars(vars)?,
             pace,
-            groups: groups.collect::<Result<_, Malformed>>()?,
+            groups: groups.collect::<Result<_, _>>()?,
         })
+    }
+}
+
+/// Encodes the groups of one revision, and collects their distinct texts on the way.
+#[derive(Default)]
+struct GroupEncoder {
+    texts: Vec<String>,
+    indexes: BTreeMap<TextId, u32>,
+    /// The indexes of the texts that are stored with the mark of systemd's reading.
+    systemd_readings: Vec<u32>,
+}
+
+impl GroupEncoder {
+    fn group(&mut self, group: &Group) -> pb::revision::Group {
+        let Group { name, policy, global, instances } = group;
+        pb::revision::Group {
+            name: name.clone(),
+            policy: policy.settings(),
+            global: *global,
+            instances: instances.iter().map(|instance| self.instance(instance)).collect(),
+        }
+    }
+
+    fn instance(&mut self, instance: &Instance) -> pb::revision::Instance {
+        let changes = instance.changes().map(|change| self.change(change)).collect();
+        pb::revision::Instance { changes }
+    }
+
+    fn change(&mut self, change: &Change) -> pb::revision::Change {
+        let Change { name, before, after, adopts } = change;
+        pb::revision::Change {
+            name: name.to_string(),
+            before: before.as_ref().map(|target| self.target(target)),
+            after: after.as_ref().map(|target| self.target(target)),
+            adopts: *adopts,
+        }
+    }
+
+    fn target(&mut self, target: &UnitTarget) -> pb::revision::Version {
+        let UnitTarget { file, state } = target;
+        pb::revision::Version { text: self.index_of(file), state: number(&STATES, *state) }
+    }
+
+    /// Adds the file's text unless it has been seen before.
+    fn index_of(&mut self, file: &UnitFile) -> u32 {
+        *self.indexes.entry(file.id()).or_insert_with(|| {
+            let index = self.texts.len() as u32;
+            self.texts.push(file.text().to_owned());
+            if file.reading().needs_mark() {
+                self.systemd_readings.push(index);
+            }
+            index
+        })
+    }
+}
+
+/// Decodes the groups of one revision. Each text is parsed once, and shared by its changes.
+struct GroupDecoder {
+    files: Vec<Arc<UnitFile>>,
+}
+
+impl GroupDecoder {
+    fn new(texts: Vec<String>, systemd_readings: &[u32]) -> Result<Self, Malformed> {
+        let mut files = Vec::with_capacity(texts.len());
+        for (index, text) in (0..).zip(texts) {
+            let reading = Reading::of_stored(systemd_readings.contains(&index));
+            let file = UnitFile::parse_as(text, reading).map_err(Malformed::new)?;
+            files.push(Arc::new(file));
+        }
+        Ok(Self { files })
+    }
+
+    fn group(&self, group: pb::revision::Group) -> Result<Group, Malformed> {
+        let pb::revision::Group { name, policy, global, instances } = group;
+        let policy = Policy::default().with(&policy).map_err(Malformed::new)?;
+        let instances = instances.into_iter().map(|instance| self.instance(instance));
+        Ok(Group { name, policy, global, instances: instances.collect::<Result<_, _>>()? })
+    }
+
+    fn instance(&self, instance: pb::revision::Instance) -> Result<Instance, Malformed> {
+        let mut changes = instance.changes.into_iter().map(|change| self.change(change));
+        let main = changes.next().ok_or_else(|| Malformed::new("an instance has no units"))?;
+        Ok(Instance { main: main?, companions: changes.collect::<Result<_, _>>()? })
+    }
+
+    fn change(&self, change: pb::revision::Change) -> Result<Change, Malformed> {
+        let pb::revision::Change { name, before, after, adopts } = change;
+        Ok(Change {
+            name: parse(&name)?,
+            before: before.map(|version| self.target(version)).transpose()?,
+            after: after.map(|version| self.target(version)).transpose()?,
+            adopts,
+        })
+    }
+
+    fn target(&self, version: pb::revision::Version) -> Result<UnitTarget, Malformed> {
+        let pb::revision::Version { text, state } = version;
+        let Some(file) = self.files.get(text as usize) else {
+            return Err(Malformed::new(format!("there is no text {text}")));
+        };
+        Ok(UnitTarget { file: file.clone(), state: meaning(&STATES, state)? })
     }
 }

@@ -1,4 +1,8 @@
-//! Stacks and their rollouts to their messages and back.
+//! Converts stacks and their rollouts.
+//!
+//! Stored messages cannot be renamed, so some differ from the model's types: a `Slot` is an
+//! [`InstanceId`], a `Flight` an [`InFlight`], a `Leg` an [`UpdatePhase`], and a `Tally` a
+//! [`ZoneProgress`].
 
 use std::collections::BTreeSet;
 
@@ -8,9 +12,12 @@ use fleet_model::stack::{
     UpdatePhase, ZoneProgress,
 };
 
+use crate::fields::{
+    Malformed, format_optional, format_set, meaning, number, parse, parse_optional, parse_set,
+};
 use crate::revisions::{parse_vars, vars_as_json};
+use crate::v1 as pb;
 use crate::v1::rollout::{self, flight};
-use crate::{Malformed, meaning, number, or_empty, parse, parse_any, v1 as pb};
 
 const PURPOSES: [(Purpose, rollout::Purpose); 6] = [
     (Purpose::Apply, rollout::Purpose::Apply),
@@ -20,6 +27,7 @@ const PURPOSES: [(Purpose, rollout::Purpose); 6] = [
     (Purpose::Undo, rollout::Purpose::Undo),
     (Purpose::Delete, rollout::Purpose::Delete),
 ];
+
 const STATES: [(State, rollout::State); 6] = [
     (State::Rolling, rollout::State::Rolling),
     (State::Paused, rollout::State::Paused),
@@ -28,44 +36,66 @@ const STATES: [(State, rollout::State); 6] = [
     (State::RolledBack, rollout::State::RolledBack),
     (State::Superseded, rollout::State::Superseded),
 ];
+
 const GATES: [(CanaryGate, rollout::Gate); 2] = [
     (CanaryGate::AwaitingPromotion, rollout::Gate::AwaitingPromotion),
     (CanaryGate::Open, rollout::Gate::Open),
 ];
-const LEGS: [(UpdatePhase, flight::Leg); 4] = [
+
+const UPDATE_PHASES: [(UpdatePhase, flight::Leg); 4] = [
     (UpdatePhase::Removing, flight::Leg::Removing),
     (UpdatePhase::Updating, flight::Leg::Updating),
     (UpdatePhase::Canary, flight::Leg::Canary),
     (UpdatePhase::Proven, flight::Leg::Proven),
 ];
 
-fn slot(InstanceId { unit, machine }: &InstanceId) -> pb::Slot {
-    pb::Slot { unit: unit.to_string(), machine: or_empty(machine.as_ref()) }
+fn encode_instance_id(id: &InstanceId) -> pb::Slot {
+    pb::Slot { unit: id.unit.to_string(), machine: format_optional(id.machine.as_ref()) }
 }
 
-fn parse_slot(pb::Slot { unit, machine }: pb::Slot) -> Result<InstanceId, Malformed> {
-    Ok(InstanceId { unit: parse(&unit)?, machine: parse_any(&machine)? })
+fn decode_instance_id(slot: pb::Slot) -> Result<InstanceId, Malformed> {
+    Ok(InstanceId { unit: parse(&slot.unit)?, machine: parse_optional(&slot.machine)? })
 }
 
-fn parse_slots(slots: Vec<pb::Slot>) -> Result<BTreeSet<InstanceId>, Malformed> {
-    slots.into_iter().map(parse_slot).collect()
+fn decode_instance_ids(slots: Vec<pb::Slot>) -> Result<BTreeSet<InstanceId>, Malformed> {
+    slots.into_iter().map(decode_instance_id).collect()
+}
+
+fn encode_in_flight(id: &InstanceId, update: &InFlight) -> rollout::Flight {
+    let InFlight { phase, zone, was_up, seen } = update;
+    let (seen_on, starts) = seen.clone().unzip();
+    rollout::Flight {
+        slot: Some(encode_instance_id(id)),
+        leg: number(&UPDATE_PHASES, *phase),
+        zone: zone.clone(),
+        was_up: *was_up,
+        seen_on: format_optional(seen_on),
+        starts: starts.unwrap_or_default(),
+    }
+}
+
+fn decode_in_flight(flight: rollout::Flight) -> Result<(InstanceId, InFlight), Malformed> {
+    let rollout::Flight { slot, leg, zone, was_up, seen_on, starts } = flight;
+    let seen = parse_optional(&seen_on)?.map(|machine| (machine, starts));
+    let id = decode_instance_id(slot.unwrap_or_default())?;
+    let phase = meaning(&UPDATE_PHASES, leg)?;
+    Ok((id, InFlight { phase, zone, was_up, seen }))
+}
+
+fn encode_progress(progress: &ZoneProgress) -> rollout::Tally {
+    let ZoneProgress { group, zone, done, in_flight, total } = progress.clone();
+    rollout::Tally { group, zone, done, in_flight, total }
+}
+
+fn decode_progress(tally: rollout::Tally) -> ZoneProgress {
+    let rollout::Tally { group, zone, done, in_flight, total } = tally;
+    ZoneProgress { group, zone, done, in_flight, total }
 }
 
 impl From<&Rollout> for pb::Rollout {
     fn from(rollout: &Rollout) -> Self {
-        let flights =
-            rollout.in_flight.iter().map(|(at, InFlight { phase: leg, zone, was_up, seen })| {
-                let (machine, starts) = seen.clone().unzip();
-                rollout::Flight {
-                    slot: Some(slot(at)),
-                    leg: number(&LEGS, *leg),
-                    zone: zone.clone(),
-                    was_up: *was_up,
-                    seen_on: or_empty(machine),
-                    starts: starts.unwrap_or_default(),
-                }
-            });
-        let tallies = rollout.progress.iter().cloned();
+        let gates = rollout.gates.iter().map(|(group, gate)| (*group, number(&GATES, *gate)));
+        let flights = rollout.in_flight.iter().map(|(id, update)| encode_in_flight(id, update));
         Self {
             revision: rollout.revision.0,
             purpose: number(&PURPOSES, rollout.purpose),
@@ -76,22 +106,10 @@ impl From<&Rollout> for pb::Rollout {
             back: rollout.back,
             attempt: rollout.attempt,
             finished: rollout.finished,
-            gates: rollout
-                .gates
-                .iter()
-                .map(|(group, gate)| (*group, number(&GATES, *gate)))
-                .collect(),
+            gates: gates.collect(),
             flights: flights.collect(),
-            were_down: rollout.were_down.iter().map(slot).collect(),
-            tallies: tallies
-                .map(|ZoneProgress { group, zone, done, in_flight, total }| rollout::Tally {
-                    group,
-                    zone,
-                    done,
-                    in_flight,
-                    total,
-                })
-                .collect(),
+            were_down: rollout.were_down.iter().map(encode_instance_id).collect(),
+            tallies: rollout.progress.iter().map(encode_progress).collect(),
             obstacle: rollout.obstacle.clone(),
             problems: rollout.problems.clone(),
             warnings: rollout.warnings.clone(),
@@ -103,18 +121,9 @@ impl TryFrom<pb::Rollout> for Rollout {
     type Error = Malformed;
 
     fn try_from(rollout: pb::Rollout) -> Result<Self, Malformed> {
-        let flights = rollout.flights.into_iter().map(
-            |rollout::Flight { slot, leg, zone, was_up, seen_on, starts }| {
-                let seen = parse_any(&seen_on)?.map(|machine| (machine, starts));
-                Ok((
-                    parse_slot(slot.unwrap_or_default())?,
-                    InFlight { phase: meaning(&LEGS, leg)?, zone, was_up, seen },
-                ))
-            },
-        );
-        let gates =
-            rollout.gates.into_iter().map(|(group, gate)| Ok((group, meaning(&GATES, gate)?)));
-        let tallies = rollout.tallies.into_iter();
+        let decode_gate = |(group, gate)| Ok((group, meaning(&GATES, gate)?));
+        let gates = rollout.gates.into_iter().map(decode_gate);
+        let in_flight = rollout.flights.into_iter().map(decode_in_flight);
         Ok(Self {
             revision: RevisionId(rollout.revision),
             purpose: meaning(&PURPOSES, rollout.purpose)?,
@@ -126,17 +135,9 @@ impl TryFrom<pb::Rollout> for Rollout {
             attempt: rollout.attempt,
             finished: rollout.finished,
             gates: gates.collect::<Result<_, Malformed>>()?,
-            in_flight: flights.collect::<Result<_, Malformed>>()?,
-            were_down: parse_slots(rollout.were_down)?,
-            progress: tallies
-                .map(|rollout::Tally { group, zone, done, in_flight, total }| ZoneProgress {
-                    group,
-                    zone,
-                    done,
-                    in_flight,
-                    total,
-                })
-                .collect(),
+            in_flight: in_flight.collect::<Result<_, _>>()?,
+            were_down: decode_instance_ids(rollout.were_down)?,
+            progress: rollout.tallies.into_iter().map(decode_progress).collect(),
             obstacle: rollout.obstacle,
             problems: rollout.problems,
             warnings: rollout.warnings,
@@ -146,19 +147,18 @@ impl TryFrom<pb::Rollout> for Rollout {
 
 impl From<&Stack> for pb::Stack {
     fn from(stack: &Stack) -> Self {
+        let released = stack.releases.0.iter().map(|id| id.0);
         Self {
-            parent: or_empty(stack.parent.as_ref()),
+            parent: format_optional(stack.parent.as_ref()),
             current: stack.current.map(|id| id.0),
             previous: stack.previous.map(|id| id.0),
-            releases: Some(pb::stack::Releases {
-                revisions: stack.releases.0.iter().map(|id| id.0).collect(),
-            }),
+            releases: Some(pb::stack::Releases { revisions: released.collect() }),
             vars: vars_as_json(&stack.vars),
             inherited: vars_as_json(&stack.inherited),
             tried: vars_as_json(&stack.tried),
             trouble: stack.trouble.clone(),
-            unverified: stack.unverified.iter().map(slot).collect(),
-            removed: stack.removed.iter().map(ToString::to_string).collect(),
+            unverified: stack.unverified.iter().map(encode_instance_id).collect(),
+            removed: format_set(&stack.removed),
             rollout: Some((&stack.rollout).into()),
             history: stack.history.iter().map(Into::into).collect(),
         }
@@ -168,82 +168,104 @@ impl From<&Stack> for pb::Stack {
 impl TryFrom<pb::Stack> for Stack {
     type Error = Malformed;
 
-    fn try_from(stack: pb::Stack) -> Result<Self, Malformed> {
-        let mut read = Self {
-            parent: parse_any(&stack.parent)?,
-            current: stack.current.map(RevisionId),
-            previous: stack.previous.map(RevisionId),
+    fn try_from(message: pb::Stack) -> Result<Self, Malformed> {
+        let history = message.history.into_iter().map(Rollout::try_from);
+        let mut stack = Self {
+            parent: parse_optional(&message.parent)?,
+            current: message.current.map(RevisionId),
+            previous: message.previous.map(RevisionId),
             releases: Releases::default(),
-            vars: parse_vars(stack.vars)?,
-            inherited: parse_vars(stack.inherited)?,
-            tried: parse_vars(stack.tried)?,
-            trouble: stack.trouble,
-            unverified: parse_slots(stack.unverified)?,
-            removed: stack.removed.iter().map(|name| parse(name)).collect::<Result<_, _>>()?,
-            rollout: stack.rollout.unwrap_or_default().try_into()?,
-            history: stack.history.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+            vars: parse_vars(message.vars)?,
+            inherited: parse_vars(message.inherited)?,
+            tried: parse_vars(message.tried)?,
+            trouble: message.trouble,
+            unverified: decode_instance_ids(message.unverified)?,
+            removed: parse_set(&message.removed)?,
+            rollout: message.rollout.unwrap_or_default().try_into()?,
+            history: history.collect::<Result<_, _>>()?,
         };
-        read.releases = match stack.releases {
+        stack.releases = match message.releases {
             Some(stored) => Releases(stored.revisions.into_iter().map(RevisionId).collect()),
-            None => Releases::of_history(read.previous, read.current, read.rollouts()),
+            // An older daemon has written the record, and dropped the field.
+            None => Releases::of_history(stack.previous, stack.current, stack.rollouts()),
         };
-        Ok(read)
+        Ok(stack)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use fleet_model::stack::Vars;
+
     use super::*;
 
-    #[test]
-    fn every_field_and_enum_value_survives_its_message() {
-        let slot = |n: usize| InstanceId {
-            unit: format!("a@{n}.service").parse().unwrap(),
-            machine: (n > 0).then(|| "m1".parse().unwrap()),
-        };
-        let flights = LEGS.iter().enumerate().map(|(n, &(leg, _))| {
-            let seen = slot(n).machine.map(|machine| (machine, vec![1, 2]));
-            (slot(n), InFlight { phase: leg, zone: "az=a".into(), was_up: true, seen })
+    /// Every instance but the first has a machine, as a global's does.
+    fn instance(number: usize) -> InstanceId {
+        InstanceId {
+            unit: format!("a@{number}.service").parse().unwrap(),
+            machine: (number > 0).then(|| "m1".parse().unwrap()),
+        }
+    }
+
+    fn one_variable(json: &str) -> Vars {
+        [("v".into(), json.parse().unwrap())].into()
+    }
+
+    /// A rollout with no field left at its default, and an update in each phase.
+    fn full_rollout(purpose: Purpose, state: State) -> Rollout {
+        let in_flight = UPDATE_PHASES.iter().enumerate().map(|(number, &(phase, _))| {
+            let seen = instance(number).machine.map(|machine| (machine, vec![1, 2]));
+            (instance(number), InFlight { phase, zone: "az=a".into(), was_up: true, seen })
         });
-        let rollouts = PURPOSES.into_iter().zip(STATES).map(|((purpose, _), (state, _))| Rollout {
+        let progress = ZoneProgress {
+            group: "g".into(),
+            zone: "az=a".into(),
+            done: 1,
+            in_flight: 2,
+            total: 3,
+        };
+        Rollout {
             state,
             back: true,
             back_to: Some(RevisionId(1)),
             attempt: 2,
             finished: 3,
             gates: (0..).zip(GATES.map(|(gate, _)| gate)).collect(),
-            in_flight: flights.clone().collect(),
-            were_down: [slot(1)].into(),
-            progress: vec![ZoneProgress {
-                group: "g".into(),
-                zone: "az=a".into(),
-                done: 1,
-                in_flight: 2,
-                total: 3,
-            }],
+            in_flight: in_flight.collect(),
+            were_down: [instance(1)].into(),
+            progress: vec![progress],
             obstacle: Some("this".into()),
             problems: vec!["that".into()],
             warnings: vec!["the other".into()],
             ..Rollout::new(RevisionId(4), purpose, Nonce(5), 6)
-        });
-        let [vars, inherited, tried] = [r#""1""#, "1.1e-25", r#"{"a":[true]}"#]
-            .map(|json| [("v".into(), json.parse().unwrap())].into());
-        let history: Vec<_> = rollouts.collect();
+        }
+    }
+
+    #[test]
+    fn every_field_and_enum_value_round_trips() {
+        let mut history = Vec::new();
+        for ((purpose, _), (state, _)) in PURPOSES.into_iter().zip(STATES) {
+            history.push(full_rollout(purpose, state));
+        }
         let stack = Stack {
             parent: "p".parse().ok(),
             current: Some(RevisionId(2)),
             previous: Some(RevisionId(1)),
             releases: Releases(vec![RevisionId(2)]),
-            vars,
-            inherited,
-            tried,
+            vars: one_variable(r#""1""#),
+            inherited: one_variable("1.1e-25"),
+            tried: one_variable(r#"{"a":[true]}"#),
             trouble: Some("why".into()),
-            unverified: [slot(0)].into(),
-            removed: [slot(2).unit].into(),
+            unverified: [instance(0)].into(),
+            removed: [instance(2).unit].into(),
             rollout: history[0].clone(),
             history,
         };
         assert_eq!(pb::Stack::from(&stack).try_into(), Ok(stack));
+    }
+
+    #[test]
+    fn an_empty_message_is_malformed() {
         assert!(Stack::try_from(pb::Stack::default()).is_err());
     }
 }

@@ -5,7 +5,7 @@ use fleet_lab::{Finished, finish};
 use crate::etcd_access::CERTIFICATES;
 use crate::harness::{Cluster, SLEEP, assert_has, becomes};
 
-/// Every other call of api.proto needs an admin, and a new one does until it is named here.
+/// Every other call of service.proto needs an admin, and a new one does until it is named here.
 const READING: &str = "Diagnose Events Explain Follow FollowOperation FollowOverview FollowStacks Inspect Headroom ListMachines ListOperations ListStacks ListUnits ListUnitStates Snapshot";
 const HTTP: [&str; 12] = [
     "GET /metrics",
@@ -87,7 +87,7 @@ fn each_role_gets_its_own_routes_and_no_more() {
     let joiner = control.split('/').nth(2).unwrap();
     let forged = reader.replace("reader", "admin");
 
-    let calls = include_str!("../../proto/api.proto")
+    let calls = include_str!("../../proto/api/service.proto")
         .lines()
         .filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next());
     for route in calls.chain(HTTP).chain(["GET /healthz", "GET /readyz"]) {

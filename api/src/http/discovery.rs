@@ -1,61 +1,17 @@
-//! `/discovery`: this API in Google's discovery format, from which clients are generated.
+//! The `/discovery` resource: this API in Google's discovery format, from which clients are
+//! generated.
 
+use axum::response::Response;
 use serde_json::{Map, Value, json};
 
-use super::reply::{Reply, ok};
+use super::json::json_response;
 
-fn object(id: &str, strings: &[&str], others: Value) -> (String, Value) {
-    let strings = strings.iter().map(|&name| (name.to_owned(), json!({"type": "string"})));
-    let others = others.as_object().cloned().unwrap_or_default();
-    let properties: Map<_, _> = strings.chain(others).collect();
-    (id.to_owned(), json!({"id": id, "type": "object", "properties": properties}))
-}
+const PAGE_TOKEN: &str = "nextPageToken";
+/// The only parameter that is ever part of a path.
+const UNIT_NAME: &str = "unitName";
 
-fn list_of(schema: &str) -> Value {
-    json!({"type": "array", "items": {"$ref": schema}})
-}
-
-fn method(
-    id: &str,
-    verb: &str,
-    path: &str,
-    query: &[&str],
-    [request, response]: [Option<&str>; 2],
-) -> Value {
-    let in_path = path.contains("{unitName}").then_some("unitName");
-    let required = json!({"type": "string", "location": "path", "required": true});
-    let optional = json!({"type": "string", "location": "query"});
-    let parameters = query.iter().map(|&name| (name, optional.clone()));
-    let parameters: Value = parameters.chain(in_path.map(|name| (name, required))).collect();
-    let schema = |name: Option<&str>| name.map(|name| json!({"$ref": name}));
-    json!({
-        "id": format!("fleet.{id}"),
-        "httpMethod": verb,
-        "path": path,
-        "parameters": parameters,
-        "parameterOrder": Vec::from_iter(in_path),
-        "request": schema(request),
-        "response": schema(response),
-    })
-}
-
-pub(super) async fn get() -> Reply {
-    const TOKEN: &str = "nextPageToken";
-    let metadata = json!({"type": "object", "additionalProperties": {"type": "string"}});
-    let state =
-        ["name", "hash", "machineID", "systemdLoadState", "systemdActiveState", "systemdSubState"];
-    let unit = ["name", "desiredState", "currentState", "machineID"];
-    let schemas = Map::from_iter([
-        object("Machine", &["id", "primaryIP"], json!({"metadata": metadata})),
-        object("MachinePage", &[TOKEN], json!({"machines": list_of("Machine")})),
-        object("UnitOption", &["section", "name", "value"], Value::Null),
-        object("Unit", &unit, json!({"options": list_of("UnitOption")})),
-        object("UnitPage", &[TOKEN], json!({"units": list_of("Unit")})),
-        object("UnitState", &state, Value::Null),
-        object("UnitStatePage", &[TOKEN], json!({"states": list_of("UnitState")})),
-    ]);
-    let filters = [TOKEN, "unitName", "machineID"];
-    ok(json!({
+pub(super) async fn get() -> Response {
+    json_response(json!({
         "kind": "discovery#restDescription",
         "discoveryVersion": "v1",
         "id": "fleet:v1",
@@ -67,21 +23,141 @@ pub(super) async fn get() -> Reply {
         "basePath": "/fleet/v1/",
         "rootUrl": "$ENDPOINT/",
         "servicePath": "fleet/v1/",
-        "schemas": schemas,
-        "resources": {
-            "Machines": {"methods": {
-                "List": method("Machine.List", "GET", "machines", &[TOKEN], [None, Some("MachinePage")]),
-            }},
-            "Units": {"methods": {
-                "List": method("Unit.List", "GET", "units", &[TOKEN], [None, Some("UnitPage")]),
-                "Get": method("Unit.Get", "GET", "units/{unitName}", &[], [None, Some("Unit")]),
-                "Set": method("Unit.Set", "PUT", "units/{unitName}", &[], [Some("Unit"), None]),
-                "Delete": method("Unit.Delete", "DELETE", "units/{unitName}", &[], [None, None]),
-            }},
-            "UnitState": {"methods": {
-                "List": method("UnitState.List", "GET", "state", &filters, [None, Some("UnitStatePage")]),
-                "Get": method("UnitState.Get", "GET", "state/{unitName}", &[], [None, Some("UnitState")]),
-            }},
-        },
+        "schemas": schemas(),
+        "resources": resources(),
     }))
+}
+
+fn schemas() -> Map<String, Value> {
+    let string_map = json!({"type": "object", "additionalProperties": {"type": "string"}});
+    let unit_fields = ["name", "desiredState", "currentState", "machineID"];
+    let state_fields =
+        ["name", "hash", "machineID", "systemdLoadState", "systemdActiveState", "systemdSubState"];
+    let schemas = [
+        Schema::new("Machine", &["id", "primaryIP"]).with("metadata", string_map),
+        Schema::new("MachinePage", &[PAGE_TOKEN]).with("machines", list_of("Machine")),
+        Schema::new("UnitOption", &["section", "name", "value"]),
+        Schema::new("Unit", &unit_fields).with("options", list_of("UnitOption")),
+        Schema::new("UnitPage", &[PAGE_TOKEN]).with("units", list_of("Unit")),
+        Schema::new("UnitState", &state_fields),
+        Schema::new("UnitStatePage", &[PAGE_TOKEN]).with("states", list_of("UnitState")),
+    ];
+    schemas.iter().map(|schema| (schema.id.to_owned(), schema.to_json())).collect()
+}
+
+fn resources() -> Value {
+    let list_machines =
+        Method::new("Machine.List", "GET", "machines").query(&[PAGE_TOKEN]).returns("MachinePage");
+    let list_units =
+        Method::new("Unit.List", "GET", "units").query(&[PAGE_TOKEN]).returns("UnitPage");
+    let get_unit = Method::new("Unit.Get", "GET", "units/{unitName}").returns("Unit");
+    let set_unit = Method::new("Unit.Set", "PUT", "units/{unitName}").takes("Unit");
+    let delete_unit = Method::new("Unit.Delete", "DELETE", "units/{unitName}");
+    let list_states = Method::new("UnitState.List", "GET", "state")
+        .query(&[PAGE_TOKEN, UNIT_NAME, "machineID"])
+        .returns("UnitStatePage");
+    let get_state = Method::new("UnitState.Get", "GET", "state/{unitName}").returns("UnitState");
+    json!({
+        "Machines": {"methods": {
+            "List": list_machines.to_json(),
+        }},
+        "Units": {"methods": {
+            "List": list_units.to_json(),
+            "Get": get_unit.to_json(),
+            "Set": set_unit.to_json(),
+            "Delete": delete_unit.to_json(),
+        }},
+        "UnitState": {"methods": {
+            "List": list_states.to_json(),
+            "Get": get_state.to_json(),
+        }},
+    })
+}
+
+fn reference(schema: &str) -> Value {
+    json!({"$ref": schema})
+}
+
+fn list_of(schema: &str) -> Value {
+    json!({"type": "array", "items": reference(schema)})
+}
+
+/// The description of one kind of JSON object.
+struct Schema {
+    id: &'static str,
+    properties: Map<String, Value>,
+}
+
+impl Schema {
+    fn new(id: &'static str, string_fields: &[&str]) -> Self {
+        let properties = string_fields.iter().map(|&name| (name.into(), json!({"type": "string"})));
+        Self { id, properties: properties.collect() }
+    }
+
+    /// Adds a field that is not a string.
+    fn with(mut self, name: &str, description: Value) -> Self {
+        self.properties.insert(name.into(), description);
+        self
+    }
+
+    fn to_json(&self) -> Value {
+        json!({"id": self.id, "type": "object", "properties": self.properties})
+    }
+}
+
+/// The description of one call.
+struct Method {
+    id: &'static str,
+    http_method: &'static str,
+    path: &'static str,
+    query_parameters: &'static [&'static str],
+    request_schema: Option<&'static str>,
+    response_schema: Option<&'static str>,
+}
+
+impl Method {
+    fn new(id: &'static str, http_method: &'static str, path: &'static str) -> Self {
+        Self {
+            id,
+            http_method,
+            path,
+            query_parameters: &[],
+            request_schema: None,
+            response_schema: None,
+        }
+    }
+
+    fn query(self, query_parameters: &'static [&'static str]) -> Self {
+        Self { query_parameters, ..self }
+    }
+
+    fn takes(self, schema: &'static str) -> Self {
+        Self { request_schema: Some(schema), ..self }
+    }
+
+    fn returns(self, schema: &'static str) -> Self {
+        Self { response_schema: Some(schema), ..self }
+    }
+
+    fn to_json(&self) -> Value {
+        let mut parameters = Map::new();
+        for &name in self.query_parameters {
+            parameters.insert(name.into(), json!({"type": "string", "location": "query"}));
+        }
+        let mut path_parameters = Vec::new();
+        if self.path.contains(UNIT_NAME) {
+            let required = json!({"type": "string", "location": "path", "required": true});
+            parameters.insert(UNIT_NAME.into(), required);
+            path_parameters.push(UNIT_NAME);
+        }
+        json!({
+            "id": format!("fleet.{}", self.id),
+            "httpMethod": self.http_method,
+            "path": self.path,
+            "parameters": parameters,
+            "parameterOrder": path_parameters,
+            "request": self.request_schema.map(reference),
+            "response": self.response_schema.map(reference),
+        })
+    }
 }

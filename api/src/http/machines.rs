@@ -1,51 +1,64 @@
-//! `/machines`
+//! The `/machines` resource: listing machines, and patching their metadata.
 
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use fleet_model::MetadataChange;
+use fleet_proto::v1 as pb;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Api;
-use super::page::Page;
-use super::reply::{Failure, Reply, ok, read_json, whole};
+use super::error::{HttpError, HttpResult, check_complete};
+use super::json::{json_response, read_json};
+use super::page::PageRequest;
+use super::state::HttpApi;
 
+/// One operation of a JSON Patch.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Operation {
+struct PatchOperation {
     op: String,
     path: String,
-    /// A string, as JSON Patch has it, or `{"value": string}`, as fleet had.
+    /// This is a string, as JSON Patch has it, or `{"value": string}`, as fleet had it.
     value: Value,
 }
 
-pub(super) async fn list(State(api): State<Api>, uri: Uri) -> Reply {
-    let page = Page::requested(&uri, api.page_size)?;
-    let response = api.service.machines(Default::default()).await?;
-    whole(&response.unreadable)?;
-    let (machines, token) = page.of(response.machines)?;
-    let machines =
-        machines.iter().map(|m| json!({"id": m.id, "primaryIP": m.ip, "metadata": m.metadata}));
-    ok(json!({"machines": machines.collect::<Value>(), "nextPageToken": token}))
+pub(super) async fn list(State(api): State<HttpApi>, uri: Uri) -> HttpResult {
+    let requested = PageRequest::from_uri(&uri, api.page_size)?;
+    let response = api.service.list_machines(pb::ListMachinesRequest::default()).await?;
+    check_complete(&response.unreadable)?;
+    let page = requested.select(response.machines)?;
+    let machines: Value = page.items.iter().map(machine_to_json).collect();
+    Ok(json_response(json!({"machines": machines, "nextPageToken": page.next_token})))
 }
 
-pub(super) async fn patch(State(api): State<Api>, body: Body) -> Reply {
-    let operations: Vec<Operation> = read_json(body).await?;
-    let changes = operations.iter().map(change).collect::<Result<Vec<_>, _>>()?;
+pub(super) async fn patch(State(api): State<HttpApi>, body: Body) -> HttpResult {
+    let operations: Vec<PatchOperation> = read_json(body).await?;
+    let changes = operations.iter().map(parse_operation).collect::<Result<Vec<_>, _>>()?;
     api.service.set_metadata(&changes).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-fn change(Operation { op, path, value }: &Operation) -> Result<MetadataChange, Failure> {
+fn machine_to_json(machine: &pb::Machine) -> Value {
+    json!({"id": machine.id, "primaryIP": machine.ip, "metadata": machine.metadata})
+}
+
+fn parse_operation(operation: &PatchOperation) -> Result<MetadataChange, HttpError> {
+    let PatchOperation { op, path, value } = operation;
     let value = match op.as_str() {
-        "add" | "replace" => Some(value.get("value").unwrap_or(value).as_str().unwrap_or_default()),
+        "add" | "replace" => {
+            let unwrapped = value.get("value").unwrap_or(value);
+            Some(unwrapped.as_str().unwrap_or_default().to_owned())
+        }
         "remove" => None,
-        _ => return Err(Failure::bad_request(format!("op {op:?} is not add, replace or remove"))),
+        _ => {
+            return Err(HttpError::bad_request(format!("op {op:?} is not add, replace or remove")));
+        }
     };
-    let ["", machine, "metadata", key] = path.split('/').collect::<Vec<_>>()[..] else {
-        return Err(Failure::bad_request(format!("path {path:?} is not /MACHINE/metadata/KEY")));
+    let segments: Vec<_> = path.split('/').collect();
+    let ["", machine, "metadata", key] = segments[..] else {
+        return Err(HttpError::bad_request(format!("path {path:?} is not /MACHINE/metadata/KEY")));
     };
-    MetadataChange::new(machine, key, value.map(str::to_owned)).map_err(Failure::bad_request)
+    MetadataChange::new(machine, key, value).map_err(HttpError::bad_request)
 }

@@ -1,7 +1,9 @@
-//! The command line of init, join and recover.
+//! The commands `init`, `join` and `recover`. The `fleet-bootstrap` crate does their work.
+//!
+//! The doc comments of their arguments are the text of `--help`.
 
 use std::convert::Infallible;
-use std::io::{Write, stdin};
+use std::io::{PipeReader, Write, stdin};
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -14,9 +16,14 @@ use fleet_bootstrap::{DIRECTORY, Host, Recovered};
 use fleet_model::parse_duration;
 
 use crate::config::{Config, DEFAULT_FILE};
-use crate::host;
+use crate::{escaping, host};
 
+/// How long the join tokens that `init` prints are good for.
 const TOKEN_HOURS: u64 = 24;
+/// Given in place of a token, this has it read from standard input.
+const FROM_STDIN: &str = "-";
+/// This much fits in a pipe that nobody reads yet, on any Linux.
+const MAX_TOKEN_BYTES: usize = 4096;
 
 #[derive(Subcommand)]
 pub enum Bootstrap {
@@ -52,107 +59,143 @@ pub struct Options {
     timeout: Duration,
 }
 
-/// Every user can read a command line, and a join may wait for minutes. So this process becomes one
-/// that reads the token from standard input.
-fn hide_token(token: &str) -> Result<Infallible> {
-    /// What fits in a pipe that nobody reads yet, on any Linux.
-    const MAX_TOKEN_BYTES: usize = 4096;
-    ensure!(token.len() <= MAX_TOKEN_BYTES, "that is too long to be a join token");
-    let (reader, mut writer) = std::io::pipe()?;
-    writer.write_all(token.as_bytes())?;
-    drop(writer);
-    let args = std::env::args_os().skip(1).map(|arg| if arg == token { "-".into() } else { arg });
-    let failure = Command::new(host::program()?).args(args).stdin(reader).exec();
-    Err(failure).context("cannot start fleetd again")
+impl Bootstrap {
+    fn options(&self) -> &Options {
+        match self {
+            Self::Init { options, .. } | Self::Join { options, .. } | Self::Recover { options } => {
+                options
+            }
+        }
+    }
 }
 
+/// Runs the command, and prints what the operator has to do next.
 pub fn run(command: &Bootstrap, config_file: Option<&Path>) -> Result<()> {
-    let (Bootstrap::Init { options, .. }
-    | Bootstrap::Join { options, .. }
-    | Bootstrap::Recover { options }) = command;
     ensure!(nix::unistd::geteuid().is_root(), "run this as root");
     if let Bootstrap::Join { token, .. } = command
-        && token != "-"
+        && token != FROM_STDIN
     {
-        match hide_token(token)? {}
+        match exec_with_token_on_stdin(token)? {}
     }
-    let (config, conf_file) =
-        (Config::load_unfinished(config_file)?, config_file.unwrap_or(Path::new(DEFAULT_FILE)));
+    let config = Config::load_for_bootstrap(config_file)?;
+    let config_file = config_file.unwrap_or(Path::new(DEFAULT_FILE));
+    check_config(&config, config_file)?;
+    config.log_warnings();
+    let this_host = describe_host(&config, config_file, command.options())?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let report = runtime.block_on(execute(command, this_host, &config))?;
+    escaping::print_line(&report)?;
+    Ok(())
+}
+
+/// Replaces this process by one that reads the token from standard input. Every user can read a
+/// command line, and a join may wait for minutes.
+fn exec_with_token_on_stdin(token: &str) -> Result<Infallible> {
+    ensure!(token.len() <= MAX_TOKEN_BYTES, "that is too long to be a join token");
+    let stdin = pipe_holding(token)?;
+    let hide_token = |arg| if arg == token { FROM_STDIN.into() } else { arg };
+    let args = std::env::args_os().skip(1).map(hide_token);
+    let error = Command::new(host::program()?).args(args).stdin(stdin).exec();
+    Err(error).context("cannot start fleetd again")
+}
+
+/// Returns a pipe from which `text` can be read, and whose other end is closed.
+fn pipe_holding(text: &str) -> Result<PipeReader> {
+    let (reader, mut writer) = std::io::pipe()?;
+    writer.write_all(text.as_bytes())?;
+    Ok(reader)
+}
+
+/// Fails if the settings do not suit a host whose etcd fleetd looks after.
+fn check_config(config: &Config, config_file: &Path) -> Result<()> {
     ensure!(
         !config.has_own_etcd,
         "{} sets etcd_servers, so this host uses an etcd of your own. To have fleetd look after etcd, remove that line",
-        conf_file.display()
+        config_file.display()
     );
-    ensure!(
-        config.identity.as_ref().is_none_or(|identity| identity.0 == Path::new(DIRECTORY)),
-        "identity_directory must be {DIRECTORY}"
-    );
-    // A host that has not joined has no units to lose, so this is the time to refuse.
-    if config.identity.is_none() {
-        config.check_metadata()?;
+    match &config.identity {
+        Some(identity) => {
+            ensure!(identity.0 == Path::new(DIRECTORY), "identity_directory must be {DIRECTORY}");
+        }
+        // A host that has not joined has no units to lose, so this is the time to refuse.
+        None => config.check_metadata()?,
     }
-    config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
-    let this = Host {
+    Ok(())
+}
+
+fn describe_host(config: &Config, config_file: &Path, options: &Options) -> Result<Host> {
+    Ok(Host {
         machine: host::machine_id()?,
         hostname: host::hostname()?,
-        conf_file: conf_file.into(),
+        conf_file: config_file.into(),
         has_identity: config.identity.is_some(),
         public_ip: config.public_ip,
         chosen_address: options.address,
         key_prefix: config.etcd.key_prefix.clone(),
         certificate_lifetime: config.certificate_lifetime,
         deadline: Instant::now().checked_add(options.timeout).context("--timeout is too long")?,
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let report = match command {
+    })
+}
+
+/// Does the command's work, and returns its report.
+async fn execute(command: &Bootstrap, this_host: Host, config: &Config) -> Result<String> {
+    match command {
         Bootstrap::Init { no_tokens, .. } => {
-            runtime.block_on(fleet_bootstrap::init(&this))?;
-            let next = if *no_tokens {
+            fleet_bootstrap::init(&this_host).await?;
+            let next_steps = if *no_tokens {
                 "`fleetctl join-token` lets other hosts join.".into()
             } else {
-                let lifetime = Duration::from_secs(TOKEN_HOURS * 60 * 60);
-                let [worker, control] = runtime.block_on(fleet_bootstrap::join_tokens(
-                    &this,
-                    &host::api_socket(&config)?,
-                    lifetime,
-                ))?;
-                format!(
-                    "These commands are secret, and work for {TOKEN_HOURS} hours.\n\nOn two more control hosts, so that any one can fail:\n\n  fleetd join {control}\n\nOn each worker:\n\n  fleetd join {worker}\n\nThen run `fleetctl doctor`."
-                )
+                issue_join_commands(&this_host, config).await?
             };
-            format!("The cluster is running. {next}")
+            Ok(format!("The cluster is running. {next_steps}"))
         }
         Bootstrap::Join { .. } => {
             let token = std::io::read_to_string(stdin())?;
-            let is_control = runtime.block_on(fleet_bootstrap::join(this, &token))?;
-            format!(
-                "This host has joined, as a {}.",
-                if is_control { "control host" } else { "worker" }
-            )
+            let is_control = fleet_bootstrap::join(this_host, &token).await?;
+            let role = if is_control { "control host" } else { "worker" };
+            Ok(format!("This host has joined, as a {role}."))
         }
         Bootstrap::Recover { .. } => {
-            after_recovery(&runtime.block_on(fleet_bootstrap::recover(&this))?)
+            let recovered = fleet_bootstrap::recover(&this_host).await?;
+            Ok(recovery_report(&recovered))
         }
-    };
-    Ok(crate::escaping::print_line(&report)?)
+    }
 }
 
-/// What the operator has to do next.
-fn after_recovery(Recovered { had_data, has_moved, unreached }: &Recovered) -> String {
-    let next = match had_data {
-        true => "with the data that this host had. Run `fleetctl doctor`",
-        false => "and is empty. Run `fleetctl restore FILE`",
+/// Makes a join token for each role, and returns the commands that use them.
+async fn issue_join_commands(this_host: &Host, config: &Config) -> Result<String> {
+    let lifetime = Duration::from_secs(TOKEN_HOURS * 60 * 60);
+    let socket = host::api_socket(config)?;
+    let [worker, control] = fleet_bootstrap::join_tokens(this_host, &socket, lifetime).await?;
+    Ok(format!(
+        "These commands are secret, and work for {TOKEN_HOURS} hours.\n\n\
+         On two more control hosts, so that any one can fail:\n\n  fleetd join {control}\n\n\
+         On each worker:\n\n  fleetd join {worker}\n\n\
+         Then run `fleetctl doctor`."
+    ))
+}
+
+fn recovery_report(recovered: &Recovered) -> String {
+    let Recovered { had_data, has_moved, unreached } = recovered;
+    let next_step = if *had_data {
+        "with the data that this host had. Run `fleetctl doctor`"
+    } else {
+        "and is empty. Run `fleetctl restore FILE`"
     };
-    let mut report =
-        format!("etcd runs on this host alone, {next}. Then have other control hosts join again.");
+    let mut lines = vec![format!(
+        "etcd runs on this host alone, {next_step}. Then have other control hosts join again."
+    )];
     if !unreached.is_empty() {
-        report += &format!(
-            "\nThese machines could not be told its address: {}. Run `fleetd join` with a new token on each that is still in use.",
+        lines.push(format!(
+            "These machines could not be told its address: {}. Run `fleetd join` with a new token on each that is still in use.",
             unreached.join(", ")
-        );
+        ));
     }
     if *has_moved && !had_data {
-        report += "\nIts address is new, so run `fleetd join` with a new token on each worker before you restore.";
+        lines.push(
+            "Its address is new, so run `fleetd join` with a new token on each worker before you restore.".into(),
+        );
     }
-    report
+    lines.join("\n")
 }

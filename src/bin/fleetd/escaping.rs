@@ -32,15 +32,17 @@ impl<S: Subscriber, L: Layer<S>> Layer<S> for Escaping<L> {
         let mut escaped = EscapedFields(vec![None; metadata.fields().len()]);
         event.record(&mut escaped);
 
-        let texts: Vec<_> =
+        // A plain string would be quoted and escaped once more by the inner layer.
+        let displayed: Vec<_> =
             escaped.0.iter().map(|text| text.as_ref().map(tracing::field::display)).collect();
         let values: Vec<_> =
-            texts.iter().map(|text| text.as_ref().map(|text| text as &dyn Value)).collect();
-        self.0.on_event(&Event::new(metadata, &metadata.fields().value_set_all(&values)), context);
+            displayed.iter().map(|text| text.as_ref().map(|text| text as &dyn Value)).collect();
+        let value_set = metadata.fields().value_set_all(&values);
+        self.0.on_event(&Event::new(metadata, &value_set), context);
     }
 }
 
-/// An event's values, in the order of its fields.
+/// Collects an event's values, escaped, in the order of its fields.
 struct EscapedFields(Vec<Option<String>>);
 
 impl Visit for EscapedFields {
@@ -69,7 +71,8 @@ mod tests {
         let (mut reader, writer) = pipe().unwrap();
         let lines = tracing_subscriber::fmt::layer().with_writer(Mutex::new(writer));
         let layer = Escaping(lines.without_time().with_target(false));
-        tracing::subscriber::with_default(tracing_subscriber::registry().with(layer), || {
+        let subscriber = tracing_subscriber::registry().with(layer);
+        tracing::subscriber::with_default(subscriber, || {
             tracing::warn!(unit = %"a\x1b[2J", host = "b\u{202e}", "said {}", "c\r\u{9b}");
         });
         let mut log = String::new();

@@ -1,0 +1,180 @@
+//! Issues, checks and revokes credentials.
+//!
+//! A bearer token is the credential's name, a dot and a secret. Only its hash is stored.
+
+use fleet_model::{Credential, CredentialName, Event, Revocations, Role};
+use fleet_pki::{JoinToken, api_url};
+use fleet_proto::{ROLES, meaning, number, v1 as pb};
+use fleet_registry::{Scope, now};
+use sha2::{Digest, Sha256};
+
+use crate::error::ApiError;
+use crate::service::Service;
+
+const SECRET_BYTES: usize = 24;
+/// A join token that is not given a name gets one with this many random bytes.
+const NAME_SUFFIX_BYTES: usize = 4;
+
+/// The name of the credential that a token claims to be of.
+pub(super) fn name_in_token(token: &str) -> Option<&str> {
+    token.rsplit_once('.').map(|(name, _)| name)
+}
+
+impl Service {
+    /// Returns the name and the role of the credential that the token proves.
+    pub(crate) async fn authenticate(
+        &self,
+        token: &str,
+    ) -> Result<(CredentialName, Role), ApiError> {
+        let invalid = || {
+            ApiError::Unauthenticated("the token is wrong, has expired or has been revoked".into())
+        };
+        let name = name_in_token(token).and_then(|name| name.parse().ok()).ok_or_else(invalid)?;
+        let credential = self.registry.credential(&name).await?.ok_or_else(invalid)?;
+        // The time that this comparison takes tells only of the hash, and not of the token.
+        if credential.hash != hash_token(token) || credential.has_expired(now()) {
+            return Err(invalid());
+        }
+        if credential.is_disabled {
+            return Err(ApiError::Unauthenticated(format!(
+                "the credential {name} came from a backup, and is disabled until an admin runs `fleetctl credential confirm {name}`"
+            )));
+        }
+        Ok((name, credential.role))
+    }
+
+    pub(crate) async fn issue_credential(
+        &self,
+        request: pb::IssueCredentialRequest,
+    ) -> Result<pb::IssueCredentialResponse, ApiError> {
+        let role = meaning(&ROLES, request.role)?;
+        let name = choose_name(&request.name, role)?;
+        if role.is_for_joining() && request.lifetime_seconds.is_none() {
+            return Err(ApiError::InvalidArgument("a join token must expire".into()));
+        }
+        let registry = self.joined_registry().await?;
+        let records = registry.read(&Scope::Credentials).await?;
+        let controls: Vec<_> = records.controls().map(|(_, address)| address).collect();
+        let authority = match self.identity() {
+            Some(identity) => identity.authority_certificate()?,
+            None => None,
+        };
+
+        let bearer_token = format!("{name}.{}", random_hex::<SECRET_BYTES>()?);
+        let created = now();
+        let credential = Credential {
+            role,
+            hash: hash_token(&bearer_token),
+            created,
+            expires: request.lifetime_seconds.map(|lifetime| created.saturating_add(lifetime)),
+            is_disabled: false,
+        };
+        let token = if role.is_for_joining() {
+            let join_token = JoinToken {
+                is_for_control: role == Role::JoinControl,
+                controls: controls.clone(),
+                secret: bearer_token,
+                authority: authority.clone().ok_or_else(no_authority)?,
+            };
+            join_token.encode()?
+        } else {
+            bearer_token
+        };
+
+        if !registry.add_credential(&records, &name, &credential).await? {
+            return Err(ApiError::FailedPrecondition(format!(
+                "there is a credential {name} already; revoke it, or choose another name"
+            )));
+        }
+        self.record_event(Event::new(format!("issued the credential {name} ({role})"))).await;
+        Ok(pb::IssueCredentialResponse {
+            name: name.to_string(),
+            token,
+            authority: authority.unwrap_or_default(),
+            endpoints: controls.into_iter().map(api_url).collect(),
+        })
+    }
+
+    /// Lists the credentials and join tokens that have not expired.
+    pub(crate) async fn list_credentials(&self) -> Result<pb::ListCredentialsResponse, ApiError> {
+        let records = self.view(&Scope::Credentials).await?;
+        let valid = records.credentials().filter(|(_, credential)| !credential.has_expired(now()));
+        let credentials = valid.map(|(name, credential)| describe_credential(name, credential));
+        Ok(pb::ListCredentialsResponse {
+            credentials: credentials.collect(),
+            unreadable: records.damage(),
+        })
+    }
+
+    pub(crate) async fn revoke_credential(&self, name: &CredentialName) -> Result<(), ApiError> {
+        let registry = self.joined_registry().await?;
+        let credential = registry.credential(name).await?;
+        let existed = registry.delete_credential(name).await?;
+        if !existed {
+            return Err(credential_not_found(name));
+        }
+        self.record_event(Event::new(format!("revoked the credential {name}"))).await;
+        // A record that could not be read has no fingerprint, and could not have been backed up.
+        let Some(credential) = credential else { return Ok(()) };
+        self.record_revocation(Revocations::of_credential(&credential, now())).await
+    }
+
+    /// Enables a credential that a restore has left disabled.
+    pub(crate) async fn confirm_credential(&self, name: &CredentialName) -> Result<(), ApiError> {
+        let registry = self.joined_registry().await?;
+        let records = registry.read(&Scope::Credentials).await?;
+        let Some((_, stored)) = records.credentials().find(|(other, _)| *other == name) else {
+            return Err(credential_not_found(name));
+        };
+        if !stored.is_disabled {
+            return Ok(());
+        }
+        let confirmed = Credential { is_disabled: false, ..stored.clone() };
+        if !registry.replace_credential(&records, name, &confirmed).await? {
+            return Err(fleet_registry::Error::Contended.into());
+        }
+        self.record_event(Event::new(format!("confirmed the credential {name}"))).await;
+        Ok(())
+    }
+}
+
+fn choose_name(requested: &str, role: Role) -> Result<CredentialName, ApiError> {
+    if requested.is_empty() && role.is_for_joining() {
+        let suffix = random_hex::<NAME_SUFFIX_BYTES>()?;
+        return Ok(format!("join-{suffix}").parse()?);
+    }
+    Ok(requested.parse()?)
+}
+
+fn random_hex<const BYTES: usize>() -> Result<String, ApiError> {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes).map_err(ApiError::NoRandomness)?;
+    Ok(hex::encode(bytes))
+}
+
+fn hash_token(token: &str) -> Vec<u8> {
+    Sha256::digest(token).to_vec()
+}
+
+fn describe_credential(
+    name: &CredentialName,
+    credential: &Credential,
+) -> pb::list_credentials_response::Credential {
+    pb::list_credentials_response::Credential {
+        name: name.to_string(),
+        role: number(&ROLES, credential.role),
+        created: credential.created,
+        expires: credential.expires,
+        disabled: credential.is_disabled,
+    }
+}
+
+fn no_authority() -> ApiError {
+    ApiError::FailedPrecondition(
+        "join tokens come from a control host of a cluster that `fleetd init` has founded. With your own etcd, set etcd_servers on the new host".into(),
+    )
+}
+
+fn credential_not_found(name: &CredentialName) -> ApiError {
+    ApiError::NotFound(format!("there is no credential {name}; see `fleetctl credential list`"))
+}

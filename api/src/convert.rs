@@ -1,0 +1,54 @@
+//! Conversions between model values and API messages that several subjects share.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use fleet_model::{DesiredState, InvalidName, MachineId};
+use fleet_proto::v1 as pb;
+use fleet_registry::Records;
+
+use crate::error::ApiError;
+
+/// Parses a repeated field of names or IDs.
+pub(crate) fn parse_names<T>(names: &[String]) -> Result<BTreeSet<T>, InvalidName>
+where
+    T: Ord + FromStr<Err = InvalidName>,
+{
+    names.iter().map(|name| name.parse()).collect()
+}
+
+/// Parses a field that is empty when its value is absent.
+pub(crate) fn parse_optional<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    text.parse().map(Some)
+}
+
+/// The reverse of [`parse_optional`].
+pub(crate) fn format_optional(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub(crate) fn encode_state(state: DesiredState) -> pb::State {
+    match state {
+        DesiredState::Inactive => pb::State::Inactive,
+        DesiredState::Loaded => pb::State::Loaded,
+        DesiredState::Launched => pb::State::Launched,
+    }
+}
+
+pub(crate) fn parse_state(state: pb::State) -> Result<DesiredState, ApiError> {
+    match state {
+        pb::State::Inactive => Ok(DesiredState::Inactive),
+        pb::State::Loaded => Ok(DesiredState::Loaded),
+        pb::State::Launched => Ok(DesiredState::Launched),
+        pb::State::Unspecified => Err(ApiError::InvalidArgument("the state is unknown".into())),
+    }
+}
+
+/// Refers to a machine by its ID and, if it is alive, its address.
+pub(crate) fn machine_ref(records: &Records, id: &MachineId) -> pb::MachineRef {
+    let ip = records.presence(id).and_then(|presence| presence.public_ip);
+    pb::MachineRef { id: id.to_string(), ip: format_optional(ip) }
+}

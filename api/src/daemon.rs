@@ -1,0 +1,53 @@
+//! What the API knows of the daemon that it is part of.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fleet_link::{Registration, Reports, SessionState};
+use fleet_model::MachineId;
+use fleet_pki::{Identity, ServerFiles};
+use tokio::sync::watch;
+
+/// The daemon's settings, and the live state of its session and its agent.
+pub struct Daemon {
+    /// The machine that the daemon runs on.
+    pub machine: MachineId,
+    /// The machine as it is now. Its hostname and address may change while the daemon runs.
+    pub registration: watch::Receiver<Registration>,
+    /// Whether the machine is registered in the cluster.
+    pub session: watch::Receiver<SessionState>,
+    /// What the agent reports. There is nothing until it has read its assignments.
+    pub reports: watch::Receiver<Option<Reports>>,
+    /// Whether units run in a user's systemd, and not in the system's.
+    pub systemd_user: bool,
+    /// The host's keys, if it has joined with a token or founded the cluster.
+    pub identity: Option<Identity>,
+    /// The lifetime of the certificates that this daemon signs.
+    pub certificate_lifetime: Duration,
+    /// The files with which the API answers in TLS.
+    pub tls: Option<ServerFiles>,
+    /// Whether the TCP sockets of `fleet.socket` let anyone in.
+    pub insecure_tcp: bool,
+    /// Whether the daemon's settings see to it that etcd's history is compacted.
+    pub compacts_etcd: bool,
+    /// The directory for what must outlast both a reboot and the loss of etcd's data.
+    pub persistent_directory: PathBuf,
+}
+
+impl Daemon {
+    /// Says why the machine cannot be relied on to follow its assignments, if it cannot.
+    pub(crate) fn not_ready_reason(&self) -> Option<String> {
+        match &*self.session.borrow() {
+            SessionState::Opening => return Some("it has not registered yet".into()),
+            SessionState::Failed(cause) => return Some(cause.to_string()),
+            open if open.is_out_of_touch() => {
+                return Some("its heartbeats are not getting through".into());
+            }
+            SessionState::Open { .. } => {}
+        }
+        match &*self.reports.borrow() {
+            None => Some("it has not read its orders yet".into()),
+            Some(reports) => reports.trouble.map(|condition| condition.to_string()),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Lists the live machines, and the absent ones that an operator should know of.
+
+use std::collections::BTreeMap;
+
+use fleet_model::{Availability, Liveness, Machine, MachineId, Resources};
+use fleet_proto::v1 as pb;
+use fleet_registry::{Records, Scope};
+
+use crate::convert::machine_ref;
+use crate::error::ApiError;
+use crate::service::Service;
+
+/// What the units on each machine have reserved.
+type Reserved = BTreeMap<MachineId, Resources>;
+
+impl Service {
+    pub(crate) async fn list_machines(
+        &self,
+        request: pb::ListMachinesRequest,
+    ) -> Result<pb::ListMachinesResponse, ApiError> {
+        if request.with_reserved {
+            let mut records = self.view(&Scope::Everything).await?;
+            return Ok(list_machines_with_reserved(&mut records));
+        }
+        let records = self.view(&Scope::Machines).await?;
+        Ok(list_machines(&records, &Reserved::new()))
+    }
+}
+
+/// The records must be those of `Scope::Everything`.
+pub(crate) fn list_machines_with_reserved(records: &mut Records) -> pb::ListMachinesResponse {
+    let reserved = fleet_scheduler::reserved(&records.cluster());
+    list_machines(records, &reserved)
+}
+
+fn list_machines(records: &Records, reserved: &Reserved) -> pb::ListMachinesResponse {
+    let machines = records.machines().map(|machine| describe_machine(records, machine, reserved));
+    let held = records
+        .roster()
+        .filter(|&(id, liveness)| liveness == Liveness::Held && !records.is_alive(id));
+    let cordoned = records.cordoned().filter(|id| !records.is_alive(id));
+    let conditions = records
+        .conditions()
+        .map(|(id, condition)| (id.to_string(), format!("{condition}. {}", condition.advice())));
+    pb::ListMachinesResponse {
+        machines: machines.collect(),
+        awaited: held.map(|(id, _)| id.to_string()).collect(),
+        cordoned: cordoned.map(ToString::to_string).collect(),
+        troubles: conditions.collect(),
+        unreadable: records.damage(),
+    }
+}
+
+fn describe_machine(records: &Records, machine: Machine, reserved: &Reserved) -> pb::Machine {
+    let pb::MachineRef { id, ip } = machine_ref(records, &machine.id);
+    let availability = match machine.availability {
+        Availability::Open => pb::machine::Availability::Open,
+        Availability::Cordoned => pb::machine::Availability::Cordoned,
+        Availability::Drained => pb::machine::Availability::Drained,
+    };
+    pb::Machine {
+        id,
+        ip,
+        availability: availability.into(),
+        resources: machine.resources.to_pairs(),
+        reserved: reserved.get(&machine.id).map(Resources::to_pairs).unwrap_or_default(),
+        metadata: machine.metadata,
+        hostname: machine.hostname,
+    }
+}

@@ -1,0 +1,128 @@
+//! What operators set: machines' metadata and cordons, and the cluster's headroom.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleet_model::{Event, FailureDomain, InvalidName, MachineId, MachineSettings, MetadataChange};
+use fleet_proto::v1 as pb;
+use fleet_registry::{Records, Scope};
+
+use crate::conflict::retry_on_conflict;
+use crate::error::ApiError;
+use crate::service::Service;
+
+type SettingsByMachine = BTreeMap<MachineId, MachineSettings>;
+
+/// Whether a machine is closed to new regular units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cordon {
+    On,
+    Off,
+}
+
+pub(crate) fn parse_metadata_change(
+    change: pb::MetadataChange,
+) -> Result<MetadataChange, InvalidName> {
+    MetadataChange::new(&change.machine, &change.key, change.value)
+}
+
+impl Service {
+    pub(crate) async fn set_metadata(&self, changes: &[MetadataChange]) -> Result<(), ApiError> {
+        self.update_settings(|records| Ok(with_metadata(records, changes))).await?;
+        self.record_events(changes.iter().map(metadata_event).collect()).await;
+        Ok(())
+    }
+
+    pub(crate) async fn set_cordon(
+        &self,
+        machines: &BTreeSet<MachineId>,
+        cordon: Cordon,
+    ) -> Result<(), ApiError> {
+        self.update_settings(|records| with_cordon(records, machines, cordon)).await?;
+        let text = match cordon {
+            Cordon::On => "cordoned",
+            Cordon::Off => "uncordoned",
+        };
+        self.record_events(machines.iter().map(|id| Event::new(text).on(id)).collect()).await;
+        Ok(())
+    }
+
+    /// Stores the settings that `update` makes from the records of `Scope::Machines`.
+    async fn update_settings(
+        &self,
+        update: impl Fn(&Records) -> Result<SettingsByMachine, ApiError>,
+    ) -> Result<(), ApiError> {
+        let registry = self.joined_registry().await?;
+        retry_on_conflict(|| async {
+            let records = registry.read(&Scope::Machines).await?;
+            let settings = update(&records)?;
+            if registry.store_settings(&records, &settings).await? {
+                return Ok(());
+            }
+            Err(ApiError::WriteConflict("others keep changing these machines; try again".into()))
+        })
+        .await
+    }
+
+    /// The failure domain whose loss new units must leave room for, if one is set.
+    pub(crate) async fn headroom(&self) -> Result<Option<FailureDomain>, ApiError> {
+        let records = self.view(&Scope::Policy).await?;
+        Ok(records.headroom()?.cloned())
+    }
+
+    pub(crate) async fn set_headroom(
+        &self,
+        domain: Option<&FailureDomain>,
+    ) -> Result<(), ApiError> {
+        let registry = self.joined_registry().await?;
+        if let Some(domain) = domain {
+            let machines: Vec<_> = registry.read(&Scope::Machines).await?.machines().collect();
+            domain.check_against(&machines)?;
+        }
+        retry_on_conflict(|| async {
+            let records = registry.read(&Scope::Policy).await?;
+            if registry.store_headroom(&records, domain).await? {
+                return Ok(());
+            }
+            Err(ApiError::WriteConflict("others keep changing the headroom; try again".into()))
+        })
+        .await?;
+        let setting = domain.map_or("off".into(), ToString::to_string);
+        self.record_event(Event::new(format!("set the headroom to {setting}"))).await;
+        Ok(())
+    }
+}
+
+/// The settings of the machines that the changes concern. A machine need not exist yet.
+fn with_metadata(records: &Records, changes: &[MetadataChange]) -> SettingsByMachine {
+    let mut updated = SettingsByMachine::new();
+    for MetadataChange { machine, key, value } in changes {
+        let stored = || records.settings(machine).cloned().unwrap_or_default();
+        let settings = updated.entry(machine.clone()).or_insert_with(stored);
+        settings.metadata.insert(key.clone(), value.clone());
+    }
+    updated
+}
+
+fn with_cordon(
+    records: &Records,
+    machines: &BTreeSet<MachineId>,
+    cordon: Cordon,
+) -> Result<SettingsByMachine, ApiError> {
+    let mut updated = SettingsByMachine::new();
+    for id in machines {
+        let is_expected = records.is_alive(id) || records.awaited().any(|awaited| awaited == id);
+        let mut settings = match records.settings(id) {
+            Some(stored) => stored.clone(),
+            None if is_expected => MachineSettings::default(),
+            None => return Err(ApiError::NotFound(format!("machine {id} is unknown"))),
+        };
+        settings.set_cordoned(cordon == Cordon::On);
+        updated.insert(id.clone(), settings);
+    }
+    Ok(updated)
+}
+
+fn metadata_event(change: &MetadataChange) -> Event {
+    let value = change.value.as_deref().unwrap_or("(unset)");
+    Event::new(format!("metadata {}={value}", change.key)).on(&change.machine)
+}

@@ -1,0 +1,171 @@
+//! Begins a rollout: it drafts the revision, checks it, and stores it for the leader.
+
+use std::sync::Arc;
+
+use fleet_model::stack::{RevisionId, Stack, StackWrite};
+use fleet_model::{Event, UnitName};
+use fleet_proto::v1::{self as pb, roll_request};
+use fleet_registry::{Records, Scope};
+use fleet_scheduler::rollout::{
+    Draft, EarlierValues, RolloutInput, RolloutOptions, RolloutRequest, Stamp, draft,
+};
+
+use super::describe::describe_draft;
+use super::renderer::SandboxRenderer;
+use crate::blocking::run_blocking;
+use crate::conflict::MAX_ATTEMPTS;
+use crate::error::ApiError;
+use crate::feature_level::check_revisions;
+use crate::service::Service;
+use crate::units::parse_spec;
+
+/// All that stays the same from one attempt to store a rollout to the next.
+struct Drafter {
+    request: RolloutRequest,
+    options: RolloutOptions,
+    /// Its nonce marks the rollout as this request's.
+    stamp: Stamp,
+    renderer: SandboxRenderer,
+}
+
+impl Drafter {
+    /// Drafts the rollout from the records of `Scope::Everything`. It blocks while templates render.
+    fn draft(&self, records: &mut Records) -> Result<Draft, ApiError> {
+        let input = RolloutInput { cluster: &records.cluster(), catalog: &records.catalog() };
+        let draft = draft(input, &self.request, &self.options, self.stamp, &self.renderer)?;
+        if draft.write.is_some() {
+            // The leader stores the children's revisions later, and refuses nothing, so this is the
+            // only place where their texts can be checked.
+            let children = draft.children.iter().map(|(_, revision)| revision);
+            check_revisions(records, std::iter::once(&draft.revision).chain(children))?;
+        }
+        Ok(draft)
+    }
+
+    /// Whether the records have the rollout of this very request.
+    fn is_stored_in(&self, records: &Records) -> bool {
+        let mut rollouts = records.stacks().flat_map(|(_, stack)| stack.rollouts());
+        rollouts.any(|rollout| rollout.nonce == self.stamp.nonce)
+    }
+}
+
+/// What is left to do once the write of an attempt is known to be stored.
+struct Attempt {
+    response: pb::RollResponse,
+    event: Option<Event>,
+}
+
+impl Service {
+    pub(crate) async fn roll(
+        &self,
+        request: pb::RollRequest,
+    ) -> Result<pb::RollResponse, ApiError> {
+        let is_dry_run = request.dry_run;
+        let options = parse_options(&request);
+        let request = parse_request(request.order)?;
+        let registry = self.joined_registry().await?;
+        let renderer = SandboxRenderer::new();
+        let drafter = Arc::new(Drafter { request, options, stamp: Stamp::now(), renderer });
+
+        let mut lost_attempt = None;
+        for _ in 0..MAX_ATTEMPTS {
+            let mut records = registry.read(&Scope::Everything).await?;
+            // A write that seemed to lose may have lost to itself, when it was repeated after a
+            // timeout.
+            if let Some(attempt) = lost_attempt
+                && drafter.is_stored_in(&records)
+            {
+                return Ok(self.finish_roll(attempt).await);
+            }
+            let drafter = drafter.clone();
+            let (draft, records) =
+                run_blocking(move || Ok((drafter.draft(&mut records)?, records))).await?;
+            let response = describe_draft(&records, &draft);
+            let write = match draft.write {
+                Some(write) if !is_dry_run => write,
+                _ => return Ok(response),
+            };
+
+            let is_deletion = write.stack.as_ref().is_some_and(Stack::is_being_deleted);
+            let is_stored = match registry.store_stack(&records, &write).await {
+                // A full etcd takes only deletions, so no rollout can be stored or advanced.
+                Err(error) if error.is_out_of_space() && is_deletion => {
+                    let units = registry.purge_stack(&records, &write.name).await?;
+                    return Ok(with_purged_units(response, &units));
+                }
+                outcome => outcome?,
+            };
+            let attempt = Attempt { response, event: rollout_event(&write) };
+            if is_stored {
+                return Ok(self.finish_roll(attempt).await);
+            }
+            lost_attempt = Some(attempt);
+        }
+        Err(ApiError::WriteConflict("others keep changing the stacks; try again".into()))
+    }
+
+    async fn finish_roll(&self, attempt: Attempt) -> pb::RollResponse {
+        if let Some(event) = attempt.event {
+            self.record_event(event).await;
+        }
+        attempt.response
+    }
+}
+
+fn parse_options(request: &pb::RollRequest) -> RolloutOptions {
+    let earlier_values = match request.earlier_values() {
+        roll_request::EarlierValues::Keep => EarlierValues::Keep,
+        roll_request::EarlierValues::Drop => EarlierValues::Drop,
+        roll_request::EarlierValues::Unspecified if request.dry_run => EarlierValues::Warn,
+        roll_request::EarlierValues::Unspecified => EarlierValues::Refuse,
+    };
+    RolloutOptions {
+        // A dry run is not refused for a rollout that is under way.
+        supersede: request.supersede || request.dry_run,
+        adopt: request.adopt,
+        earlier_values,
+        policy: request.policy.clone(),
+    }
+}
+
+fn parse_request(order: Option<roll_request::Order>) -> Result<RolloutRequest, ApiError> {
+    use roll_request::{Delete, Order, Restart, Scale, Undo, Update};
+    let Some(order) = order else {
+        return Err(ApiError::InvalidArgument("the kind of order is unknown".into()));
+    };
+    Ok(match order {
+        Order::Apply(source) => RolloutRequest::Apply(source.into()),
+        Order::Update(Update { name, contents }) => {
+            RolloutRequest::Update(parse_spec(&name.parse()?, &contents)?)
+        }
+        Order::Scale(Scale { template, count, contents }) => {
+            let template = template.parse()?;
+            let local = contents.map(|text| parse_spec(&template, &text)).transpose()?;
+            RolloutRequest::Scale { template, count, local }
+        }
+        Order::Restart(Restart { units }) => {
+            let names = units.iter().map(|name| name.parse());
+            RolloutRequest::Restart(names.collect::<Result<_, _>>()?)
+        }
+        Order::Undo(Undo { name, to }) => RolloutRequest::Undo(name.parse()?, to.map(RevisionId)),
+        Order::Retry(name) => RolloutRequest::Retry(name.parse()?),
+        Order::Delete(Delete { name, cascade }) => {
+            RolloutRequest::Delete { stack: name.parse()?, cascade }
+        }
+    })
+}
+
+fn rollout_event(write: &StackWrite) -> Option<Event> {
+    let rollout = &write.stack.as_ref()?.rollout;
+    let text =
+        format!("began revision {} of {} ({})", rollout.revision, write.name, rollout.purpose);
+    Some(Event::new(text))
+}
+
+/// Turns the answer into that for a stack which was deleted with no rollout.
+fn with_purged_units(mut response: pb::RollResponse, units: &[UnitName]) -> pb::RollResponse {
+    let warning = "etcd is full, so all units stop at once, and not group by group";
+    response.warnings.push(warning.into());
+    response.destroyed = units.iter().map(UnitName::to_string).collect();
+    response
+}

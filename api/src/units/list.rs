@@ -1,0 +1,135 @@
+//! Lists units, and what machines report of them.
+
+use fleet_model::{MachineId, Phase, RefusalKind, SystemdState, Unit, UnitName, UnitStatus};
+use fleet_proto::v1 as pb;
+use fleet_registry::{Records, Scope};
+
+use crate::convert::{encode_state, format_optional, machine_ref, parse_names};
+use crate::error::ApiError;
+use crate::service::Service;
+
+impl Service {
+    pub(crate) async fn list_units(
+        &self,
+        request: pb::ListUnitsRequest,
+    ) -> Result<pb::ListUnitsResponse, ApiError> {
+        let names = parse_names(&request.names)?;
+        let scope = if names.is_empty() { Scope::Everything } else { Scope::Units(names) };
+        let records = self.view(&scope).await?;
+        let describe = if request.with_contents { describe_with_contents } else { describe_unit };
+        Ok(list_with(&records, describe))
+    }
+
+    pub(crate) async fn list_unit_states(&self) -> Result<pb::ListUnitStatesResponse, ApiError> {
+        let records = self.view(&Scope::Statuses).await?;
+        let states = records
+            .statuses()
+            .filter_map(|(name, machine, status)| unit_state(&records, name, machine, status));
+        Ok(pb::ListUnitStatesResponse { states: states.collect(), unreadable: records.damage() })
+    }
+}
+
+/// Lists all the units in `records`, with their texts.
+pub(crate) fn list_units_in(records: &Records) -> pb::ListUnitsResponse {
+    list_with(records, describe_with_contents)
+}
+
+fn list_with(
+    records: &Records,
+    describe: fn(&Records, &Unit) -> pb::Unit,
+) -> pb::ListUnitsResponse {
+    let mut response = pb::ListUnitsResponse { units: Vec::new(), unreadable: records.damage() };
+    for name in records.unit_names() {
+        match records.unit(name) {
+            Ok(Some(unit)) => response.units.push(describe(records, &unit)),
+            Ok(None) => {}
+            Err(error) => response.unreadable.push(error.to_string()),
+        }
+    }
+    response
+}
+
+/// Describes a unit without its text.
+pub(super) fn describe_unit(records: &Records, unit: &Unit) -> pb::Unit {
+    let Unit { spec, intent } = unit;
+    let machine = records.placement(&spec.name).and_then(|placement| placement.machine());
+    let status = machine.and_then(|machine| records.status(&spec.name, machine));
+    let ownership = records.ownership(&spec.name);
+    pb::Unit {
+        stack: format_optional(ownership.owner),
+        ignored: ownership.ignored,
+        name: spec.name.to_string(),
+        hash: spec.version().to_string(),
+        desired_state: encode_state(intent.state).into(),
+        current_state: current_state(unit, status).into(),
+        machine: machine.map(|machine| machine_ref(records, machine)),
+        global: spec.placement.global,
+        description: spec.file.description().unwrap_or_default().to_owned(),
+        contents: String::new(),
+        legacy_contents: String::new(),
+    }
+}
+
+fn describe_with_contents(records: &Records, unit: &Unit) -> pb::Unit {
+    let file = &unit.spec.file;
+    pb::Unit {
+        contents: file.text().to_owned(),
+        legacy_contents: file.legacy_text().unwrap_or_default().into(),
+        ..describe_unit(records, unit)
+    }
+}
+
+/// How far the unit's machine has taken it, healthy or not. `status` is what that machine reports.
+fn current_state(unit: &Unit, status: Option<&UnitStatus>) -> pb::State {
+    if unit.spec.placement.global {
+        return pb::State::Unspecified;
+    }
+    let Some(status) = status.filter(|status| status.installed.is_some()) else {
+        return pb::State::Inactive;
+    };
+    // An installed unit is at least loaded, even when it is on its way to being inactive.
+    let as_desired = encode_state(unit.intent.state).max(pb::State::Loaded);
+    match status.phase {
+        Phase::Starting | Phase::Running | Phase::Unhealthy | Phase::Finished | Phase::Stopping => {
+            pb::State::Launched
+        }
+        Phase::Failed => as_desired,
+        // The old version goes on as it was while the new one is prepared.
+        Phase::Preparing => as_desired,
+        // A service that is idle until its socket starts it has been launched all the same.
+        Phase::Loaded if status.request == unit.intent.request => as_desired,
+        Phase::Waiting | Phase::Loading | Phase::Loaded | Phase::Refused(_) => pb::State::Loaded,
+    }
+}
+
+/// The row for one status. A unit that merely waits its turn has none, but one that an operator must
+/// see to has a row even if it was never installed.
+fn unit_state(
+    records: &Records,
+    name: &UnitName,
+    machine: &MachineId,
+    status: &UnitStatus,
+) -> Option<pb::UnitState> {
+    let needs_operator =
+        matches!(status.phase, Phase::Failed | Phase::Refused(RefusalKind::NameTaken));
+    let (hash, systemd) = match &status.installed {
+        Some((version, systemd)) => (version.to_string(), systemd.clone()),
+        None if needs_operator => (String::new(), refused_state()),
+        None => return None,
+    };
+    Some(pb::UnitState {
+        name: name.to_string(),
+        machine: Some(machine_ref(records, machine)),
+        hash,
+        load: systemd.load,
+        active: systemd.active,
+        sub: systemd.sub,
+        detail: status.detail.clone(),
+        ready: status.is_ready(),
+    })
+}
+
+/// What stands in for systemd's state when the unit could not be installed.
+fn refused_state() -> SystemdState {
+    SystemdState { load: "error".into(), active: "inactive".into(), sub: "refused".into() }
+}

@@ -1,0 +1,177 @@
+//! Judges how far a unit has got towards a state, from its placement and what machines report.
+
+use fleet_model::{
+    DesiredState, Location, MachineId, Phase, Placement, RefusalKind, Unit, UnitName, UnitStatus,
+    WaitReason,
+};
+use fleet_proto::v1::Progress;
+use fleet_proto::v1::progress::Stage;
+use fleet_registry::Records;
+
+use crate::convert::machine_ref;
+
+const NO_ENGINE: &str =
+    "no engine has answered; at least one daemon must run without disable_engine";
+
+/// Says how far the unit has got towards `target`.
+pub(super) fn unit_progress(records: &Records, name: &UnitName, target: DesiredState) -> Progress {
+    let progress = match records.unit(name) {
+        Err(error) => at_stage(Stage::Failed, error.to_string()),
+        Ok(Some(Unit { intent, .. })) if intent.state != target => {
+            at_stage(Stage::Failed, format!("another command has since made it {}", intent.state))
+        }
+        Ok(_) if target == DesiredState::Inactive => unload_progress(records, name),
+        Ok(None) => at_stage(Stage::Failed, "it has since been destroyed"),
+        Ok(Some(unit)) if unit.spec.placement.global => global_progress(records, &unit),
+        Ok(Some(unit)) => regular_progress(records, &unit),
+    };
+    Progress { name: name.to_string(), ..progress }
+}
+
+/// Whether the placement is kept only to say where a stateful unit's data is, or what has finished.
+pub(super) fn is_unloaded(placement: &Placement) -> bool {
+    placement.site == Location::Nowhere(WaitReason::Unloaded)
+}
+
+fn at_stage(stage: Stage, detail: impl Into<String>) -> Progress {
+    Progress { stage: stage.into(), detail: detail.into(), ..Progress::default() }
+}
+
+fn reached() -> Progress {
+    at_stage(Stage::Reached, "")
+}
+
+fn on_machine(records: &Records, machine: &MachineId, progress: Progress) -> Progress {
+    Progress { machine: Some(machine_ref(records, machine)), ..progress }
+}
+
+fn refusal_line(machine: &MachineId, reason: &str) -> String {
+    format!("not on {}: {reason}", machine.short())
+}
+
+/// The machine's status, if that answers the unit's latest command and not an earlier one.
+fn current_status<'a>(
+    records: &'a Records,
+    unit: &Unit,
+    machine: &MachineId,
+) -> Option<&'a UnitStatus> {
+    let status = records.status(&unit.spec.name, machine)?;
+    (status.request == unit.intent.request).then_some(status)
+}
+
+/// A unit is inactive once no machine has it, and the engine has taken back its placement.
+fn unload_progress(records: &Records, name: &UnitName) -> Progress {
+    let holders = records.statuses_of(name).filter(|(_, status)| status.installed.is_some());
+    // A machine that may yet stop it is worth waiting for before a failure ends the wait.
+    if let Some((machine, status)) = holders.min_by_key(|(_, status)| status.is_stuck()) {
+        let progress = if status.is_stuck() {
+            at_stage(Stage::Failed, &status.detail)
+        } else {
+            at_stage(Stage::Pending, status.to_string())
+        };
+        return on_machine(records, machine, progress);
+    }
+    if records.placement(name).is_none_or(is_unloaded) {
+        reached()
+    } else {
+        at_stage(Stage::Pending, NO_ENGINE)
+    }
+}
+
+fn regular_progress(records: &Records, unit: &Unit) -> Progress {
+    let placement = match records.placement(&unit.spec.name) {
+        Some(placement) if placement.request == unit.intent.request => placement,
+        _ => return at_stage(Stage::Pending, NO_ENGINE),
+    };
+    if let Some(progress) = old_copy_progress(records, unit, placement) {
+        return progress;
+    }
+    match &placement.site {
+        Location::Nowhere(WaitReason::NameTaken) => at_stage(Stage::Failed, &placement.reason),
+        Location::Nowhere(_) => at_stage(Stage::Unplaced, &placement.reason),
+        Location::On(machine) => {
+            let refused_by = placement.refused_by.iter();
+            let refusals = refused_by.map(|(id, refusal)| refusal_line(id, &refusal.detail));
+            Progress { refusals: refusals.collect(), ..copy_progress(records, unit, machine) }
+        }
+    }
+}
+
+/// The progress of a copy on another machine than the unit's own, if the client must wait for that
+/// copy to go.
+fn old_copy_progress(records: &Records, unit: &Unit, placement: &Placement) -> Option<Progress> {
+    let own_machine = placement.machine();
+    // A unit that may not overlap is not started until its old copy has gone.
+    let is_held_back = !unit.spec.may_overlap()
+        && own_machine.is_some_and(|machine| current_status(records, unit, machine).is_none());
+    // A unit that is only to be loaded has not stopped until every copy has.
+    if !is_held_back && unit.intent.state != DesiredState::Loaded {
+        return None;
+    }
+    let (machine, status) = records
+        .statuses_of(&unit.spec.name)
+        .find(|&(machine, status)| Some(machine) != own_machine && status.installed.is_some())?;
+    Some(on_machine(records, machine, at_stage(Stage::Pending, status.to_string())))
+}
+
+/// How far one machine has got with the unit.
+fn copy_progress(records: &Records, unit: &Unit, machine: &MachineId) -> Progress {
+    let Some(status) = current_status(records, unit, machine) else {
+        // Leaving `machine` unset tells the client that no machine is known to be at work.
+        return at_stage(Stage::Pending, format!("machine {} has not answered", machine.short()));
+    };
+    let progress = match status.phase {
+        _ if status.is_ready() || status.is_failed_run => reached(),
+        Phase::Failed => at_stage(Stage::Failed, &status.detail),
+        Phase::Unhealthy => at_stage(Stage::Unhealthy, &status.detail),
+        Phase::Refused(RefusalKind::NotAdmitted) => at_stage(Stage::Unplaced, status.to_string()),
+        _ => at_stage(Stage::Pending, status.to_string()),
+    };
+    on_machine(records, machine, progress)
+}
+
+/// A global is done when every machine that admits it is, and has failed if it has on any.
+fn global_progress(records: &Records, unit: &Unit) -> Progress {
+    let suitable: Vec<_> =
+        records.machines().filter(|machine| machine.suits(&unit.spec).is_ok()).collect();
+    let mut refusals = Vec::new();
+    if suitable.is_empty() {
+        refusals.push("no live machine that is not drained matches its MachineMetadata".into());
+    }
+    let mut copies = Vec::new();
+    for id in suitable.iter().map(|machine| &machine.id) {
+        match current_status(records, unit, id) {
+            Some(UnitStatus {
+                phase: Phase::Refused(RefusalKind::NotAdmitted), detail, ..
+            }) => {
+                refusals.push(refusal_line(id, detail));
+            }
+            Some(UnitStatus { phase: Phase::Refused(RefusalKind::NameTaken), detail, .. }) => {
+                copies.push(on_machine(records, id, at_stage(Stage::Failed, detail)));
+            }
+            _ => copies.push(copy_progress(records, unit, id)),
+        }
+    }
+    let summary = match copies.iter().min_by_key(|copy| summary_rank(copy)) {
+        Some(copy) if copy.stage() != Stage::Reached => copy.clone(),
+        _ => reached(),
+    };
+    // To list every copy in every message would cost the square of the cluster's size.
+    let is_final = matches!(summary.stage(), Stage::Reached | Stage::Failed);
+    if !is_final {
+        copies.retain(|copy| copy.stage() == Stage::Failed);
+    }
+    Progress { refusals, copies, ..summary }
+}
+
+/// The copy with the lowest rank speaks for a global. How long a client waits depends on the stage,
+/// so the stage that it waits longest for comes first.
+fn summary_rank(copy: &Progress) -> u8 {
+    match copy.stage() {
+        Stage::Pending if copy.machine.is_some() => 0,
+        Stage::Unhealthy => 1,
+        Stage::Pending => 2,
+        Stage::Failed => 3,
+        _ => 4,
+    }
+}

@@ -1,0 +1,221 @@
+//! Wires the daemon's parts together under one configuration.
+
+use anyhow::{Context, Result};
+use fleet_agent::{Agent, Departure, Exit, Systemd};
+use fleet_api::{Daemon, Routes, Service};
+use fleet_bootstrap::Upkeep;
+use fleet_link::{Registration, Reports, SessionState};
+use fleet_model::MachineId;
+use fleet_pki::Identity;
+use fleet_registry::{Registry, RegistryLink};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::signals::Signals;
+use super::{dump, notify, registration, unconfigured};
+use crate::config::Config;
+use crate::{host, logging};
+
+/// The daemon under one configuration, before it has been started.
+///
+/// Its channels exist from the beginning, so that the API can be served while the rest starts.
+pub struct Generation {
+    config: Config,
+    registry: Registry,
+    service: Service,
+    /// The presence in it is filled in once the agent has been opened.
+    registration: watch::Sender<Registration>,
+    session: watch::Sender<SessionState>,
+    reports: watch::Sender<Option<Reports>>,
+}
+
+impl Generation {
+    /// This does not connect to etcd, which need not be up yet.
+    pub fn new(config: Config) -> Result<Self> {
+        let registry = Registry::new(config.etcd.clone());
+        let provisional = registration::provisional(&config)?;
+        let machine = provisional.id.clone();
+        let registration = watch::Sender::new(provisional);
+        let session = watch::Sender::default();
+        let reports = watch::Sender::default();
+        let daemon = Daemon {
+            machine,
+            registration: registration.subscribe(),
+            session: session.subscribe(),
+            reports: reports.subscribe(),
+            systemd_user: config.systemd_user,
+            identity: config.identity.clone(),
+            certificate_lifetime: config.certificate_lifetime,
+            tls: config.api_tls.clone(),
+            insecure_tcp: config.insecure_tcp,
+            compacts_etcd: config.identity.is_some() || config.engine.compact_after.is_some(),
+            persistent_directory: host::persistent_directory(&config)?,
+        };
+        let service = Service::new(registry.clone(), daemon);
+        Ok(Self { config, registry, service, registration, session, reports })
+    }
+
+    /// The API's routes under this configuration.
+    pub fn routes(&self) -> Routes {
+        Routes::new(self.service.clone(), self.config.token_limit)
+    }
+
+    /// Runs until the agent ends. After a reload, it returns the configuration to go on with.
+    pub async fn run(self, signals: &mut Signals<'_>) -> Result<Option<Config>> {
+        let config = &self.config;
+        logging::set_verbose(config.verbose);
+        config.log_warnings();
+        let session = self.session.subscribe();
+        let reports = self.reports.subscribe();
+
+        let machine = self.registration.borrow().id.clone();
+        let agent = open_agent(config, machine.clone(), self.reports)?;
+        let at_start = registration::complete(config, machine, agent.instance()?)?;
+        self.registration.send_replace(at_start.clone());
+
+        let mut tasks = Tasks {
+            running: JoinSet::new(),
+            config,
+            registry: &self.registry,
+            machine: &at_start.id,
+            registration: self.registration.subscribe(),
+            session: session.clone(),
+        };
+        let (exit, exit_receiver) = watch::channel(None);
+        tasks.spawn_session(&agent, self.session)?;
+        tasks.spawn_revocation_sync(self.service);
+        tasks.spawn_certificate_renewal();
+        tasks.spawn_engine();
+        tasks.spawn_agent(agent, at_start.clone(), exit_receiver);
+
+        let dump = || dump::state(&at_start, &session.borrow(), reports.borrow().as_ref());
+        let mut reloaded = None;
+        let departure = tokio::select! {
+            Some(ended) = tasks.running.join_next() => {
+                ended.context("a part of fleetd has crashed")??
+            }
+            never = notify::report_status(session.clone(), reports.clone()) => match never {},
+            never = registration::follow_host(config, &self.registration) => match never {},
+            never = signals.handle(config, &exit, &mut reloaded, dump) => match never {},
+        };
+        tasks.running.shutdown().await;
+        if departure == Departure::UnitsStopped {
+            leave_cluster(&self.registry, &at_start.id, &session).await;
+        }
+        Ok(reloaded)
+    }
+}
+
+/// The parts of a running generation. Each has a task of its own, so that none can hold up another.
+struct Tasks<'a> {
+    /// Only two ever end: the agent when it is told to, and the session on a fatal error.
+    running: JoinSet<Result<Departure, fleet_registry::Error>>,
+    config: &'a Config,
+    registry: &'a Registry,
+    machine: &'a MachineId,
+    registration: watch::Receiver<Registration>,
+    session: watch::Receiver<SessionState>,
+}
+
+impl Tasks<'_> {
+    /// Keeps the machine registered, and tells the other parts through `session` whether it is.
+    fn spawn_session(&mut self, agent: &Agent, session: watch::Sender<SessionState>) -> Result<()> {
+        let is_configured = self.config.has_own_etcd || self.config.identity.is_some();
+        let may_found_cluster = is_configured || agent.has_had_orders()?;
+        let directory = host::persistent_directory(self.config)?;
+        let registry = self.registry.clone();
+        let registration = self.registration.clone();
+        self.running.spawn(async move {
+            if !may_found_cluster {
+                unconfigured::wait_for_existing_cluster(&registry, &directory, &session).await;
+            }
+            Err(registry.stay_registered(&registration, &session).await)
+        });
+        Ok(())
+    }
+
+    /// A worker may not read credentials, and in a large cluster only the engines' hosts need to.
+    fn spawn_revocation_sync(&mut self, service: Service) {
+        let is_control_host = self.config.identity.as_ref().is_some_and(Identity::is_control);
+        if is_control_host || !self.config.disable_engine {
+            self.running.spawn(async move { match service.sync_revocations().await {} });
+        }
+    }
+
+    /// Only a host that has joined has certificates of the cluster's own to renew.
+    fn spawn_certificate_renewal(&mut self) {
+        let Some(identity) = self.config.identity.clone() else { return };
+        let upkeep = Upkeep {
+            identity,
+            registry: self.registry.clone(),
+            machine: self.machine.clone(),
+            member: self.registration.clone(),
+            certificate_lifetime: self.config.certificate_lifetime,
+        };
+        self.running.spawn(async { match upkeep.run().await {} });
+    }
+
+    /// The engine stands for election in each session, and leads for no longer than that lasts.
+    fn spawn_engine(&mut self) {
+        if self.config.disable_engine {
+            return;
+        }
+        let registry = self.registry.clone();
+        let machine = self.machine.clone();
+        let session = self.session.clone();
+        let settings = self.config.engine;
+        self.running.spawn(async move {
+            let run_engine = |id| fleet_engine::run(&registry, &machine, id, &session, settings);
+            match SessionState::in_each_session(session.clone(), run_engine).await {}
+        });
+    }
+
+    fn spawn_agent(
+        &mut self,
+        agent: Agent,
+        registration: Registration,
+        exit: watch::Receiver<Option<Exit>>,
+    ) {
+        let systemd_user = self.config.systemd_user;
+        let connect = move || Systemd::connect(systemd_user);
+        let link = RegistryLink {
+            registry: self.registry.clone(),
+            registration: registration.clone(),
+            session: self.session.clone(),
+        };
+        let running_agent = agent.run(connect, link, registration, exit);
+        self.running.spawn(async { Ok(running_agent.await) });
+    }
+}
+
+fn open_agent(
+    config: &Config,
+    machine: MachineId,
+    reports: watch::Sender<Option<Reports>>,
+) -> Result<Agent> {
+    let runtime = host::runtime_directories(config)?;
+    let default_units_directory = runtime.root.join("fleet/units");
+    let settings = fleet_agent::Settings {
+        machine,
+        units_directory: config.units_directory.clone().unwrap_or(default_units_directory),
+        state_directory: runtime.root.join("fleet/state"),
+        lasting_directory: host::persistent_directory(config)?,
+        links_directory: runtime.unit_links,
+        program: host::program()?,
+        systemd_user: config.systemd_user,
+        resync_interval: config.etcd.resync_interval,
+    };
+    Ok(Agent::open(settings, reports)?)
+}
+
+/// Ends the session, so that the units which the agent has stopped are placed again at once.
+async fn leave_cluster(
+    registry: &Registry,
+    machine: &MachineId,
+    session: &watch::Receiver<SessionState>,
+) {
+    let Some(session_id) = session.borrow().id() else { return };
+    if let Err(error) = registry.leave(machine, session_id).await {
+        tracing::warn!("the cluster will notice only after agent_ttl that we have left: {error}");
+    }
+}
