@@ -1,34 +1,43 @@
-//! Brings one machine's systemd to the state that the registry asks for.
+//! The agent: it brings one machine's systemd to the state that the cluster assigns to it.
 //!
-//! `diff` and `report` decide, as pure functions of `desired` and `local`. The rest is I/O.
+//! The agent is a reconcile loop, as a kubelet is. It reaches the cluster only through
+//! [`fleet_link::ClusterLink`], and systemd only through [`manager::Manager`].
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `state` | What the machine should hold and what it does hold, as plain values. |
+//! | `diff` | A pure function from those two to each unit's next action. |
+//! | `report` | A pure function from all three to each unit's status. |
+//! | `run` | The loop: wait for an event, diff, act, report. Start reading here. |
+//! | `prepare` | Gets new versions ready beside the loop, before anything is touched. |
+//! | `driver` | Carries out the diff's steps, and observes what systemd does. |
+//! | `storage` | Unit files and the agent's own state on disk. |
+//! | `systemd` | The D-Bus client behind [`manager::Manager`]. `simulated` stands in for it. |
+//! | `health`, `fence`, `watchdog` | Tasks beside the loop. |
 
-mod account;
-mod crashes;
-mod desired;
 mod diff;
-mod disk;
 mod driver;
 mod fence;
-mod files;
 mod health;
-mod last_orders;
-mod local;
 pub mod manager;
-mod observe;
-mod orders;
-mod ownership;
+mod names;
+mod placement;
+mod prepare;
 mod report;
 mod run;
-mod sockets;
-mod store;
+mod settings;
+mod simulated;
+mod state;
+mod storage;
 mod systemd;
-mod timers;
 mod watchdog;
 
 #[cfg(test)]
 mod tests;
 
-pub use disk::DiskError;
 pub use fence::guard;
-pub use run::{Agent, Departure, Exit, Settings};
+pub use run::{Agent, Departure, Exit};
+pub use settings::{Settings, SystemdScope};
+pub use simulated::SimulatedSystemd;
+pub use storage::disk::DiskError;
 pub use systemd::Systemd;

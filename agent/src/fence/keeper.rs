@@ -5,124 +5,156 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use fleet_link::{ClusterLink, LinkError, SessionId, SessionState};
+use backon::ConstantBuilder;
+use fleet_link::{ClusterLink, LinkError, SessionId, SessionState, retry};
 use fleet_model::UnitName;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
-use super::Fences;
 use super::permit::{Permit, trips};
-use crate::disk::{DiskError, log_failure};
+use crate::state::FenceState;
+use crate::storage::disk::{DiskError, log_failure};
 
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// The pause is short, because the permit is running out meanwhile.
+const RETRY: ConstantBuilder = retry::every(Duration::from_millis(250));
 
-pub(crate) async fn keep(
-    link: impl ClusterLink,
-    ttl: Duration,
-    fences: watch::Sender<Fences>,
-    folder: PathBuf,
-) {
-    log_failure(Permit::shorten_to(ttl, &folder));
-    let standing = link.session();
-    let keeper = Keeper { link, ttl, fences, folder };
-    SessionState::in_each_session(standing.clone(), |lease| keeper.under(lease, standing.clone()))
-        .await;
+pub(crate) struct Keeper<L> {
+    pub link: L,
+    /// How long the machine's session outlasts a heartbeat.
+    pub ttl: Duration,
+    pub fences: watch::Sender<FenceState>,
+    /// Where the permit is.
+    pub folder: PathBuf,
 }
 
-struct Keeper<L> {
-    link: L,
-    ttl: Duration,
-    fences: watch::Sender<Fences>,
-    folder: PathBuf,
-}
-
-#[derive(Default)]
+/// What the keeper knows of one session's locks.
 struct Locks {
-    asked: BTreeSet<UnitName>,
-    /// No longer asked for, and not yet known to be released.
+    /// The locks that were requested when it last looked.
+    requested: BTreeSet<UnitName>,
+    /// The locks that are no longer requested, and are not yet known to be released.
     releasing: BTreeSet<UnitName>,
-    /// An earlier daemon may have left locks on the lease.
-    unswept: bool,
+    /// Whether the session may still have locks that an earlier daemon took.
+    may_have_leftovers: bool,
+}
+
+/// Why a heartbeat cannot renew the permit.
+#[derive(Debug, thiserror::Error)]
+enum Unconfirmed {
+    #[error("etcd's leader knows nothing of it")]
+    Unknown,
+    #[error(transparent)]
+    Link(#[from] LinkError),
 }
 
 impl<L: ClusterLink> Keeper<L> {
-    async fn under(&self, lease: SessionId, standing: watch::Receiver<SessionState>) -> Infallible {
-        self.fences.send_modify(|fences| (fences.held, fences.permitted_until) = ([].into(), None));
+    pub async fn run(self) -> Infallible {
+        log_failure(Permit::shorten_to(self.ttl, &self.folder));
+        SessionState::in_each_session(self.link.session(), |session| self.run_in(session)).await
+    }
+
+    async fn run_in(&self, session: SessionId) -> Infallible {
+        // Locks end with their session, so a new one starts with none.
+        self.fences.send_modify(|fences| {
+            fences.held.clear();
+            fences.permitted_until = None;
+        });
         let confirmed = watch::Sender::new(None);
         tokio::select! {
-            never = self.hold_locks(lease) => never,
+            never = self.hold_locks(session) => never,
             never = self.renew_permit(confirmed.subscribe()) => never,
-            never = self.confirm_heartbeats(lease, standing, &confirmed) => never,
+            never = self.confirm_heartbeats(session, &confirmed) => never,
         }
     }
 
-    /// While a lock is asked for, passes on when the last heartbeat that etcd stands by was sent.
+    /// Passes on when the last heartbeat that the cluster stands by was sent.
     async fn confirm_heartbeats(
         &self,
-        lease: SessionId,
-        mut standing: watch::Receiver<SessionState>,
+        session: SessionId,
         confirmed: &watch::Sender<Option<Instant>>,
     ) -> Infallible {
-        let (mut changes, mut failing) = (self.fences.subscribe(), false);
         loop {
-            let is_needed = !changes.borrow_and_update().asked.is_empty();
-            let latest = standing.borrow_and_update().heartbeat(lease);
-            let Some(sent) = latest.filter(|_| is_needed && latest != *confirmed.borrow()) else {
-                tokio::select! {
-                Ok(()) = standing.changed() => continue,
-                _ = changes.changed() => continue,
-                }
-            };
-            let cause = match self.link.confirm_heartbeat(lease, sent).await {
-                Ok(true) => {
-                    confirmed.send_replace(latest);
-                    failing = false;
-                    continue;
-                }
-                Ok(false) => "etcd's leader knows nothing of it".into(),
-                Err(error) => error.to_string(),
-            };
-            if !std::mem::replace(&mut failing, true) {
-                tracing::warn!("fenced units cannot rely on the last heartbeat: {cause}");
-            }
-            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            let last = *confirmed.borrow();
+            let sent = retry::until_ok(
+                RETRY,
+                || self.confirm_next_heartbeat(session, last),
+                |cause| tracing::warn!("fenced units cannot rely on the last heartbeat: {cause}"),
+            );
+            confirmed.send_replace(Some(sent.await));
         }
     }
 
-    async fn hold_locks(&self, lease: SessionId) -> Infallible {
-        let mut locks = Locks { unswept: true, ..Locks::default() };
-        let mut failing = false;
+    async fn confirm_next_heartbeat(
+        &self,
+        session: SessionId,
+        last: Option<Instant>,
+    ) -> Result<Instant, Unconfirmed> {
+        let sent = self.next_heartbeat(session, last).await;
+        let is_confirmed = self.link.confirm_heartbeat(session, sent).await?;
+        if is_confirmed { Ok(sent) } else { Err(Unconfirmed::Unknown) }
+    }
+
+    /// Waits for a heartbeat other than `last`. Confirming costs a request, so a machine that needs
+    /// no lock waits for ever.
+    async fn next_heartbeat(&self, session: SessionId, last: Option<Instant>) -> Instant {
+        let mut state = self.link.session();
+        let mut fences = self.fences.subscribe();
         loop {
-            let outcome = self.settle_locks(lease, &mut locks).await;
-            if let Err(error) = &outcome {
-                if !failing {
-                    tracing::warn!("cannot check the locks of fenced units: {error}");
-                }
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            let needs_locks = !fences.borrow_and_update().requested.is_empty();
+            let latest = state.borrow_and_update().heartbeat(session);
+            if let Some(sent) = latest
+                && needs_locks
+                && latest != last
+            {
+                return sent;
             }
-            failing = outcome.is_err();
+            tokio::select! {
+                Ok(()) = state.changed() => {}
+                // This cannot fail, because the keeper holds a sender.
+                _ = fences.changed() => {}
+            }
         }
     }
 
-    /// Brings the locks in line with what is asked, and waits until that may need doing again.
-    async fn settle_locks(&self, lease: SessionId, locks: &mut Locks) -> Result<(), LinkError> {
-        let mut changes = self.fences.subscribe();
-        let mut asked = BTreeSet::new();
-        // A lock stops counting as held before it is let go.
-        self.fences.send_modify(|fences| {
-            fences.held.retain(|name| fences.asked.contains(name));
-            asked = fences.asked.clone();
+    async fn hold_locks(&self, session: SessionId) -> Infallible {
+        let locks = Mutex::new(Locks {
+            requested: BTreeSet::new(),
+            releasing: BTreeSet::new(),
+            may_have_leftovers: true,
         });
-        locks.releasing.extend(&locks.asked - &asked);
-        locks.asked.clone_from(&asked);
-        let claims = self.link.claim_locks(lease, &asked, &locks.releasing).await?;
-        self.fences
-            .send_modify(|f| (f.held, f.denied) = (claims.held.clone(), claims.denied.clone()));
-        if locks.unswept || !locks.releasing.is_empty() {
-            self.link.release_locks(lease, &asked).await?;
-            (locks.unswept, locks.releasing) = (false, [].into());
+        loop {
+            retry::until_ok(
+                RETRY,
+                || async { self.sync_locks(session, &mut *locks.lock().await).await },
+                |error| tracing::warn!("cannot check the locks of fenced units: {error}"),
+            )
+            .await;
         }
+    }
+
+    /// Brings the locks in line with what is requested, and waits until that may need doing again.
+    async fn sync_locks(&self, session: SessionId, locks: &mut Locks) -> Result<(), LinkError> {
+        let mut changes = self.fences.subscribe();
+        let mut requested = BTreeSet::new();
+        // A lock stops counting as held before it is released.
+        self.fences.send_modify(|fences| {
+            fences.held.retain(|name| fences.requested.contains(name));
+            requested = fences.requested.clone();
+        });
+        locks.releasing.extend(&locks.requested - &requested);
+        locks.requested.clone_from(&requested);
+
+        let claims = self.link.claim_locks(session, &requested, &locks.releasing).await?;
+        self.fences.send_modify(|fences| {
+            fences.held = claims.held.clone();
+            fences.denied = claims.denied.clone();
+        });
+        if locks.may_have_leftovers || !locks.releasing.is_empty() {
+            self.link.release_locks(session, &requested).await?;
+            locks.may_have_leftovers = false;
+            locks.releasing.clear();
+        }
+
         tokio::select! {
-            _ = changes.wait_for(|fences| fences.asked != asked) => Ok(()),
+            _ = changes.wait_for(|fences| fences.requested != requested) => Ok(()),
             outcome = self.link.await_lock_change(&claims) => outcome,
         }
     }
@@ -132,38 +164,40 @@ impl<L: ClusterLink> Keeper<L> {
         loop {
             let heartbeat = *confirmed.borrow_and_update();
             self.fences.send_if_modified(|fences| {
-                let before = (fences.permitted_until, fences.trips);
+                let FenceState { permitted_until, trips, .. } = *fences;
                 log_failure(self.update_permit(fences, heartbeat));
-                before != (fences.permitted_until, fences.trips)
+                fences.permitted_until != permitted_until || fences.trips != trips
             });
             tokio::select! {
-                           Ok(()) = confirmed.changed() => {}
-            _ = changes.changed() => {}
-                       }
+                Ok(()) = confirmed.changed() => {}
+                _ = changes.changed() => {}
+            }
         }
     }
 
     fn update_permit(
         &self,
-        fences: &mut Fences,
+        fences: &mut FenceState,
         heartbeat: Option<Instant>,
     ) -> Result<(), DiskError> {
         let folder = &self.folder;
-        if fences.asked.is_empty() {
+        if fences.requested.is_empty() {
             fences.permitted_until = None;
             return Permit::withdraw(folder);
         }
         fences.trips = trips(folder)?;
+
+        // Another machine holds the lock of a unit that may be running here, so the guard must act.
         if fences.in_use.iter().any(|name| fences.denied.contains_key(name)) {
             fences.permitted_until = None;
-            return Permit::default().write(folder);
+            return Permit::ENDED.write(folder);
         }
         if let Some(sent) = heartbeat
             && fences.in_use.is_subset(&fences.held)
         {
-            let (permit, until) = Permit::after(sent, self.ttl)?;
+            let until = sent + Permit::running_time(self.ttl);
             if fences.permitted_until != Some(until) {
-                permit.write(folder)?;
+                Permit::after(sent, self.ttl)?.write(folder)?;
                 fences.permitted_until = Some(until);
             }
         }

@@ -1,75 +1,106 @@
 //! Asking systemd why a unit has failed, and putting that into words.
 
-use fleet_model::UnitName;
+use fleet_model::SystemdName;
 
-use super::Systemd;
-use crate::manager::{BusError, Seen, unless_refused};
+use super::bus::Systemd;
+use crate::manager::{BusError, ObservedState, unless_refused};
+use crate::names::unit_type;
 
-/// How a process ended, as in `waitid(2)`.
-const EXITED: i32 = 1;
+/// The code of `waitid(2)` for a process that has exited. Higher ones are for signals.
+const CLD_EXITED: i32 = 1;
+/// The status with which systemd says that it could not execute the program.
+const EXIT_EXEC: i32 = 203;
 
-pub(super) async fn was_skipped(systemd: &Systemd, name: &UnitName) -> Result<bool, BusError> {
+/// How a service's main process has ended.
+#[derive(Clone, Copy)]
+enum ProcessEnd {
+    Exited(i32),
+    Killed(i32),
+    /// It has not run, or systemd does not say.
+    Unknown,
+}
+
+pub(super) async fn was_skipped(systemd: &Systemd, name: &SystemdName) -> Result<bool, BusError> {
     let met = unless_refused(systemd.property(name, "Unit", "ConditionResult").await)?;
-    let checked =
-        unless_refused(systemd.property::<u64>(name, "Unit", "ConditionTimestamp").await)?;
+    let checked_at: Option<u64> =
+        unless_refused(systemd.property(name, "Unit", "ConditionTimestamp").await)?;
+    // The result is false, too, before the conditions have ever been checked.
+    let has_unmet_condition = met == Some(false) && checked_at != Some(0);
     let result = result_of(systemd, name).await?.unwrap_or_default();
-    Ok((met == Some(false) && checked != Some(0)) || result.ends_with("-condition"))
+    Ok(has_unmet_condition || result.ends_with("-condition"))
 }
 
-async fn result_of(systemd: &Systemd, name: &UnitName) -> Result<Option<String>, BusError> {
-    let (initial, rest) = name.unit_type().split_at(1);
-    unless_refused(systemd.property(name, &(initial.to_uppercase() + rest), "Result").await)
-}
-
-pub(super) async fn trouble(
+pub(super) async fn failure_cause(
     systemd: &Systemd,
-    name: &UnitName,
-    seen: &Seen,
+    name: &SystemdName,
+    observed: &ObservedState,
 ) -> Result<Option<String>, BusError> {
-    if seen.state.load != "loaded" {
+    if !observed.is_loaded() {
         let error = unless_refused(systemd.property(name, "Unit", "LoadError").await)?;
         let (_, message): (String, String) = error.unwrap_or_default();
-        return Ok(Some(format!("systemd rejects the file ({}): {message}", seen.state.load)));
+        let load = &observed.state.load;
+        return Ok(Some(format!("systemd rejects the file ({load}): {message}")));
     }
-    let restarting = seen.state.sub.starts_with("auto-restart");
-    if !seen.is_failed() && !restarting {
+    let is_restarting = observed.state.sub.starts_with("auto-restart");
+    if !observed.is_failed() && !is_restarting {
         return Ok(None);
     }
     let result = result_of(systemd, name).await?.unwrap_or_else(|| "failed".into());
-    if name.unit_type() != "service" {
-        return Ok(Some(describe_other(name.unit_type(), &result)));
+    if unit_type(name) != "service" {
+        return Ok(Some(describe_result(unit_type(name), &result)));
     }
-    let number = async |property| unless_refused(systemd.property(name, "Service", property).await);
-    let (code, status) = (number("ExecMainCode").await?, number("ExecMainStatus").await?);
-    let cause = describe(&result, code.zip(status).unwrap_or_default());
-    Ok(Some(if restarting { format!("{cause}, and systemd is restarting it") } else { cause }))
+    let mut cause = describe_service(&result, main_process_end(systemd, name).await?);
+    if is_restarting {
+        cause += ", and systemd is restarting it";
+    }
+    Ok(Some(cause))
 }
 
-/// For a unit that is no service, and so has no main process.
-fn describe_other(unit_type: &str, result: &str) -> String {
-    match (unit_type, result) {
-        ("mount", "exit-code") => "mount(8) failed; its message is in the unit's journal".into(),
-        ("socket", "resources") => "it cannot listen; its address may be in use".into(),
-        (_, "timeout") => "it timed out".into(),
-        _ => format!("systemd gives the result {result:?}"),
-    }
+/// systemd's word for how the unit's last run went, such as `exit-code`.
+async fn result_of(systemd: &Systemd, name: &SystemdName) -> Result<Option<String>, BusError> {
+    // Each type has an interface of its own, such as `Socket` for sockets.
+    let (initial, rest) = unit_type(name).split_at_checked(1).unwrap_or_default();
+    let interface = initial.to_uppercase() + rest;
+    unless_refused(systemd.property(name, &interface, "Result").await)
 }
 
-fn describe(result: &str, main_process: (i32, i32)) -> String {
+async fn main_process_end(systemd: &Systemd, name: &SystemdName) -> Result<ProcessEnd, BusError> {
+    let code = unless_refused(systemd.property(name, "Service", "ExecMainCode").await)?;
+    let status = unless_refused(systemd.property(name, "Service", "ExecMainStatus").await)?;
+    Ok(match code.zip(status) {
+        Some((CLD_EXITED, status)) => ProcessEnd::Exited(status),
+        Some((code, signal)) if code > CLD_EXITED => ProcessEnd::Killed(signal),
+        _ => ProcessEnd::Unknown,
+    })
+}
+
+fn describe_service(result: &str, main_process: ProcessEnd) -> String {
     match (result, main_process) {
-        (_, (EXITED, 203)) => "its program could not be executed (status 203/EXEC)".into(),
-        ("exit-code" | "success" | "start-limit-hit", (EXITED, status))
+        (_, ProcessEnd::Exited(EXIT_EXEC)) => {
+            "its program could not be executed (status 203/EXEC)".into()
+        }
+        ("exit-code" | "success" | "start-limit-hit", ProcessEnd::Exited(status))
             if status != 0 || result == "success" =>
         {
             format!("its process exited with status {status}")
         }
-        ("signal" | "core-dump", (code, signal)) if code > EXITED => {
+        ("signal" | "core-dump", ProcessEnd::Killed(signal)) => {
             format!("its process was killed by signal {signal}")
         }
+        // The main process does not account for the result, so another command does.
         ("exit-code" | "signal" | "core-dump", _) => {
             format!("a command such as ExecStartPre= failed ({result})")
         }
-        ("timeout", _) => "it timed out".into(),
+        _ => describe_result("service", result),
+    }
+}
+
+/// What the result alone says.
+fn describe_result(unit_type: &str, result: &str) -> String {
+    match (unit_type, result) {
+        ("mount", "exit-code") => "mount(8) failed; its message is in the unit's journal".into(),
+        ("socket", "resources") => "it cannot listen; its address may be in use".into(),
+        (_, "timeout") => "it timed out".into(),
         _ => format!("systemd gives the result {result:?}"),
     }
 }

@@ -1,0 +1,125 @@
+//! Taking one kind of step for a batch of units.
+
+use std::cmp::Reverse;
+use std::time::Instant;
+
+use fleet_model::UnitName;
+
+use super::context::Driver;
+use super::error::StepError;
+use crate::diff::Step;
+use crate::manager::{BusError, Manager};
+use crate::names;
+use crate::storage::disk::log_failure;
+
+impl<M: Manager> Driver<'_, M> {
+    /// Takes the step for each of the units. One unit's failure is recorded, and holds up no other.
+    pub async fn take_step(&mut self, step: Step, names: Vec<UnitName>) -> Result<(), BusError> {
+        match step {
+            Step::Prepare => {
+                self.prepare_batch(&names).await;
+                Ok(())
+            }
+            Step::Stop => self.stop_batch(&names).await,
+            Step::Remove => self.remove_batch(&names).await,
+            Step::Install => self.install_batch(&names).await,
+            Step::Acknowledge => self.acknowledge_batch(&names),
+            Step::Start => self.start_batch(names).await,
+        }
+    }
+
+    /// The outcomes are recorded later, by [`sync_preparations`](Self::sync_preparations).
+    async fn prepare_batch(&mut self, names: &[UnitName]) {
+        for name in names {
+            log_step(Step::Prepare, name);
+        }
+        let wanted = names.iter().filter_map(|name| self.desired.wanted.get(name));
+        self.preparations.start_batch(wanted.map(|unit| &unit.spec));
+        self.preparations.wait_for_batch().await;
+        self.watchdog.feed();
+    }
+
+    async fn stop_batch(&mut self, names: &[UnitName]) -> Result<(), BusError> {
+        let batch_time = Instant::now();
+        self.observe(names).await?;
+        for name in names {
+            log_step(Step::Stop, name);
+            let outcome = self.stop(name, batch_time).await;
+            self.finish_step(name, outcome)?;
+        }
+        Ok(())
+    }
+
+    async fn remove_batch(&mut self, names: &[UnitName]) -> Result<(), BusError> {
+        self.observe(names).await?;
+        log_failure(self.store.set_reload_due());
+        for name in names {
+            log_step(Step::Remove, name);
+            let outcome = self.remove(name).await;
+            self.finish_step(name, outcome)?;
+        }
+        log_failure(self.files.announce_changes());
+        Ok(())
+    }
+
+    async fn install_batch(&mut self, names: &[UnitName]) -> Result<(), BusError> {
+        let mut states_before = self.systemd.look_up(names).await?.into_iter();
+        log_failure(self.store.set_reload_due());
+        let mut has_installed_any = false;
+        for name in names {
+            let state_before = states_before.next().unwrap_or_default();
+            let Some(wanted) = self.desired.wanted.get(name) else { continue };
+            log_step(Step::Install, name);
+            let outcome = self.install(wanted, &state_before).await;
+            has_installed_any |= outcome.is_ok();
+            self.finish_step(name, outcome)?;
+        }
+        log_failure(self.files.announce_changes());
+        // What was missing for a start may be here now.
+        if has_installed_any {
+            self.host.allow_retries();
+        }
+        Ok(())
+    }
+
+    fn acknowledge_batch(&mut self, names: &[UnitName]) -> Result<(), BusError> {
+        for name in names {
+            let Some(wanted) = self.desired.wanted.get(name) else { continue };
+            log_step(Step::Acknowledge, name);
+            self.acknowledge(name, &wanted.intent);
+            self.finish_step(name, Ok(()))?;
+        }
+        Ok(())
+    }
+
+    async fn start_batch(&mut self, mut names: Vec<UnitName>) -> Result<(), BusError> {
+        // Sockets go first, because a socket cannot start once its service has. Then dependents go
+        // before their dependencies, so that a quick oneshot which they pull in runs only once.
+        names.sort_by_cached_key(|name| {
+            let wanted = self.desired.wanted.get(name);
+            let dependency_count = wanted.map(|unit| unit.spec.pulls_in().len());
+            (Reverse(names::is_socket(name)), Reverse(dependency_count))
+        });
+        for name in &names {
+            let Some(wanted) = self.desired.wanted.get(name) else { continue };
+            log_step(Step::Start, name);
+            let outcome = self.start(wanted).await;
+            self.finish_step(name, outcome)?;
+        }
+        Ok(())
+    }
+
+    fn finish_step(
+        &mut self,
+        name: &UnitName,
+        outcome: Result<(), StepError>,
+    ) -> Result<(), BusError> {
+        self.record_outcome(name, outcome)?;
+        self.watchdog.feed();
+        Ok(())
+    }
+}
+
+fn log_step(step: Step, name: &UnitName) {
+    tracing::debug!("{step:?} {name}");
+}

@@ -1,0 +1,78 @@
+//! The install and remove steps, which change a unit's files while it is not running.
+
+use fleet_model::{Nonce, Unit, UnitName, UnitSpec};
+
+use super::context::Driver;
+use super::error::StepError;
+use super::reload::linked_units;
+use crate::manager::{Manager, ObservedState, unless_refused};
+use crate::state::{InstalledUnit, UnitCheckpoint};
+use crate::storage::disk::log_failure;
+
+impl<M: Manager> Driver<'_, M> {
+    /// Installs the wanted version. `before` is what systemd has under its name beforehand.
+    pub(super) async fn install(
+        &mut self,
+        wanted: &Unit,
+        before: &ObservedState,
+    ) -> Result<(), StepError> {
+        let spec = &wanted.spec;
+        let name = &spec.name;
+        self.check_name_is_free(name, before).await?;
+        self.check_aliases_are_free(spec).await?;
+        tracing::info!(unit = %name, "loading {name}");
+
+        // If the unit was started just as its old file went, that process belongs to no run of this
+        // version, and the diff will stop it.
+        let has_old_process = !before.is_down() && self.is_outdated(name);
+        let run = if has_old_process { Nonce::NONE } else { wanted.intent.run };
+        let checkpoint = UnitCheckpoint { run: Some(run), ..UnitCheckpoint::default() };
+        // The checkpoint comes before the files, because it marks them as the cluster's.
+        self.store.save_checkpoint(spec, &checkpoint)?;
+
+        self.host.outdated.extend(linked_units(spec));
+        if before.is_found() {
+            self.host.outdated.insert(name.in_systemd());
+        }
+        if before.is_failed() {
+            unless_refused(self.systemd.reset_failed(name).await)?;
+        }
+
+        let staged = self.preparations.take_staged(name);
+        if let Err(error) = self.files.install(spec, staged) {
+            let removed = self.files.remove(spec);
+            log_failure(removed.and_then(|()| self.store.remove_checkpoint(name)));
+            return Err(error.into());
+        }
+        let unit = InstalledUnit::new(spec.clone(), checkpoint, ObservedState::default());
+        self.host.installed.insert(unit);
+        Ok(())
+    }
+
+    async fn check_aliases_are_free(&self, spec: &UnitSpec) -> Result<(), StepError> {
+        let aliases: Vec<_> = spec.install.aliases.iter().cloned().collect();
+        let states = self.systemd.look_up(&aliases).await?;
+        for (alias, observed) in aliases.iter().zip(states) {
+            // An outdated alias is one that the agent has just removed, with the old version.
+            if observed.is_found() && !self.is_outdated(alias) {
+                return Err(StepError::name_taken(alias, "named in Alias="));
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes a unit that has stopped. If it has come up again, the next diff will stop it.
+    pub(super) async fn remove(&mut self, name: &UnitName) -> Result<(), StepError> {
+        let Some(unit) = self.host.installed.get(name) else { return Ok(()) };
+        if unit.is_up() {
+            return Ok(());
+        }
+        tracing::info!(unit = %name, "unloading {name}");
+        // systemd keeps a failed unit in its lists even when the file has gone.
+        if unit.observed.is_failed() {
+            self.confirm_file_is_ours(name).await?;
+            unless_refused(self.systemd.reset_failed(name).await)?;
+        }
+        Ok(self.uninstall(name)?)
+    }
+}

@@ -1,0 +1,23 @@
+//! Carries out the diff's steps, and observes what systemd does.
+//!
+//! The driver queues jobs and never waits for one. Each file here adds one group of methods to
+//! [`Driver`], and calls only those of the files before it in this list: `context`, `observe`,
+//! `reload`, `uninstall`, `ownership`, `install`, `stop`, `sockets`, `start`, `signals`, `batch`.
+
+mod batch;
+mod client;
+mod context;
+mod error;
+mod install;
+mod observe;
+mod ownership;
+mod reload;
+mod signals;
+mod sockets;
+mod start;
+mod stop;
+mod uninstall;
+
+pub(crate) use client::SystemdClient;
+pub(crate) use context::Driver;
+pub(crate) use error::StepError;

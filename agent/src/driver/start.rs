@@ -1,0 +1,114 @@
+//! The start and acknowledge steps, which serve a request for a unit that is installed.
+
+use fleet_model::{DesiredState, Intent, Unit, UnitName, UnitSpec};
+
+use super::context::Driver;
+use super::error::StepError;
+use crate::manager::{BusError, Enqueued, Job, JobKind, Manager, unless_refused};
+use crate::names;
+use crate::state::{StartState, UnitCheckpoint};
+
+impl<M: Manager> Driver<'_, M> {
+    /// Queues the unit's start, after checking that systemd will run the right file.
+    pub(super) async fn start(&mut self, wanted: &Unit) -> Result<(), StepError> {
+        let spec = &wanted.spec;
+        let name = &spec.name;
+        self.refresh_definitions_for(spec).await?;
+
+        let Some(unit) = self.host.installed.get(name) else { return Ok(()) };
+        let was_pulled_in_by_this_batch = unit.is_started()
+            && unit.checkpoint.request == wanted.intent.request
+            && unit.checkpoint.fence_trips >= self.host.fences.trips;
+        if was_pulled_in_by_this_batch {
+            return Ok(());
+        }
+        let load_error = unit.observed.failure_cause.clone().filter(|_| !unit.observed.is_loaded());
+        let has_run = unit.observed.is_failed() || unit.checkpoint.start != StartState::NotYet;
+
+        // This comes before the load error, which may be about a file of the host's.
+        self.confirm_file_is_ours(name).await?;
+        if let Some(load_error) = load_error {
+            return Err(BusError::Refused(load_error).into());
+        }
+        if has_run {
+            self.reset_run_history(name).await?;
+        }
+        if names::is_socket(name) {
+            self.make_way_for_socket(spec).await?;
+        }
+        if let Some(last_trigger) = self.desired.history(name).last_trigger {
+            self.timer_stamps.advance(name, last_trigger)?;
+        }
+
+        tracing::info!(unit = %name, "starting {name}");
+        let enqueued = self.enqueue_start(spec).await?;
+        self.await_job(name, enqueued.job);
+        self.acknowledge(name, &wanted.intent);
+        for (other, job) in enqueued.others {
+            if job.kind == JobKind::Start
+                && let Some(dependency) = self.host.installed.fleet_name(&other)
+            {
+                self.mark_pulled_in(&dependency, job);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes sure that systemd has the right files for the unit and for all that it pulls in. A
+    /// socket, for one, fails to start if its service's file is missing.
+    async fn refresh_definitions_for(&mut self, spec: &UnitSpec) -> Result<(), BusError> {
+        let mut needed = spec.pulls_in();
+        needed.insert(spec.name.clone());
+        for reference in &needed {
+            if let Some(name) = self.host.installed.fleet_name(&reference.in_systemd()) {
+                self.repair(&name);
+            }
+        }
+        if needed.iter().any(|reference| self.is_outdated(reference)) {
+            self.reload_if_outdated().await?;
+            self.observe_one(&spec.name).await?;
+        }
+        Ok(())
+    }
+
+    /// A unit with conditions is pinned until its job has ended. Otherwise systemd would forget
+    /// that it had skipped the start before the agent could ask.
+    async fn enqueue_start(&self, spec: &UnitSpec) -> Result<Enqueued, BusError> {
+        let name = &spec.name;
+        if !spec.has_conditions() {
+            return self.systemd.enqueue(name, JobKind::Start).await;
+        }
+        self.systemd.pin(name).await?;
+        let enqueued = self.systemd.enqueue(name, JobKind::Start).await;
+        if enqueued.is_err() {
+            unless_refused(self.systemd.unpin(name).await)?;
+        }
+        enqueued
+    }
+
+    /// Takes a job that systemd has added for a dependency as that unit's own start.
+    fn mark_pulled_in(&mut self, name: &UnitName, job: Job) {
+        let Some(wanted) = self.desired.wanted.get(name) else { return };
+        let Some(unit) = self.host.installed.get(name) else { return };
+        let is_wanted_run = unit.checkpoint.run == Some(wanted.intent.run);
+        // A unit with conditions needs a start of its own, to learn whether they were met.
+        if is_wanted_run && !self.desired.is_only_loaded(name) && !unit.spec.has_conditions() {
+            self.await_job(name, job);
+            self.acknowledge(name, &wanted.intent);
+        }
+    }
+
+    /// Notes in the unit's checkpoint that the request has been served.
+    pub(super) fn acknowledge(&mut self, name: &UnitName, intent: &Intent) {
+        let Some(unit) = self.host.installed.get(name) else { return };
+        let is_launched = intent.state == DesiredState::Launched;
+        let served = UnitCheckpoint {
+            run: Some(intent.run),
+            request: intent.request,
+            start: if is_launched { StartState::Started } else { StartState::NotYet },
+            is_start_pending: unit.has_job(JobKind::Start),
+            fence_trips: self.host.fences.trips.max(unit.checkpoint.fence_trips),
+        };
+        self.update_checkpoint(name, |checkpoint| *checkpoint = served);
+    }
+}

@@ -1,0 +1,32 @@
+//! The channels through which the rest of the daemon wakes the agent's loop.
+
+use fleet_link::Delivery;
+use tokio::sync::watch;
+
+use crate::state::FenceState;
+
+/// Why the agent is asked to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// The daemon reads its configuration again, and a new agent takes over the units.
+    Reload,
+    /// The daemon has been told to stop.
+    Terminate,
+}
+
+pub(super) struct Inputs {
+    /// The latest assignments, or `None` while there are none that can be used.
+    pub deliveries: watch::Receiver<Option<Delivery>>,
+    pub exit: watch::Receiver<Option<Exit>>,
+    pub fences: watch::Receiver<FenceState>,
+}
+
+impl Inputs {
+    pub fn has_new_delivery(&self) -> bool {
+        self.deliveries.has_changed().unwrap_or(false)
+    }
+
+    pub fn is_exit_requested(&self) -> bool {
+        self.exit.borrow().is_some()
+    }
+}

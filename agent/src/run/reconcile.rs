@@ -1,0 +1,156 @@
+//! One pass of the loop: take every step that is due, and report.
+
+use std::time::Instant;
+
+use fleet_link::Reports;
+use fleet_model::{MachineCondition, UnitName};
+
+use super::agent::Agent;
+use super::inputs::Inputs;
+use crate::diff::{Action, Actions, Step, diff};
+use crate::driver::StepError;
+use crate::fence;
+use crate::manager::{BusError, Manager};
+use crate::report::report;
+use crate::storage::disk::log_failure;
+
+/// A pass that has taken this many batches of steps on the same assignments is going in circles.
+const MAX_BATCHES: usize = 100;
+
+impl Agent {
+    /// Takes batches of steps until none is due, and returns what the units are left waiting for.
+    ///
+    /// `now` is when signals were last read. By a later clock, a unit could pass for stable while
+    /// word of its end was waiting unread.
+    pub(super) async fn reconcile(
+        &mut self,
+        systemd: &impl Manager,
+        inputs: &mut Inputs,
+        now: Instant,
+    ) -> Result<Actions, BusError> {
+        self.check_disk();
+        let mut have_files_changed = false;
+        let mut batch_count = 0;
+        loop {
+            // After a slow step, a unit that was about to be started may have gone elsewhere.
+            if inputs.has_new_delivery() {
+                self.take_delivery(inputs);
+                batch_count = 0;
+            }
+            let Some(actions) = self.next_actions(systemd, now).await? else {
+                return Ok(Actions::new());
+            };
+            let step = actions.values().filter_map(Action::step).min();
+
+            let are_files_in_place = step.is_none_or(|step| step > Step::Install);
+            if are_files_in_place {
+                if have_files_changed {
+                    have_files_changed = false;
+                    self.driver(systemd).refresh_systemd().await?;
+                    continue;
+                }
+                self.driver(systemd).sync_templates().await?;
+                // This comes before the starts, so that no unit runs without a status for
+                // `destroy` to follow.
+                self.publish(&actions, now);
+            }
+
+            let Some(step) = step else { return Ok(actions) };
+            // A start could cancel the shutdown that has just told the daemon to stop.
+            if step == Step::Start && !self.is_leaving && inputs.is_exit_requested() {
+                return Ok(actions);
+            }
+            let names = units_due_for(step, actions);
+            batch_count += 1;
+            if batch_count % MAX_BATCHES == 0 {
+                for name in &names {
+                    self.driver(systemd).record_outcome(name, Err(StepError::NoProgress))?;
+                }
+                continue;
+            }
+            self.driver(systemd).take_step(step, names).await?;
+            have_files_changed |= step.changes_files();
+        }
+    }
+
+    /// Takes in what the fence and the preparations have done, and diffs. There are no actions
+    /// before the first assignments.
+    async fn next_actions(
+        &mut self,
+        systemd: &impl Manager,
+        now: Instant,
+    ) -> Result<Option<Actions>, BusError> {
+        loop {
+            let Some(desired) = &self.desired else { return Ok(None) };
+            let earlier_trips = self.host.fences.trips;
+            fence::exchange(&self.fences, desired, &mut self.host);
+            if self.host.fences.trips == earlier_trips {
+                break;
+            }
+            // The fence has stopped units, and their signals may not have been read yet.
+            self.driver(systemd).observe_all().await?;
+        }
+        self.driver(systemd).sync_preparations()?;
+        Ok(self.desired.as_ref().map(|desired| diff(desired, &self.host, now)))
+    }
+
+    fn check_disk(&mut self) {
+        let is_full = self.files.is_full();
+        if is_full == self.host.is_disk_full {
+            return;
+        }
+        self.host.is_disk_full = is_full;
+        if is_full {
+            tracing::error!("this machine takes no new units: {}", MachineCondition::DiskFull);
+        } else {
+            tracing::info!("there is room for unit files again");
+            log_failure(self.store.save_instance());
+            self.host.allow_retries();
+        }
+    }
+
+    fn publish(&mut self, actions: &Actions, now: Instant) {
+        let Some(desired) = &self.desired else { return };
+        self.probes.exchange(&mut self.host);
+        let full_disk = self.host.is_disk_full.then_some(MachineCondition::DiskFull);
+        let latest = Some(Reports {
+            trouble: self.objection.or(full_disk),
+            ..report(desired, &self.host, actions, now)
+        });
+        self.watchdog.feed();
+        self.reports.send_if_modified(|published| {
+            let has_changed = *published != latest;
+            *published = latest;
+            has_changed
+        });
+    }
+
+    /// Assumes that events have been missed, and that failed steps may now succeed.
+    pub(super) async fn resync(&mut self, systemd: &impl Manager) -> Result<(), BusError> {
+        tracing::debug!("resync: looking at every unit again");
+        for unit in self.host.installed.values_mut() {
+            if unit.observed.job.is_none() {
+                unit.awaited_job = None;
+            }
+        }
+        self.host.allow_retries();
+        log_failure(self.store.save_instance());
+        self.repair_and_observe(systemd).await
+    }
+
+    /// Brings the files, systemd and what the agent knows of both back in line.
+    pub(super) async fn repair_and_observe(
+        &mut self,
+        systemd: &impl Manager,
+    ) -> Result<(), BusError> {
+        let mut driver = self.driver(systemd);
+        driver.repair_all();
+        driver.refresh_systemd().await?;
+        driver.observe_all().await
+    }
+}
+
+fn units_due_for(step: Step, actions: Actions) -> Vec<UnitName> {
+    let due = actions.into_iter().filter(|(_, action)| action.step() == Some(step));
+    due.map(|(name, _)| name).collect()
+}

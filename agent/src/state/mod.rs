@@ -1,0 +1,17 @@
+//! What the machine should hold and what it does hold, as plain values. Nothing here does I/O.
+
+mod checkpoint;
+mod crash_loop;
+mod desired;
+mod fences;
+mod host;
+mod installed_units;
+mod unit;
+
+pub(crate) use checkpoint::{StartState, UnitCheckpoint};
+pub(crate) use desired::DesiredUnits;
+pub(crate) use fences::FenceState;
+pub(crate) use host::{HostState, PreparationState, StepFailure};
+#[cfg(test)]
+pub(crate) use unit::MIN_ACTIVE_TIME;
+pub(crate) use unit::{Health, InstalledUnit, REMOVAL_DELAY, RunHistory};
