@@ -34,6 +34,13 @@ pub enum SystemdScope {
     User,
 }
 
+impl SystemdScope {
+    /// The scope that a switch such as `--user` selects.
+    pub fn user_if(is_user: bool) -> Self {
+        if is_user { Self::User } else { Self::System }
+    }
+}
+
 impl Settings {
     /// The folder through which the daemon and the fence's guard talk.
     pub(crate) fn fence_directory(&self) -> PathBuf {

@@ -3,12 +3,11 @@
 
 use fleet_model::{Event, Nonce, Operation, OperationId, Pace, Request, Stage, Step, Steps};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Records, Scope};
+use fleet_registry::{Subscription, Records, Scope};
 use fleet_scheduler::{Proposal, propose};
 use futures_util::{Stream, stream};
 
 use crate::blocking::run_blocking;
-use crate::cache::Subscription;
 use crate::conflict::retry_on_conflict;
 use crate::error::ApiError;
 use crate::machines::Cordon;
@@ -122,7 +121,7 @@ impl Service {
             // Cancelling is also the way to be rid of an operation that cannot be read.
             Ok(Some(_)) | Err(_) => {}
         }
-        if !self.registry.cancel_operation(&records, id).await? {
+        if !self.registry.cancel_operation(&records, id).await?.is_stored() {
             let message = format!("operation {id} keeps changing; try again");
             return Err(ApiError::WriteConflict(message));
         }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use fleet_model::{DesiredState, MachineId, UnitName};
 use fleet_proto::v1::{self as pb, overview::Row};
-use fleet_registry::{Records, Scope, UNPLACED};
+use fleet_registry::{Subscription, Records, Scope};
+use fleet_scheduler::monitor::UNPLACED;
 use futures_util::{Stream, stream};
 
 use crate::blocking::run_blocking;
-use crate::cache::Subscription;
 use crate::convert::format_optional;
 use crate::error::ApiError;
 use crate::machines::list_machines_with_reserved;
@@ -52,7 +52,7 @@ struct OverviewFollower {
 impl OverviewFollower {
     fn make_overview(&mut self) -> pb::Overview {
         let started = Instant::now();
-        let overview = overview(self.subscription.current());
+        let overview = overview(self.subscription.records());
         self.pause = MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR);
         overview
     }

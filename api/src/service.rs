@@ -6,7 +6,7 @@ use std::time::Duration;
 use fleet_link::SessionState;
 use fleet_model::MachineId;
 use fleet_pki::Identity;
-use fleet_registry::Registry;
+use fleet_registry::{Registry, SharedCache};
 
 use crate::daemon::Daemon;
 use crate::error::ApiError;
@@ -16,10 +16,11 @@ const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Answers requests from the registry.
 ///
-/// It holds no cluster state, so an idle API costs the same however large the cluster is.
+/// Its cache is empty while nobody asks, so an idle API costs the same however large the cluster is.
 #[derive(Clone)]
 pub struct Service {
     pub(crate) registry: Registry,
+    pub(crate) cache: SharedCache,
     /// There is no daemon when the service runs inside a client that goes straight to etcd.
     pub(crate) daemon: Option<Arc<Daemon>>,
 }
@@ -27,11 +28,11 @@ pub struct Service {
 impl Service {
     /// Makes the service of a daemon.
     pub fn new(registry: Registry, daemon: Daemon) -> Self {
-        Self { registry, daemon: Some(Arc::new(daemon)) }
+        Self { daemon: Some(Arc::new(daemon)), ..Self::without_daemon(registry) }
     }
 
     pub(crate) fn without_daemon(registry: Registry) -> Self {
-        Self { registry, daemon: None }
+        Self { cache: SharedCache::new(registry.clone()), registry, daemon: None }
     }
 
     /// The keys of this host, if it has joined with a token or founded the cluster.

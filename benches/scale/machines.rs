@@ -2,11 +2,12 @@
 //! lease, over a simulated systemd.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use fleet_agent::Agent;
+use fleet_agent::manager::JobKind;
+use fleet_agent::{Agent, SimulatedSystemd, SystemdScope};
 use fleet_link::{Registration, SessionState};
 use fleet_model::{MachineId, Presence};
 use fleet_registry::{Registry, RegistryLink, Settings};
@@ -17,9 +18,10 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::systemd::Simulated;
 use crate::workload::{self, Host};
 
+/// The first word of the line that is printed when a unit starts.
+pub const STARTED: &str = "started";
 /// The default `agent_ttl`.
 const TTL: Duration = Duration::from_secs(30);
 
@@ -43,23 +45,24 @@ pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()>
     }
 }
 
+/// Starts one machine's agent and session. Each gives its reason to `parts` if it ever ends.
 fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> Result<()> {
-    let (id, folder): (MachineId, _) = (host.id.parse()?, folder.join(&host.id));
-    let settings = Settings { endpoints: vec![etcd.into()], ..Settings::default() };
-    let links = folder.join("links");
-    let agent = Agent::open(
-        fleet_agent::Settings {
-            machine: id.clone(),
-            units_directory: folder.join("units"),
-            state_directory: folder.join("state"),
-            lasting_directory: folder.join("lasting"),
-            links_directory: links.clone(),
-            program: "fleetd".into(),
-            resync_interval: settings.resync_interval,
-            systemd_user: false,
-        },
-        watch::Sender::default(),
-    )?;
+    let id: MachineId = host.id.parse()?;
+    let folder = folder.join(&host.id);
+    let etcd_settings = Settings { endpoints: vec![etcd.into()], ..Settings::default() };
+    let agent_settings = fleet_agent::Settings {
+        machine: id.clone(),
+        units_directory: folder.join("units"),
+        state_directory: folder.join("state"),
+        lasting_directory: folder.join("lasting"),
+        links_directory: folder.join("links"),
+        program: "fleetd".into(),
+        resync_interval: etcd_settings.resync_interval,
+        systemd_scope: SystemdScope::System,
+    };
+    let systemd = announcing_systemd(id.clone(), agent_settings.links_directory.clone());
+    let agent = Agent::open(agent_settings, watch::Sender::default())?;
+
     let presence = Presence {
         hostname: id.short().to_owned(),
         metadata: host.metadata.into_iter().map(|(key, value)| (key.into(), value)).collect(),
@@ -67,22 +70,29 @@ fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> R
         instance: agent.instance()?,
         ..Presence::default()
     };
-    let (registry, member) =
-        (Registry::new(settings), Registration { id: id.clone(), presence, ttl: TTL });
-    let (standing, exit) = (watch::Sender::<SessionState>::default(), watch::Sender::default());
-    let connect = move || std::future::ready(Ok(Simulated::connect(id.clone(), links.clone())));
-    let agent = agent.run(
-        connect,
-        RegistryLink {
-            registry: registry.clone(),
-            registration: member.clone(),
-            session: standing.subscribe(),
-        },
-        member.clone(),
-        exit.subscribe(),
-    );
-    parts.spawn(async move { format!("{:?}", agent.await) });
-    let (_, member) = watch::channel(member);
-    parts.spawn(async move { registry.stay_registered(&member, &standing).await.to_string() });
+    let registration = Registration { id, presence, ttl: TTL };
+    let registry = Registry::new(etcd_settings);
+    let session = watch::Sender::<SessionState>::default();
+    let link = RegistryLink {
+        registry: registry.clone(),
+        registration: registration.clone(),
+        session: session.subscribe(),
+    };
+
+    let connect = move || std::future::ready(Ok(systemd.connect()));
+    let (_, never_exit) = watch::channel(None);
+    let running = agent.run(connect, link, registration.clone(), never_exit);
+    parts.spawn(async move { format!("{:?}", running.await) });
+    let (_, registration) = watch::channel(registration);
+    parts.spawn(async move { registry.stay_registered(&registration, &session).await.to_string() });
     Ok(())
+}
+
+/// A simulated systemd that prints each start, which is how the benchmark times them.
+fn announcing_systemd(machine: MachineId, links: PathBuf) -> SimulatedSystemd {
+    SimulatedSystemd::new(links, move |kind, unit| {
+        if kind == JobKind::Start {
+            println!("{STARTED} {unit} {machine}");
+        }
+    })
 }

@@ -4,7 +4,6 @@ mod floor;
 mod machines;
 mod rig;
 mod scenes;
-mod systemd;
 #[path = "../../scheduler/benches/planner/workload.rs"]
 mod workload;
 

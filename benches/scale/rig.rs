@@ -16,7 +16,7 @@ use fleet_lab::{Blueprint, Host, Lab, finish};
 use fleet_registry::DEFAULT_KEY_PREFIX;
 use tempfile::TempDir;
 
-use crate::systemd::STARTED;
+use crate::machines::STARTED;
 
 const PATIENCE: Duration = Duration::from_secs(300);
 const ENGINE: &str = "etcd_compact_after=1m";

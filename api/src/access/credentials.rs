@@ -81,7 +81,7 @@ impl Service {
             bearer_token
         };
 
-        if !registry.add_credential(&records, &name, &credential).await? {
+        if !registry.add_credential(&records, &name, &credential).await?.is_stored() {
             return Err(ApiError::FailedPrecondition(format!(
                 "there is a credential {name} already; revoke it, or choose another name"
             )));
@@ -130,9 +130,7 @@ impl Service {
             return Ok(());
         }
         let confirmed = Credential { is_disabled: false, ..stored.clone() };
-        if !registry.replace_credential(&records, name, &confirmed).await? {
-            return Err(fleet_registry::Error::Contended.into());
-        }
+        registry.replace_credential(&records, name, &confirmed).await?.or_contended()?;
         self.record_event(Event::new(format!("confirmed the credential {name}"))).await;
         Ok(())
     }

@@ -55,7 +55,7 @@ impl Service {
         retry_on_conflict(|| async {
             let records = registry.read(&Scope::Machines).await?;
             let settings = update(&records)?;
-            if registry.store_settings(&records, &settings).await? {
+            if registry.store_settings(&records, &settings).await?.is_stored() {
                 return Ok(());
             }
             Err(ApiError::WriteConflict("others keep changing these machines; try again".into()))
@@ -80,7 +80,7 @@ impl Service {
         }
         retry_on_conflict(|| async {
             let records = registry.read(&Scope::Policy).await?;
-            if registry.store_headroom(&records, domain).await? {
+            if registry.store_headroom(&records, domain).await?.is_stored() {
                 return Ok(());
             }
             Err(ApiError::WriteConflict("others keep changing the headroom; try again".into()))

@@ -73,7 +73,7 @@ impl Service {
         if !force && let Some(risk) = first_risk(&response) {
             return Err(refusal(&format!("{risk}. --dry-run lists all such, and --force goes on")));
         }
-        if !self.registry.restore(&live, &saved.backup).await? {
+        if !self.registry.restore(&live, &saved.backup).await?.is_stored() {
             return Err(refusal("the cluster has changed meanwhile; try again"));
         }
         let text = format!("restored a backup (units: {})", response.units);

@@ -23,7 +23,7 @@ impl Service {
             return Ok(pb::AcceptRewindResponse { machines });
         }
         if let Some(cluster) = records.cluster_id()
-            && !registry.vouch_for(&records, cluster).await?
+            && !registry.vouch_for(&records, cluster).await?.is_stored()
         {
             let message = "the cluster has changed meanwhile; try again";
             return Err(ApiError::WriteConflict(message.into()));

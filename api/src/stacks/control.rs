@@ -43,7 +43,7 @@ impl Service {
             return Ok(updated);
         }
         let write = StackWrite::of(name.clone(), updated.clone());
-        if !self.registry.store_stack(&records, &write).await? {
+        if !self.registry.store_stack(&records, &write).await?.is_stored() {
             let message = format!("the rollout of {name} keeps changing; try again");
             return Err(ApiError::WriteConflict(message));
         }
@@ -64,7 +64,7 @@ impl Service {
                 let ownership = current_ownership(&records, &catalog, name)?;
                 updated.insert(name.clone(), Ownership { ignored: request.ignored, ..ownership });
             }
-            if registry.store_ownership(&records, &updated).await? {
+            if registry.store_ownership(&records, &updated).await?.is_stored() {
                 return Ok(());
             }
             Err(ApiError::WriteConflict("others keep changing the units; try again".into()))

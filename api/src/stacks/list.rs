@@ -2,10 +2,9 @@
 
 use fleet_model::stack::{Catalog, StackName, Stacks};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Records, Scope};
+use fleet_registry::{Subscription, Records, Scope};
 use futures_util::{Stream, stream};
 
-use crate::cache::Subscription;
 use crate::convert::parse_optional;
 use crate::error::ApiError;
 use crate::service::Service;

@@ -87,7 +87,7 @@ impl Service {
             };
 
             let is_deletion = write.stack.as_ref().is_some_and(Stack::is_being_deleted);
-            let is_stored = match registry.store_stack(&records, &write).await {
+            let outcome = match registry.store_stack(&records, &write).await {
                 // A full etcd takes only deletions, so no rollout can be stored or advanced.
                 Err(error) if error.is_out_of_space() && is_deletion => {
                     let units = registry.purge_stack(&records, &write.name).await?;
@@ -96,7 +96,7 @@ impl Service {
                 outcome => outcome?,
             };
             let attempt = Attempt { response, event: rollout_event(&write) };
-            if is_stored {
+            if outcome.is_stored() {
                 return Ok(self.finish_roll(attempt).await);
             }
             lost_attempt = Some(attempt);

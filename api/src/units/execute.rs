@@ -6,7 +6,7 @@ use fleet_model::{
     Command, Decision, Event, FileOutcome, Nonce, Unit, UnitName, UnitSpec, Verb, Write, decide,
 };
 use fleet_proto::v1 as pb;
-use fleet_registry::{Records, Scope};
+use fleet_registry::{WriteOutcome, Records, Scope};
 
 use crate::conflict::MAX_ATTEMPTS;
 use crate::convert::encode_state;
@@ -77,12 +77,12 @@ impl<'a> Batch<'a> {
         Ok(writes)
     }
 
-    /// Leaves pending only the commands whose writes were lost. `stored` has a flag for each write.
-    fn settle(&mut self, writes: &[CommandWrite<'a>], stored: &[bool]) {
+    /// Leaves pending only the commands whose writes were lost. There is an outcome for each write.
+    fn settle(&mut self, writes: &[CommandWrite<'a>], outcomes: &[WriteOutcome]) {
         self.pending.clear();
-        for (&CommandWrite { command, .. }, is_stored) in writes.iter().zip(stored) {
+        for (&CommandWrite { command, .. }, outcome) in writes.iter().zip(outcomes) {
             self.written.insert(&command.name);
-            if !is_stored {
+            if !outcome.is_stored() {
                 self.pending.push(command);
             }
         }
@@ -112,8 +112,8 @@ impl Service {
             self.check_features(&new_specs).await?;
             self.check_unambiguous(&new_specs).await?;
 
-            let stored = self.store_writes(&records, &writes).await?;
-            batch.settle(&writes, &stored);
+            let outcomes = self.store_writes(&records, &writes).await?;
+            batch.settle(&writes, &outcomes);
             if batch.pending.is_empty() {
                 self.record_events(batch.events(commands)).await;
                 self.warn_of_absent_machines(&mut batch).await;
@@ -131,7 +131,7 @@ impl Service {
         &self,
         seen: &Records,
         writes: &[CommandWrite<'_>],
-    ) -> Result<Vec<bool>, ApiError> {
+    ) -> Result<Vec<WriteOutcome>, ApiError> {
         let by_name: Vec<_> = writes.iter().map(|each| (&each.command.name, &each.write)).collect();
         let only_deletes = writes.iter().all(|each| each.write == Write::Delete);
         match self.registry.store_units(seen, &by_name).await {
@@ -139,7 +139,7 @@ impl Service {
             Err(error) if error.is_out_of_space() && only_deletes => {
                 let names: Vec<_> = writes.iter().map(|each| each.command.name.clone()).collect();
                 self.registry.purge_units(&names).await?;
-                Ok(vec![true; names.len()])
+                Ok(vec![WriteOutcome::Stored; names.len()])
             }
             outcome => Ok(outcome?),
         }

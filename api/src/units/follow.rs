@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use fleet_model::{DesiredState, UnitName};
 use fleet_proto::v1::progress::Stage;
 use fleet_proto::v1::{self as pb, Progress};
-use fleet_registry::Scope;
+use fleet_registry::{Scope, Subscription};
 use futures_util::{Stream, TryStreamExt, stream};
 
 use super::progress::unit_progress;
-use crate::cache::Subscription;
 use crate::convert::{parse_names, parse_state};
 use crate::error::ApiError;
 use crate::service::Service;

@@ -68,8 +68,8 @@ impl Service {
         offered: &[import_request::Unit],
     ) -> Result<(), ApiError> {
         for _ in 0..MAX_ATTEMPTS {
-            let stored = self.registry.import_units(&records, &units).await?;
-            if stored.iter().all(|&is_stored| is_stored) {
+            let outcomes = self.registry.import_units(&records, &units).await?;
+            if outcomes.iter().all(|outcome| outcome.is_stored()) {
                 return Ok(());
             }
             records = self.registry.read(&Scope::Everything).await?;

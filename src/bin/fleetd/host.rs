@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use fleet_bootstrap::current_address;
+use fleet_agent::SystemdScope;
 use fleet_model::{MachineId, Resource, Resources};
 
 use crate::config::Config;
@@ -66,7 +67,7 @@ pub struct RuntimeDirectories {
 
 /// The runtime directories of the systemd that the daemon uses.
 pub fn runtime_directories(config: &Config) -> Result<RuntimeDirectories> {
-    if !config.systemd_user {
+    if config.systemd_scope == SystemdScope::System {
         let unit_links = "/run/systemd/system".into();
         return Ok(RuntimeDirectories { root: "/run".into(), unit_links });
     }
@@ -79,7 +80,7 @@ pub fn runtime_directories(config: &Config) -> Result<RuntimeDirectories> {
 /// Where the daemon keeps what must outlast a reboot. It is apart from the host's keys, of which
 /// operators keep old copies.
 pub fn persistent_directory(config: &Config) -> Result<PathBuf> {
-    if !config.systemd_user {
+    if config.systemd_scope == SystemdScope::System {
         return Ok("/var/lib/fleetd".into());
     }
     if let Some(state_home) = std::env::var_os("XDG_STATE_HOME") {

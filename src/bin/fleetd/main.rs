@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_mangen::Man;
-use fleet_agent::guard;
+use fleet_agent::{SystemdScope, guard};
 
 use crate::args::{Args, Command, VERSION};
 use crate::logging::Program;
@@ -56,7 +56,7 @@ fn run(args: Args) -> Result<()> {
         Some(Command::Version) => escaping::print_line(&format!("fleetd version {VERSION}"))?,
         Some(Command::Man) => Man::new(Args::command()).render(&mut stdout())?,
         Some(Command::FenceWatch { folder }) => guard::watch(&folder)?,
-        Some(Command::FenceEnforce { folder, user }) => guard::enforce(&folder, user)?,
+        Some(Command::FenceEnforce { folder, user }) => guard::enforce(&folder, SystemdScope::user_if(user))?,
     }
     Ok(())
 }

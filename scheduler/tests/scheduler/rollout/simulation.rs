@@ -118,7 +118,7 @@ impl Simulation {
             outcome: None,
         };
         let operation_id = OperationId(self.next_stamp().nonce.0);
-        self.world.set(machine, Availability::Cordoned);
+        self.world.set_availability(machine, Availability::Cordoned);
         self.world.cluster.operations.insert(operation_id, (operation, [].into()));
     }
 

@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use fleet_bootstrap::PublicIp;
 use fleet_client::{Pem, Tls};
+use fleet_agent::SystemdScope;
 use fleet_model::{Metadata, RepeatedKey, Resources, repeated_keys};
 use fleet_pki::{Identity, ServerFiles, etcd_url};
 use fleet_registry::Login;
@@ -63,8 +64,8 @@ pub struct Config {
     pub units_directory: Option<PathBuf>,
     /// Where the API listens when systemd passes no socket, if not in the default place.
     pub api_socket: Option<PathBuf>,
-    /// Whether units run in a user's systemd, and not in the system's.
-    pub systemd_user: bool,
+    /// The systemd that units run in, which the key `systemd_user` sets.
+    pub systemd_scope: SystemdScope,
     /// Whether this machine never leads. That is always so on a worker.
     pub disable_engine: bool,
     /// Whether debug messages are logged.
@@ -102,7 +103,7 @@ impl Config {
         ensure!(
             self.api_socket == next.api_socket
                 && self.identity == next.identity
-                && self.systemd_user == next.systemd_user,
+                && self.systemd_scope == next.systemd_scope,
             "api_socket, identity_directory and systemd_user cannot be reloaded"
         );
         // Someone who adds a second value expects the first to stay, and units may depend on it.
@@ -173,7 +174,7 @@ impl Config {
             resources: raw.take("resources", values::resources)?.unwrap_or_default(),
             units_directory: raw.take("units_directory", values::absolute_path)?,
             api_socket: raw.take("api_socket", values::absolute_path)?,
-            systemd_user: raw.take_switch("systemd_user")?,
+            systemd_scope: SystemdScope::user_if(raw.take_switch("systemd_user")?),
             disable_engine: raw.take_switch("disable_engine")? || is_worker,
             verbose: raw.take("verbosity", values::integer)?.is_some_and(|level| level > 0),
             // This comes last, because it warns of every key that has not been taken.

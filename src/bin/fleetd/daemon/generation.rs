@@ -1,7 +1,7 @@
 //! Wires the daemon's parts together under one configuration.
 
 use anyhow::{Context, Result};
-use fleet_agent::{Agent, Departure, Exit, Systemd};
+use fleet_agent::{Agent, Departure, Exit, Systemd, SystemdScope};
 use fleet_api::{Daemon, Routes, Service};
 use fleet_bootstrap::Upkeep;
 use fleet_link::{Registration, Reports, SessionState};
@@ -43,7 +43,7 @@ impl Generation {
             registration: registration.subscribe(),
             session: session.subscribe(),
             reports: reports.subscribe(),
-            systemd_user: config.systemd_user,
+            systemd_user: config.systemd_scope == SystemdScope::User,
             identity: config.identity.clone(),
             certificate_lifetime: config.certificate_lifetime,
             tls: config.api_tls.clone(),
@@ -121,7 +121,7 @@ impl Tasks<'_> {
     /// Keeps the machine registered, and tells the other parts through `session` whether it is.
     fn spawn_session(&mut self, agent: &Agent, session: watch::Sender<SessionState>) -> Result<()> {
         let is_configured = self.config.has_own_etcd || self.config.identity.is_some();
-        let may_found_cluster = is_configured || agent.has_had_orders()?;
+        let may_found_cluster = is_configured || agent.has_had_assignments()?;
         let directory = host::persistent_directory(self.config)?;
         let registry = self.registry.clone();
         let registration = self.registration.clone();
@@ -176,8 +176,8 @@ impl Tasks<'_> {
         registration: Registration,
         exit: watch::Receiver<Option<Exit>>,
     ) {
-        let systemd_user = self.config.systemd_user;
-        let connect = move || Systemd::connect(systemd_user);
+        let scope = self.config.systemd_scope;
+        let connect = move || Systemd::connect(scope);
         let link = RegistryLink {
             registry: self.registry.clone(),
             registration: registration.clone(),
@@ -202,7 +202,7 @@ fn open_agent(
         lasting_directory: host::persistent_directory(config)?,
         links_directory: runtime.unit_links,
         program: host::program()?,
-        systemd_user: config.systemd_user,
+        systemd_scope: config.systemd_scope,
         resync_interval: config.etcd.resync_interval,
     };
     Ok(Agent::open(settings, reports)?)
