@@ -31,4 +31,3 @@ impl Service {
         self.cache.subscribe(scope)
     }
 }
-

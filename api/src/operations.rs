@@ -3,7 +3,7 @@
 
 use fleet_model::{Event, Nonce, Operation, OperationId, Pace, Request, Stage, Step, Steps};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Subscription, Records, Scope};
+use fleet_registry::{Records, Scope, Subscription};
 use fleet_scheduler::{Proposal, propose};
 use futures_util::{Stream, stream};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fleet_model::{DesiredState, MachineId, UnitName};
 use fleet_proto::v1::{self as pb, overview::Row};
-use fleet_registry::{Subscription, Records, Scope};
+use fleet_registry::{Records, Scope, Subscription};
 use fleet_scheduler::monitor::UNPLACED;
 use futures_util::{Stream, stream};
 

@@ -94,7 +94,7 @@ fn text_is_collected_while_units_keep_changing_and_history_only_if_that_is_set()
     becomes(false, has_history);
     c.sync();
     assert_eq!(c.workloads(), before);
-    assert_eq!(c.ctl("cat web"), SLEEP.into());
+    assert_eq!(c.ctl("cat web"), SLEEP);
 }
 
 #[test]

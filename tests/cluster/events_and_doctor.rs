@@ -31,8 +31,8 @@ fn events_say_who_did_what_and_why_units_were_placed_moved_and_failed() {
         .map(|line| serde_json::from_str(&line.unwrap()).unwrap())
         .find(|event: &serde_json::Value| event["text"].as_str().unwrap().starts_with("moved"))
         .unwrap();
-    assert_eq!(&moved["unit"], &"web@2.service".into());
-    assert_eq!(&moved["actor"], &"engine".into());
+    assert_eq!(moved["unit"], "web@2.service");
+    assert_eq!(moved["actor"], "engine");
     following.kill().and_then(|()| following.wait()).unwrap();
 
     let fleetctl = c.transcript();

@@ -114,7 +114,7 @@ fn a_cluster_is_taken_over_with_no_restart_and_what_cannot_come_is_listed() {
     let revision = c.revision();
     assert!(!c.try_ctl(IMPORT).stdout.contains("imported\t"));
     assert_eq!(c.revision(), revision);
-    assert_eq!(c.hosts_of("db"), vec![]);
+    assert_eq!(c.hosts_of("db"), [0; 0]);
 }
 
 #[test]

@@ -102,7 +102,7 @@ fn a_second_machine_with_the_same_id_is_refused_until_it_has_its_own() {
     }
     let (status, reply) = call(&c, 2, "GET /machines", None);
     assert_eq!(status, 503);
-    assert_eq!(&reply["error"]["message"], &"fleet server unable to communicate with etcd".into());
+    assert_eq!(reply["error"]["message"], "fleet server unable to communicate with etcd");
     c.on(2, "systemctl stop fleet");
     c.sync();
     assert_eq!(c.workloads(), before);

@@ -69,7 +69,8 @@ impl Enforcer<'_> {
         self.systemctl(&["kill", "--signal=KILL"], units)?;
 
         // A mount that was in use has no process to kill, and may be free by now.
-        let mounts: Vec<_> = units.iter().filter(|unit| unit.ends_with(".mount")).cloned().collect();
+        let mounts: Vec<_> =
+            units.iter().filter(|unit| unit.ends_with(".mount")).cloned().collect();
         if !mounts.is_empty() {
             self.systemctl(&["stop", "--no-block"], &mounts)?;
             sleep(UNMOUNT_INTERVAL);

@@ -41,7 +41,8 @@ impl Permit {
     /// A file that makes no sense permits nothing.
     pub fn read(folder: &Path) -> Result<Option<Self>, DiskError> {
         let Some(text) = read_if_present(&folder.join(PERMIT))? else { return Ok(None) };
-        let mut times = text.split(' ').map(|word| Duration::from_millis(word.parse().unwrap_or(0)));
+        let mut times =
+            text.split(' ').map(|word| Duration::from_millis(word.parse().unwrap_or(0)));
         let stop_at = times.next().unwrap_or_default();
         let kill_at = times.next().unwrap_or_default();
         Ok(Some(Self { stop_at, kill_at }))

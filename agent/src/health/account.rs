@@ -39,7 +39,8 @@ impl Account {
     }
 
     fn from_properties(text: &str) -> io::Result<Self> {
-        let properties: BTreeMap<_, _> = text.lines().filter_map(|line| line.split_once('=')).collect();
+        let properties: BTreeMap<_, _> =
+            text.lines().filter_map(|line| line.split_once('=')).collect();
         let get = |name| properties.get(name).copied().filter(|value| !value.is_empty());
         let is_dynamic = get("DynamicUser") == Some("yes");
         let names_none = ["User", "Group", "SupplementaryGroups"].map(get) == [None; 3];

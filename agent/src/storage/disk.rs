@@ -65,7 +65,8 @@ pub(crate) fn write_atomically(path: &Path, contents: &[u8]) -> Result<(), DiskE
 pub(crate) fn write_temporary(folder: &Path, contents: &[u8]) -> io::Result<TempPath> {
     // The file is opened and written here, because tempfile's own calls add its random name to
     // their errors. A lasting error would then be logged and reported anew at every try.
-    let open = |path: &Path| File::options().write(true).create_new(true).mode(FILE_MODE).open(path);
+    let open =
+        |path: &Path| File::options().write(true).create_new(true).mode(FILE_MODE).open(path);
     let create = || tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, open);
     let mut temporary = match create() {
         Err(error) if error.kind() == ErrorKind::NotFound => {

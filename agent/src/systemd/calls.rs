@@ -161,8 +161,11 @@ impl Systemd {
             Err(BusError::Refused(why)) => why,
             Err(lost) => return Err(lost),
         };
-        let state =
-            SystemdState { load: "not-found".into(), active: "inactive".into(), sub: "dead".into() };
+        let state = SystemdState {
+            load: "not-found".into(),
+            active: "inactive".into(),
+            sub: "dead".into(),
+        };
         Ok(ObservedState { state, job: None, failure_cause: Some(cause) })
     }
 }

@@ -2,7 +2,7 @@
 
 use fleet_model::stack::{Catalog, StackName, Stacks};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Subscription, Records, Scope};
+use fleet_registry::{Records, Scope, Subscription};
 use futures_util::{Stream, stream};
 
 use crate::convert::parse_optional;

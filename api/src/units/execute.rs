@@ -6,7 +6,7 @@ use fleet_model::{
     Command, Decision, Event, FileOutcome, Nonce, Unit, UnitName, UnitSpec, Verb, Write, decide,
 };
 use fleet_proto::v1 as pb;
-use fleet_registry::{WriteOutcome, Records, Scope};
+use fleet_registry::{Records, Scope, WriteOutcome};
 
 use crate::conflict::MAX_ATTEMPTS;
 use crate::convert::encode_state;

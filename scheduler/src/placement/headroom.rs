@@ -27,7 +27,10 @@ pub(super) fn applies_to(state: &PlanState, group: &[&UnitSpec]) -> bool {
 
 /// The rejection to report for a group that is still pending although it fits a machine. Only the
 /// headroom can have kept it off.
-pub(super) fn rejection<'a>(state: &PlanState<'a>, group: &[&'a UnitSpec]) -> Option<Rejection<'a>> {
+pub(super) fn rejection<'a>(
+    state: &PlanState<'a>,
+    group: &[&'a UnitSpec],
+) -> Option<Rejection<'a>> {
     let domain = state.cluster.headroom.as_ref()?;
     if !applies_to(state, group) {
         return None;

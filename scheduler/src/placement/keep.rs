@@ -101,9 +101,8 @@ fn disturbs_nothing<'a>(
     // keeping out are not running, and have no claim against it.
     let mut running_globals = host.globals.clone();
     running_globals.retain(|global| is_admitted(admission, &global.name));
-    let has_room_beside = |surge| {
-        host.machine.has_room(&[&host.reserved, surge], &unit.placement.resources).is_ok()
-    };
+    let has_room_beside =
+        |surge| host.machine.has_room(&[&host.reserved, surge], &unit.placement.resources).is_ok();
     host.regular.check(host.machine, unit).is_ok()
         && reserved_by_surge.is_none_or(has_room_beside)
         && globals_after_arrival(state, host, &running_globals, &[unit]).is_ok()

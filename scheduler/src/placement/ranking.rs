@@ -196,6 +196,7 @@ fn best_candidate<'s, 'a>(
 ) -> Option<(usize, &'s Host<'a>)> {
     let by_tier = candidates.iter().enumerate();
     let present = by_tier.filter_map(|(tier, candidate)| Some((tier, candidate.as_ref()?)));
-    let (tier, best) = present.min_by_key(|(_, candidate)| (candidate.score, candidate.host.id()))?;
+    let (tier, best) =
+        present.min_by_key(|(_, candidate)| (candidate.score, candidate.host.id()))?;
     Some((tier, best.host))
 }

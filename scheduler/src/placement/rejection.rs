@@ -44,7 +44,10 @@ pub(super) enum Cause<'a> {
     /// This global would have to stop, and it has no `Yield=true`.
     WouldStopGlobal(&'a UnitName),
     /// A global would yield, but a unit on the machine needs it.
-    WouldStrandFollower { global: &'a UnitName, follower: &'a UnitName },
+    WouldStrandFollower {
+        global: &'a UnitName,
+        follower: &'a UnitName,
+    },
 }
 
 impl Cause<'_> {

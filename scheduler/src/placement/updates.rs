@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
-    Assignment, DesiredState, History, Intent, Location, MachineId, OperationId, OperationUpdate, Placement,
-    Unit, UnitName, UnitSpec, UnitUpdate, WaitReason,
+    Assignment, DesiredState, History, Intent, Location, MachineId, OperationId, OperationUpdate,
+    Placement, Unit, UnitName, UnitSpec, UnitUpdate, WaitReason,
 };
 
 use super::group::split_into_groups;

@@ -13,4 +13,3 @@ mod scenarios;
 mod shadow;
 mod simulation;
 mod world;
-

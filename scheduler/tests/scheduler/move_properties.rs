@@ -122,7 +122,8 @@ fn break_some_new_copies(simulation: &mut Simulation, placements: &Placements, r
 fn assert_each_is_ready_somewhere(world: &World, units: &Placements, request: &Request) {
     let cluster = &world.cluster;
     for unit in units.keys() {
-        let is_ready = cluster.machines.keys().any(|machine| cluster.is_ready(&name(unit), machine));
+        let is_ready =
+            cluster.machines.keys().any(|machine| cluster.is_ready(&name(unit), machine));
         assert!(is_ready, "{request}: {unit} is down");
     }
 }

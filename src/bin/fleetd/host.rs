@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use fleet_bootstrap::current_address;
 use fleet_agent::SystemdScope;
+use fleet_bootstrap::current_address;
 use fleet_model::{MachineId, Resource, Resources};
 
 use crate::config::Config;

@@ -56,7 +56,9 @@ fn run(args: Args) -> Result<()> {
         Some(Command::Version) => escaping::print_line(&format!("fleetd version {VERSION}"))?,
         Some(Command::Man) => Man::new(Args::command()).render(&mut stdout())?,
         Some(Command::FenceWatch { folder }) => guard::watch(&folder)?,
-        Some(Command::FenceEnforce { folder, user }) => guard::enforce(&folder, SystemdScope::user_if(user))?,
+        Some(Command::FenceEnforce { folder, user }) => {
+            guard::enforce(&folder, SystemdScope::user_if(user))?
+        }
     }
     Ok(())
 }

@@ -107,7 +107,12 @@ impl<'a> OperationPass<'a, '_> {
     }
 
     /// Assigns the group to its new machine, and returns the step at `Stage::Starting`.
-    fn start_new_copy(&mut self, mut step: Step, group: &[&'a UnitSpec], to: &'a MachineId) -> Step {
+    fn start_new_copy(
+        &mut self,
+        mut step: Step,
+        group: &[&'a UnitSpec],
+        to: &'a MachineId,
+    ) -> Step {
         // A member that is not running now cannot be expected to run after the move.
         let has_ended = |name: &&UnitName| {
             let answer = self.state.cluster.answer(name, &step.from);

@@ -15,7 +15,9 @@ use crate::placement::group::{names, split_into_groups};
 pub(super) enum DrainProgress {
     UnderWay,
     /// `problems` says what kept machines from being emptied.
-    Over { problems: Vec<String> },
+    Over {
+        problems: Vec<String>,
+    },
 }
 
 /// How far a drain is with one machine.

@@ -170,7 +170,8 @@ impl<'a> OperationPass<'a, '_> {
             try_evict(self.state, group);
             self.state.bindings.extend(group.iter().map(|unit| (&unit.name, from)));
         } else {
-            return moving.at(Stage::Failed, format!("{why}; {} cannot take it back", from.short()));
+            return moving
+                .at(Stage::Failed, format!("{why}; {} cannot take it back", from.short()));
         }
         Step { units: names(group), ..moving.at(Stage::Undoing, why) }
     }

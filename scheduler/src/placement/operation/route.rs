@@ -93,7 +93,9 @@ fn why_it_must_stay<'a>(
     };
     if let Some(unit) = group.iter().find(|unit| unit.waits_for_its_machine() && !is_named(unit)) {
         let name = &unit.name;
-        return Some(format!("{name} has OnMachineLoss=wait, so it goes only when named in a move"));
+        return Some(format!(
+            "{name} has OnMachineLoss=wait, so it goes only when named in a move"
+        ));
     }
     if let Some(unit) = group.iter().find(|unit| state.cluster.has_data(unit))
         && let Some(why) = why_data_keeps_it(request, &unit.name)

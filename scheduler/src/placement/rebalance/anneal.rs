@@ -239,7 +239,8 @@ impl LoadModel {
             let mean = self.mean_utilization[resource];
             self.used[from][resource] -= amount;
             rise += imbalance(self.used[to][resource], amount, self.offered[to][resource], mean);
-            rise -= imbalance(self.used[from][resource], amount, self.offered[from][resource], mean);
+            rise -=
+                imbalance(self.used[from][resource], amount, self.offered[from][resource], mean);
             self.used[to][resource] += amount;
         }
         rise

@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use fleet_agent::SystemdScope;
 use fleet_bootstrap::PublicIp;
 use fleet_client::{Pem, Tls};
-use fleet_agent::SystemdScope;
 use fleet_model::{Metadata, RepeatedKey, Resources, repeated_keys};
 use fleet_pki::{Identity, ServerFiles, etcd_url};
 use fleet_registry::Login;
