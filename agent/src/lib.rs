@@ -37,7 +37,7 @@ mod tests;
 
 pub use fence::guard;
 pub use run::{Agent, Departure, Exit};
-pub use settings::{Settings, SystemdScope};
+pub use settings::{AgentSettings, SystemdScope};
 pub use simulated::SimulatedSystemd;
 pub use storage::disk::DiskError;
 pub use systemd::Systemd;

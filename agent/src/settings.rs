@@ -7,7 +7,7 @@ use fleet_model::MachineId;
 
 /// The settings of one agent. They hold for as long as it runs.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct AgentSettings {
     /// The machine that the agent runs on.
     pub machine: MachineId,
     /// Where the agent writes unit files.
@@ -41,7 +41,7 @@ impl SystemdScope {
     }
 }
 
-impl Settings {
+impl AgentSettings {
     /// The folder through which the daemon and the fence's guard talk.
     pub(crate) fn fence_directory(&self) -> PathBuf {
         self.state_directory.join("fence")

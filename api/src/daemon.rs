@@ -47,7 +47,7 @@ impl Daemon {
         }
         match &*self.reports.borrow() {
             None => Some("it has not read its orders yet".into()),
-            Some(reports) => reports.trouble.map(|condition| condition.to_string()),
+            Some(reports) => reports.condition.map(|condition| condition.to_string()),
         }
     }
 }

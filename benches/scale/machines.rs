@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use fleet_agent::manager::JobKind;
-use fleet_agent::{Agent, SimulatedSystemd, SystemdScope};
+use fleet_agent::{Agent, AgentSettings, SimulatedSystemd, SystemdScope};
 use fleet_link::{Registration, SessionState};
 use fleet_model::{MachineId, Presence};
-use fleet_registry::{Registry, RegistryLink, Settings};
+use fleet_registry::{EtcdSettings, Registry, RegistryLink};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -49,8 +49,8 @@ pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()>
 fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> Result<()> {
     let id: MachineId = host.id.parse()?;
     let folder = folder.join(&host.id);
-    let etcd_settings = Settings { endpoints: vec![etcd.into()], ..Settings::default() };
-    let agent_settings = fleet_agent::Settings {
+    let etcd_settings = EtcdSettings { endpoints: vec![etcd.into()], ..EtcdSettings::default() };
+    let agent_settings = AgentSettings {
         machine: id.clone(),
         units_directory: folder.join("units"),
         state_directory: folder.join("state"),

@@ -9,7 +9,7 @@ use backon::Retryable;
 use fleet_link::retry;
 use fleet_model::{Enrolment, MachineId};
 use fleet_pki::{Identity, etcd_url};
-use fleet_registry::{Registry, Settings, now};
+use fleet_registry::{EtcdSettings, Registry, now};
 
 use crate::address::PublicIp;
 use crate::conf_file;
@@ -69,12 +69,12 @@ impl Host {
 
     /// A client of the etcd members at these addresses.
     pub(crate) fn registry(&self, controls: &[IpAddr]) -> Registry {
-        Registry::new(Settings {
+        Registry::new(EtcdSettings {
             endpoints: controls.iter().copied().map(etcd_url).collect(),
             key_prefix: self.key_prefix.clone(),
             request_timeout: ETCD_TIMEOUT,
             tls: (&self.identity()).into(),
-            ..Settings::default()
+            ..EtcdSettings::default()
         })
     }
 

@@ -24,4 +24,4 @@ pub use host::{DIRECTORY, Host};
 pub use init::{init, join_tokens};
 pub use join::join;
 pub use recover::{Recovered, recover};
-pub use renewal::Upkeep;
+pub use renewal::Renewal;

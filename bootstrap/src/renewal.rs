@@ -27,7 +27,7 @@ const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_PAUSE_SECONDS: u64 = 60;
 
 /// The daemon's task that renews this host's certificates and follows the control hosts.
-pub struct Upkeep {
+pub struct Renewal {
     /// The folder with this host's certificates and its list of control hosts.
     pub identity: Identity,
     /// The daemon's client of etcd, whose endpoints this task updates.
@@ -40,7 +40,7 @@ pub struct Upkeep {
     pub certificate_lifetime: Duration,
 }
 
-impl Upkeep {
+impl Renewal {
     /// Runs for as long as the daemon does. Failures are logged, and tried again.
     pub async fn run(self) -> Infallible {
         tokio::select! {

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use fleet_client::{Dialer, Endpoint, Tls, Tunnel, through_tunnel};
 pub(crate) use fleet_registry::DEFAULT_KEY_PREFIX;
 pub(crate) use fleet_registry::legacy::{Export, parse as parse_fleet_dump};
-use fleet_registry::{DEFAULT_ENDPOINTS, Login, Registry, Settings, legacy};
+use fleet_registry::{DEFAULT_ENDPOINTS, EtcdSettings, Login, Registry, legacy};
 
 /// How to reach an etcd that holds a cluster.
 pub(crate) struct EtcdAccess {
@@ -44,13 +44,13 @@ pub(crate) fn serve_api(etcd: EtcdAccess) -> Result<InProcessApi> {
         let is_http = matches!(Endpoint::parse(url), Some(Endpoint::Http | Endpoint::Https));
         ensure!(is_http, "{url:?} is not an etcd member; write http://host:2379");
     }
-    let settings = Settings {
+    let settings = EtcdSettings {
         endpoints: etcd.members,
         key_prefix: etcd.key_prefix,
         request_timeout: etcd.member_timeout,
         tls: etcd.tls,
         dialer: etcd.tunnel.map(through_tunnel),
-        ..Settings::default()
+        ..EtcdSettings::default()
     };
     let longest_request = settings.longest_request();
     let dialer = fleet_api::in_process(Registry::new(settings));

@@ -8,7 +8,7 @@ use fleet_registry::{ENGINE, Registry};
 use tokio::sync::watch;
 
 use crate::leader::Leader;
-use crate::settings::Settings;
+use crate::settings::EngineSettings;
 
 /// Runs the engine. The caller drops this future when the session ends.
 pub async fn run(
@@ -16,7 +16,7 @@ pub async fn run(
     machine: &MachineId,
     session: SessionId,
     session_state: &watch::Receiver<SessionState>,
-    settings: Settings,
+    settings: EngineSettings,
 ) -> Infallible {
     loop {
         let leadership = registry.campaign(machine, session).await;

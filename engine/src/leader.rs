@@ -17,7 +17,7 @@ use crate::controllers::liveness::{LivenessController, RosterOutcome};
 use crate::controllers::monitor::MonitorController;
 use crate::controllers::placement::{PlacementController, PlanDue};
 use crate::controllers::rollouts::RolloutController;
-use crate::settings::Settings;
+use crate::settings::EngineSettings;
 
 /// It lasts for one term. All that it holds can be rebuilt from the registry.
 pub(crate) struct Leader {
@@ -37,7 +37,7 @@ impl Leader {
         registry: Registry,
         leadership: Leadership,
         session_state: watch::Receiver<SessionState>,
-        settings: Settings,
+        settings: EngineSettings,
     ) -> Self {
         let cache = registry.watch_cache(Scope::Everything);
         Self {
@@ -129,7 +129,8 @@ impl Leader {
             (rollout_writes, self.placement.plan(began))
         });
 
-        let plan_stored = self.leadership.store_plan(records, &plan.groups, &plan.advances).await?;
+        let plan_stored =
+            self.leadership.store_plan(records, &plan.groups, &plan.operations).await?;
         let rollouts_stored = rollout_writes.store(&self.leadership, records).await?;
         self.stored = plan_stored.max(rollouts_stored);
         block_in_place(|| self.placement.finish(&plan));

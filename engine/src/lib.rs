@@ -10,4 +10,4 @@ mod leader;
 mod settings;
 
 pub use election::run;
-pub use settings::Settings;
+pub use settings::EngineSettings;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Settings {
+pub struct EngineSettings {
     /// How long units wait for their machines when most machines have vanished together.
     pub mass_loss_grace: Duration,
     /// How much of etcd's history to keep, if it is ours to compact.

@@ -11,5 +11,5 @@ pub struct Reports {
     /// The drain for which the machine has stopped all its units.
     pub vacated_for: Option<OperationId>,
     /// Why the machine is not doing its job, if it is not.
-    pub trouble: Option<MachineCondition>,
+    pub condition: Option<MachineCondition>,
 }

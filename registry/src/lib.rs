@@ -34,7 +34,7 @@ pub use clock::now;
 pub use error::{DamagedRecord, Error, EtcdError, NoAnswer, Refusal, Unreadable, WatchEnd};
 pub use etcd::health::MemberHealth;
 pub use etcd::members::EtcdMember;
-pub use etcd::settings::{DEFAULT_ENDPOINTS, DEFAULT_KEY_PREFIX, Login, Settings};
+pub use etcd::settings::{DEFAULT_ENDPOINTS, DEFAULT_KEY_PREFIX, EtcdSettings, Login};
 pub use etcd::space::Defragmented;
 pub use etcd::transaction::WriteOutcome;
 pub use events::{ENGINE, EventPage, EventWatch, bounded};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::etcd::client::EtcdClient;
-use crate::etcd::settings::Settings;
+use crate::etcd::settings::EtcdSettings;
 use crate::schema::key::Keyspace;
 
 /// One cluster's records in etcd. Clones share a connection.
@@ -18,7 +18,7 @@ pub struct Registry {
 
 impl Registry {
     /// It connects on first use, so etcd need not be up yet.
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: EtcdSettings) -> Self {
         Self {
             keys: Keyspace::new(&settings.key_prefix),
             resync_interval: settings.resync_interval,

@@ -122,7 +122,7 @@ mod tests {
     fn on_m1() -> Placement {
         Placement {
             request: Nonce(1),
-            site: Location::On("m1".parse().unwrap()),
+            location: Location::On("m1".parse().unwrap()),
             reason: String::new(),
             tied_to: None,
             refused_by: [].into(),

@@ -6,10 +6,11 @@
 //! - [`plan`] decides where regular units run, and advances moves and drains.
 //! - [`rollout`] advances the rollouts of stacks.
 //! - [`liveness`] decides when a machine that has vanished is given up.
-//! - [`invalidation`] and [`debounce`] decide what to plan again after a change, and when.
+//! - [`invalidation`], [`incremental`] and [`debounce`] decide what to plan again, and when.
 //! - [`monitor`] counts units by state, and picks the incidents that go into the history.
 
 pub mod debounce;
+pub mod incremental;
 pub mod invalidation;
 pub mod liveness;
 pub mod monitor;

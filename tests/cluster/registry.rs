@@ -7,7 +7,7 @@ use fleet_client::Dialer;
 use fleet_link::Registration;
 use fleet_link::SessionState;
 use fleet_model::{Presence, RecordChange, UnitUpdate};
-use fleet_registry::{CacheUpdate, Error, Records, Registry, Scope, Settings, SharedCache};
+use fleet_registry::{CacheUpdate, Error, EtcdSettings, Records, Registry, Scope, SharedCache};
 use tokio::runtime::Runtime;
 
 use crate::harness::{Cluster, PREFIX, SLEEP, becomes};
@@ -29,7 +29,7 @@ fn dialer(c: &Cluster) -> Dialer {
 fn a_deposed_leaders_writes_fail() {
     let c = Cluster::boot(&["disable_engine=true"]);
     let dialer = dialer(&c);
-    let registry = Registry::new(Settings { dialer: Some(dialer), ..Settings::default() });
+    let registry = Registry::new(EtcdSettings { dialer: Some(dialer), ..EtcdSettings::default() });
     let ttl = Duration::from_secs(60);
     let registration =
         Registration { id: "test".parse().unwrap(), presence: Presence::default(), ttl };
@@ -64,8 +64,12 @@ fn an_audit_passes_a_whole_cache_and_finds_one_that_has_lost_an_event() {
     let dialer = Some(dialer(&c));
     let resync_interval = Duration::from_millis(200);
     let request_timeout = Duration::from_secs(20);
-    let registry =
-        Registry::new(Settings { dialer, resync_interval, request_timeout, ..Settings::default() });
+    let registry = Registry::new(EtcdSettings {
+        dialer,
+        resync_interval,
+        request_timeout,
+        ..EtcdSettings::default()
+    });
     let runtime = Runtime::new().unwrap();
     let mut cache = registry.watch_cache(Scope::Everything);
     let resync = |cache: &mut fleet_registry::WatchCache| {
@@ -105,8 +109,11 @@ fn a_member_that_answers_late_keeps_its_watches() {
         if far_ends.len() == 1 { real(uri) } else { Ok(Box::new(near)) }
     });
     let request_timeout = Duration::from_secs(2);
-    let registry =
-        Registry::new(Settings { dialer: Some(dialer), request_timeout, ..Settings::default() });
+    let registry = Registry::new(EtcdSettings {
+        dialer: Some(dialer),
+        request_timeout,
+        ..EtcdSettings::default()
+    });
     let runtime = Runtime::new().unwrap();
     let mut cache = registry.watch_cache(Scope::UnitNames);
     runtime.block_on(cache.advance()).unwrap();
@@ -137,7 +144,11 @@ fn summary(records: &Records) -> Vec<String> {
 
 fn patient_registry(c: &Cluster) -> Registry {
     let request_timeout = Duration::from_secs(20);
-    Registry::new(Settings { dialer: Some(dialer(c)), request_timeout, ..Settings::default() })
+    Registry::new(EtcdSettings {
+        dialer: Some(dialer(c)),
+        request_timeout,
+        ..EtcdSettings::default()
+    })
 }
 
 fn only(unit: &str) -> Scope {

@@ -5,14 +5,14 @@ use std::path::Path;
 use fleet_model::UnitSpec;
 
 use crate::names;
-use crate::settings::{Settings, SystemdScope};
+use crate::settings::{AgentSettings, SystemdScope};
 
 /// The guard's name in systemd.
 pub(crate) const GUARD_UNIT: &str = "fleet-fence.service";
 
 /// The guard has no `Restart=`, as a restart would spread to the units that are bound to it. It has
 /// no default dependencies, as at shutdown it must outlast fenced sockets and mounts.
-pub(crate) fn guard_unit(settings: &Settings) -> String {
+pub(crate) fn guard_unit(settings: &AgentSettings) -> String {
     let program = quoted(&settings.program);
     let folder = quoted(&settings.fence_directory());
     let user = match settings.systemd_scope {

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::check::Checks;
-use crate::settings::{Settings, SystemdScope};
+use crate::settings::{AgentSettings, SystemdScope};
 use crate::state::{Health, HostState, InstalledUnit};
 
 /// A unit that has just started is probed often, so that it is known to be ready soon after it is.
@@ -36,7 +36,7 @@ struct Probe {
 }
 
 impl Probes {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &AgentSettings) -> Self {
         Self { scope: settings.systemd_scope, running: BTreeMap::new(), changes: Arc::default() }
     }
 

@@ -41,7 +41,7 @@ pub(crate) fn report(
     Reports {
         units: statuses.collect(),
         vacated_for: desired.drained_by.filter(|_| is_empty),
-        trouble: None,
+        condition: None,
     }
 }
 

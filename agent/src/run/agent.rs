@@ -10,7 +10,7 @@ use crate::driver::{Driver, SystemdClient};
 use crate::fence;
 use crate::health::Probes;
 use crate::prepare::{FileStager, Preparations};
-use crate::settings::Settings;
+use crate::settings::AgentSettings;
 use crate::state::{DesiredUnits, FenceState, HostState};
 use crate::storage::adoption::{adopt, open_unit_files};
 use crate::storage::disk::{DiskError, log_failure};
@@ -20,7 +20,7 @@ use crate::watchdog::Watchdog;
 
 /// The agent of one machine. Make it with [`open`](Self::open), and then [`run`](Self::run) it.
 pub struct Agent {
-    pub(super) settings: Settings,
+    pub(super) settings: AgentSettings,
     /// What the machine has registered with, such as its metadata and resources.
     pub(super) presence: Presence,
 
@@ -51,7 +51,7 @@ impl Agent {
     /// Adopts whatever an earlier daemon has left installed. The agent will publish what it sees
     /// through `reports`.
     pub fn open(
-        settings: Settings,
+        settings: AgentSettings,
         reports: watch::Sender<Option<Reports>>,
     ) -> Result<Self, DiskError> {
         let store = StateStore::open(&settings.state_directory)?;

@@ -114,7 +114,7 @@ impl Agent {
         self.probes.exchange(&mut self.host);
         let full_disk = self.host.is_disk_full.then_some(MachineCondition::DiskFull);
         let latest = Some(Reports {
-            trouble: self.objection.or(full_disk),
+            condition: self.objection.or(full_disk),
             ..report(desired, &self.host, actions, now)
         });
         self.watchdog.feed();

@@ -15,7 +15,7 @@ use super::agent::Agent;
 use super::event_loop::Departure;
 use super::inputs::{Exit, Inputs};
 use crate::prepare::{FileStager, Preparation, Preparations, Preparer};
-use crate::settings::{Settings, SystemdScope};
+use crate::settings::{AgentSettings, SystemdScope};
 use crate::simulated::SimulatedSystemd;
 use crate::storage::disk::DiskContext;
 use crate::tests::host::{V1, V2, name, unit};
@@ -85,7 +85,7 @@ struct Running {
 impl Running {
     fn start(host: &TestHost) -> Self {
         let folder = host.folder.path();
-        let settings = Settings {
+        let settings = AgentSettings {
             machine: "m".parse().unwrap(),
             units_directory: folder.join("units"),
             state_directory: folder.join("state"),

@@ -9,13 +9,13 @@ use super::state_store::{StateStore, StoredCheckpoint};
 use super::unit_files::{FoundFile, UnitFiles};
 use crate::fence::unit_text::guard_unit;
 use crate::manager::ObservedState;
-use crate::settings::Settings;
+use crate::settings::AgentSettings;
 use crate::state::{HostState, InstalledUnit};
 
 /// Opens the folder of unit files. Moving to a new folder would lose track of the units in the old
 /// one, so a change of the setting waits until there are none.
 pub(crate) fn open_unit_files(
-    settings: &Settings,
+    settings: &AgentSettings,
     store: &StateStore,
 ) -> Result<UnitFiles, DiskError> {
     let open = |units| UnitFiles::open(units, &settings.links_directory, guard_unit(settings));

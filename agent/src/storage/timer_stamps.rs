@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use fleet_model::UnitName;
 
 use super::disk::{DiskContext, DiskError, remove_if_present};
-use crate::settings::{Settings, SystemdScope};
+use crate::settings::{AgentSettings, SystemdScope};
 
 /// systemd's folder of stamps. Each is an empty file, whose time of change is what counts.
 pub(crate) struct TimerStamps {
@@ -18,7 +18,7 @@ pub(crate) struct TimerStamps {
 }
 
 impl TimerStamps {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &AgentSettings) -> Self {
         let user_data = match settings.systemd_scope {
             SystemdScope::System => None,
             SystemdScope::User => user_data_directory(),

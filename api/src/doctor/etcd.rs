@@ -59,7 +59,7 @@ pub(super) fn check_members(
 pub(super) fn open_to_anyone() -> Finding {
     Check::ETCD_ACCESS.warning(
         "etcd is open: whoever can connect to it can run anything, as root, on every machine",
-        "Require TLS and accounts, as docs/operations.md shows for your own etcd",
+        "Require TLS and accounts, as docs/how-to/use-your-own-etcd.md shows",
     )
 }
 

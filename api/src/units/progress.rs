@@ -30,7 +30,7 @@ pub(super) fn unit_progress(records: &Records, name: &UnitName, target: DesiredS
 
 /// Whether the placement is kept only to say where a stateful unit's data is, or what has finished.
 pub(super) fn is_unloaded(placement: &Placement) -> bool {
-    placement.site == Location::Nowhere(WaitReason::Unloaded)
+    placement.location == Location::Nowhere(WaitReason::Unloaded)
 }
 
 fn at_stage(stage: Stage, detail: impl Into<String>) -> Progress {
@@ -86,7 +86,7 @@ fn regular_progress(records: &Records, unit: &Unit) -> Progress {
     if let Some(progress) = old_copy_progress(records, unit, placement) {
         return progress;
     }
-    match &placement.site {
+    match &placement.location {
         Location::Nowhere(WaitReason::NameTaken) => at_stage(Stage::Failed, &placement.reason),
         Location::Nowhere(_) => at_stage(Stage::Unplaced, &placement.reason),
         Location::On(machine) => {

@@ -123,7 +123,7 @@ pub(crate) struct Pacing {
     /// Update one value of this metadata key at a time
     #[arg(long, value_name = "KEY", value_parser = policy_key("zone_key"))]
     zone_key: Option<PolicyValues>,
-    /// How long canaries must stay ready [default: 10s]
+    /// How long each instance must stay ready [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = policy_key("min_healthy"))]
     min_healthy: Option<PolicyValues>,
     /// How long an instance has to get ready [default: 5m]

@@ -39,7 +39,7 @@ impl StackStatus {
         if self.is_behind {
             parts.push("behind its parent");
         }
-        parts.extend(self.stack.trouble.as_deref());
+        parts.extend(self.stack.follow_error.as_deref());
         parts.extend(rollout.problems.iter().map(String::as_str));
         parts.extend(rollout.warnings.iter().map(String::as_str));
         parts.extend(rollout.obstacle.as_deref());
@@ -55,7 +55,7 @@ impl StackStatus {
             "current": stack.current.map(|id| id.0),
             "vars": stack.vars,
             "behind": self.is_behind,
-            "trouble": stack.trouble,
+            "trouble": stack.follow_error,
             "rollout": rollout_json(&stack.rollout),
         })
     }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use fleet_model::{Cluster, Invalidated, RecordChange, UnitName};
 use fleet_registry::{CacheUpdate, Records};
 use fleet_scheduler::debounce::Debounce;
+use fleet_scheduler::incremental::{settle_machines, unsettle_machines};
 use fleet_scheduler::invalidation::{Invalidation, Replan, UnitContext};
 use fleet_scheduler::step_timeouts::StepTimeouts;
 use fleet_scheduler::{Plan, plan};
@@ -92,7 +93,7 @@ impl PlacementController {
 
     fn reload(&mut self, records: &mut Records, invalidated: &Invalidated) {
         records.reload(&mut self.cluster, invalidated);
-        for unit in self.cluster.wake(invalidated) {
+        for unit in unsettle_machines(&mut self.cluster, invalidated) {
             records.reload_unit(&mut self.cluster, &unit);
         }
         records.reload_reports(&mut self.cluster);
@@ -114,7 +115,7 @@ impl PlacementController {
 
     /// Takes note that the plan has been stored.
     pub fn finish(&mut self, plan: &Plan) {
-        self.cluster.rest(plan.updates());
+        settle_machines(&mut self.cluster, plan);
         self.is_outdated = false;
         self.debounce = Debounce::default();
     }

@@ -6,7 +6,9 @@ use std::time::Instant;
 use fleet_model::stack::{Catalog, StackWrite};
 use fleet_model::{Cluster, MachineId, UnitName};
 use fleet_registry::{Error, Leadership, Records, Stored};
-use fleet_scheduler::rollout::{Clock, Need, RolloutInput, RolloutPlan, Stamp, need, roll};
+use fleet_scheduler::rollout::{
+    Clock, RolloutInput, RolloutPlan, RolloutScope, Stamp, roll, scope,
+};
 use tokio::sync::Notify;
 
 use super::child_renders::ChildRenders;
@@ -31,7 +33,7 @@ impl RolloutController {
 
     /// Whether the next step may concern any unit, and so also those on settled machines.
     pub fn needs_whole_cluster(&self, records: &Records) -> bool {
-        need(records.stacks()) == Need::Everything
+        scope(records.stacks()) == RolloutScope::Everything
     }
 
     /// Decides the next step of every rollout, and notes in the cluster which units must not move.
@@ -42,7 +44,8 @@ impl RolloutController {
         now: Instant,
     ) -> RolloutWrites {
         // The catalog costs a pass over all units, and most plans have no rollout to advance.
-        let has_rollouts = need(records.stacks()) != Need::Nothing || !cluster.staged.is_empty();
+        let has_rollouts =
+            scope(records.stacks()) != RolloutScope::Nothing || !cluster.staged.is_empty();
         let catalog = if has_rollouts { records.catalog() } else { Catalog::default() };
         self.clock.set(now);
         let input = RolloutInput { cluster, catalog: &catalog };

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::obstacle::Obstacle;
 use crate::cluster::assignment::Global;
+use crate::cluster::settled::SettledMachine;
 use crate::machine::live::Machine;
 use crate::name::UnitName;
 use crate::resources::amounts::Resources;
-use crate::settled::SettledMachine;
 use crate::unit::record::Unit;
 use crate::unit::spec::UnitSpec;
 

@@ -2,4 +2,5 @@
 
 pub(crate) mod assignment;
 pub(crate) mod placement;
+pub(crate) mod settled;
 pub(crate) mod state;

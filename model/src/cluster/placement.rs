@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::machine::id::MachineId;
 use crate::name::UnitName;
+use crate::operation::id::OperationId;
+use crate::operation::record::OperationUpdate;
 use crate::unit::history::History;
 use crate::unit::intent::Nonce;
 use crate::unit::record::Unit;
@@ -14,7 +16,7 @@ use crate::unit::status::Refusal;
 pub struct Placement {
     /// This is the request that it answers.
     pub request: Nonce,
-    pub site: Location,
+    pub location: Location,
     /// This says why the unit has that machine, or why it has none.
     pub reason: String,
     /// Once a stateful or `OnMachineLoss=wait` unit has had a machine, it may have only that one.
@@ -47,7 +49,7 @@ pub enum WaitReason {
 impl Placement {
     /// Whether the unit needs a machine and has none.
     pub fn is_waiting(&self) -> bool {
-        match self.site {
+        match self.location {
             Location::On(_) => false,
             Location::Nowhere(reason) => reason != WaitReason::Unloaded,
         }
@@ -55,7 +57,7 @@ impl Placement {
 
     /// The unit's machine, if it has one.
     pub fn machine(&self) -> Option<&MachineId> {
-        match &self.site {
+        match &self.location {
             Location::On(machine) => Some(machine),
             Location::Nowhere(_) => None,
         }
@@ -82,4 +84,12 @@ impl UnitUpdate {
             None => History::default(),
         }
     }
+}
+
+/// An operation's progress, with the updates of units that must be stored together with it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OperationProgress {
+    pub id: OperationId,
+    pub update: OperationUpdate,
+    pub units: Vec<UnitUpdate>,
 }

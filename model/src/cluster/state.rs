@@ -8,6 +8,7 @@ use super::placement::{Placement, UnitUpdate};
 use crate::admission::admit::{Admission, admit};
 use crate::admission::obstacle::Obstacle;
 use crate::admission::occupancy::{Occupancy, Room};
+use crate::cluster::settled::SettledMachines;
 use crate::machine::failure_domain::FailureDomain;
 use crate::machine::id::MachineId;
 use crate::machine::live::Machine;
@@ -17,7 +18,6 @@ use crate::operation::id::OperationId;
 use crate::operation::record::{Operation, OperationUpdate};
 use crate::operation::request::Request;
 use crate::operation::step::Steps;
-use crate::settled::SettledMachines;
 use crate::unit::history::History;
 use crate::unit::intent::Nonce;
 use crate::unit::record::Unit;
@@ -175,7 +175,7 @@ impl Cluster {
     }
 
     /// The verdict on each global on the machine, beside these regular units.
-    pub fn fates_of_globals<'a>(
+    pub fn verdicts_on_globals<'a>(
         &'a self,
         machine: &Machine,
         regular: &Occupancy<'a>,
@@ -199,6 +199,22 @@ impl Cluster {
             }
         }
         concerned
+    }
+
+    /// Takes out all that is known of a regular unit.
+    pub fn forget(&mut self, name: &UnitName) {
+        self.units.remove(name);
+        self.unloaded.remove(name);
+        self.placements.remove(name);
+        self.assignments.remove(name);
+        self.histories.remove(name);
+
+        let first_key = (name.clone(), MachineId::lowest());
+        let keys = self.refusals.range(first_key..).map(|(key, _)| key);
+        let of_unit: Vec<_> = keys.take_while(|(unit, _)| unit == name).cloned().collect();
+        for key in of_unit {
+            self.refusals.remove(&key);
+        }
     }
 
     /// The cluster as it is once the operation's write is stored.

@@ -18,7 +18,7 @@ pub struct Machine {
     pub resources: Resources,
     pub availability: Availability,
     /// This says why it is not acting on its assignments, by its own report.
-    pub trouble: Option<MachineCondition>,
+    pub condition: Option<MachineCondition>,
     pub feature_level: FeatureLevel,
 }
 
@@ -31,7 +31,7 @@ impl Machine {
             metadata: presence.metadata.clone(),
             resources: presence.resources.clone(),
             availability: Availability::Open,
-            trouble: None,
+            condition: None,
             feature_level: presence.feature_level,
         };
         if let Some(settings) = settings {

@@ -21,7 +21,7 @@
 //!    arm. If the value is not a list of words, say so in `terms.rs`.
 //! 5. If it cannot be used with some other option, refuse the pair in `contradictions.rs`.
 //! 6. Act on the field in `scheduler/` or in `agent/`. Test the option in
-//!    `model/tests/unit_options.rs`, and describe it in `docs/unit-options.md`.
+//!    `model/tests/unit_options.rs`, and describe it in `docs/reference/unit-options.md`.
 //!
 //! Stored units go through the same reader, so a value that it has once accepted must stay valid.
 //! Mind also that `lint/lost_options.rs` refuses any name from the table in one of systemd's own

@@ -57,11 +57,19 @@ fn lost_machines(cluster: &Cluster, units: &[UnitEntry]) -> BTreeSet<MachineId> 
 }
 
 fn machine_entry(machine: &Machine) -> MachineEntry {
-    let Machine { id, hostname, metadata, resources, availability, trouble, feature_level } =
+    let Machine { id, hostname, metadata, resources, availability, condition, feature_level } =
         machine.clone();
     let amounts = resources.to_pairs().into_iter();
     let resources = amounts.map(|(name, amount)| (name, Value::String(amount))).collect();
-    MachineEntry { id, hostname, state: availability, trouble, metadata, resources, feature_level }
+    MachineEntry {
+        id,
+        hostname,
+        state: availability,
+        condition,
+        metadata,
+        resources,
+        feature_level,
+    }
 }
 
 /// The fields that every kind of unit has.
@@ -105,7 +113,7 @@ fn regular_entry(cluster: &Cluster, unit: &Unit) -> UnitEntry {
     let machine = placement.machine().or_else(|| latest_assignment(cluster, name));
     entry.machine_id = machine.map(ToString::to_string);
     entry.displaced =
-        machine.is_none() && placement.site == Location::Nowhere(WaitReason::Displaced);
+        machine.is_none() && placement.location == Location::Nowhere(WaitReason::Displaced);
     if placement.tied_to.as_ref() != machine {
         entry.tied_to = placement.tied_to.clone();
     }

@@ -56,15 +56,15 @@ pub(super) struct Document {
 
 /// A machine that is alive.
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a machine, with its id")]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a machine, with its id")]
 pub(super) struct MachineEntry {
     pub id: MachineId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hostname: String,
     #[serde(default)]
     pub state: Availability,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub trouble: Option<MachineCondition>,
+    #[serde(rename = "trouble", default, skip_serializing_if = "is_default")]
+    pub condition: Option<MachineCondition>,
     #[serde(default)]
     pub metadata: Metadata,
     /// An amount may be text or a number.

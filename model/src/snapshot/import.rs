@@ -89,7 +89,7 @@ impl<'a> Importer<'a> {
     }
 
     fn add_machine(&mut self, entry: MachineEntry) -> Result<(), InvalidSnapshot> {
-        let MachineEntry { id, hostname, state, trouble, metadata, resources, feature_level } =
+        let MachineEntry { id, hostname, state, condition, metadata, resources, feature_level } =
             entry;
         let resources = read_resources(&resources)
             .map_err(|why| InvalidSnapshot::new(format!("machine {id}: {why}")))?;
@@ -102,7 +102,7 @@ impl<'a> Importer<'a> {
             metadata,
             resources,
             availability: state,
-            trouble,
+            condition,
             feature_level,
         };
         self.snapshot.cluster.machines.insert(machine.id.clone(), machine);
@@ -195,7 +195,7 @@ fn read_resources(amounts: &BTreeMap<String, Value>) -> Result<Resources, Invali
 }
 
 fn placement(entry: &UnitEntry, machine: Option<MachineId>) -> Placement {
-    let site = match machine {
+    let location = match machine {
         Some(machine) => Location::On(machine),
         None if entry.desired_state == DesiredState::Inactive => {
             Location::Nowhere(WaitReason::Unloaded)
@@ -206,7 +206,7 @@ fn placement(entry: &UnitEntry, machine: Option<MachineId>) -> Placement {
     let refusals = entry.refused_by.iter().map(|(id, entry)| (id.clone(), refusal(entry)));
     Placement {
         request: Nonce::IMPORTED,
-        site,
+        location,
         reason: "the snapshot has it there".into(),
         tied_to: entry.tied_to.clone(),
         refused_by: refusals.collect(),

@@ -26,7 +26,7 @@ pub struct Catalog {
     /// These units are only stored. The templates are among them.
     pub inactive: BTreeMap<UnitName, Unit>,
     /// A unit is listed here only if its record says something of stacks.
-    pub tags: BTreeMap<UnitName, Ownership>,
+    pub ownerships: BTreeMap<UnitName, Ownership>,
     /// These stacks' own records cannot be read.
     pub unreadable: BTreeSet<StackName>,
 }
@@ -36,7 +36,7 @@ pub struct Catalog {
 pub struct Edit {
     pub name: UnitName,
     pub write: Write,
-    pub tags: Ownership,
+    pub ownership: Ownership,
 }
 
 /// What is stored for one stack, whole or not at all.
@@ -64,9 +64,9 @@ impl StackWrite {
 
 impl Catalog {
     /// What the unit's record says of stacks, which may be nothing.
-    pub fn tags(&self, name: &UnitName) -> &Ownership {
+    pub fn ownership(&self, name: &UnitName) -> &Ownership {
         static NONE: Ownership = Ownership { owner: None, ignored: false, rolling: None };
-        self.tags.get(name).unwrap_or(&NONE)
+        self.ownerships.get(name).unwrap_or(&NONE)
     }
 
     /// One of a stack's revisions, if it is still stored.
@@ -116,6 +116,6 @@ impl Catalog {
         &'a self,
         stack: &'a StackName,
     ) -> impl Iterator<Item = (&'a UnitName, &'a Ownership)> {
-        self.tags.iter().filter(move |(_, ownership)| ownership.owner.as_ref() == Some(stack))
+        self.ownerships.iter().filter(move |(_, ownership)| ownership.owner.as_ref() == Some(stack))
     }
 }

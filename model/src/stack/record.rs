@@ -30,7 +30,7 @@ pub struct Stack {
     /// These were the parent's variables when the stack last tried to follow them.
     pub tried: Vars,
     /// This says why that try did not get as far as a rollout.
-    pub trouble: Option<String>,
+    pub follow_error: Option<String>,
     /// A rollout changed these instances and never saw them ready. The next looks at them again.
     pub unverified: BTreeSet<InstanceId>,
     /// Its rollouts have removed these stateful units and oneshots. Their placements are kept, so
@@ -53,7 +53,7 @@ impl Stack {
             vars: Vars::new(),
             inherited: Vars::new(),
             tried: Vars::new(),
-            trouble: None,
+            follow_error: None,
             unverified: BTreeSet::new(),
             removed: BTreeSet::new(),
             rollout,

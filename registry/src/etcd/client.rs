@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::Code;
 
 use super::backpressure::Backpressure;
-use super::settings::{LONG_ATTEMPT, Login, Settings};
+use super::settings::{EtcdSettings, LONG_ATTEMPT, Login};
 use crate::error::{AttemptFailure, Error, EtcdError, NoAnswer, Refusal};
 use crate::metrics::METRICS;
 
@@ -47,7 +47,7 @@ enum Attempt<T> {
 
 #[derive(Clone)]
 pub(crate) struct EtcdClient {
-    pub settings: Arc<Settings>,
+    pub settings: Arc<EtcdSettings>,
     /// Those of the settings, until the members change.
     endpoints: watch::Sender<Vec<String>>,
     /// A limit on the time that the first attempt at a request is given.
@@ -60,7 +60,7 @@ pub(crate) struct EtcdClient {
 }
 
 impl EtcdClient {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: EtcdSettings) -> Self {
         Self {
             endpoints: watch::Sender::new(settings.endpoints.clone()),
             settings: Arc::new(settings),
@@ -79,7 +79,11 @@ impl EtcdClient {
     /// A client with a new connection to the same members, for requests that take this long.
     pub fn with_timeout(&self, request_timeout: Duration) -> Self {
         let endpoints = self.endpoints.borrow().clone();
-        Self::new(Settings { endpoints, request_timeout, ..Settings::clone(&self.settings) })
+        Self::new(EtcdSettings {
+            endpoints,
+            request_timeout,
+            ..EtcdSettings::clone(&self.settings)
+        })
     }
 
     pub fn set_endpoints(&self, endpoints: Vec<String>) {
@@ -91,8 +95,10 @@ impl EtcdClient {
     /// A client for each member alone, which is answered whatever state that member is in.
     pub fn each_member(&self) -> Vec<Self> {
         let alone = |endpoint: &String| {
-            let settings =
-                Settings { endpoints: vec![endpoint.clone()], ..Settings::clone(&self.settings) };
+            let settings = EtcdSettings {
+                endpoints: vec![endpoint.clone()],
+                ..EtcdSettings::clone(&self.settings)
+            };
             Self { needs_leader: false, ..Self::new(settings) }
         };
         self.endpoints.borrow().iter().map(alone).collect()
@@ -253,7 +259,7 @@ impl EtcdClient {
     }
 
     async fn connect(&self, endpoint: &str) -> Result<Client, etcd_client::Error> {
-        let Settings { tls, login, dialer, .. } = &*self.settings;
+        let EtcdSettings { tls, login, dialer, .. } = &*self.settings;
         let mut options = ConnectOptions::new().with_require_leader(self.needs_leader);
         if let Some(Login { user, password }) = login {
             options = options.with_user(user, password);

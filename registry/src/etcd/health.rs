@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::client::EtcdClient;
 use super::http;
-use super::settings::Settings;
+use super::settings::EtcdSettings;
 use crate::error::{Error, RefusalKind};
 use crate::kinds::cluster::ClusterRecord;
 use crate::registry::Registry;
@@ -80,7 +80,7 @@ impl Registry {
     pub async fn is_open_to_anyone(&self) -> bool {
         let ours = &*self.etcd.settings;
         let tls = Tls { certificate_and_key: None, ..ours.tls.clone() };
-        let stranger = Registry::new(Settings { tls, login: None, ..ours.clone() });
+        let stranger = Registry::new(EtcdSettings { tls, login: None, ..ours.clone() });
         stranger.has_cluster().await.is_ok()
     }
 

@@ -12,7 +12,7 @@ pub const DEFAULT_KEY_PREFIX: &str = "/_coreos.com/fleet/";
 pub(super) const LONG_ATTEMPT: u32 = 3;
 
 #[derive(Clone)]
-pub struct Settings {
+pub struct EtcdSettings {
     pub endpoints: Vec<String>,
     pub key_prefix: String,
     pub request_timeout: Duration,
@@ -30,7 +30,7 @@ pub struct Login {
     pub password: String,
 }
 
-impl Default for Settings {
+impl Default for EtcdSettings {
     fn default() -> Self {
         Self {
             endpoints: DEFAULT_ENDPOINTS.map(Into::into).into(),
@@ -44,7 +44,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl EtcdSettings {
     /// How long a request takes to fail when no member answers.
     pub fn longest_request(&self) -> Duration {
         let for_each_member = self.request_timeout * (1 + LONG_ATTEMPT);

@@ -33,7 +33,7 @@ impl Kind for PlacementRecord {
     const IS_SMALL: bool = true;
 
     fn to_message(placement: &Self::Value) -> Self::Message {
-        let site = match &placement.site {
+        let site = match &placement.location {
             Location::On(machine) => pb::placement::Site::Machine(machine.to_string()),
             Location::Nowhere(reason) => pb::placement::Site::Wait(number(&WAIT_REASONS, *reason)),
         };
@@ -48,13 +48,13 @@ impl Kind for PlacementRecord {
     }
 
     fn from_message(_: &Self::Id, stored: Self::Message) -> Result<Self::Value, DecodeError> {
-        let site = match stored.site.ok_or("it names no site")? {
+        let location = match stored.site.ok_or("it names no site")? {
             pb::placement::Site::Machine(machine) => Location::On(machine.parse()?),
             pb::placement::Site::Wait(reason) => Location::Nowhere(meaning(&WAIT_REASONS, reason)?),
         };
         Ok(Placement {
             request: Nonce(stored.request),
-            site,
+            location,
             reason: stored.reason,
             tied_to: parse_unless_empty(&stored.tied_to)?,
             refused_by: stored

@@ -166,11 +166,11 @@ fn a_daemon_that_declares_no_feature_level_has_the_first() {
 fn every_location_survives_storage() {
     let machine: MachineId = "m1".parse().unwrap();
     let waiting = WAIT_REASONS.map(|(reason, _)| Location::Nowhere(reason));
-    for site in waiting.into_iter().chain([Location::On(machine.clone())]) {
+    for location in waiting.into_iter().chain([Location::On(machine.clone())]) {
         let refusal = Refusal { kind: RefusalKind::NameTaken, detail: "taken".into() };
         let placement = Placement {
             request: Nonce(2),
-            site,
+            location,
             reason: "why".into(),
             tied_to: Some(machine.clone()),
             refused_by: [(machine.clone(), refusal)].into(),

@@ -21,7 +21,8 @@ pub(super) fn operation_update(id: OperationId, update: &OperationUpdate) -> Eve
 pub(super) fn unit_update(seen: &Records, update: &UnitUpdate) -> Option<Event> {
     let name = &update.name;
     let unloaded = Location::Nowhere(WaitReason::Unloaded);
-    let Some(placement) = update.placement.as_ref().filter(|placement| placement.site != unloaded)
+    let Some(placement) =
+        update.placement.as_ref().filter(|placement| placement.location != unloaded)
     else {
         tracing::info!(unit = %name, "{name} no longer needs a machine");
         return None;
@@ -33,7 +34,7 @@ pub(super) fn unit_update(seen: &Records, update: &UnitUpdate) -> Option<Event> 
     let Some(machine) = placement.machine() else {
         tracing::info!(unit = %name, "{name} is waiting: {reason}");
         METRICS.reconcile_failures.of("schedule").inc();
-        let is_news = before.is_none_or(|before| before.site != placement.site);
+        let is_news = before.is_none_or(|before| before.location != placement.location);
         return is_news.then(|| Event::new(format!("unplaced: {reason}")).of(name).on(from));
     };
     tracing::info!(unit = %name, %machine, "{name} is on {machine}: {reason}");
@@ -48,7 +49,7 @@ pub(super) fn unit_update(seen: &Records, update: &UnitUpdate) -> Option<Event> 
 
 pub(super) fn stack_write(seen: &Records, write: &StackWrite) -> Vec<Event> {
     let name = &write.name;
-    let Some(Stack { rollout, trouble, .. }) = &write.stack else {
+    let Some(Stack { rollout, follow_error, .. }) = &write.stack else {
         return vec![logged(format!("stack {name} is deleted"))];
     };
     let Some(before) = seen.table::<StackRecord>().get(name) else { return Vec::new() };
@@ -63,8 +64,8 @@ pub(super) fn stack_write(seen: &Records, write: &StackWrite) -> Vec<Event> {
         }
     }
     let new_problems = rollout.problems.iter().skip(before.rollout.problems.len());
-    let new_trouble = trouble.iter().filter(|_| *trouble != before.trouble);
-    for problem in new_problems.chain(new_trouble) {
+    let new_follow_error = follow_error.iter().filter(|_| *follow_error != before.follow_error);
+    for problem in new_problems.chain(new_follow_error) {
         tracing::warn!("{subject}: {problem}");
         events.push(Event::new(format!("{subject}: {problem}")));
     }

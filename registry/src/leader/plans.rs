@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{Event, MachineId, OperationId, OperationUpdate, UnitUpdate};
+use fleet_model::{Event, MachineId, OperationId, OperationProgress, OperationUpdate, UnitUpdate};
 
 use super::describe;
 use crate::error::Error;
@@ -57,13 +57,13 @@ impl Leadership {
         &self,
         seen: &Records,
         groups: &[Vec<UnitUpdate>],
-        operations: &[(OperationId, OperationUpdate, Vec<UnitUpdate>)],
+        operations: &[OperationProgress],
     ) -> Result<Stored, Error> {
         let mut parts: Vec<_> = groups.iter().flat_map(|group| Part::split(group)).collect();
         // Withdrawals go first, to make room. After them, a machine's units are together, so that
         // they share a revision and wake its agent once.
         parts.sort_by_key(Part::destination);
-        for (id, update, units) in operations {
+        for OperationProgress { id, update, units } in operations {
             let (first, rest) = units.split_at(units.len().min(MAX_UPDATES));
             parts.push(Part { units: first, operation: Some((*id, update)) });
             parts.extend(Part::split(rest));

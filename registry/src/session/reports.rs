@@ -65,14 +65,14 @@ fn encode(reports: &Reports, machine: &MachineId) -> BTreeMap<Key, Vec<u8>> {
     if let Some(drain) = &reports.vacated_for {
         records.insert(VacancyRecord::key(machine), VacancyRecord::encode(drain));
     }
-    if let Some(condition) = &reports.trouble {
+    if let Some(condition) = &reports.condition {
         records.insert(ConditionRecord::key(machine), ConditionRecord::encode(condition));
     }
     records
 }
 
 fn condition_in(reports: &watch::Receiver<Option<Reports>>) -> Option<MachineCondition> {
-    reports.borrow().as_ref()?.trouble
+    reports.borrow().as_ref()?.condition
 }
 
 impl Registry {

@@ -19,7 +19,7 @@ impl Records {
     pub(super) fn machine(&self, id: &MachineId) -> Option<Machine> {
         let settings = self.table::<SettingsRecord>().try_get(id).ok()?;
         let machine = Machine::new(id.clone(), self.presence(id)?, settings);
-        Some(Machine { trouble: self.table::<ConditionRecord>().get(id).copied(), ..machine })
+        Some(Machine { condition: self.table::<ConditionRecord>().get(id).copied(), ..machine })
     }
 
     /// Every machine that there is a record of, with its hostname if that is known. One may come up

@@ -23,7 +23,8 @@ impl Records {
             self.inactive_units().map(|unit| (unit.spec.name.clone(), unit)).collect();
         let units = self.table::<UnitRecord>().iter();
         let owned = units.filter(|(_, unit)| unit.ownership != Ownership::default());
-        catalog.tags = owned.map(|(name, unit)| (name.clone(), unit.ownership.clone())).collect();
+        catalog.ownerships =
+            owned.map(|(name, unit)| (name.clone(), unit.ownership.clone())).collect();
         catalog
     }
 

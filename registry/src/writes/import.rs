@@ -46,7 +46,7 @@ fn add_placement(txn: &mut Transaction, name: &UnitName, intent: Intent, machine
     let history = History::default();
     let placement = Placement {
         request: intent.request,
-        site: Location::On(machine.clone()),
+        location: Location::On(machine.clone()),
         reason: "fleet had put it there".into(),
         tied_to: None,
         refused_by: [].into(),

@@ -69,8 +69,8 @@ pub(crate) fn add_stack_write(txn: &mut Transaction, seen: &Records, write: &Sta
     }
 
     let mut texts = BTreeMap::new();
-    for Edit { name, write, tags } in edits {
-        add_unit_write(txn, seen, name, write, tags);
+    for Edit { name, write, ownership } in edits {
+        add_unit_write(txn, seen, name, write, ownership);
         if let Write::Put(unit, _) = write {
             texts.insert(unit.intent.text, &unit.spec.file);
         }

@@ -14,7 +14,8 @@ use fleet_model::{
     Availability, Cluster, DesiredState, Global, Intent, Machine, Nonce, Rank, Unit, UnitFile,
     UnitSpec,
 };
-use fleet_scheduler::{plan, settle};
+use fleet_scheduler::incremental::settle_machines;
+use fleet_scheduler::{Plan, plan, settle};
 
 use plot::{Curve, Point};
 use workload::Entry;
@@ -84,7 +85,7 @@ fn measure(cluster: Cluster) -> Measurement {
     let waiting = placements.filter(|placement| placement.machine().is_none()).count();
     let whole = median_plan_time(&cluster);
 
-    cluster.rest(std::iter::empty());
+    settle_machines(&mut cluster, &Plan::default());
     let settled = median_plan_time(&cluster);
     Measurement { units, waiting, placing, whole, settled }
 }
@@ -112,7 +113,7 @@ fn build_cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
             metadata: host.metadata.into_iter().map(|(key, value)| (key.into(), value)).collect(),
             resources: host.resources.parse()?,
             availability: Availability::Open,
-            trouble: None,
+            condition: None,
         };
         cluster.machines.insert(machine.id.clone(), machine);
     }

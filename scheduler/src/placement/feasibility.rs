@@ -81,7 +81,7 @@ pub(super) fn check_fit<'a>(
 /// Why the machine takes no new units, if it takes none.
 fn why_unschedulable<'a>(host: &Host) -> Option<Cause<'a>> {
     match host.machine.availability {
-        Availability::Open => host.machine.trouble.map(Cause::Condition),
+        Availability::Open => host.machine.condition.map(Cause::Condition),
         Availability::Cordoned | Availability::Drained => Some(Cause::Cordoned),
     }
 }
@@ -217,7 +217,7 @@ pub(super) fn globals_after_arrival<'a>(
     for unit in group {
         regular.add(unit);
     }
-    let verdicts = state.cluster.fates_of_globals(host.machine, &regular);
+    let verdicts = state.cluster.verdicts_on_globals(host.machine, &regular);
     let loses_a_conflict = |global: &&UnitSpec| {
         verdicts.iter().any(|(unit, verdict)| {
             unit.spec.name == global.name && matches!(verdict, Err(Obstacle::Conflict(_)))

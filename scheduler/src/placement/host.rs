@@ -54,7 +54,7 @@ pub(super) fn admitted_globals<'a>(
     machine: &Machine,
     regular: &Occupancy<'a>,
 ) -> Vec<&'a UnitSpec> {
-    let verdicts = cluster.fates_of_globals(machine, regular);
+    let verdicts = cluster.verdicts_on_globals(machine, regular);
     let admitted = verdicts.into_iter().filter(|(_, verdict)| verdict.is_ok());
     admitted.map(|(unit, _)| &*unit.spec).collect()
 }

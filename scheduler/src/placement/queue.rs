@@ -77,7 +77,7 @@ fn freedom_of(state: &PlanState, group: &[&UnitSpec]) -> Freedom {
 ///
 /// An assignment to a host that owns the unit's name does not count, because the unit never ran there.
 pub(super) fn was_displaced(state: &PlanState, unit: &UnitSpec) -> bool {
-    let location = state.cluster.placements.get(&unit.name).map(|placement| &placement.site);
+    let location = state.cluster.placements.get(&unit.name).map(|placement| &placement.location);
     if !matches!(location, Some(Location::On(_) | Location::Nowhere(WaitReason::Displaced))) {
         return false;
     }

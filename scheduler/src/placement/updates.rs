@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
-    Assignment, DesiredState, History, Intent, Location, MachineId, OperationId, OperationUpdate,
-    Placement, Unit, UnitName, UnitSpec, UnitUpdate, WaitReason,
+    Assignment, DesiredState, History, Intent, Location, MachineId, OperationId, OperationProgress,
+    OperationUpdate, Placement, Unit, UnitName, UnitSpec, UnitUpdate, WaitReason,
 };
 
 use super::group::split_into_groups;
@@ -35,7 +35,7 @@ pub(super) fn to_plan(state: &PlanState, progress: Vec<(OperationId, OperationUp
 
     // A step in flight is stored together with its units' updates. If only one of the two were
     // stored, the next plan would find a step without its copies, or copies without their step.
-    let mut advances = Vec::with_capacity(progress.len());
+    let mut operations = Vec::with_capacity(progress.len());
     for (id, operation_update) in progress {
         let unit_updates = match &operation_update {
             OperationUpdate::Step(_, step) if step.stage.is_in_flight() => {
@@ -43,7 +43,7 @@ pub(super) fn to_plan(state: &PlanState, progress: Vec<(OperationId, OperationUp
             }
             _ => Vec::new(),
         };
-        advances.push((id, operation_update, unit_updates));
+        operations.push(OperationProgress { id, update: operation_update, units: unit_updates });
     }
     updated_units.retain(|unit| updates.contains_key(&unit.name));
 
@@ -52,7 +52,7 @@ pub(super) fn to_plan(state: &PlanState, progress: Vec<(OperationId, OperationUp
     for group in split_into_groups(&updated_units) {
         groups.push(group.iter().filter_map(|unit| updates.remove(&unit.name)).collect());
     }
-    Plan { groups, advances }
+    Plan { groups, operations }
 }
 
 /// The updates for units that have records, but are no longer loaded as regular units.
@@ -90,7 +90,7 @@ fn placement_while_unloaded(stored: &Placement) -> Option<Placement> {
         return None;
     };
     Some(Placement {
-        site: Location::Nowhere(WaitReason::Unloaded),
+        location: Location::Nowhere(WaitReason::Unloaded),
         reason,
         refused_by: BTreeMap::new(),
         ..stored.clone()
@@ -133,7 +133,7 @@ impl<'s, 'a> Differ<'s, 'a> {
         let mut writes = AssignmentWrites::default();
         diff.assign_primary(placement.history, &mut writes);
         diff.assign_surge_copies(&mut writes);
-        diff.retire_other_assignments(&placement.site, &mut writes);
+        diff.retire_other_assignments(&placement.location, &mut writes);
 
         let AssignmentWrites { assign, withdraw } = writes;
         if diff.stored == Some(&placement) && assign.is_empty() && withdraw.is_empty() {
@@ -165,7 +165,7 @@ struct UnitDiff<'d> {
 impl UnitDiff<'_> {
     /// The placement that the unit should have.
     fn placement(&self, wait: Option<Wait>) -> Option<Placement> {
-        let (site, reason) = match wait {
+        let (location, reason) = match wait {
             Some(wait) => (Location::Nowhere(wait.kind), wait.reason),
             None => (Location::On(self.placed_on?.clone()), self.reason_for_machine().to_owned()),
         };
@@ -187,7 +187,7 @@ impl UnitDiff<'_> {
             _ => self.state.bound_machine(spec).cloned(),
         };
         let request = self.unit.intent.request;
-        Some(Placement { request, site, reason, tied_to, refused_by, history })
+        Some(Placement { request, location, reason, tied_to, refused_by, history })
     }
 
     /// Why a placed unit is on its machine.
@@ -270,7 +270,7 @@ impl UnitDiff<'_> {
     ///
     /// Most are withdrawn. One that is kept is superseded as soon as the unit has moved on, so that
     /// its machine may leave the copy running but never starts it again.
-    fn retire_other_assignments(&self, site: &Location, writes: &mut AssignmentWrites) {
+    fn retire_other_assignments(&self, location: &Location, writes: &mut AssignmentWrites) {
         for (machine, assignment) in self.assignments.into_iter().flatten() {
             let is_kept = self.kept_copies.contains(&machine);
             if Some(machine) == self.placed_on || (is_kept && self.is_incoming(machine)) {
@@ -279,7 +279,7 @@ impl UnitDiff<'_> {
             let assigned = &assignment.unit;
             // With nowhere else to go, a unit stays assigned to its lost machine, which may still be
             // running it and may come back.
-            let awaits_return = *site == Location::Nowhere(WaitReason::Displaced)
+            let awaits_return = *location == Location::Nowhere(WaitReason::Displaced)
                 && !self.state.is_alive(machine)
                 && assigned.intent.run == self.unit.intent.run;
             if !awaits_return && !is_kept {

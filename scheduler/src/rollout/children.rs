@@ -97,7 +97,7 @@ impl<'a> ChildUpdates<'a> {
         inherited: &Vars,
     ) -> Option<StackWrite> {
         // Storing `tried` with a failure keeps this leader, and any later one, from trying again.
-        let child = Stack { tried: inherited.clone(), trouble: None, ..child.clone() };
+        let child = Stack { tried: inherited.clone(), follow_error: None, ..child.clone() };
         let write = match current_source(self.input, name, &child) {
             Ok((current, source)) => {
                 let rendered = self.request_render(name, source, inherited)?;
@@ -106,7 +106,7 @@ impl<'a> ChildUpdates<'a> {
             Err(unreadable) => Err(unreadable),
         };
         Some(write.unwrap_or_else(|InvalidStack(why)| {
-            StackWrite::of(name.clone(), Stack { trouble: Some(why), ..child })
+            StackWrite::of(name.clone(), Stack { follow_error: Some(why), ..child })
         }))
     }
 

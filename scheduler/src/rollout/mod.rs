@@ -43,4 +43,4 @@ pub use clock::Clock;
 pub use control::{Control, control};
 pub use input::{RolloutInput, Stamp};
 pub use request::{Draft, EarlierValues, RolloutOptions, RolloutRequest, draft};
-pub use roll::{Need, RolloutPlan, need, roll};
+pub use roll::{RolloutPlan, RolloutScope, roll, scope};

@@ -68,7 +68,8 @@ fn record_present_state(input: RolloutInput, revision: &mut Revision) {
     let instances = revision.groups.iter_mut().flat_map(|group| &mut group.instances);
     for change in instances.flat_map(Instance::changes_mut) {
         change.before = input.unit(&change.name).map(UnitTarget::of);
-        change.adopts = change.before.is_some() && input.catalog.tags(&change.name).owner.is_none();
+        change.adopts =
+            change.before.is_some() && input.catalog.ownership(&change.name).owner.is_none();
     }
 }
 
@@ -98,7 +99,7 @@ fn check_not_taken(
         let why = format!("a record of {unit} cannot be read; destroy the unit first");
         return Err(InvalidStack(why));
     }
-    let ownership = input.catalog.tags(unit);
+    let ownership = input.catalog.ownership(unit);
     if let Some(owner) = &ownership.owner
         && owner != stack
     {
@@ -123,7 +124,7 @@ fn check_replaceable(
 ) -> Result<(), InvalidStack> {
     let name = &change.name;
     let Some(existing) = input.unit(name) else { return Ok(()) };
-    let would_adopt = stack.is_declared() && input.catalog.tags(name).owner.is_none();
+    let would_adopt = stack.is_declared() && input.catalog.ownership(name).owner.is_none();
     if would_adopt && unowned == UnownedUnits::Refuse {
         return Err(InvalidStack(format!(
             "unit {name} exists and belongs to no stack; to take it over, apply with --adopt"
@@ -162,7 +163,7 @@ pub(super) fn begin_rollout(
         let parent = revision.parent.as_ref().and_then(|parent| stacks.get(parent));
         stack.tried = parent.map(|parent| parent.vars.clone()).unwrap_or_default();
         stack.parent = revision.parent.clone();
-        stack.trouble = None;
+        stack.follow_error = None;
     }
     let mut write = StackWrite::of(name.clone(), stack);
     write.revision = Some((id, Arc::new(revision)));

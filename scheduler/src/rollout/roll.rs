@@ -25,7 +25,7 @@ pub struct RolloutPlan {
 
 /// How much of the cluster [`roll`] needs to see, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum RolloutScope {
     /// It would do nothing, unless globals are staged.
     Nothing,
     /// It looks only at the units that the open rollouts name.
@@ -35,19 +35,19 @@ pub enum Need {
 }
 
 /// Says how much of the cluster the leader must load before it calls [`roll`].
-pub fn need<'a>(stacks: impl Iterator<Item = (&'a StackName, &'a Stack)>) -> Need {
+pub fn scope<'a>(stacks: impl Iterator<Item = (&'a StackName, &'a Stack)>) -> RolloutScope {
     let stacks: BTreeMap<_, _> = stacks.collect();
-    let need_of = |stack: &&Stack| {
+    let scope_of = |stack: &&Stack| {
         let parent = stack.parent.as_ref().and_then(|parent| stacks.get(parent));
         if parent.is_some_and(|parent| parent.is_being_deleted() || stack.is_due(parent)) {
-            Need::Everything
+            RolloutScope::Everything
         } else if stack.rollout.state.is_open() {
-            Need::RollingUnits
+            RolloutScope::RollingUnits
         } else {
-            Need::Nothing
+            RolloutScope::Nothing
         }
     };
-    stacks.values().map(need_of).max().unwrap_or(Need::Nothing)
+    stacks.values().map(scope_of).max().unwrap_or(RolloutScope::Nothing)
 }
 
 /// Makes one pass over all stacks. `renders` holds the results that earlier passes asked for.
@@ -79,7 +79,7 @@ fn stale_staged_globals(input: RolloutInput) -> Vec<(MachineId, UnitName)> {
     let mut stale = Vec::new();
     for (machine, staged) in &input.cluster.staged {
         for name in staged.keys() {
-            let is_rolling = input.catalog.tags(name).rolling.is_some();
+            let is_rolling = input.catalog.ownership(name).rolling.is_some();
             if !is_rolling && !input.cluster.unreadable.contains(name) {
                 stale.push((machine.clone(), name.clone()));
             }

@@ -159,7 +159,7 @@ impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (unit, facts) in &self.facts.units {
             let placement = self.world.cluster.placements.get(&name(unit));
-            let outcome = placement.map(|placement| (&placement.site, &placement.reason));
+            let outcome = placement.map(|placement| (&placement.location, &placement.reason));
             writeln!(f, "{unit}: {}: {outcome:?}", options_for(facts))?;
         }
         write!(f, "{:?}", self.world.cluster.machines.values())

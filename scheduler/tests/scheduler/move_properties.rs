@@ -151,7 +151,7 @@ fn an_operation_ends_and_leaves_one_valid_copy_whatever_happens_meanwhile() {
         for _ in 0..6 {
             let mut partial = simulation.world.plan();
             partial.groups.retain(|_| fork.rng.u8(..4) > 0);
-            partial.advances.retain(|_| fork.rng.u8(..4) > 0);
+            partial.operations.retain(|_| fork.rng.u8(..4) > 0);
             simulation.store(&partial);
 
             fork.world = std::mem::take(&mut simulation.world);

@@ -147,5 +147,5 @@ fn place_in_random_order(facts: &Facts, rng: &mut Rng) -> Vec<(UnitName, Locatio
     }
     world.settle();
     let placements = world.cluster.placements.into_iter();
-    placements.map(|(unit, placement)| (unit, placement.site, placement.reason)).collect()
+    placements.map(|(unit, placement)| (unit, placement.location, placement.reason)).collect()
 }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{Cluster, Invalidated, UnitName};
+use fleet_scheduler::incremental::{settle_machines, unsettle_machines};
 use fleet_scheduler::{Plan, plan};
 
 /// The leader's incremental view of a cluster.
@@ -27,7 +28,7 @@ impl Shadow {
         for name in &invalidated.units {
             self.load(name);
         }
-        for name in self.view.wake(&invalidated) {
+        for name in unsettle_machines(&mut self.view, &invalidated) {
             self.load(&name);
         }
     }
@@ -53,9 +54,9 @@ impl Shadow {
         self.refresh(whole);
         let expected = plan(whole);
         let incremental = plan(&self.view);
-        self.view.rest(incremental.updates());
+        settle_machines(&mut self.view, &incremental);
         // A unit on a settled machine learns that it is replaced one pass later, once the replacer's
-        // assignment has woken the machine.
+        // assignment has unsettled the machine.
         let has_replacers = whole.units.values().any(|unit| unit.spec.has_replaces());
         let may_lag = has_replacers && incremental != Plan::default();
         if !may_lag {

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use fleet_model::{
-    Availability, Machine, MachineId, Nonce, Operation, OperationId, OperationUpdate, Outcome,
-    Pace, Phase, Request, Steps, Unit, UnitName, UnitStatus,
+    Availability, Machine, MachineId, Nonce, Operation, OperationId, OperationProgress,
+    OperationUpdate, Outcome, Pace, Phase, Request, Steps, Unit, UnitName, UnitStatus,
 };
 use fleet_scheduler::{InvalidRequest, Plan, Proposal, propose};
 
@@ -139,7 +139,7 @@ impl Simulation {
 
     /// Stores a plan, and notes what it does to the latest operation.
     pub fn store(&mut self, plan: &Plan) {
-        for (id, update, _) in &plan.advances {
+        for OperationProgress { id, update, .. } in &plan.operations {
             if Some(*id) != self.operation {
                 continue;
             }

@@ -80,7 +80,7 @@ impl World {
             metadata: metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
             resources: Resources::from_pairs(resources).unwrap(),
             availability: Availability::Open,
-            trouble: None,
+            condition: None,
         };
         self.cluster.machines.insert(id, machine);
         self

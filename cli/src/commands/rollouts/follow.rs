@@ -141,5 +141,5 @@ fn is_on_its_way(stacks: &Stacks, child: &Stack) -> bool {
 fn has_failed_to_follow(child: &Stack) -> bool {
     let Rollout { purpose, state, .. } = child.rollout;
     let has_failed = matches!(state, State::Stalled | State::RolledBack);
-    child.trouble.is_some() || (purpose == Purpose::Follow && has_failed)
+    child.follow_error.is_some() || (purpose == Purpose::Follow && has_failed)
 }

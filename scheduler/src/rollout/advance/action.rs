@@ -42,7 +42,7 @@ type Effect = (Version, DesiredState);
 impl RolloutPass<'_> {
     /// What the instance's own records need. For a global, each machine has an action besides.
     pub fn action_for(&self, instance: &Instance) -> Result<Action, Halt> {
-        if instance.changes().any(|change| self.input.catalog.tags(&change.name).ignored) {
+        if instance.changes().any(|change| self.input.catalog.ownership(&change.name).ignored) {
             if self.is_partly_staged(instance) {
                 return Err(Halt::Blocked(format!(
                     "{} is partly rolled out, so it cannot be passed by; unignore it",
@@ -123,7 +123,7 @@ impl RolloutPass<'_> {
         if self.input.cluster.unreadable.contains(name) {
             return Some(format!("a record of {name} cannot be read"));
         }
-        let ownership = self.input.catalog.tags(name);
+        let ownership = self.input.catalog.ownership(name);
         let mut claimants = ownership.owner.iter().chain(&ownership.rolling);
         if let Some(other) = claimants.find(|other| *other != self.name) {
             return Some(format!("{name} has been taken by {other}"));
@@ -169,13 +169,15 @@ impl RolloutPass<'_> {
     fn has_outdated_record(&self, change: &Change) -> bool {
         let Some(unit) = self.input.unit(&change.name) else { return false };
         let Some(target) = self.target(change) else { return false };
-        let owner = self.input.catalog.tags(&change.name).owner.as_ref();
+        let owner = self.input.catalog.ownership(&change.name).owner.as_ref();
         unit.intent.text != target.file.id() || owner != self.target_owner(change)
     }
 
     /// Whether it is a global of which some machines may have versions of their own.
     fn is_partly_staged(&self, instance: &Instance) -> bool {
-        instance.changes().any(|change| self.input.catalog.tags(&change.name).rolling.is_some())
+        instance
+            .changes()
+            .any(|change| self.input.catalog.ownership(&change.name).rolling.is_some())
     }
 
     /// Whether the instance was changed on some machine, was never seen ready, and must be now.

@@ -81,7 +81,7 @@ impl Condition {
         let Some(placement) = cluster.placements.get(name) else {
             return Self::new(Readiness::Pending, format!("{name} has yet to be placed"));
         };
-        let readiness = match &placement.site {
+        let readiness = match &placement.location {
             Location::On(machine) => {
                 let mut condition = Self::reported(cluster, unit, machine);
                 if condition.readiness == Readiness::Refused {

@@ -67,7 +67,7 @@ impl RolloutPass<'_> {
                 }
             };
             let mut edit = self.edit(change, record);
-            edit.tags.rolling = Some(self.name.clone());
+            edit.ownership.rolling = Some(self.name.clone());
             self.edits.push(edit);
         }
         Ok(())
@@ -75,7 +75,7 @@ impl RolloutPass<'_> {
 
     /// The unit's target, if it is to be staged and its shared record is not yet marked as rolling.
     fn unprepared_target<'c>(&self, change: &'c Change) -> Option<&'c UnitTarget> {
-        if self.input.catalog.tags(&change.name).rolling.is_some() {
+        if self.input.catalog.ownership(&change.name).rolling.is_some() {
             return None;
         }
         self.active_target(change)

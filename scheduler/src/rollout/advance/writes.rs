@@ -59,7 +59,7 @@ impl RolloutPass<'_> {
         Edit {
             name: unit.spec.name.clone(),
             write: Write::Put(unit, rank),
-            tags: Ownership { owner, ignored: false, rolling: None },
+            ownership: Ownership { owner, ignored: false, rolling: None },
         }
     }
 
@@ -145,8 +145,8 @@ impl RolloutPass<'_> {
 
     /// The stack remembers where a unit's data is and what it has finished, in case it comes back.
     fn delete_unit(&mut self, name: &UnitName) {
-        let tags = Ownership::default();
-        self.edits.push(Edit { name: name.clone(), write: Write::Delete, tags });
+        let ownership = Ownership::default();
+        self.edits.push(Edit { name: name.clone(), write: Write::Delete, ownership });
         let Some(Unit { spec, .. }) = self.input.unit(name) else { return };
         // To scale a job's template down and up again is a way to run it again.
         let stays_finished = spec.runs_once() && self.name.is_declared();

@@ -33,7 +33,7 @@ pub(super) fn update(input: RolloutInput, spec: &UnitSpec) -> Revision {
 fn intended_state(input: RolloutInput, unit: &Unit) -> DesiredState {
     let name = &unit.spec.name;
     let staged_target = || {
-        let stack_name = input.catalog.tags(name).rolling.as_ref()?;
+        let stack_name = input.catalog.ownership(name).rolling.as_ref()?;
         let stack = input.catalog.stacks.get(stack_name)?;
         let revision = input.catalog.revision(stack_name, stack.rollout.revision)?;
         revision.changes().find(|change| change.name == *name)?.after.as_ref()
@@ -71,7 +71,7 @@ pub(super) fn scale(
 
     // Ignored instances are kept first, since no rollout can remove them, and then launched ones.
     existing.sort_by_key(|unit| {
-        let is_ignored = input.catalog.tags(&unit.spec.name).ignored;
+        let is_ignored = input.catalog.ownership(&unit.spec.name).ignored;
         let is_launched = unit.intent.state == DesiredState::Launched;
         (!is_ignored, !is_launched)
     });
@@ -181,7 +181,7 @@ fn launched_units<'a>(
 
 /// The stack that a unit rolls under: its owner, or else its own name or its template's.
 fn stack_of(input: RolloutInput, unit: &Unit) -> StackName {
-    let owner = input.catalog.tags(&unit.spec.name).owner.clone();
+    let owner = input.catalog.ownership(&unit.spec.name).owner.clone();
     owner.unwrap_or_else(|| StackName::of(&unit.spec.name))
 }
 

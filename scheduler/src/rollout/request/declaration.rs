@@ -111,7 +111,7 @@ fn source_to_retry<'a>(
     let stack = input.require_stack(name)?;
     let last_change = stack.rollouts().rev().find(|rollout| rollout.purpose.declares());
     let failed =
-        last_change.filter(|rollout| rollout.state != State::Done && stack.trouble.is_none());
+        last_change.filter(|rollout| rollout.state != State::Done && stack.follow_error.is_none());
     let Some(id) = failed.map(|rollout| rollout.revision).or(stack.current) else {
         return Err(InvalidStack(format!("{name} has had no change to try again")));
     };
@@ -145,7 +145,7 @@ fn check_childless(catalog: &Catalog, name: &StackName) -> Result<(), InvalidSta
 /// Fails if the stack, or a descendant, has a unit that the deletion would skip.
 fn check_nothing_ignored(catalog: &Catalog, name: &StackName) -> Result<(), InvalidStack> {
     let is_deleted = |owner| Catalog::is_within(&catalog.stacks, owner, name);
-    for (unit, ownership) in &catalog.tags {
+    for (unit, ownership) in &catalog.ownerships {
         if ownership.ignored && ownership.owner.as_ref().is_some_and(is_deleted) {
             return Err(InvalidStack(format!(
                 "{unit} is ignored, so it would be left behind; unignore or destroy it first"

@@ -154,7 +154,7 @@ impl<'a> Work<'a> {
         let mut changes = Vec::new();
         let mut ignored = BTreeSet::new();
         for instance in revision.groups.iter().flat_map(|group| &group.instances) {
-            if instance.changes().any(|change| catalog.tags(&change.name).ignored) {
+            if instance.changes().any(|change| catalog.ownership(&change.name).ignored) {
                 ignored.extend(instance.changes().map(|change| change.name.clone()));
             } else {
                 changes.extend(instance.changes());
@@ -163,8 +163,9 @@ impl<'a> Work<'a> {
 
         let stack = catalog.stacks.get(name);
         let unconfirmed: BTreeSet<_> = stack.into_iter().flat_map(Stack::unconfirmed).collect();
-        let is_unfinished =
-            |unit: &&UnitName| unconfirmed.contains(unit) || catalog.tags(unit).rolling.is_some();
+        let is_unfinished = |unit: &&UnitName| {
+            unconfirmed.contains(unit) || catalog.ownership(unit).rolling.is_some()
+        };
         let units = changes.iter().map(|change| &change.name);
         let unfinished = units.filter(is_unfinished).cloned().collect();
         Self { changes, ignored, unfinished }
@@ -178,7 +179,7 @@ fn is_up_to_date(input: RolloutInput, name: &StackName, revision: &Revision, wor
         return false;
     }
     let is_unchanged = |change: &&Change| {
-        let has_owner = input.catalog.tags(&change.name).owner.is_some();
+        let has_owner = input.catalog.ownership(&change.name).owner.is_some();
         change.before == change.after && has_owner == name.is_declared()
     };
     if !work.changes.iter().all(is_unchanged) {

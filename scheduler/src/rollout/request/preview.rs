@@ -32,7 +32,7 @@ pub(super) fn unplaceable_units(input: RolloutInput, revision: &Revision) -> Vec
     let regular_groups = revision.groups.iter().filter(|group| !group.global);
     let changes: Vec<_> = regular_groups
         .flat_map(|group| group.changes())
-        .filter(|change| change.has_effect() && !input.catalog.tags(&change.name).ignored)
+        .filter(|change| change.has_effect() && !input.catalog.ownership(&change.name).ignored)
         .collect();
     if changes.iter().all(|change| change.after.is_none()) {
         return Vec::new();

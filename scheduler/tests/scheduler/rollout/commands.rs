@@ -133,7 +133,8 @@ impl Interpreter {
                 }
             }
             [verb @ ("ignore" | "unignore"), unit] => {
-                simulation.catalog.tags.entry(name(unit)).or_default().ignored = *verb == "ignore";
+                simulation.catalog.ownerships.entry(name(unit)).or_default().ignored =
+                    *verb == "ignore";
             }
             _ => panic!("unknown command {words:?}"),
         }

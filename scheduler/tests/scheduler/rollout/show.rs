@@ -48,7 +48,7 @@ fn describe_unit(simulation: &Simulation, Unit { spec, intent }: &Unit) -> Strin
     let version = spec.file.description().unwrap_or("-");
     let state = format!("{:?}", intent.state).to_lowercase();
     let mut line = format!("{} {version} {state}", short(&spec.name));
-    let ownership = simulation.catalog.tags(&spec.name);
+    let ownership = simulation.catalog.ownership(&spec.name);
     if let Some(owner) = &ownership.owner {
         line += &format!(", owned by {owner}");
     }
@@ -72,8 +72,8 @@ fn describe_stack(simulation: &Simulation, name: &StackName, stack: &Stack) -> S
             line += ", behind";
         }
     }
-    if let Some(trouble) = &stack.trouble {
-        line += &format!(": {}", trouble.lines().next().unwrap_or_default());
+    if let Some(follow_error) = &stack.follow_error {
+        line += &format!(": {}", follow_error.lines().next().unwrap_or_default());
     }
     line
 }
@@ -98,7 +98,7 @@ fn records(simulation: &Simulation) -> Vec<String> {
         ("stacks", catalog.stacks.len() + catalog.unreadable.len()),
         ("revisions", catalog.revisions.len()),
         ("units", cluster.units.len() + cluster.globals.len() + catalog.inactive.len()),
-        ("ownerships", catalog.tags.len()),
+        ("ownerships", catalog.ownerships.len()),
         ("placements", cluster.placements.len()),
         ("staged globals", cluster.staged.values().map(|staged| staged.len()).sum()),
     ];

@@ -11,8 +11,8 @@ use fleet_model::{
     Write,
 };
 use fleet_scheduler::rollout::{
-    Clock, Control, FinishedRender, FinishedRenders, Need, RenderInput, RolloutInput,
-    RolloutOptions, RolloutPlan, RolloutRequest, Stamp, control, draft, need, roll,
+    Clock, Control, FinishedRender, FinishedRenders, RenderInput, RolloutInput, RolloutOptions,
+    RolloutPlan, RolloutRequest, RolloutScope, Stamp, control, draft, roll, scope,
 };
 
 use super::agents::Agents;
@@ -222,13 +222,15 @@ impl Simulation {
         let catalog = &self.catalog;
         shadow.refresh(cluster);
         let plan = roll(RolloutInput { cluster, catalog }, &self.renders, &mut self.clock, stamp);
-        match need(catalog.stacks.iter()) {
-            Need::Nothing if cluster.staged.is_empty() => assert_eq!(plan, RolloutPlan::default()),
-            Need::Nothing | Need::RollingUnits => {
+        match scope(catalog.stacks.iter()) {
+            RolloutScope::Nothing if cluster.staged.is_empty() => {
+                assert_eq!(plan, RolloutPlan::default())
+            }
+            RolloutScope::Nothing | RolloutScope::RollingUnits => {
                 let partial = RolloutInput { cluster: &shadow.view, catalog };
                 assert_eq!(plan, roll(partial, &self.renders, &mut self.clock, stamp));
             }
-            Need::Everything => {}
+            RolloutScope::Everything => {}
         }
         plan
     }
@@ -274,16 +276,16 @@ impl Simulation {
         }
     }
 
-    fn store_unit(&mut self, Edit { name, write, tags }: Edit) {
+    fn store_unit(&mut self, Edit { name, write, ownership }: Edit) {
         let cluster = &mut self.world.cluster;
         cluster.units.remove(&name);
         cluster.globals.remove(&name);
         self.catalog.inactive.remove(&name);
-        self.catalog.tags.remove(&name);
+        self.catalog.ownerships.remove(&name);
 
         let Write::Put(unit, rank) = write else { return };
-        if tags != Ownership::default() {
-            self.catalog.tags.insert(name.clone(), tags);
+        if ownership != Ownership::default() {
+            self.catalog.ownerships.insert(name.clone(), ownership);
         }
         if let Some(rank) = rank {
             cluster.globals.insert(name, Global { unit, rank });

@@ -179,7 +179,7 @@ fn checked_pass(simulation: &mut Simulation, facts: &Facts) {
 
     // An operation stores one stage of a step at a time, so its next stage may be due already.
     let next = simulation.world.plan();
-    if next.advances.is_empty() {
+    if next.operations.is_empty() {
         assert_eq!(next, Plan::default(), "planning again changed something");
     }
 }

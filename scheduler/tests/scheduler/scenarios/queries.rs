@@ -12,7 +12,7 @@ pub fn placement(cluster: &Cluster, unit: &str) -> Vec<String> {
     let Some(placement) = cluster.placements.get(&name(unit)) else {
         return vec!["no placement".into()];
     };
-    let location = match &placement.site {
+    let location = match &placement.location {
         Location::On(machine) => format!("placed on {machine}"),
         Location::Nowhere(WaitReason::Unplaced) => "unplaced".into(),
         Location::Nowhere(WaitReason::Displaced) => "displaced".into(),

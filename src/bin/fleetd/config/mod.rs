@@ -35,7 +35,7 @@ const HOW_TO_FIX_REPEATED_KEY: &str = "remove one, or use two keys, as in web=tr
 /// The settings, checked and with their defaults filled in.
 pub struct Config {
     /// How to reach etcd, from the `etcd_*` settings or else from the identity.
-    pub etcd: fleet_registry::Settings,
+    pub etcd: fleet_registry::EtcdSettings,
     /// Whether `etcd_servers` is set, so that the operator looks after etcd.
     pub has_own_etcd: bool,
     /// The host's keys, if it has joined with a token or founded the cluster.
@@ -49,7 +49,7 @@ pub struct Config {
     /// How long the machine's session outlasts its latest heartbeat.
     pub agent_ttl: Duration,
     /// The settings that count while this machine leads.
-    pub engine: fleet_engine::Settings,
+    pub engine: fleet_engine::EngineSettings,
     /// How many items a page of the HTTP API has.
     pub token_limit: NonZeroU16,
     /// The address to list for this machine. Without it, the routing table decides.
@@ -186,7 +186,7 @@ impl Config {
 fn take_etcd_settings(
     raw: &mut RawSettings,
     servers: Option<Vec<String>>,
-) -> Result<fleet_registry::Settings> {
+) -> Result<fleet_registry::EtcdSettings> {
     let key_prefix = raw.take("etcd_key_prefix", values::text)?;
     let request_timeout = raw.take("etcd_request_timeout", values::duration)?;
     let resync_interval = raw.take("resync_interval", values::duration)?;
@@ -194,8 +194,8 @@ fn take_etcd_settings(
     let key_pair = raw.take_pair("etcd_certfile", "etcd_keyfile", values::pem_file)?;
     let login = raw.take_pair("etcd_username", "etcd_password", values::text)?;
 
-    let default = fleet_registry::Settings::default();
-    Ok(fleet_registry::Settings {
+    let default = fleet_registry::EtcdSettings::default();
+    Ok(fleet_registry::EtcdSettings {
         endpoints: servers.unwrap_or(default.endpoints),
         key_prefix: key_prefix.unwrap_or(default.key_prefix),
         request_timeout: request_timeout.unwrap_or(default.request_timeout),
@@ -222,9 +222,9 @@ fn take_public_ip(raw: &mut RawSettings) -> Result<Option<PublicIp>> {
     Ok(address.map(source))
 }
 
-fn take_engine_settings(raw: &mut RawSettings) -> Result<fleet_engine::Settings> {
+fn take_engine_settings(raw: &mut RawSettings) -> Result<fleet_engine::EngineSettings> {
     let mass_loss_grace = raw.take("mass_loss_grace", values::duration)?;
-    Ok(fleet_engine::Settings {
+    Ok(fleet_engine::EngineSettings {
         mass_loss_grace: mass_loss_grace.unwrap_or(DEFAULT_MASS_LOSS_GRACE),
         compact_after: raw.take("etcd_compact_after", values::duration)?,
     })

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure, Exit, Systemd, SystemdScope};
 use fleet_api::{Daemon, Routes, Service};
-use fleet_bootstrap::Upkeep;
+use fleet_bootstrap::Renewal;
 use fleet_link::{Registration, Reports, SessionState};
 use fleet_model::MachineId;
 use fleet_pki::Identity;
@@ -145,14 +145,14 @@ impl Tasks<'_> {
     /// Only a host that has joined has certificates of the cluster's own to renew.
     fn spawn_certificate_renewal(&mut self) {
         let Some(identity) = self.config.identity.clone() else { return };
-        let upkeep = Upkeep {
+        let renewal = Renewal {
             identity,
             registry: self.registry.clone(),
             machine: self.machine.clone(),
             member: self.registration.clone(),
             certificate_lifetime: self.config.certificate_lifetime,
         };
-        self.running.spawn(async { match upkeep.run().await {} });
+        self.running.spawn(async { match renewal.run().await {} });
     }
 
     /// The engine stands for election in each session, and leads for no longer than that lasts.
@@ -195,7 +195,7 @@ fn open_agent(
 ) -> Result<Agent> {
     let runtime = host::runtime_directories(config)?;
     let default_units_directory = runtime.root.join("fleet/units");
-    let settings = fleet_agent::Settings {
+    let settings = fleet_agent::AgentSettings {
         machine,
         units_directory: config.units_directory.clone().unwrap_or(default_units_directory),
         state_directory: runtime.root.join("fleet/state"),

@@ -21,7 +21,7 @@ pub async fn report_status(
 ) -> Infallible {
     let mut last_sent = String::new();
     loop {
-        let condition = reports.borrow_and_update().as_ref().and_then(|reports| reports.trouble);
+        let condition = reports.borrow_and_update().as_ref().and_then(|reports| reports.condition);
         let status = Status::of(&session.borrow_and_update(), condition);
         if status.text != last_sent {
             status.send();
