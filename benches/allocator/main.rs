@@ -10,10 +10,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use generated::{Generated, SHAPES, Shape, Size};
+use generated::{Generated, Headroom, SHAPES, Shape, Size};
 use serde_json::Value;
 
-const PROBE: Size = (4_096, 2);
+const PROBE: Size = Size { memory: 4_096, cores: 2 };
 
 fn main() -> Result<()> {
     let seeds = std::env::var("BENCH_SEEDS").map_or(Ok(5), |count| count.parse())?;
@@ -34,8 +34,17 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+/// Runs the programs in a scratch folder.
 struct Bench<'a>(&'a Path);
 
+/// How fleetctl has fared on one cluster.
+struct Rebalanced {
+    score: f64,
+    moves: usize,
+    time: Duration,
+}
+
+/// Reads the word that follows the label.
 fn after<T: std::str::FromStr>(text: &str, label: &str) -> Result<T> {
     let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
     word.and_then(|word| word.trim_end_matches(',').parse().ok())
@@ -46,8 +55,8 @@ impl Bench<'_> {
     fn run(&self, program: &str, arguments: &str) -> Result<(String, Duration)> {
         let start = Instant::now();
         let output = Command::new(program).args(arguments.split(' ')).current_dir(self.0).output();
-        let (output, time) =
-            (output.with_context(|| format!("cannot run {program}"))?, start.elapsed());
+        let time = start.elapsed();
+        let output = output.with_context(|| format!("cannot run {program}"))?;
         ensure!(
             output.status.success(),
             "{program} {arguments}: {}",
@@ -62,7 +71,7 @@ impl Bench<'_> {
         Ok((serde_json::from_str(&json)?, time))
     }
 
-    fn write(&self, cluster: &Generated, headroom: bool) -> Result<()> {
+    fn write(&self, cluster: &Generated, headroom: Headroom) -> Result<()> {
         fs::write(self.0.join("ours.json"), cluster.snapshot(headroom))?;
         Ok(fs::write(self.0.join("theirs.txt"), cluster.ganeti())?)
     }
@@ -72,23 +81,23 @@ impl Bench<'_> {
         after(&self.run("hbal", "-t scored.txt --ignore-dynu -e 1000000")?.0, "initial score ")
     }
 
-    /// The score, the moves and the time.
-    fn rebalance(&self, cluster: &Generated, flags: &str) -> Result<(f64, usize, Duration)> {
+    fn rebalance(&self, cluster: &Generated, flags: &str) -> Result<Rebalanced> {
         let (plan, time) =
             self.fleetctl(&format!("rebalance --snapshot ours.json --save next.json{flags}"))?;
         let result = cluster.as_in(&fs::read_to_string(self.0.join("next.json"))?);
         let moves = plan["steps"].as_array().context("the plan has no steps")?.len();
-        Ok((self.score(&result.context("the saved snapshot is not the cluster")?)?, moves, time))
+        let score = self.score(&result.context("the saved snapshot is not the cluster")?)?;
+        Ok(Rebalanced { score, moves, time })
     }
 
     fn balance(&self, shape: Shape, seed: u64) -> Result<()> {
         let cluster = Generated::new(shape, 16, 140, seed);
-        self.write(&cluster, false)?;
+        self.write(&cluster, Headroom::None)?;
         let (output, their_time) = self.run("hbal", "-t theirs.txt --ignore-dynu")?;
         let theirs: f64 =
             after(output.split_once("improved from").context("hbal did nothing")?.1, " to ")?;
         let their_moves: usize = after(&output, "Solution length=")?;
-        let (ours, moves, time) =
+        let Rebalanced { score: ours, moves, time } =
             self.rebalance(&cluster, &format!(" --max-moves {their_moves}"))?;
         println!(
             "{:<7} {seed:>4} {:>7.4} {theirs:>7.4} {their_moves:>5} {their_time:>7.2?} {ours:>7.4} {moves:>5} {time:>7.1?} {:>5.2}x {:>5.0}x",
@@ -102,10 +111,11 @@ impl Bench<'_> {
 
     fn balance_large(&self, shape: Shape) -> Result<()> {
         let cluster = Generated::new(shape, 100, 1_000, 0);
-        self.write(&cluster, false)?;
+        self.write(&cluster, Headroom::None)?;
         let (_, their_time) = self.run("hbal", "-t theirs.txt --ignore-dynu -l 1")?;
-        let (ours, moves, time) = self.rebalance(&cluster, "")?;
-        let (shape, before) = (format!("{shape:?}"), self.score(&cluster)?);
+        let Rebalanced { score: ours, moves, time } = self.rebalance(&cluster, "")?;
+        let before = self.score(&cluster)?;
+        let shape = format!("{shape:?}");
         println!(
             "{shape:<7} hbal {their_time:.1?}; ours {time:.0?} for {moves} moves, from {before:.4} to {ours:.4}"
         );
@@ -115,10 +125,13 @@ impl Bench<'_> {
     fn fill(&self, shape: Shape, seed: u64) -> Result<()> {
         let cluster = Generated::new(shape, 16, 140, seed);
         fs::write(self.0.join("probe@.service"), Generated::unit_text(PROBE))?;
-        let count = |headroom: bool| {
+        let count = |headroom: Headroom| {
             self.write(&cluster, headroom)?;
-            let checks = if headroom { "--accept-existing-errors" } else { "--no-capacity-checks" };
-            let (memory, cores) = PROBE;
+            let checks = match headroom {
+                Headroom::Machine => "--accept-existing-errors",
+                Headroom::None => "--no-capacity-checks",
+            };
+            let Size { memory, cores } = PROBE;
             // A size that the policy refuses skips the tiered pass, which takes minutes and is not compared.
             let flags = format!(
                 "-t theirs.txt --machine-readable --disk-template sharedfile --spindle-use 0 --standard-alloc 1024,{memory},{cores} --tiered-alloc 1,1,1 {checks}"
@@ -131,8 +144,8 @@ impl Bench<'_> {
         println!(
             "{:<7} {seed:>4} {} |          {}",
             format!("{shape:?}"),
-            count(false)?,
-            count(true)?
+            count(Headroom::None)?,
+            count(Headroom::Machine)?
         );
         Ok(())
     }

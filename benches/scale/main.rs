@@ -1,9 +1,9 @@
 //! A large cluster on real etcd, with only systemd simulated. It needs root.
 
-mod floor;
+mod baseline;
 mod machines;
-mod rig;
-mod scenes;
+mod phases;
+mod testbed;
 #[path = "../../scheduler/benches/planner/workload.rs"]
 mod workload;
 
@@ -20,12 +20,12 @@ fn main() -> Result<()> {
         ["machines", etcd, folder, first, end] => {
             runtime.block_on(machines::run(etcd, Path::new(folder), first.parse()?..end.parse()?))
         }
-        ["save", etcd, file] => runtime.block_on(floor::save(etcd, Path::new(file))),
-        ["replay", etcd, file] => runtime.block_on(floor::replay(etcd, Path::new(file))),
+        ["save", etcd, file] => runtime.block_on(baseline::save(etcd, Path::new(file))),
+        ["replay", etcd, file] => runtime.block_on(baseline::replay(etcd, Path::new(file))),
         _ => {
             let machines =
                 std::env::var("BENCH_MACHINES").map_or(Ok(MACHINES), |count| count.parse());
-            scenes::play(machines?)
+            phases::run(machines?)
         }
     }
 }

@@ -25,6 +25,7 @@ impl Position {
 /// The position of the assignments that an agent last accepted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
+    #[serde(rename = "bookmark")]
     pub position: Position,
     /// The registry has been seen to go back in time. This is remembered, because the registry's
     /// history will be compacted, and the proof with it.

@@ -174,12 +174,14 @@ impl Interpreter {
 
 /// One pass of the leader's. Its result must satisfy the checker, and must not need a second pass.
 fn checked_pass(simulation: &mut Simulation, facts: &Facts) {
-    simulation.pass();
+    let stored = simulation.world.plan();
+    simulation.store(&stored);
     facts.assert_assignments_are_valid(&simulation.world.cluster);
 
-    // An operation stores one stage of a step at a time, so its next stage may be due already.
+    // An operation stores one stage of a step at a time, so its next stage may be due already. What
+    // it has stored may also change the reason for which another unit waits.
     let next = simulation.world.plan();
-    if next.operations.is_empty() {
+    if stored.operations.is_empty() && next.operations.is_empty() {
         assert_eq!(next, Plan::default(), "planning again changed something");
     }
 }

@@ -11,12 +11,12 @@ use fleet_registry::DEFAULT_KEY_PREFIX;
 
 /// etcd's limit.
 const PER_TRANSACTION: usize = 128;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Records = Vec<(Vec<u8>, Vec<u8>)>;
 
 async fn connect(etcd: &str) -> Result<KvClient> {
-    let options = ConnectOptions::new().with_timeout(PATIENCE).with_connect_timeout(PATIENCE);
+    let options = ConnectOptions::new().with_timeout(TIMEOUT).with_connect_timeout(TIMEOUT);
     Ok(Client::connect([etcd], Some(options))
         .await?
         .kv_client()

@@ -14,20 +14,20 @@ const WORKLOAD: &str = "echo >>/shared/starts; exec sleep infinity";
 const PEER: &str = "/shared/peer";
 const PEER_UNIT: &str = "peer.service";
 
-pub enum Contender {
+pub enum System {
     /// Writing the file and running `systemctl start`.
-    Floor,
-    Ours,
-    /// Each with the folder of its binaries.
+    Baseline,
+    Fleetd,
+    /// This and the next have the folder of their binaries.
     Fleet(PathBuf),
     Nomad(PathBuf),
 }
 
-impl Contender {
+impl System {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Floor => "the floor",
-            Self::Ours => "fleetd",
+            Self::Baseline => "baseline",
+            Self::Fleetd => "fleetd",
             Self::Fleet(_) => "fleet",
             Self::Nomad(_) => "Nomad",
         }
@@ -36,8 +36,8 @@ impl Contender {
     /// The service that its daemon runs as on each host.
     pub fn daemon(&self) -> Option<&'static str> {
         match self {
-            Self::Floor => None,
-            Self::Ours => Some("fleet.service"),
+            Self::Baseline => None,
+            Self::Fleetd => Some("fleet.service"),
             Self::Fleet(_) | Self::Nomad(_) => Some(PEER_UNIT),
         }
     }
@@ -51,13 +51,13 @@ impl Contender {
         let lab = Lab::boot(&blueprint)?;
         lab.share(STARTS, "")?;
         lab.share("load@.service", unit_text())?;
-        if !matches!(self, Self::Ours) {
-            lab.hosts
-                .iter()
-                .try_for_each(|host| host.run("systemctl stop fleet.socket fleet").map(drop))?;
+        if !matches!(self, Self::Fleetd) {
+            for host in &lab.hosts {
+                host.run("systemctl stop fleet.socket fleet")?;
+            }
         }
         match self {
-            Self::Floor | Self::Ours => {}
+            Self::Baseline | Self::Fleetd => {}
             Self::Fleet(folder) => {
                 let socket = "--socket-property ListenStream=/run/fleet.sock";
                 launch(&lab, folder, &["fleetd", "fleetctl"], |_| {
@@ -78,28 +78,11 @@ impl Contender {
 
     /// The client commands that start these instances, to be run side by side.
     pub fn start(&self, lab: &Lab, numbers: Range<usize>) -> Result<Vec<Command>> {
-        let names = |numbers: &mut dyn Iterator<Item = usize>| {
-            numbers.map(|n| format!("load@{n}.service")).collect::<Vec<_>>().join(" ")
-        };
+        let names = instance_names(numbers.clone());
         let script = match self {
-            Self::Floor => {
-                let shares = lab.hosts.iter().enumerate().map(|(at, host)| {
-                    (host, names(&mut numbers.clone().filter(|n| n % HOSTS == at)))
-                });
-                let write = "text=$(cat /shared/load@.service); for name; do echo \"$text\" >/run/systemd/system/$name; done";
-                let commands = shares.filter(|(_, names)| !names.is_empty());
-                return commands
-                    .map(|(host, names)| {
-                        host.command(&format!(
-                            "set {names}; mkdir -p /run/systemd/system; {write}; exec systemctl start $@"
-                        ))
-                    })
-                    .collect();
-            }
-            Self::Ours => format!("fleetctl start {}", names(&mut numbers.clone())),
-            Self::Fleet(_) => {
-                format!("{PEER}/fleetctl start --no-block {}", names(&mut numbers.clone()))
-            }
+            Self::Baseline => return systemctl_commands(lab, numbers),
+            Self::Fleetd => format!("fleetctl start {names}"),
+            Self::Fleet(_) => format!("{PEER}/fleetctl start --no-block {names}"),
             Self::Nomad(_) => {
                 lab.share("job.hcl", nomad_job(&numbers))?;
                 format!("env NOMAD_CLI_SHOW_HINTS=0 {PEER}/nomad job run -detach job.hcl")
@@ -107,6 +90,26 @@ impl Contender {
         };
         Ok(vec![lab.hosts[0].command(&format!("cd /shared && exec {script}"))?])
     }
+}
+
+fn instance_names(numbers: impl Iterator<Item = usize>) -> String {
+    let names: Vec<_> = numbers.map(|n| format!("load@{n}.service")).collect();
+    names.join(" ")
+}
+
+/// A command for each host, which writes its share of the units and starts them.
+fn systemctl_commands(lab: &Lab, numbers: Range<usize>) -> Result<Vec<Command>> {
+    let script = "mkdir -p /run/systemd/system; text=$(cat /shared/load@.service); \
+                  for name; do echo \"$text\" >/run/systemd/system/$name; done; \
+                  exec systemctl start $@";
+    let mut commands = Vec::new();
+    for (index, host) in lab.hosts.iter().enumerate() {
+        let names = instance_names(numbers.clone().filter(|n| n % HOSTS == index));
+        if !names.is_empty() {
+            commands.push(host.command(&format!("set {names}; {script}"))?);
+        }
+    }
+    Ok(commands)
 }
 
 fn unit_text() -> String {
@@ -126,13 +129,12 @@ fn launch(
         Command::new("cp").args(programs.iter().map(|program| folder.join(program))).arg(copies),
     )?
     .ok()?;
-    lab.hosts.iter().try_for_each(|host| {
-        host.run(&format!(
-            "systemd-run --unit {PEER_UNIT} {} && systemctl start {PEER_UNIT}",
-            command(host)?
-        ))
-        .map(drop)
-    })
+    for host in &lab.hosts {
+        let arguments = command(host)?;
+        host.run(&format!("systemd-run --unit {PEER_UNIT} {arguments}"))?;
+        host.run(&format!("systemctl start {PEER_UNIT}"))?;
+    }
+    Ok(())
 }
 
 fn await_members(lab: &Lab, listing: &str, sign: &str) -> Result<()> {
@@ -149,7 +151,9 @@ fn await_members(lab: &Lab, listing: &str, sign: &str) -> Result<()> {
 
 /// Its defaults would probe cloud metadata addresses, Consul and an update server.
 fn nomad_settings(host: &Host, server: &Host) -> String {
-    let (ip, server_ip, is_server) = (&host.ip, &server.ip, host.ip == server.ip);
+    let ip = &host.ip;
+    let server_ip = &server.ip;
+    let is_server = ip == server_ip;
     format!(
         r#"data_dir = "/var/nomad"
 disable_update_check = true
@@ -182,7 +186,8 @@ plugin "raw_exec" {{
 }
 
 fn nomad_job(numbers: &Range<usize>) -> String {
-    let (first, count) = (numbers.start, numbers.len());
+    let first = numbers.start;
+    let count = numbers.len();
     format!(
         r#"job "load{first}" {{
   group "load" {{

@@ -18,17 +18,17 @@ use tempfile::TempDir;
 
 use crate::machines::STARTED;
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const ENGINE: &str = "etcd_compact_after=1m";
 
 #[derive(Default)]
-pub struct Sightings {
+pub struct Observations {
     /// Each regular unit's latest start on a simulated machine.
     pub starts: HashMap<String, Start>,
     /// The machines that have been sent a change.
     pub woken: BTreeSet<String>,
     /// When etcd deleted each machine's key, or `leader`.
-    pub lapsed: HashMap<String, Instant>,
+    pub expired: HashMap<String, Instant>,
     /// When each unit's placement was last written, while that is watched.
     pub placed: HashMap<String, Instant>,
     pub warnings: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Start {
     pub at: Instant,
 }
 
-/// Dropping it kills it.
+/// A child process, which is killed when this is dropped.
 pub struct Process(Child);
 
 impl Drop for Process {
@@ -51,15 +51,15 @@ impl Drop for Process {
     }
 }
 
-pub struct Rig {
-    /// Each holds a range of the simulated machines.
-    pub crowds: Vec<Process>,
+pub struct Testbed {
+    /// Each of these holds a range of the simulated machines.
+    pub machine_processes: Vec<Process>,
     watchers: Vec<Process>,
     pub lab: Lab,
-    /// In memory, as `/run` is.
-    run: TempDir,
+    /// The simulated machines' files. They are in memory, as `/run` is.
+    run_folder: TempDir,
     leader: usize,
-    sightings: Arc<Mutex<Sightings>>,
+    observations: Arc<Mutex<Observations>>,
 }
 
 pub fn blueprint(hosts: &[&str]) -> Blueprint {
@@ -76,30 +76,30 @@ pub fn helper(lab: &Lab, role: &str, path: &Path) -> Result<Command> {
     Ok(command)
 }
 
-fn lock(sightings: &Mutex<Sightings>) -> MutexGuard<'_, Sightings> {
-    sightings.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(observations: &Mutex<Observations>) -> MutexGuard<'_, Observations> {
+    observations.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Rig {
+impl Testbed {
     pub fn boot() -> Result<Self> {
         let lab = Lab::boot(&blueprint(&[ENGINE, ENGINE, "disable_engine=true"]))?;
-        let run = tempfile::Builder::new().prefix("fleet-scale-").tempdir_in("/dev/shm")?;
-        let mut rig = Self {
-            crowds: Vec::new(),
+        let run_folder = tempfile::Builder::new().prefix("fleet-scale-").tempdir_in("/dev/shm")?;
+        let mut testbed = Self {
+            machine_processes: Vec::new(),
             watchers: Vec::new(),
             lab,
-            run,
+            run_folder,
             leader: 0,
-            sightings: Arc::default(),
+            observations: Arc::default(),
         };
-        let record = rig.etcd(&["get", &format!("{DEFAULT_KEY_PREFIX}leader")])?;
-        let leader = rig.lab.hosts.iter().position(|host| record.contains(&host.machine_id));
-        rig.leader = leader.context("no host leads")?;
-        rig.ctl(["cordon", "host1", "host2", "host3"])?;
+        let record = testbed.etcd(&["get", &format!("{DEFAULT_KEY_PREFIX}leader")])?;
+        let leader = testbed.lab.hosts.iter().position(|host| record.contains(&host.machine_id));
+        testbed.leader = leader.context("no host leads")?;
+        testbed.ctl(["cordon", "host1", "host2", "host3"])?;
         for keys in ["alive/", "leader"] {
-            rig.watchers.push(rig.watch(keys, "DELETE", |seen| &mut seen.lapsed)?);
+            testbed.watchers.push(testbed.watch(keys, "DELETE", |observed| &mut observed.expired)?);
         }
-        Ok(rig)
+        Ok(testbed)
     }
 
     /// Notes when each of these keys last had such an event, by the last part of its name.
@@ -107,16 +107,18 @@ impl Rig {
         &self,
         keys: &str,
         event: &'static str,
-        times: fn(&mut Sightings) -> &mut HashMap<String, Instant>,
+        times: fn(&mut Observations) -> &mut HashMap<String, Instant>,
     ) -> Result<Process> {
         let mut watch = self.lab.etcdctl();
         watch.args(["watch", "--prefix", &format!("{DEFAULT_KEY_PREFIX}{keys}")]);
         let mut last = String::new();
-        self.listen(&mut watch, move |line, sightings| {
-            if std::mem::replace(&mut last, line.to_owned()) == event {
+        self.listen(&mut watch, move |line, observations| {
+            // etcdctl prints each event's type on one line, and its key on the next.
+            if last == event {
                 let name = line.rsplit('/').next().unwrap_or(line);
-                times(sightings).insert(name.to_owned(), Instant::now());
+                times(observations).insert(name.to_owned(), Instant::now());
             }
+            line.clone_into(&mut last);
         })
     }
 
@@ -132,25 +134,25 @@ impl Rig {
         &self.lab.hosts[2]
     }
 
-    pub fn seen(&self) -> MutexGuard<'_, Sightings> {
-        lock(&self.sightings)
+    pub fn observed(&self) -> MutexGuard<'_, Observations> {
+        lock(&self.observations)
     }
 
     pub fn add_machines(&mut self, numbers: Range<usize>) -> Result<()> {
-        let mut command = helper(&self.lab, "machines", self.run.path())?;
+        let mut command = helper(&self.lab, "machines", self.run_folder.path())?;
         command.args([numbers.start, numbers.end].map(|number| number.to_string()));
-        self.crowds.push(self.listen(&mut command, |line, sightings| {
+        self.machine_processes.push(self.listen(&mut command, |line, observations| {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 [STARTED, unit, _] if unit.starts_with("global") => {}
                 [STARTED, unit, machine] => {
                     let start = Start { machine: machine.into(), at: Instant::now() };
-                    sightings.starts.insert(unit.into(), start);
+                    observations.starts.insert(unit.into(), start);
                 }
                 ["DEBUG", _, machine, .., "orders:", "Changes"] => {
-                    _ = sightings.woken.insert(machine.into())
+                    observations.woken.insert(machine.into());
                 }
                 ["DEBUG", ..] => {}
-                _ => sightings.warnings.push(line.into()),
+                _ => observations.warnings.push(line.into()),
             }
         })?);
         let expected = self.lab.hosts.len() + numbers.end;
@@ -160,14 +162,14 @@ impl Rig {
     fn listen(
         &self,
         command: &mut Command,
-        mut note: impl FnMut(&str, &mut Sightings) + Send + 'static,
+        mut note: impl FnMut(&str, &mut Observations) + Send + 'static,
     ) -> Result<Process> {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let output = BufReader::new(child.stdout.take().context("it has no output")?);
-        let sightings = self.sightings.clone();
+        let observations = self.observations.clone();
         std::thread::spawn(move || {
             for line in output.split(b'\n').map_while(Result::ok) {
-                note(&String::from_utf8_lossy(&line), &mut lock(&sightings));
+                note(&String::from_utf8_lossy(&line), &mut lock(&observations));
             }
         });
         Ok(Process(child))
@@ -182,10 +184,11 @@ impl Rig {
     }
 }
 
+/// Polls until the condition holds.
 pub fn until(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while !is_done()? {
-        ensure!(start.elapsed() < PATIENCE, "it is not done after {PATIENCE:?}");
+        ensure!(start.elapsed() < TIMEOUT, "it is not done after {TIMEOUT:?}");
         std::thread::sleep(Duration::from_millis(50));
     }
     Ok(())
