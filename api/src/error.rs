@@ -173,7 +173,10 @@ fn with_advice(error: &RegistryError) -> String {
             "{error}. A worker cannot answer for the cluster; run fleetctl on a control host, or with --credential"
         )
     } else if error.is_out_of_space() {
-        format!("{error}. {HOW_TO_FREE_SPACE}")
+        // etcd may apply the very write that fills it, and still answer with this error.
+        format!(
+            "{error}. If this command has filled it, it may have been stored. {HOW_TO_FREE_SPACE}"
+        )
     } else {
         error.to_string()
     }

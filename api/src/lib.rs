@@ -16,6 +16,7 @@
 //! 3. Call the method from `grpc.rs`.
 //! 4. A new RPC needs an admin. If it changes nothing, list it in `access/authorization.rs`, and in
 //!    the test in `tests/cluster/access.rs`.
+//! 5. List it in `docs/reference/api.md`.
 
 mod access;
 mod advice;

@@ -6,8 +6,7 @@ use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use atomic_write_file::AtomicWriteFile;
-use atomic_write_file::unix::OpenOptionsExt as _;
+use tempfile::NamedTempFile;
 
 use crate::output;
 
@@ -48,17 +47,16 @@ fn replace(path: &Path, contents: &str) -> io::Result<()> {
         return std::fs::write(path, contents);
     }
     let path = if path.is_symlink() { link_target(path)? } else { path.to_owned() };
-    // The old file's mode and owner are not carried over, as they may let others read.
-    let mut file = AtomicWriteFile::options()
-        .mode(PRIVATE_MODE)
-        .preserve_mode(false)
-        .preserve_owner(false)
-        .open(path)?;
+    // A temporary file is private from the start. Unlike `AtomicWriteFile`, it also works in a drop
+    // folder, which the user may write to but not read.
+    let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
     file.write_all(contents.as_bytes())?;
-    file.commit()
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
 }
 
-/// The atomic writer would take `a/` or `a/.` for the file `a`, and replace that.
+/// A rename would take `a/` or `a/.` for the file `a`, and replace that.
 fn is_spelt_as_folder(path: &Path) -> bool {
     let spelling = path.as_os_str().as_encoded_bytes();
     spelling.ends_with(b"/") || spelling.ends_with(b"/.")

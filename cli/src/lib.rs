@@ -12,7 +12,10 @@
 //! 3. Write a function in `commands/<family>.rs` that returns `Result<Exit>`. It prints with `say!`
 //!    and `complain!`, and offers `--json` if it reads anything.
 //! 4. Call that from the `match` in `commands/mod.rs`.
-//! 5. If it needs a new call of the API, add a method to `client/src/rpc.rs`.
+//! 5. If it needs a new call of the API, add that as `api/src/lib.rs` describes, and a method for it
+//!    to `client/src/rpc.rs`.
+//! 6. Update the snapshot of the help with `INSTA_UPDATE=always cargo test --test binaries`, and
+//!    describe the command in `docs/reference/fleetctl.md`.
 //!
 //! # What the commands share
 //!

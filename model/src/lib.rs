@@ -67,7 +67,7 @@ pub use name::{InvalidName, UnitName, UnsupportedType};
 pub use operation::id::OperationId;
 pub use operation::record::{Operation, OperationUpdate, Outcome, Pace, Verdict};
 pub use operation::request::{Destination, Request};
-pub use operation::step::{Stage, Step, Steps};
+pub use operation::step::{MoveOrder, Stage, Step, Steps};
 pub use options::health::{HealthCheck, InvalidHealthCheck};
 pub use options::placement::{OnMachineLoss, PlacementOptions};
 pub use options::runtime::RuntimeOptions;

@@ -165,3 +165,13 @@ fn a_global_keeps_its_turn_from_its_first_start_until_it_is_unloaded() {
     record.replace(Start, ONE);
     assert_eq!(record.rank, None);
 }
+
+#[test]
+fn a_global_keeps_its_rank_through_an_edit_that_only_needs_a_newer_feature() {
+    let mut record = Record::created_by(Start, GLOBAL);
+    let rank = record.rank;
+    record.replace(Start, &format!("{GLOBAL}Stateful=false\n"));
+    assert_eq!(record.rank, rank);
+    record.replace(Start, &format!("{GLOBAL}Conflicts=db.service\n"));
+    assert_ne!(record.rank, rank);
+}

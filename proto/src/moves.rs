@@ -3,7 +3,9 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use fleet_model::{Destination, Nonce, Operation, Outcome, Pace, Request, Stage, Step, Verdict};
+use fleet_model::{
+    Destination, MoveOrder, Nonce, Operation, Outcome, Pace, Request, Stage, Step, Verdict,
+};
 
 use crate::fields::{
     Malformed, format_optional, format_set, meaning, number, parse, parse_optional, parse_set,
@@ -148,7 +150,7 @@ impl TryFrom<pb::Operation> for Operation {
 
 impl From<&Step> for pb::Step {
     fn from(step: &Step) -> Self {
-        let Step { units, from, to, stage, detail, broken, cut_short } = step;
+        let Step { units, from, to, stage, order, detail, broken, cut_short } = step;
         let finishing = *stage == Stage::Finishing;
         let stage = if finishing { Stage::Stopping } else { *stage };
         Self {
@@ -157,6 +159,7 @@ impl From<&Step> for pb::Step {
             to: format_optional(to.as_ref()),
             stage: number(&STAGES, stage),
             finishing,
+            stops_first: *order == MoveOrder::StopFirst,
             cut_short: format_set(cut_short),
             detail: detail.clone(),
             broken: format_set(broken),
@@ -168,12 +171,14 @@ impl TryFrom<pb::Step> for Step {
     type Error = Malformed;
 
     fn try_from(step: pb::Step) -> Result<Self, Malformed> {
-        let pb::Step { units, from, to, stage, detail, broken, finishing, cut_short } = step;
+        let pb::Step { units, from, to, stage, detail, broken, finishing, cut_short, stops_first } =
+            step;
         Ok(Self {
             units: parse_set(&units)?,
             from: parse(&from)?,
             to: parse_optional(&to)?,
             stage: if finishing { Stage::Finishing } else { meaning(&STAGES, stage)? },
+            order: if stops_first { MoveOrder::StopFirst } else { MoveOrder::StartFirst },
             cut_short: parse_set(&cut_short)?,
             detail,
             broken: parse_set(&broken)?,
@@ -236,6 +241,7 @@ mod tests {
         for stage in stages {
             let queued = Step::queued(set_of("a.service"), machine(), Some(machine()));
             let step = Step {
+                order: MoveOrder::StopFirst,
                 broken: set_of("a.service"),
                 cut_short: set_of("b.service"),
                 ..queued.at(stage, "why")

@@ -109,7 +109,9 @@ fn status_and_journal_are_escaped_by_every_route() {
     // These go through the API, to a local program, and through ssh.
     for target in ["web@11111111", "--ssh web@11111111", "--ssh web@22222222"] {
         let raw_journal = format!("fleetctl journal --output cat {target}");
-        becomes(true, || through_pipe(&c, &raw_journal).contains(&format!("\n{HOSTILE}\n")));
+        // The message may come before systemd's own line about the start, and so be the first.
+        let lines = || format!("\n{}", through_pipe(&c, &raw_journal));
+        becomes(true, || lines().contains(&format!("\n{HOSTILE}\n")));
         assert_safe(&c, &raw_journal);
         assert_safe_everywhere(&c, &format!("fleetctl status {target}"));
         let status = on_terminal(&c, &format!("fleetctl status {target}"));

@@ -204,3 +204,21 @@ fn a_rebalance_keeps_to_its_limits_and_a_second_one_moves_nothing() {
     assert_eq!(c.ctl("rebalance"), "Nothing to move\n");
     assert_eq!(c.workloads(), even);
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_move_of_a_unit_that_may_not_overlap_says_that_it_stops_first() {
+    let c = Cluster::boot(&[""; 2]);
+    c.unit("solo", "");
+    start_on_first(&c, "solo");
+    let output = c.ctl("move solo");
+    let steps: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("[1/1] ")).collect();
+    // A stage that passes at once may go unseen.
+    let passing = ["Queued solo.service on 11111111", "Started solo.service on 22222222"];
+    let steps: Vec<_> = steps.into_iter().filter(|step| !passing.contains(step)).collect();
+    let expected = [
+        "Stopping solo.service on 11111111 before starting on 22222222",
+        "Moved solo.service from 11111111 to 22222222",
+    ];
+    assert_eq!(steps, expected);
+}

@@ -20,6 +20,10 @@ fn fill(c: &Cluster) -> Vec<String> {
         let submitted = c.try_ctl(&format!("submit {name}"));
         if submitted.code != Some(0) {
             assert_has(&submitted.stderr, "fleetctl reclaim-space");
+            // etcd may apply the write that it reports as the one too many.
+            if c.try_ctl(&format!("cat {name}")).code == Some(0) {
+                stored.push(name);
+            }
             return stored;
         }
         stored.push(name);

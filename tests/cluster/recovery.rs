@@ -227,3 +227,16 @@ fn a_host_that_is_reset_still_knows_that_etcd_was_rewound() {
     c.ctl("accept-rewind");
     becomes(true, || c.layout().contains("web@5"));
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_cluster_whose_units_are_destroyed_can_be_restored_in_spite_of_their_rollout_history() {
+    let c = Cluster::boot(&[""]);
+    c.file("web@", SLEEP);
+    c.ctl("submit web@");
+    c.ctl("scale web@ 1 --min-healthy 0.2s");
+    c.ctl("backup saved");
+    c.ctl("destroy web@1 web@");
+    c.ctl("restore saved");
+    c.await_layout("1: web@1");
+}

@@ -12,9 +12,15 @@ use super::rewind::rewound_machines;
 ///
 /// What a restore has left unfinished, or what machines have found rewound, is in nobody's use.
 pub(super) fn is_in_use(live: &Records, saved_id: &ClusterId) -> bool {
-    let is_empty = live.unit_names().next().is_none() && live.stacks().next().is_none();
+    let is_empty = live.unit_names().next().is_none() && declared_stacks(live) == 0;
     let is_rewound = live.cluster_id() == Some(saved_id) && rewound_machines(live).next().is_some();
     !is_empty && !is_rewound && !live.is_being_restored()
+}
+
+/// How many stacks come from stack files. The rollout history of a template or a lone unit is stored
+/// as a stack too, but no command deletes that, and it means nothing once the units have gone.
+pub(super) fn declared_stacks(live: &Records) -> usize {
+    live.stacks().filter(|(name, _)| name.is_declared()).count()
 }
 
 /// A line for each unit that a live machine has, and would not leave as it is under the backup.

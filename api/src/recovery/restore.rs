@@ -7,7 +7,9 @@ use fleet_model::{Cluster, Event};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Backup, Error, InvalidBackup, Records, Scope};
 
-use super::compare::{disturbed_units, is_in_use, silent_machines, unheard_machines};
+use super::compare::{
+    declared_stacks, disturbed_units, is_in_use, silent_machines, unheard_machines,
+};
 use crate::access::RestoredAccess;
 use crate::blocking::run_blocking;
 use crate::error::ApiError;
@@ -87,8 +89,9 @@ impl Service {
         let live = self.registry.read_for_restore().await?;
         if is_in_use(&live, saved_id) {
             return Err(refusal(&format!(
-                "this cluster is in use, with {} units. Restore into an empty etcd, or destroy them first",
-                live.unit_names().count()
+                "this cluster is in use, with {} units and {} stacks. Restore into an empty etcd, or remove them first",
+                live.unit_names().count(),
+                declared_stacks(&live)
             )));
         }
         Ok(live)

@@ -95,11 +95,16 @@ fn current_state(unit: &Unit, status: Option<&UnitStatus>) -> pb::State {
         }
         Phase::Failed => as_desired,
         // The old version goes on as it was while the new one is prepared.
-        Phase::Preparing => as_desired,
+        Phase::Preparing if is_installed_version_active(status) => pb::State::Launched,
+        Phase::Preparing => pb::State::Loaded,
         // A service that is idle until its socket starts it has been launched all the same.
         Phase::Loaded if status.request == unit.intent.request => as_desired,
         Phase::Waiting | Phase::Loading | Phase::Loaded | Phase::Refused(_) => pb::State::Loaded,
     }
+}
+
+fn is_installed_version_active(status: &UnitStatus) -> bool {
+    status.installed.as_ref().is_some_and(|(_, state)| state.active == "active")
 }
 
 /// The row for one status. A unit that merely waits its turn has none, but one that an operator must

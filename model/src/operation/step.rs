@@ -17,12 +17,23 @@ pub struct Step {
     /// The destination is absent if no machine would do, or the group is to be stopped.
     pub to: Option<MachineId>,
     pub stage: Stage,
+    /// This is known once the step has begun.
+    pub order: MoveOrder,
     /// This says why the step has not gone as asked. Otherwise it is empty.
     pub detail: String,
     /// These members had failed before they moved, so their new copies need do no better.
     pub broken: BTreeSet<UnitName>,
     /// These jobs were still running when their time was up, and were stopped.
     pub cut_short: BTreeSet<UnitName>,
+}
+
+/// Which of a group's two copies a move deals with first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MoveOrder {
+    /// The new copy gets ready while the old one runs, which is called a surge.
+    StartFirst,
+    /// The group may not overlap, so the new copy starts when the old one has stopped.
+    StopFirst,
 }
 
 /// How far a step has come.
@@ -32,9 +43,10 @@ pub enum Stage {
     Queued,
     /// The group's timers and paths are paused, and its running jobs are given time to finish.
     Finishing,
-    /// The new copy is getting ready.
+    /// The new copy is getting ready. With [`MoveOrder::StopFirst`], that begins with the old one's
+    /// stop.
     Starting,
-    /// The old copy is stopping.
+    /// The new copy is ready, and the old machine has yet to confirm that its copy is gone.
     Stopping,
     /// The new copy is being taken back.
     Undoing,
@@ -84,6 +96,7 @@ impl Step {
             from,
             to,
             stage: Stage::Queued,
+            order: MoveOrder::StartFirst,
             detail: String::new(),
             broken: BTreeSet::new(),
             cut_short: BTreeSet::new(),
@@ -120,9 +133,16 @@ impl fmt::Display for Step {
         let units = names.join(" ");
         let from = self.from.short();
         let to = self.to.as_ref().map_or("", MachineId::short);
+        let stops_first = self.order == MoveOrder::StopFirst;
         match self.stage {
             Stage::Queued => write!(f, "Queued {units} on {from}")?,
             Stage::Finishing => write!(f, "Letting {units} finish on {from}")?,
+            Stage::Starting if stops_first => {
+                write!(f, "Stopping {units} on {from} before starting on {to}")?;
+            }
+            Stage::Stopping if stops_first && self.to.is_some() => {
+                write!(f, "Started {units} on {to}")?;
+            }
             Stage::Starting => write!(f, "Starting {units} on {to}")?,
             Stage::Stopping => write!(f, "Stopping {units} on {from}")?,
             Stage::Undoing => write!(f, "Taking {units} back from {to}")?,

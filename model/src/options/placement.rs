@@ -46,6 +46,19 @@ pub struct PlacementOptions {
     pub newest_feature: Option<Feature>,
 }
 
+impl PlacementOptions {
+    /// Whether an edit from `other` to this leaves the unit's claim to its machine as it was.
+    ///
+    /// An edit that does not makes the unit a newcomer: a global loses its rank, and a regular unit
+    /// must fit again. So a field that says nothing of where the unit may be is left out here.
+    pub fn has_same_constraints(&self, other: &Self) -> bool {
+        if self.newest_feature == other.newest_feature {
+            return self == other;
+        }
+        Self { newest_feature: other.newest_feature, ..self.clone() } == *other
+    }
+}
+
 /// What happens to a unit when its machine is lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnMachineLoss {

@@ -154,7 +154,8 @@ pub fn decide(
     }
     let rank = if spec.placement.global {
         // New constraints go to the back of the order, so that they cannot displace a running unit.
-        let has_same_constraints = stored.is_some_and(|unit| unit.spec.placement == spec.placement);
+        let has_same_constraints =
+            stored.is_some_and(|unit| spec.placement.has_same_constraints(&unit.spec.placement));
         let held = if has_same_constraints { rank } else { None };
         next_rank(held, new_state, turn)
     } else {

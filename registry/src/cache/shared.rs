@@ -181,7 +181,10 @@ impl Subscription {
             }
         };
         self.has_started = true;
-        records.specs = std::mem::take(&mut self.records.specs);
+        // Parsed options are kept from one answer to the next, for the units that still exist.
+        let mut specs = std::mem::take(&mut self.records.specs);
+        specs.retain(|name, _| records.has_unit(name));
+        records.specs = specs;
         self.records = records;
         Ok(&mut self.records)
     }

@@ -7,11 +7,15 @@
 //! To add a kind:
 //!
 //! 1. Add its message to `proto/store/records.proto`.
-//! 2. Copy a small file here, such as `control.rs`, fill it in, and name it below.
+//! 2. Copy a small file here, such as `policy.rs`, fill it in, and name it below.
+//! 3. List it in `docs/reference/storage.md`.
 //!
 //! It is then read, watched, cached, audited, backed up and restored as it declares, and
-//! `Transaction::put` writes it. An older daemon ignores keys that it does not know, so whatever
-//! writes a new kind must first check the cluster's feature level.
+//! `Transaction::put` writes it. The code that writes it for a command goes in `writes/`. A reader
+//! that wants only the new kind needs a `Topic` and a `Scope` for it.
+//!
+//! An older daemon ignores keys that it does not know, and leaves them out of its backups. So the
+//! API must write a new kind only once `HostLevels::cluster_level` allows it.
 
 pub(crate) mod assignment;
 pub(crate) mod cluster;

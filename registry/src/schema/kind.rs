@@ -14,7 +14,7 @@ pub(crate) type DecodeError = Box<dyn std::error::Error + Send + Sync>;
 /// Everything that the registry needs to know about one kind of record.
 ///
 /// Reading, watching, auditing, backups, restores and workers' rights in etcd are all derived from
-/// this, so no other file lists the kinds.
+/// this. Only `scope.rs` also names kinds, for the readers that want single records of them.
 pub(crate) trait Kind: Sized + 'static {
     /// Tells records of this kind apart. Its text is the part of the key after [`Self::FOLDER`].
     type Id: FromStr + Display + Ord + Clone + Send + Sync;

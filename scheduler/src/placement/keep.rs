@@ -67,7 +67,10 @@ fn keep_on_machine<'a>(
         if state.is_name_taken_on(name, id) {
             continue;
         }
-        if unit.placement != assigned.placement {
+        let needs_missing_feature = unit.placement.newest_feature
+            > assigned.placement.newest_feature
+            && machine.suits(unit).is_err();
+        if needs_missing_feature || !unit.placement.has_same_constraints(&assigned.placement) {
             changed.push(unit);
         } else if is_admitted(&admission, name) {
             unchanged.push(unit);

@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{MachineId, Resources, UnitSpec};
+use fleet_model::{Feature, MachineId, Resources, UnitSpec};
 use foldhash::{HashMap, HashMapExt};
 
 use super::group::{Group, total_resources};
@@ -21,7 +21,8 @@ use super::state::PlanState;
 /// With fewer groups than this, sorting the machines costs more than it saves.
 const MIN_GROUPS: usize = 6;
 
-/// The options of a unit that decide which machines a ranking holds, and in which tiers.
+/// The options of a unit that decide which machines a ranking holds, and in which tiers. They
+/// must include all that `Machine::suits` reads.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Shape<'a, Comparisons> {
     resources: &'a Resources,
@@ -30,6 +31,7 @@ struct Shape<'a, Comparisons> {
     comparisons: &'a Comparisons,
     machine_id: &'a Option<MachineId>,
     spread: &'a BTreeSet<String>,
+    newest_feature: Option<Feature>,
 }
 
 /// The shapes of the members. One ranking serves all groups for which this is equal.
@@ -40,6 +42,7 @@ pub(super) fn shape_of<'a>(group: &[&'a UnitSpec]) -> impl Ord + use<'a> {
         comparisons: &unit.placement.comparisons,
         machine_id: &unit.placement.machine_id,
         spread: &unit.placement.spread,
+        newest_feature: unit.placement.newest_feature,
     };
     group.iter().map(shape).collect::<Vec<_>>()
 }

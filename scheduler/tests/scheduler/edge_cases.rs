@@ -1,6 +1,8 @@
 //! Cases that need to reach into the records, and so cannot be written as scenario files.
 
-use fleet_model::{Room, admit};
+use std::sync::Arc;
+
+use fleet_model::{FeatureLevel, Room, admit};
 
 use crate::operations::parse_request;
 use crate::simulation::Simulation;
@@ -52,4 +54,38 @@ fn a_drain_also_moves_a_unit_that_came_just_before_its_cordon() {
         simulation.describe_operation(),
         ["Moved a.service from m1 to m2", "Moved late.service from m1 to m2", "done"]
     );
+}
+
+/// Makes the unit one that a machine of any feature level can run.
+fn drop_feature(world: &mut World, unit: &str) {
+    let spec = &mut world.cluster.units.get_mut(&name(unit)).unwrap().spec;
+    Arc::make_mut(spec).placement.newest_feature = None;
+}
+
+#[test]
+fn a_unit_that_needs_an_upgraded_machine_draws_no_other_units_there() {
+    let mut world = World::of(&["m1", "m2"]);
+    world.cluster.machines.get_mut(&id("m2")).unwrap().feature_level = FeatureLevel::FIRST;
+    world.start("a", "");
+    for unit in ["b", "c", "d", "e", "f", "g", "h"] {
+        drop_feature(world.start(unit, ""), unit);
+    }
+    world.settle();
+    assert!(world.runs(&id("m1")).contains(&"a"));
+    assert!(world.runs(&id("m2")).len() >= 3, "{}", world.layout());
+}
+
+#[test]
+fn an_edit_that_needs_a_newer_feature_moves_a_unit_only_if_its_machine_lacks_that() {
+    for (level, layout) in
+        [(FeatureLevel::CURRENT, "m1: a | m2:"), (FeatureLevel::FIRST, "m1: | m2: a")]
+    {
+        let mut world = World::of(&["m1 cpu=4"]);
+        drop_feature(world.start("a", "Resources=cpu=2"), "a");
+        world.settle();
+        // A newcomer would no longer fit on m1.
+        world.boot("m1 cpu=1").boot("m2 cpu=4");
+        world.cluster.machines.get_mut(&id("m1")).unwrap().feature_level = level;
+        assert_eq!(world.start("a", "Resources=cpu=2").settle().layout(), layout);
+    }
 }

@@ -3,7 +3,7 @@
 //! The step was proposed some time ago, and the cluster may have changed since. So everything is
 //! decided again: which units form the group, where they are, and where they can go.
 
-use fleet_model::{MachineId, Phase, Request, Stage, Step, UnitName, UnitSpec};
+use fleet_model::{MachineId, MoveOrder, Phase, Request, Stage, Step, UnitName, UnitSpec};
 
 use super::pass::OperationPass;
 use super::route::{find_destination, group_of, is_allowed_destination};
@@ -132,7 +132,9 @@ impl<'a> OperationPass<'a, '_> {
                 self.state.fallbacks.push(Fallback { machine: step.from.clone(), unit });
             }
         }
-        Step { to: Some(to.clone()), stage: Stage::Starting, broken, ..step }
+        let must_stop_old_copy = has_old_copy && stops_first(group);
+        let order = if must_stop_old_copy { MoveOrder::StopFirst } else { MoveOrder::StartFirst };
+        Step { to: Some(to.clone()), stage: Stage::Starting, order, broken, ..step }
     }
 
     /// Whether a step in flight, of any operation, has the unit.

@@ -84,8 +84,8 @@ impl<'a> OperationPass<'a, '_> {
 
     /// `Stage::Starting`: waits for the new copy to get ready.
     ///
-    /// The step does not record whether its group surges, and the loss of the old machine can end a
-    /// surge at any time. So this goes by where the group is placed.
+    /// The loss of the old machine can end a surge at any time, and an older leader drops the step's
+    /// `order`. So this goes by where the group is placed.
     fn await_new_copy(&mut self, moving: &StepInFlight<'a>, to: &'a MachineId) -> Option<Step> {
         let group = &moving.group;
         if self.is_placed_on(group, to) {
