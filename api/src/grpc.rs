@@ -129,8 +129,11 @@ impl Fleet for GrpcApi {
         Ok(Response::new(pb::HeadroomResponse { by: format_optional(domain) }))
     }
 
-    async fn snapshot(&self, _: Request<pb::SnapshotRequest>) -> RpcResult<pb::SnapshotResponse> {
-        Ok(Response::new(self.service.snapshot().await?))
+    async fn snapshot(
+        &self,
+        request: Request<pb::SnapshotRequest>,
+    ) -> RpcResult<pb::SnapshotResponse> {
+        Ok(Response::new(self.service.snapshot(request.into_inner()).await?))
     }
 
     async fn operate(

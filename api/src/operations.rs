@@ -1,7 +1,9 @@
 //! Operations, which are drains, moves and rebalances. The API plans and stores one, and the leader
 //! carries it out.
 
-use fleet_model::{Event, Nonce, Operation, OperationId, Pace, Request, Stage, Step, Steps};
+use fleet_model::{
+    Event, FeatureLevel, Nonce, Operation, OperationId, Pace, Request, Stage, Step, Steps,
+};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope, Subscription};
 use fleet_scheduler::{Proposal, propose};
@@ -22,10 +24,14 @@ enum Started {
 
 impl Service {
     /// Returns the whole cluster as JSON, from which a client can plan an operation by itself.
-    pub(crate) async fn snapshot(&self) -> Result<pb::SnapshotResponse, ApiError> {
+    pub(crate) async fn snapshot(
+        &self,
+        request: pb::SnapshotRequest,
+    ) -> Result<pb::SnapshotResponse, ApiError> {
+        let reader = FeatureLevel::from_stored(request.feature_level);
         let mut records = self.view(&Scope::Everything).await?;
         run_blocking(move || {
-            let json = records.snapshot()?.to_json();
+            let json = records.snapshot()?.to_json_for(reader);
             Ok(pb::SnapshotResponse { json, unreadable: records.damage() })
         })
         .await

@@ -1,7 +1,7 @@
 //! One method for each call of the API. The `.proto` files say what each call does.
 
 use fleet_model::stack::{Stack, StackName};
-use fleet_model::{MachineId, OperationId, Pace, Request, UnitName};
+use fleet_model::{FeatureLevel, MachineId, OperationId, Pace, Request, UnitName};
 use fleet_proto::v1::control_rollout_request::Control;
 use fleet_proto::v1::roll_request::Order;
 use fleet_proto::{MAX_REQUEST_BYTES, v1 as pb};
@@ -139,7 +139,8 @@ impl Client {
 
     /// The whole cluster, as JSON.
     pub async fn snapshot(&self) -> Result<pb::SnapshotResponse> {
-        self.call(self.stub().snapshot(pb::SnapshotRequest {})).await
+        let request = pb::SnapshotRequest { feature_level: FeatureLevel::CURRENT.number() };
+        self.call(self.stub().snapshot(request)).await
     }
 }
 

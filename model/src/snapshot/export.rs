@@ -9,8 +9,10 @@ use super::state::Snapshot;
 use crate::cluster::assignment::Global;
 use crate::cluster::placement::{Location, Placement, WaitReason};
 use crate::cluster::state::Cluster;
+use crate::feature_level::FeatureLevel;
 use crate::machine::id::MachineId;
 use crate::machine::live::Machine;
+use crate::machine::records::Availability;
 use crate::name::UnitName;
 use crate::unit::record::Unit;
 use crate::unit::status::RefusalKind;
@@ -18,9 +20,31 @@ use crate::unit::status::RefusalKind;
 impl Snapshot {
     /// The snapshot as `fleetctl snapshot` prints it.
     pub fn to_json(&self) -> String {
-        let document = document(&self.cluster, self.inactive.values());
+        self.to_json_for(FeatureLevel::CURRENT)
+    }
+
+    /// The snapshot for a reader of that level. A reader refuses any key that it does not know.
+    pub fn to_json_for(&self, reader: FeatureLevel) -> String {
+        let mut document = document(&self.cluster, self.inactive.values());
+        if reader == FeatureLevel::FIRST {
+            drop_keys_of_level_2(&mut document);
+        }
         // Only a map whose keys are not text could fail, and there is none.
         serde_json::to_string_pretty(&document).unwrap_or_default()
+    }
+}
+
+fn drop_keys_of_level_2(document: &mut Document) {
+    // A key is left out when it has its default value.
+    for machine in &mut document.machines {
+        machine.feature_level = FeatureLevel::CURRENT;
+        // A cordon has the same effect on a plan: the machine gets no new units.
+        if machine.condition.take().is_some() && machine.state == Availability::Open {
+            machine.state = Availability::Cordoned;
+        }
+    }
+    for unit in &mut document.units {
+        unit.systemd_reading = false;
     }
 }
 
@@ -138,4 +162,32 @@ fn refusal_entries(placement: &Placement) -> BTreeMap<MachineId, RefusalEntry> {
             .insert(machine.clone(), RefusalEntry { name_taken, detail: refusal.detail.clone() });
     }
     entries
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_reader_gets_only_the_keys_of_its_level() {
+        let machine = json!({
+            "id": "m1", "state": "open", "metadata": {}, "resources": {},
+            "trouble": "disk-full", "featureLevel": 1,
+        });
+        let unit = json!({
+            "name": "a.service", "desiredState": "inactive",
+            "contents": "[Service]\n# note \\\nExecStart=/bin/true\n", "systemdReading": true,
+        });
+        let document = json!({"format": 1, "machines": [machine], "units": [unit]});
+        let snapshot = Snapshot::parse(&document.to_string()).unwrap();
+        let written = |level| serde_json::from_str::<Value>(&snapshot.to_json_for(level)).unwrap();
+        assert_eq!(written(FeatureLevel::CURRENT), document);
+
+        let older = written(FeatureLevel::FIRST);
+        let cordoned = json!({"id": "m1", "state": "cordoned", "metadata": {}, "resources": {}});
+        assert_eq!(older["machines"][0], cordoned);
+        assert_eq!(older["units"][0].get("systemdReading"), None);
+    }
 }
