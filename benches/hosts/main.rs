@@ -20,7 +20,8 @@ const BATCH_TRIALS: usize = 3;
 const BATCH: usize = 300;
 const LARGE_BATCH: usize = 3_000;
 const TIMEOUT: Duration = Duration::from_secs(600);
-const SETTLING: Duration = Duration::from_secs(5);
+/// The threads that the start needed have ended by then, and take their time with them.
+const SETTLING: Duration = Duration::from_secs(15);
 /// The idle time lasts one `resync_interval`, so that a resync is part of it.
 const IDLE: Duration = Duration::from_secs(60);
 
@@ -100,7 +101,11 @@ fn idle(system: &System) -> Result<()> {
     let before = busy()?;
     let revision_before = revision(&lab)?;
     sleep(IDLE);
-    let share = (busy()? - before).div_duration_f64(IDLE) * 100.0;
+    let share = busy()?
+        .checked_sub(before)
+        .context("a busy thread has ended; run it again")?
+        .div_duration_f64(IDLE)
+        * 100.0;
     let mut largest: f64 = 0.0;
     for &pid in &pids {
         largest = largest.max(memory_mib(pid, "VmRSS:")?);

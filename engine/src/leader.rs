@@ -86,13 +86,17 @@ impl Leader {
         if update == CacheUpdate::Listed {
             self.stored = Stored::default();
         }
+        let is_resync = matches!(update, CacheUpdate::Listed | CacheUpdate::Audited);
+        // A large batch of changes should not stay in memory beside the plan.
+        drop(update);
+
         // A plan made without the last one's writes would hand out the same places again.
         if self.placement.is_outdated() && self.stored.is_reflected_in(records) {
             self.schedule().await?;
         }
 
         let records = &*self.cache.records();
-        if matches!(update, CacheUpdate::Listed | CacheUpdate::Audited) {
+        if is_resync {
             self.housekeeper.after_resync(&self.leadership, records).await?;
         }
         self.housekeeper.delete_unused_texts(&self.leadership, records).await

@@ -231,3 +231,35 @@ fn many_subscribers_share_one_watch_and_each_sees_its_own_unit() {
         assert_eq!(seen, Some(vec![name.clone()]));
     }
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_cache_that_has_fallen_far_behind_catches_up_in_whole_revisions() {
+    const PER_REVISION: usize = 120;
+    const REVISIONS: usize = 50;
+    let c = Cluster::boot(&["disable_engine=true"]);
+    let dialer = dialer(&c);
+    let settings = EtcdSettings { dialer: Some(dialer.clone()), ..EtcdSettings::default() };
+    Runtime::new().unwrap().block_on(async {
+        let mut cache = Registry::new(settings).watch_cache(Scope::Machines);
+        cache.advance().await.unwrap();
+
+        let channel = fleet_client::Tls::default().channel("http://etcd", Some(dialer)).unwrap();
+        let channel = etcd_client::Channel::Tonic(channel);
+        let mut etcd = etcd_client::Client::from_channel(channel, None).await.unwrap();
+        for revision in 0..REVISIONS {
+            let key = |index| format!("{PREFIX}machine/m{revision}x{index}");
+            let puts = (0..PER_REVISION).map(|index| etcd_client::TxnOp::put(key(index), "", None));
+            etcd.txn(etcd_client::Txn::new().and_then(Vec::from_iter(puts))).await.unwrap();
+        }
+
+        let mut batch_sizes = Vec::new();
+        while batch_sizes.iter().sum::<usize>() < PER_REVISION * REVISIONS {
+            let update = cache.advance().await.unwrap();
+            let CacheUpdate::Changed(changes) = update else { panic!("{update:?}") };
+            batch_sizes.push(changes.len());
+        }
+        let is_whole_and_bounded = |size: &usize| size % PER_REVISION == 0 && *size <= 5_040;
+        assert!(batch_sizes.iter().all(is_whole_and_bounded), "{batch_sizes:?}");
+    });
+}

@@ -1,5 +1,6 @@
 //! Watching ranges of keys.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{Client, Event, EventType, WatchOptions, WatchResponse, WatchStream};
@@ -15,18 +16,50 @@ use crate::schema::table::RawRecord;
 
 /// A reader takes no more responses than this before it acts on them.
 const MOST_RESPONSES_AT_ONCE: usize = 1_000;
+/// It also stops at the end of the revision that brings it to this many events. A reader that has
+/// fallen far behind would otherwise hold a decoded copy of all that it has missed.
+const ENOUGH_EVENTS_AT_ONCE: usize = 5_000;
 
 /// A stream of changes. It does not resume: after an error, the reader lists again.
 pub(crate) struct Watch {
     stream: WatchStream,
     keys: Keyspace,
     connection_changes: watch::Receiver<Connection>,
+    /// The rest of a response that was too long for the last batch.
+    left_over: Option<Piece>,
 }
 
 /// The changes that had arrived when a reader asked. A revision is never split between batches.
 pub(crate) struct Batch {
-    responses: Vec<WatchResponse>,
+    pieces: Vec<Piece>,
     keys: Keyspace,
+}
+
+/// A run of one response's events.
+struct Piece {
+    response: Arc<WatchResponse>,
+    indices: std::ops::Range<usize>,
+}
+
+impl Piece {
+    fn whole(response: WatchResponse) -> Self {
+        Self { indices: 0..response.events().len(), response: Arc::new(response) }
+    }
+
+    fn events(&self) -> &[Event] {
+        &self.response.events()[self.indices.clone()]
+    }
+
+    /// Keeps at least `count` events, and returns those of later revisions, if there are any.
+    fn split_off_after(&mut self, count: usize) -> Option<Self> {
+        let revision = |event: &Event| event.kv().map(|kv| kv.mod_revision());
+        let last_kept = revision(self.events().get(count.checked_sub(1)?)?);
+        let later = self.events()[count..].iter().position(|it| revision(it) != last_kept)?;
+        let split = self.indices.start + count + later;
+        let rest = Self { response: self.response.clone(), indices: split..self.indices.end };
+        self.indices.end = split;
+        Some(rest)
+    }
 }
 
 /// One write or deletion.
@@ -39,7 +72,7 @@ pub(crate) struct WatchEvent<'a> {
 
 impl Batch {
     pub fn events(&self) -> impl Iterator<Item = WatchEvent<'_>> {
-        let events = self.responses.iter().flat_map(WatchResponse::events);
+        let events = self.pieces.iter().flat_map(Piece::events);
         events.filter_map(|event: &Event| {
             let kv = event.kv()?;
             Some(WatchEvent {
@@ -95,23 +128,39 @@ impl Registry {
         for Range { start, end } in ranges {
             stream.watch(start, options(end)).await?;
         }
-        Ok(Watch { stream, keys: self.keys.clone(), connection_changes })
+        Ok(Watch { stream, keys: self.keys.clone(), connection_changes, left_over: None })
     }
 }
 
 impl Watch {
     /// Waits for a response, and returns it with any others that are ready. It may hold no events.
     pub async fn next(&mut self) -> Result<Batch, Error> {
-        let first = tokio::select! {
-            message = self.stream.message() => message,
-            _ = self.connection_changes.changed() => {
-                return Err(Error::WatchEnded(WatchEnd::ConnectionGivenUp));
-            }
+        let mut unread = match self.left_over.take() {
+            Some(left_over) => left_over,
+            None => Piece::whole(self.next_response().await?),
         };
-        let ready = std::iter::from_fn(|| self.stream.message().now_or_never());
-        let messages = std::iter::once(first).chain(ready).take(MOST_RESPONSES_AT_ONCE);
-        let responses = messages.map(check).collect::<Result<_, _>>()?;
-        Ok(Batch { responses, keys: self.keys.clone() })
+        let mut pieces = Vec::new();
+        let mut event_count = 0;
+        loop {
+            self.left_over = unread.split_off_after(ENOUGH_EVENTS_AT_ONCE - event_count);
+            event_count += unread.events().len();
+            pieces.push(unread);
+            if event_count >= ENOUGH_EVENTS_AT_ONCE || pieces.len() >= MOST_RESPONSES_AT_ONCE {
+                break;
+            }
+            let Some(ready) = self.stream.message().now_or_never() else { break };
+            unread = Piece::whole(check(ready)?);
+        }
+        Ok(Batch { pieces, keys: self.keys.clone() })
+    }
+
+    async fn next_response(&mut self) -> Result<WatchResponse, Error> {
+        tokio::select! {
+            message = self.stream.message() => check(message),
+            _ = self.connection_changes.changed() => {
+                Err(Error::WatchEnded(WatchEnd::ConnectionGivenUp))
+            }
+        }
     }
 
     /// Waits for any event, but no longer than `limit`, in case one has been lost.
