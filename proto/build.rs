@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-/// Every other file is imported by one of these two.
-const ROOT_FILES: [&str; 2] = ["api/service.proto", "store/records.proto"];
+/// Every other file is imported by one of these.
+const ROOT_FILES: [&str; 3] = ["api/service.proto", "api/workers.proto", "store/records.proto"];
 
 fn main() -> std::io::Result<()> {
     let out_directory = PathBuf::from(std::env::var_os("OUT_DIR").unwrap_or_default());

@@ -168,11 +168,7 @@ fn kind_of_registry_error(error: &RegistryError) -> ErrorKind {
 
 /// Adds what to do to the refusals of etcd that a caller can do something about.
 fn with_advice(error: &RegistryError) -> String {
-    if error.is_denial() {
-        format!(
-            "{error}. A worker cannot answer for the cluster; run fleetctl on a control host, or with --credential"
-        )
-    } else if error.is_out_of_space() {
+    if error.is_out_of_space() {
         // etcd may apply the very write that fills it, and still answer with this error.
         format!(
             "{error}. If this command has filled it, it may have been stored. {HOW_TO_FREE_SPACE}"

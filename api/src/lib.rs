@@ -3,7 +3,7 @@
 //! A request is accepted in `server`, authorized in `access`, and decoded in `grpc` or `http`. It
 //! ends in a method of [`Service`]. Those methods are grouped by subject, as the `.proto` files are:
 //! `units`, `machines`, `operations`, `stacks`, `access`, `recovery`, `events`, `overview` and
-//! `doctor`.
+//! `doctor`. The calls that workers make have a gRPC service of their own, in `workers`.
 //!
 //! # Adding an RPC
 //!
@@ -25,6 +25,7 @@ mod cache;
 mod conflict;
 mod convert;
 mod daemon;
+mod directory;
 mod doctor;
 mod error;
 mod events;
@@ -39,6 +40,7 @@ mod server;
 mod service;
 mod stacks;
 mod units;
+mod workers;
 
 pub use daemon::Daemon;
 pub use server::{Listener, Routes, in_process, serve};

@@ -1,5 +1,6 @@
 //! The service that every request ends in. Each subject's module adds its own methods to it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +8,10 @@ use fleet_link::SessionState;
 use fleet_model::MachineId;
 use fleet_pki::Identity;
 use fleet_registry::{Registry, SharedCache};
+use tokio::sync::watch;
 
 use crate::daemon::Daemon;
+use crate::directory::{self, Directory};
 use crate::error::ApiError;
 
 /// How long a request that arrives as the daemon starts waits for it to register.
@@ -21,6 +24,8 @@ const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Service {
     pub(crate) registry: Registry,
     pub(crate) cache: SharedCache,
+    /// Only a control host fills this in.
+    pub(crate) directory: watch::Sender<Directory>,
     /// There is no daemon when the service runs inside a client that goes straight to etcd.
     pub(crate) daemon: Option<Arc<Daemon>>,
 }
@@ -32,12 +37,27 @@ impl Service {
     }
 
     pub(crate) fn without_daemon(registry: Registry) -> Self {
-        Self { cache: SharedCache::new(registry.clone()), registry, daemon: None }
+        Self {
+            cache: SharedCache::new(registry.clone()),
+            directory: watch::Sender::default(),
+            registry,
+            daemon: None,
+        }
     }
 
     /// The keys of this host, if it has joined with a token or founded the cluster.
     pub(crate) fn identity(&self) -> Option<&Identity> {
         self.daemon.as_ref()?.identity.as_ref()
+    }
+
+    /// Whether this daemon is on a worker, which cannot answer for the cluster.
+    pub(crate) fn is_on_worker(&self) -> bool {
+        self.identity().is_some_and(|identity| !identity.is_control())
+    }
+
+    /// Follows who has joined the cluster, so that a control host can serve workers.
+    pub async fn follow_directory(&self) -> Infallible {
+        directory::follow(&self.registry, &self.directory).await
     }
 
     /// Whether that is the machine which this daemon runs on.

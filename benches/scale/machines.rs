@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use fleet_agent::manager::JobKind;
 use fleet_agent::{Agent, AgentSettings, SimulatedSystemd, SystemdScope};
-use fleet_link::{Registration, SessionState};
+use fleet_link::{Registration, SessionState, stay_registered};
 use fleet_model::{MachineId, Presence};
 use fleet_registry::{EtcdSettings, Registry, RegistryLink};
 use tokio::io::AsyncReadExt;
@@ -73,18 +73,15 @@ fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> R
     let registration = Registration { id, presence, ttl: TTL };
     let registry = Registry::new(etcd_settings);
     let session = watch::Sender::<SessionState>::default();
-    let link = RegistryLink {
-        registry: registry.clone(),
-        registration: registration.clone(),
-        session: session.subscribe(),
-    };
+    let link =
+        RegistryLink { registry, registration: registration.clone(), session: session.subscribe() };
 
     let connect = move || std::future::ready(Ok(systemd.connect()));
     let (_, never_exit) = watch::channel(None);
-    let running = agent.run(connect, link, registration.clone(), never_exit);
+    let running = agent.run(connect, link.clone(), registration.clone(), never_exit);
     parts.spawn(async move { format!("{:?}", running.await) });
     let (_, registration) = watch::channel(registration);
-    parts.spawn(async move { registry.stay_registered(&registration, &session).await.to_string() });
+    parts.spawn(async move { stay_registered(&link, &registration, &session).await.to_string() });
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use backon::Retryable;
+use fleet_client::ControlHosts;
 use fleet_link::retry;
 use fleet_model::{Enrolment, MachineId};
 use fleet_pki::{Identity, etcd_url};
@@ -138,12 +139,19 @@ impl Host {
         } else {
             systemctl("start fleet.service")?;
         }
-        let registry = self.registry(&self.identity().controls()?);
         self.retry("waiting for fleetd to register", async || {
-            ensure!(registry.is_registered(&self.machine).await?, "see `journalctl --unit fleet`");
+            ensure!(self.is_registered().await?, "see `journalctl --unit fleet`");
             Ok(())
         })
         .await
+    }
+
+    async fn is_registered(&self) -> Result<bool> {
+        let identity = self.identity();
+        if identity.is_off_etcd() {
+            return Ok(ControlHosts::new(identity).probe().await?.registered);
+        }
+        Ok(self.registry(&identity.controls()?).is_registered(&self.machine).await?)
     }
 }
 

@@ -86,6 +86,7 @@ pub async fn join_tokens(host: &Host, socket: &Path, lifetime: Duration) -> Resu
             name: String::new(),
             role: role.into(),
             lifetime_seconds: Some(lifetime.as_secs()),
+            ..IssueCredentialRequest::default()
         };
         match timeout(TOKEN_TIMEOUT, client.clone().issue_credential(request)).await? {
             Ok(response) => Ok(response.into_inner().token),

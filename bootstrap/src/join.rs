@@ -6,6 +6,7 @@ use std::net::{AddrParseError, IpAddr};
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_client::Pem;
+use fleet_model::FeatureLevel;
 use fleet_pki::JoinToken;
 use fleet_proto::v1::{EnrolRequest, EnrolResponse};
 
@@ -31,6 +32,7 @@ pub async fn join(mut host: Host, token: &str) -> Result<bool> {
         etcd::check_installed()?;
     }
     let was_control = etcd::is_established(&host);
+    let was_off_etcd = host.identity().is_off_etcd();
     let known_controls = host.identity().controls()?;
 
     let response = ask_to_join(&host, &token, &known_controls, address).await?;
@@ -55,7 +57,9 @@ pub async fn join(mut host: Host, token: &str) -> Result<bool> {
 
     // A running daemon learns of new control hosts only through one that it knows.
     let is_cut_off = !controls.iter().any(|control| known_controls.contains(control));
-    let must_restart = is_cut_off || has_new_address || response.control != was_control;
+    let has_new_role =
+        response.control != was_control || host.identity().is_off_etcd() != was_off_etcd;
+    let must_restart = is_cut_off || has_new_address || has_new_role;
     host.start_daemon(if must_restart { IfRunning::Restart } else { IfRunning::Keep }).await?;
     Ok(response.control)
 }
@@ -108,6 +112,7 @@ async fn ask_to_join(
         signing_request: host.identity().signing_request()?,
         address: address.to_string(),
         hostname: host.hostname.clone(),
+        feature_level: FeatureLevel::CURRENT.number(),
     };
     let ask = async || {
         let authority = Pem::Text(token.authority.clone().into());
@@ -142,6 +147,11 @@ fn store_identity(
     let authority_key = is_promoted.then_some(response.authority_key.as_str());
     identity.store_authority(&token.authority, authority_key)?;
     identity.store_certificate(&response.certificate)?;
+    if response.off_etcd {
+        identity.take_off_etcd()?;
+    } else {
+        identity.put_on_etcd()?;
+    }
     Ok(controls)
 }
 

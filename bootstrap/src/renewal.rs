@@ -43,6 +43,10 @@ pub struct Renewal {
 impl Renewal {
     /// Runs for as long as the daemon does. Failures are logged, and tried again.
     pub async fn run(self) -> Infallible {
+        // Such a worker hears of the control hosts together with its assignments.
+        if self.identity.is_off_etcd() {
+            return self.keep_certified().await;
+        }
         tokio::select! {
             never = self.keep_certified() => never,
             never = self.follow_controls() => never,

@@ -3,6 +3,8 @@
 //! Fill in a [`Config`], make a [`Client`] of it, and call its methods. To follow a stream through
 //! a restart of fleetd, read it through a [`Subscription`]. Nothing here prints.
 //!
+//! A worker's daemon reaches the control hosts through a [`WorkerLink`].
+//!
 //! A new RPC gets a method in `rpc.rs`, which gives it a deadline and a typed [`Error`].
 
 mod client;
@@ -14,6 +16,7 @@ mod error;
 mod rpc;
 mod subscription;
 mod tls;
+mod worker;
 
 pub use client::Client;
 pub use config::{Config, ConfigError, RequestObserver};
@@ -24,3 +27,4 @@ pub use subscription::{MAX_OUTAGE, Subscription};
 pub use tls::{Pem, Tls};
 /// The messages of a streaming call. Read them with [`Client::next`], which has a deadline.
 pub use tonic::Streaming;
+pub use worker::{ControlHosts, WorkerError, WorkerLink};

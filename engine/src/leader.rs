@@ -44,7 +44,7 @@ impl Leader {
             leadership,
             stored: Stored::default(),
             monitor: MonitorController::new(registry.clone()),
-            liveness: LivenessController::new(registry, session_state, settings.mass_loss_grace),
+            liveness: LivenessController::new(registry, session_state, settings),
             rollouts: RolloutController::new(cache.waker()),
             placement: PlacementController::default(),
             housekeeper: Housekeeper::new(settings.compact_after),

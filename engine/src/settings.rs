@@ -1,6 +1,6 @@
 //! The parts of a daemon's configuration that matter while it leads.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug)]
 pub struct EngineSettings {
@@ -8,4 +8,7 @@ pub struct EngineSettings {
     pub mass_loss_grace: Duration,
     /// How much of etcd's history to keep, if it is ours to compact.
     pub compact_after: Option<Duration>,
+    /// No machine is given up before this time. Workers' heartbeats pass through the control hosts'
+    /// daemons, so their sessions may have ended only because this one was not running.
+    pub first_verdict_at: Option<Instant>,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fleet_model::{Assignment, Global, MachineSettings, UnitName, UnitSpec};
+use fleet_model::{Assignment, Global, Machine, MachineSettings, UnitName, UnitSpec};
 
 use crate::position::Position;
 
@@ -12,7 +12,7 @@ use crate::position::Position;
 pub struct ClusterId(pub String);
 
 /// All that one machine needs in order to know what it should run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MachineAssignments {
     pub cluster: ClusterId,
     pub position: Position,
@@ -30,8 +30,25 @@ pub struct MachineAssignments {
     pub unreadable: BTreeSet<UnitName>,
 }
 
+impl MachineAssignments {
+    /// The templates that the sockets among these units start for each connection.
+    pub fn connection_templates(&self) -> BTreeSet<UnitName> {
+        let regular = self.assigned.iter().map(|assignment| &assignment.unit);
+        let globals = self.globals.iter().map(|global| &global.unit);
+        regular.chain(globals).filter_map(|unit| unit.spec.connection_template()).collect()
+    }
+
+    /// Takes out the texts that the machine has no business reading: the globals that are meant for
+    /// other machines, and the templates that none of its sockets starts.
+    pub fn confine_to(&mut self, machine: &Machine) {
+        self.globals.retain(|global| machine.is_selected_by(&global.unit.spec));
+        let needed = self.connection_templates();
+        self.templates.retain(|template| needed.contains(&template.name));
+    }
+}
+
 /// A machine's assignments, with the result of the check for a rewind.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delivery {
     pub assignments: MachineAssignments,
     /// A position of the agent's that the registry has turned out never to have been at.

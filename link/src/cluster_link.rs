@@ -56,10 +56,14 @@ pub trait ClusterLink: Clone + Send + Sync + 'static {
     ) -> impl Future<Output = Result<LockClaims, LinkError>> + Send;
 
     /// Releases every lock of the session, except those in `keep`.
+    ///
+    /// A lock that has been written after `revision` is kept too. So a release that is held up on its
+    /// way cannot take a lock that has been claimed since.
     fn release_locks(
         &self,
         session: SessionId,
         keep: &BTreeSet<UnitName>,
+        revision: i64,
     ) -> impl Future<Output = Result<(), LinkError>> + Send;
 
     /// Waits until a lock that was denied changes, or until it is time to check them all again.

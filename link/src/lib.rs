@@ -3,12 +3,17 @@
 //! The agent knows nothing of etcd. It is given a [`ClusterLink`], which brings it assignments and
 //! takes its reports. This crate holds that trait and the plain values that pass through it, so
 //! that the agent and an implementation need not depend on each other.
+//!
+//! There are two implementations: the registry's, which talks to etcd, and the client's, by which a
+//! worker talks to a control host. `keep_registered` and `publish` are the loops that both use.
 
 mod assignments;
 mod cluster_link;
 mod error;
+mod keep_registered;
 mod locks;
 mod position;
+mod publish;
 mod reports;
 pub mod retry;
 mod session;
@@ -16,7 +21,11 @@ mod session;
 pub use assignments::{ClusterId, Delivery, MachineAssignments};
 pub use cluster_link::ClusterLink;
 pub use error::LinkError;
+pub use keep_registered::{
+    Heartbeat, HeartbeatKind, SessionStore, heartbeat_timeout, stay_registered,
+};
 pub use locks::LockClaims;
 pub use position::{Position, Progress};
-pub use reports::Reports;
+pub use publish::{ReportStore, StoredReports, keep_published};
+pub use reports::{Report, ReportChanges, ReportSubject, Reports};
 pub use session::{Registration, SessionId, SessionState};

@@ -10,6 +10,7 @@ pub struct LockClaims {
     pub held: BTreeSet<UnitName>,
     /// The locks that another machine holds, each with that machine if its record can be read.
     pub denied: BTreeMap<UnitName, Option<MachineId>>,
-    /// The registry's revision at the time, from which the denied locks are watched.
+    /// The registry's revision at the time, from which the denied locks are watched, and up to which
+    /// locks may be released.
     pub revision: i64,
 }

@@ -13,3 +13,39 @@ pub struct Reports {
     /// Why the machine is not doing its job, if it is not.
     pub condition: Option<MachineCondition>,
 }
+
+/// What one report is about. Each is stored as a record of its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReportSubject {
+    Unit(UnitName),
+    Vacancy,
+    Condition,
+}
+
+/// One part of [`Reports`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Report {
+    Status(UnitStatus),
+    VacatedFor(OperationId),
+    Condition(MachineCondition),
+}
+
+/// Reports to write. A subject with no report is to be deleted.
+pub type ReportChanges = BTreeMap<ReportSubject, Option<Report>>;
+
+impl Reports {
+    /// Each report by itself.
+    pub(crate) fn split(&self) -> BTreeMap<ReportSubject, Report> {
+        let mut reports = BTreeMap::new();
+        for (unit, status) in &self.units {
+            reports.insert(ReportSubject::Unit(unit.clone()), Report::Status(status.clone()));
+        }
+        if let Some(drain) = self.vacated_for {
+            reports.insert(ReportSubject::Vacancy, Report::VacatedFor(drain));
+        }
+        if let Some(condition) = self.condition {
+            reports.insert(ReportSubject::Condition, Report::Condition(condition));
+        }
+        reports
+    }
+}

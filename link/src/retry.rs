@@ -35,3 +35,9 @@ pub async fn until_ok<T, E: Display, F: Future<Output = Result<T, E>>>(
 pub async fn pause() {
     tokio::time::sleep(WITH_JITTER.build().next().unwrap_or_default()).await;
 }
+
+/// When to read everything again. The time is random within the second half of the interval, so that
+/// machines which started together do not all read together.
+pub fn next_resync(interval: Duration) -> tokio::time::Instant {
+    tokio::time::Instant::now() + interval.mul_f64(1.0 - fastrand::f64() / 2.0)
+}

@@ -61,7 +61,7 @@ pub use machine::condition::MachineCondition;
 pub use machine::failure_domain::FailureDomain;
 pub use machine::id::{MachineId, UnknownMachine, find_machine};
 pub use machine::live::Machine;
-pub use machine::metadata::{Metadata, MetadataChange};
+pub use machine::metadata::{Metadata, MetadataChange, check_metadata};
 pub use machine::records::{Availability, Liveness, MachineSettings, Presence};
 pub use name::{InvalidName, UnitName, UnsupportedType};
 pub use operation::id::OperationId;

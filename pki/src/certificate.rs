@@ -4,13 +4,14 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use fleet_model::MachineId;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::Pem;
 use x509_parser::time::ASN1Time;
 
 use crate::error::{Error, FileError};
-use crate::names::CONTROL_NAME;
+use crate::names::{CONTROL_NAME, machine_in};
 
 /// A certificate is valid from this long before it was signed, for hosts whose clocks are behind.
 pub(crate) const BACKDATED_BY: Duration = Duration::from_secs(60 * 60);
@@ -41,12 +42,30 @@ impl Validity {
     }
 }
 
-/// Whether the certificate is a control host's. It is in DER, and must have been verified.
-pub fn is_control_host(certificate: &[u8]) -> bool {
-    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(certificate) else {
-        return false;
-    };
-    alternative_names(&certificate).contains(&GeneralName::DNSName(CONTROL_NAME))
+/// What a host's certificate says of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CertifiedHost {
+    pub machine: MachineId,
+    /// This is in the form that an enrolment has.
+    pub public_key: Vec<u8>,
+    pub is_control: bool,
+}
+
+impl CertifiedHost {
+    /// Reads a certificate in DER. It does not verify it, so TLS must have done that.
+    pub fn of(certificate: &[u8]) -> Option<Self> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+        let names = alternative_names(&certificate);
+        let machine = names.iter().find_map(|name| match name {
+            GeneralName::DNSName(name) => machine_in(name),
+            _ => None,
+        })?;
+        Some(Self {
+            machine,
+            public_key: certificate.public_key().raw.to_vec(),
+            is_control: names.contains(&GeneralName::DNSName(CONTROL_NAME)),
+        })
+    }
 }
 
 /// Reads the address that an etcd member's certificate is for.

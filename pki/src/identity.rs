@@ -12,6 +12,9 @@ use crate::error::{Error, FileError};
 use crate::files::{PRIVATE, PUBLIC, read_if_present, write_atomically};
 use crate::server::ServerFiles;
 
+/// The name of an empty file. See [`Identity::is_off_etcd`].
+const OFF_ETCD: &str = "off-etcd";
+
 /// A host's `identity_directory`. Nothing is cached, so every method sees the latest files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity(pub PathBuf);
@@ -143,6 +146,26 @@ impl Identity {
         addresses.map_err(Error::in_file(file))
     }
 
+    /// Whether this is a worker that reaches the cluster through the control hosts' daemons. One that
+    /// has joined with fleetd 2.0 talks to etcd until all of those can serve it.
+    pub fn is_off_etcd(&self) -> bool {
+        !self.is_control() && self.0.join(OFF_ETCD).exists()
+    }
+
+    /// Makes [`Self::is_off_etcd`] hold of a worker from now on.
+    pub fn take_off_etcd(&self) -> Result<(), Error> {
+        write_atomically(&self.0.join(OFF_ETCD), "", PUBLIC)
+    }
+
+    /// Undoes [`Self::take_off_etcd`], for a host that has been given an account.
+    pub fn put_on_etcd(&self) -> Result<(), Error> {
+        let marker = self.0.join(OFF_ETCD);
+        if !marker.exists() {
+            return Ok(());
+        }
+        std::fs::remove_file(&marker).map_err(Error::in_file(marker))
+    }
+
     /// Replaces the list that [`Self::controls`] returns.
     pub fn store_controls(&self, addresses: &[IpAddr]) -> Result<(), Error> {
         let lines: String = addresses.iter().map(|address| format!("{address}\n")).collect();
@@ -165,7 +188,7 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
-    use crate::{Applicant, Validity, is_control_host};
+    use crate::{Applicant, CertifiedHost, Validity};
 
     fn public_key(host: &Identity) -> Vec<u8> {
         Applicant::of(&host.signing_request().unwrap()).unwrap().0
@@ -173,7 +196,10 @@ mod tests {
 
     fn has_control_certificate(host: &Identity) -> bool {
         let certificate = pem::parse(std::fs::read(host.certificate_file()).unwrap()).unwrap();
-        is_control_host(certificate.contents())
+        let certified = CertifiedHost::of(certificate.contents()).unwrap();
+        assert_eq!(certified.machine.as_str(), "m1");
+        assert_eq!(certified.public_key, public_key(host));
+        certified.is_control
     }
 
     #[test]

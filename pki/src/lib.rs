@@ -13,7 +13,7 @@ mod server;
 mod token;
 
 pub use authority::{Applicant, Authority};
-pub use certificate::{Validity, is_control_host};
+pub use certificate::{CertifiedHost, Validity};
 pub use error::{Error, FileError};
 pub use files::write_atomically;
 pub use identity::Identity;

@@ -11,12 +11,18 @@ pub const ETCD_NAME: &str = "fleet-etcd";
 /// The port at which every host serves the API over TLS.
 pub const API_PORT: u16 = 49153;
 
+const MACHINE_SUFFIX: &str = ".machine.fleet.internal";
 const ETCD_CLIENT_PORT: u16 = 2379;
 const ETCD_PEER_PORT: u16 = 2380;
 
 /// The name in one machine's certificate. It is checked in TLS, and never looked up in DNS.
 pub fn machine_name(id: &MachineId) -> String {
-    format!("{id}.machine.fleet.internal")
+    format!("{id}{MACHINE_SUFFIX}")
+}
+
+/// The reverse of [`machine_name`].
+pub(crate) fn machine_in(name: &str) -> Option<MachineId> {
+    name.strip_suffix(MACHINE_SUFFIX)?.parse().ok()
 }
 
 /// The URL of the API on the host with that address.

@@ -53,7 +53,7 @@ pub(crate) fn format_optional(value: Option<impl Display>) -> String {
 }
 
 /// Parses a repeated field whose order does not matter.
-pub(crate) fn parse_set<T>(texts: &[String]) -> Result<BTreeSet<T>, Malformed>
+pub fn parse_set<T>(texts: &[String]) -> Result<BTreeSet<T>, Malformed>
 where
     T: Ord + FromStr<Err: Display>,
 {
@@ -61,6 +61,9 @@ where
 }
 
 /// The reverse of [`parse_set`].
-pub(crate) fn format_set(values: &BTreeSet<impl Display>) -> Vec<String> {
+pub fn format_set(values: &BTreeSet<impl Display>) -> Vec<String> {
     values.iter().map(ToString::to_string).collect()
 }
+
+/// Why a stored message is not a valid value.
+pub type DecodeError = Box<dyn std::error::Error + Send + Sync>;

@@ -4,13 +4,16 @@
 //! the gRPC service, one file for each subject. Those in `store/` define what the registry keeps,
 //! which must stay readable by every release.
 
+pub mod assignment_sync;
+pub mod codec;
 mod fields;
 mod moves;
+pub mod reports;
 mod revisions;
 mod roles;
 mod stacks;
 
-pub use fields::{Malformed, meaning, number};
+pub use fields::{DecodeError, Malformed, format_set, meaning, number, parse_set};
 pub use revisions::{parse_vars, vars_as_json};
 pub use roles::ROLES;
 
@@ -19,7 +22,12 @@ pub mod v1 {
     tonic::include_proto!("fleet.v1");
 }
 
-/// The records that only the registry holds.
+/// The calls that a worker makes to a control host.
+pub mod workers {
+    tonic::include_proto!("fleet.workers");
+}
+
+/// The records that the registry holds.
 pub mod records {
     tonic::include_proto!("fleet.records");
 }

@@ -57,6 +57,11 @@ impl Error {
         self.is_refusal(RefusalKind::OutOfSpace)
     }
 
+    /// Whether etcd answers, but with records that nobody may act on until that is mended.
+    pub fn makes_records_unusable(&self) -> bool {
+        matches!(self, Self::Restoring | Self::Unreadable(_))
+    }
+
     pub(crate) fn is_refusal(&self, kind: RefusalKind) -> bool {
         matches!(self, Self::Refused(Refusal::Etcd(cause)) if cause.says(kind.words()))
     }

@@ -44,5 +44,6 @@ pub use leader::housekeeping::Housekeeper;
 pub use records::Records;
 pub use registry::Registry;
 pub use scope::Scope;
+pub use session::assignments::AssignmentWatch;
 pub use session::link::RegistryLink;
 pub use writes::import::Imported;

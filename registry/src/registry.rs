@@ -39,9 +39,8 @@ impl Registry {
         &self.etcd.settings.tls
     }
 
-    /// When to check a watch's results against etcd next. The time is random within the second half
-    /// of the interval, so that machines which started together do not all list together.
+    /// When to check a watch's results against etcd next.
     pub(crate) fn next_resync(&self) -> Instant {
-        Instant::now() + self.resync_interval.mul_f64(1.0 - fastrand::f64() / 2.0)
+        fleet_link::retry::next_resync(self.resync_interval)
     }
 }

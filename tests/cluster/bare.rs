@@ -83,4 +83,11 @@ impl Cluster {
         let endpoint = format!("--endpoints https://10.77.0.{member}:2379");
         self.try_on(host, &format!("cd /var/lib/fleet && etcdctl {access} {endpoint} {arguments}"))
     }
+
+    /// The hosts that have an account in etcd, as host 1 sees that.
+    pub fn hosts_with_etcd_accounts(&self) -> Vec<usize> {
+        let users = self.etcd_as(1, 1, "user list").ok().unwrap();
+        let has_account = |&host: &usize| users.contains(&self.host(host).machine_id);
+        (1..=self.hosts.len()).filter(has_account).collect()
+    }
 }

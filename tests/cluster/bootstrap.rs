@@ -132,8 +132,11 @@ fn a_worker_has_its_own_keys_alone_and_a_token_is_good_only_for_what_it_says() {
     c.ctl("start db");
     let own = &c.host(2).machine_id;
     let other = &c.host(1).machine_id;
-    c.etcd_as(2, 1, &format!("get --prefix {PREFIX}assignment/{own}/")).ok().unwrap();
     for request in [
+        "get @cluster",
+        "get --prefix @assignment/OWN/",
+        "get --prefix @text/",
+        "put @fence/db.service x",
         "put @unit/evil.service x",
         "put @global/evil.service x",
         "put @text/x x",
@@ -151,11 +154,11 @@ fn a_worker_has_its_own_keys_alone_and_a_token_is_good_only_for_what_it_says() {
         "put @~event/0 x",
         "get --prefix @assignment/OTHER/",
         "get --prefix @credential/",
-        "user list",
     ] {
         let request = request.replace('@', PREFIX).replace("OWN", own).replace("OTHER", other);
         assert_has(&c.etcd_as(2, 1, &request).stderr, "permission denied");
     }
+    assert_has(&c.etcd_as(2, 1, "user list").stderr, "user name not found");
     let as_a_peer = "cd /var/lib/fleet && curl --silent --http1.1 --cacert ca.pem --cert host.pem --key host.key https://10.77.0.1:2380/members";
     assert_ne!(c.try_on(2, as_a_peer).code, Some(0));
     assert_has(&c.on(1, &as_a_peer.replace("host.", "etcd.")), "peerURLs");
@@ -212,7 +215,7 @@ fn certificates_renew_with_no_restart_and_after_they_have_expired() {
     await_expiry("/root/first.pem");
 
     // Each of these is a new connection, which shows both sides' certificates.
-    c.etcd_as(2, 1, &format!("get {PREFIX}cluster")).ok().unwrap();
+    assert_has(&c.etcd_as(2, 1, &format!("get {PREFIX}cluster")).stderr, "permission denied");
     assert_has(&c.ctl("status all --machine host2"), "Active: active");
     assert_eq!(processes(), before);
 

@@ -231,6 +231,21 @@ impl Cluster {
     }
 }
 
+impl Cluster {
+    /// Leads from this process to an address on the lab's network, through host 1.
+    pub fn dialer_to(&self, address: &str) -> fleet_client::Dialer {
+        let name = address.replace(':', "-");
+        self.on(1, &format!("systemd-run socat UNIX-LISTEN:/shared/{name},fork TCP:{address}"));
+        let socket = self.shared().join(name);
+        becomes(true, || socket.exists());
+        std::sync::Arc::new(move |_| {
+            let stream = std::os::unix::net::UnixStream::connect(&socket)?;
+            stream.set_nonblocking(true)?;
+            Ok(Box::new(tokio::net::UnixStream::from_std(stream)?))
+        })
+    }
+}
+
 /// What really runs, from the hosts' cgroups and not from fleetd.
 impl Cluster {
     /// The ID, outside the host, of a service's first process.

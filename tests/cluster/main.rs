@@ -55,3 +55,4 @@ mod unit_files;
 mod unit_types;
 mod web_ui;
 mod with_release_1;
+mod workers;

@@ -12,16 +12,8 @@ use tokio::runtime::Runtime;
 
 use crate::harness::{Cluster, PREFIX, SLEEP, becomes};
 
-/// Leads from this process into the lab's network.
 fn dialer(c: &Cluster) -> Dialer {
-    c.on(1, "systemd-run socat UNIX-LISTEN:/shared/etcd,fork TCP:10.77.0.201:2379");
-    let socket = c.shared().join("etcd");
-    becomes(true, || socket.exists());
-    Arc::new(move |_| {
-        let stream = std::os::unix::net::UnixStream::connect(&socket)?;
-        stream.set_nonblocking(true)?;
-        Ok(Box::new(tokio::net::UnixStream::from_std(stream)?))
-    })
+    c.dialer_to("10.77.0.201:2379")
 }
 
 #[test]
@@ -49,10 +41,15 @@ fn a_deposed_leaders_writes_fail() {
         assert!(matches!(deposed.store_plan(&records, &plan, &[]).await, Err(Error::Superseded)));
         assert!(successor.store_plan(&records, &plan, &[]).await.is_ok());
     };
+    let link = fleet_registry::RegistryLink {
+        registry: registry.clone(),
+        registration: registration.clone(),
+        session: sender.subscribe(),
+    };
     Runtime::new().unwrap().block_on(async {
         tokio::select! {
             () = test => {}
-            error = registry.stay_registered(&latest, &sender) => panic!("{error}"),
+            error = fleet_link::stay_registered(&link, &latest, &sender) => panic!("{error}"),
         }
     });
 }
@@ -259,7 +256,8 @@ fn a_cache_that_has_fallen_far_behind_catches_up_in_whole_revisions() {
             let CacheUpdate::Changed(changes) = update else { panic!("{update:?}") };
             batch_sizes.push(changes.len());
         }
-        let is_whole_and_bounded = |size: &usize| size % PER_REVISION == 0 && *size <= 5_040;
+        let is_whole_and_bounded =
+            |size: &usize| size.is_multiple_of(PER_REVISION) && *size <= 5_040;
         assert!(batch_sizes.iter().all(is_whole_and_bounded), "{batch_sizes:?}");
     });
 }

@@ -16,6 +16,7 @@ use crate::storage::disk::{DiskError, log_failure};
 
 /// The pause is short, because the permit is running out meanwhile.
 const RETRY: ConstantBuilder = retry::every(Duration::from_millis(250));
+const INCOMPLETE_CLAIM_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Keeper<L> {
     pub link: L,
@@ -32,7 +33,7 @@ struct Locks {
     requested: BTreeSet<UnitName>,
     /// The locks that are no longer requested, and are not yet known to be released.
     releasing: BTreeSet<UnitName>,
-    /// Whether the session may still have locks that an earlier daemon took.
+    /// Whether the session may still have locks that an earlier daemon took, or a failed claim.
     may_have_leftovers: bool,
 }
 
@@ -142,18 +143,24 @@ impl<L: ClusterLink> Keeper<L> {
         locks.releasing.extend(&locks.requested - &requested);
         locks.requested.clone_from(&requested);
 
-        let claims = self.link.claim_locks(session, &requested, &locks.releasing).await?;
+        let claims = self.link.claim_locks(session, &requested, &locks.releasing).await;
+        // A claim that has timed out may still take effect.
+        let claims = claims.inspect_err(|_| locks.may_have_leftovers = true)?;
         self.fences.send_modify(|fences| {
             fences.held = claims.held.clone();
             fences.denied = claims.denied.clone();
         });
         if locks.may_have_leftovers || !locks.releasing.is_empty() {
-            self.link.release_locks(session, &requested).await?;
+            self.link.release_locks(session, &requested, claims.revision).await?;
             locks.may_have_leftovers = false;
             locks.releasing.clear();
         }
 
+        // A worker is refused the lock of a unit that is not assigned to it, and a full etcd stores
+        // no lock. Nothing tells when either has changed.
+        let is_incomplete = claims.held.len() + claims.denied.len() < requested.len();
         tokio::select! {
+            () = tokio::time::sleep(INCOMPLETE_CLAIM_PAUSE), if is_incomplete => Ok(()),
             _ = changes.wait_for(|fences| fences.requested != requested) => Ok(()),
             outcome = self.link.await_lock_change(&claims) => outcome,
         }

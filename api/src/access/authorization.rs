@@ -1,8 +1,10 @@
 //! Decides whether a caller may use a route. Every request on every socket comes through here.
 
 use axum::http::Method;
-use fleet_model::Role;
+use fleet_model::{Credential, Role};
+use fleet_pki::CertifiedHost;
 use fleet_proto::v1::fleet_server::SERVICE_NAME;
+use fleet_proto::workers::workers_server;
 
 use super::caller::{Caller, Origin};
 use crate::error::ApiError;
@@ -37,6 +39,8 @@ enum Requirement {
     ControlHostOrReader,
     /// No credential will do: the caller must show a control host's certificate.
     ControlHost,
+    /// The caller must show any host's certificate. The route then checks that it is enrolled.
+    AnyHost,
     Reader,
     Admin,
 }
@@ -44,7 +48,10 @@ enum Requirement {
 impl Requirement {
     /// A route that is not named here needs an admin, so a new one is closed by default.
     fn of_route(method: &Method, path: &str) -> Self {
-        match rpc_name(path) {
+        if method_in(workers_server::SERVICE_NAME, path).is_some() {
+            return Self::AnyHost;
+        }
+        match method_in(SERVICE_NAME, path) {
             Some("Enrol") => Self::Tls,
             Some("Inspect") => Self::ControlHostOrReader,
             Some("AnnounceControl") => Self::ControlHost,
@@ -56,9 +63,21 @@ impl Requirement {
     }
 }
 
-/// The name of the RPC that has this path, if it is a gRPC path.
-fn rpc_name(path: &str) -> Option<&str> {
-    path.strip_prefix('/')?.strip_prefix(SERVICE_NAME)?.strip_prefix('/')
+/// The name of the RPC that has this path, if it is one of that service's.
+fn method_in<'a>(service: &str, path: &'a str) -> Option<&'a str> {
+    path.strip_prefix('/')?.strip_prefix(service)?.strip_prefix('/')
+}
+
+/// Whether a daemon can answer the route from what it knows of its own machine.
+fn needs_no_registry(path: &str) -> bool {
+    matches!(method_in(SERVICE_NAME, path), Some("AnnounceControl" | "Diagnose" | "Inspect"))
+        || matches!(path, "/healthz" | "/readyz" | "/metrics")
+}
+
+fn refusal_by_worker() -> ApiError {
+    ApiError::PermissionDenied(
+        "permission denied. A worker cannot answer for the cluster; run fleetctl on a control host, or with --credential".into(),
+    )
 }
 
 impl Service {
@@ -70,6 +89,9 @@ impl Service {
         path: &str,
         token: Option<&str>,
     ) -> Result<Caller, ApiError> {
+        if self.is_on_worker() && !needs_no_registry(path) {
+            return Err(refusal_by_worker());
+        }
         let requirement = Requirement::of_route(method, path);
         if let Some(caller) = authorize_by_origin(origin, requirement)? {
             return Ok(caller);
@@ -79,13 +101,17 @@ impl Service {
                 "this needs a credential; make one with `fleetctl credential issue`, and give it with --credential or as a bearer token".into(),
             ));
         };
-        let (name, role) = self.authenticate(token).await?;
+        // Credentials are in the registry.
+        if self.is_on_worker() {
+            return Err(refusal_by_worker());
+        }
+        let (name, Credential { role, .. }) = self.authenticate(token).await?;
         if role.is_for_joining() {
             return Err(ApiError::PermissionDenied(format!(
                 "{name} is a join token, and is good only for `fleetd join`"
             )));
         }
-        let caller = Caller { name: name.to_string(), is_admin: role == Role::Admin };
+        let caller = Caller { name: name.to_string(), is_admin: role == Role::Admin, host: None };
         if requirement == Requirement::Admin {
             caller.require_admin()?;
         }
@@ -99,9 +125,17 @@ fn authorize_by_origin(
     requirement: Requirement,
 ) -> Result<Option<Caller>, ApiError> {
     let caller = match (origin, requirement) {
-        (Origin::Local { user }, _) => Caller { name: user.clone(), is_admin: true },
+        (Origin::Tls { host: Some(host) }, Requirement::AnyHost) => Caller {
+            name: format!("machine {}", host.machine.short()),
+            is_admin: false,
+            host: Some(host.clone()),
+        },
+        (_, Requirement::AnyHost) => {
+            return Err(ApiError::PermissionDenied("this needs a host's certificate".into()));
+        }
+        (Origin::Local { user }, _) => Caller { name: user.clone(), is_admin: true, host: None },
         (Origin::InsecureTcp { peer }, _) => {
-            Caller { name: format!("anyone at {peer}"), is_admin: true }
+            Caller { name: format!("anyone at {peer}"), is_admin: true, host: None }
         }
         (_, Requirement::Nothing) | (Origin::Tls { .. }, Requirement::Tls) => Caller::default(),
         (Origin::PlainTcp, _) => {
@@ -110,9 +144,9 @@ fn authorize_by_origin(
             ));
         }
         (
-            Origin::Tls { is_control_host: true },
+            Origin::Tls { host: Some(CertifiedHost { is_control: true, .. }) },
             Requirement::ControlHost | Requirement::ControlHostOrReader,
-        ) => Caller { name: "a control host".into(), is_admin: false },
+        ) => Caller { name: "a control host".into(), ..Caller::default() },
         (Origin::Tls { .. }, Requirement::ControlHost) => {
             return Err(ApiError::PermissionDenied("only a control host may do this".into()));
         }

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use fleet_pki::CertifiedHost;
+
 use crate::error::ApiError;
 
 /// What a connection itself proves, before any request on it is read.
@@ -13,8 +15,8 @@ pub(crate) enum Origin {
     InsecureTcp { peer: IpAddr },
     /// Any other TCP without TLS. It may only ask the probes.
     PlainTcp,
-    /// TLS, on which the client may have shown a control host's certificate.
-    Tls { is_control_host: bool },
+    /// TLS, on which the client may have shown the certificate of one of the cluster's hosts.
+    Tls { host: Option<CertifiedHost> },
 }
 
 /// Who has made a request. The default is a caller who has proved nothing.
@@ -23,6 +25,8 @@ pub(crate) struct Caller {
     /// The name under which events are recorded. It is empty for an anonymous caller.
     pub name: String,
     pub(super) is_admin: bool,
+    /// The host that the caller has proved to be, for a route that serves workers.
+    pub host: Option<CertifiedHost>,
 }
 
 tokio::task_local! {

@@ -2,12 +2,13 @@
 //!
 //! A bearer token is the credential's name, a dot and a secret. Only its hash is stored.
 
-use fleet_model::{Credential, CredentialName, Event, Revocations, Role};
+use fleet_model::{Credential, CredentialName, Event, Metadata, Revocations, Role, check_metadata};
 use fleet_pki::{JoinToken, api_url};
 use fleet_proto::{ROLES, meaning, number, v1 as pb};
 use fleet_registry::{Scope, now};
 use sha2::{Digest, Sha256};
 
+use crate::directory::all_hosts_serve_workers;
 use crate::error::ApiError;
 use crate::service::Service;
 
@@ -21,11 +22,11 @@ pub(super) fn name_in_token(token: &str) -> Option<&str> {
 }
 
 impl Service {
-    /// Returns the name and the role of the credential that the token proves.
+    /// Returns the credential that the token proves, with its name.
     pub(crate) async fn authenticate(
         &self,
         token: &str,
-    ) -> Result<(CredentialName, Role), ApiError> {
+    ) -> Result<(CredentialName, Credential), ApiError> {
         let invalid = || {
             ApiError::Unauthenticated("the token is wrong, has expired or has been revoked".into())
         };
@@ -40,7 +41,7 @@ impl Service {
                 "the credential {name} came from a backup, and is disabled until an admin runs `fleetctl credential confirm {name}`"
             )));
         }
-        Ok((name, credential.role))
+        Ok((name, credential))
     }
 
     pub(crate) async fn issue_credential(
@@ -53,6 +54,9 @@ impl Service {
             return Err(ApiError::InvalidArgument("a join token must expire".into()));
         }
         let registry = self.joined_registry().await?;
+        if !request.metadata.is_empty() {
+            self.check_token_metadata(&request.metadata, role).await?;
+        }
         let records = registry.read(&Scope::Credentials).await?;
         let controls: Vec<_> = records.controls().map(|(_, address)| address).collect();
         let authority = match self.identity() {
@@ -68,6 +72,7 @@ impl Service {
             created,
             expires: request.lifetime_seconds.map(|lifetime| created.saturating_add(lifetime)),
             is_disabled: false,
+            metadata: request.metadata,
         };
         let token = if role.is_for_joining() {
             let join_token = JoinToken {
@@ -92,7 +97,22 @@ impl Service {
             token,
             authority: authority.unwrap_or_default(),
             endpoints: controls.into_iter().map(api_url).collect(),
+            metadata: credential.metadata,
         })
+    }
+
+    async fn check_token_metadata(&self, metadata: &Metadata, role: Role) -> Result<(), ApiError> {
+        check_metadata(metadata)?;
+        if !role.is_for_joining() {
+            return Err(ApiError::InvalidArgument("only a join token carries metadata".into()));
+        }
+        // An older control host would let a machine join, and set nothing.
+        if !all_hosts_serve_workers(&self.registry.read(&Scope::Access).await?) {
+            return Err(ApiError::FailedPrecondition(
+                "a token can carry metadata only once every control host is upgraded; `fleetctl doctor` names those that are not".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// Lists the credentials and join tokens that have not expired.

@@ -1,16 +1,23 @@
 //! Lets machines join, renews their certificates, and hears where control hosts have moved to.
 
-use fleet_model::{Enrolment, Event, FeatureLevel, MachineId, Role};
+use fleet_model::{Credential, Enrolment, Event, FeatureLevel, MachineId, Metadata, Role};
 use fleet_pki::{Applicant, etcd_url};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Scope, now};
 
 use super::credentials::name_in_token;
+use crate::directory::all_hosts_serve_workers;
 use crate::error::{ApiError, ErrorKind};
 use crate::service::Service;
 
 /// The limit on a hostname in DNS.
 const MAX_HOSTNAME_BYTES: usize = 253;
+
+/// What a valid join token is good for.
+struct Grant {
+    enrolment: Enrolment,
+    metadata: Metadata,
+}
 
 impl Service {
     /// Gives a machine a certificate: the first for a join token, and later ones for the same key.
@@ -31,6 +38,8 @@ impl Service {
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
             granted => granted,
         };
+        let metadata = granted.as_ref().map(|grant| grant.metadata.clone()).unwrap_or_default();
+        let granted = granted.map(|grant| grant.enrolment);
         let has_token = granted.is_ok();
         // A signing request can be sent again by anyone, so it does not earn the authority's key.
         let has_control_token = granted.as_ref().is_ok_and(|granted| granted.is_control);
@@ -42,9 +51,15 @@ impl Service {
             ..decide_enrolment(&machine, &public_key, stored, granted)?
         };
         let certificate = authority.certify(&machine, &enrolment)?;
+        // This comes first, so that the machine is never registered under its own word alone.
+        if !metadata.is_empty() {
+            self.add_missing_metadata(&machine, &metadata).await?;
+        }
         self.registry.enrol(&records, &machine, &enrolment).await?;
+        let off_etcd = !enrolment.needs_etcd_account()
+            && all_hosts_serve_workers(&self.registry.read(&Scope::Access).await?);
         // A renewal must not undo a removal that is under way.
-        if has_token {
+        if has_token && !off_etcd {
             self.registry.open_account(&machine, enrolment.is_control).await?;
         }
         let has_new_role = stored.is_none_or(|stored| stored.is_control != enrolment.is_control);
@@ -57,22 +72,23 @@ impl Service {
             control: enrolment.is_control,
             authority_key: if has_control_token { authority.key } else { String::new() },
             controls: records.controls().map(|(_, address)| address.to_string()).collect(),
+            off_etcd,
             key_prefix: self.registry.key_prefix().into(),
         })
     }
 
-    /// Returns the enrolment that the request's join token is good for.
+    /// Returns what the request's join token is good for.
     async fn grant_by_token(
         &self,
         request: &pb::EnrolRequest,
         public_key: &[u8],
-    ) -> Result<Enrolment, ApiError> {
+    ) -> Result<Grant, ApiError> {
         if request.token.is_empty() {
             return Err(ApiError::Unauthenticated(
                 "the cluster does not know this machine and its key; run `fleetd join` with a new token".into(),
             ));
         }
-        let (name, role) = self.authenticate(&request.token).await?;
+        let (name, Credential { role, metadata, .. }) = self.authenticate(&request.token).await?;
         if !role.is_for_joining() {
             return Err(ApiError::PermissionDenied(format!(
                 "{name} is not a join token; make one with `fleetctl join-token`"
@@ -85,7 +101,7 @@ impl Service {
                 return Err(ApiError::InvalidArgument(message.into()));
             }
         };
-        Ok(Enrolment {
+        let enrolment = Enrolment {
             is_control: role == Role::JoinControl,
             public_key: public_key.to_vec(),
             address,
@@ -93,10 +109,9 @@ impl Service {
             // These two times are set when the enrolment is signed and stored.
             expires: 0,
             joined: 0,
-            // The request does not say which release sent it, so the oldest is assumed until the
-            // machine's daemon has registered.
-            feature_level: FeatureLevel::FIRST,
-        })
+            feature_level: FeatureLevel::from_stored(request.feature_level),
+        };
+        Ok(Grant { enrolment, metadata })
     }
 
     /// Has this daemon look for etcd at that address too. It cannot learn of a move from etcd

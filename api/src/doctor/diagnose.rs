@@ -16,6 +16,12 @@ use crate::service::Service;
 
 impl Service {
     pub(crate) async fn diagnose(&self) -> Vec<Finding> {
+        if self.is_on_worker() {
+            let mut findings = self.check_this_host();
+            findings
+                .push(Check::CLUSTER.ok("not checked, as this is a worker; ask a control host"));
+            return findings;
+        }
         // These are asked together, so that an etcd which is down is waited for only once.
         let (health, members, cluster) = tokio::join!(
             self.registry.etcd_health(),
@@ -31,15 +37,18 @@ impl Service {
         if cluster.is_ok() {
             findings.extend(self.check_etcd_settings().await);
         }
-        if let Some(daemon) = &self.daemon {
-            findings.push(check_daemon(daemon));
-        }
-        for file in self.certificate_files() {
-            findings.push(self.check_certificate_file(&file));
-        }
+        findings.extend(self.check_this_host());
         match cluster {
             Ok(facts) => findings.extend(check_cluster(&facts)),
             Err(error) => findings.push(cluster_not_checked(&error, self.identity())),
+        }
+        findings
+    }
+
+    fn check_this_host(&self) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(self.daemon.as_deref().map(check_daemon));
+        for file in self.certificate_files() {
+            findings.push(self.check_certificate_file(&file));
         }
         findings
     }
@@ -111,13 +120,10 @@ fn check_daemon(daemon: &Daemon) -> Finding {
     }
 }
 
-/// Says why the cluster's records could not be read. For a worker that is as it should be.
+/// Says why the cluster's records could not be read.
 fn cluster_not_checked(error: &Error, identity: Option<&Identity>) -> Finding {
     let advice = match identity {
-        Some(identity) if error.is_denial() => {
-            if !identity.is_control() {
-                return Check::CLUSTER.ok("not checked, as this is a worker; ask a control host");
-            }
+        Some(_) if error.is_denial() => {
             "If etcd was emptied, restore it. If this host was removed, stop fleet here, or run `fleetd join` with a new token"
         }
         _ => "Mend that, and ask again",

@@ -141,7 +141,7 @@ fn check_version(version: &str, clients: EtcdClients) -> Finding {
     };
     let harm = match clients {
         EtcdClients::IncludeWorkers => {
-            "root on a worker can get round its rights and write any key (CVE-2026-33343)"
+            "root on a worker that can reach its port can write any key (CVE-2026-33343)"
         }
         EtcdClients::AllTrusted => {
             "it has known faults in its watches, leases and checks of rights"

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{Event, FailureDomain, InvalidName, MachineId, MachineSettings, MetadataChange};
+use fleet_model::{
+    Event, FailureDomain, InvalidName, MachineId, MachineSettings, Metadata, MetadataChange,
+};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
 
@@ -30,6 +32,23 @@ impl Service {
         self.update_settings(|records| Ok(with_metadata(records, changes))).await?;
         self.record_events(changes.iter().map(metadata_event).collect()).await;
         Ok(())
+    }
+
+    /// Sets those of the keys that no operator has set or removed. So a machine cannot undo an
+    /// operator's change by joining again with a token that it has kept.
+    pub(crate) async fn add_missing_metadata(
+        &self,
+        machine: &MachineId,
+        metadata: &Metadata,
+    ) -> Result<(), ApiError> {
+        self.update_settings(|records| {
+            let mut settings = records.settings(machine).cloned().unwrap_or_default();
+            for (key, value) in metadata {
+                settings.metadata.entry(key.clone()).or_insert_with(|| Some(value.clone()));
+            }
+            Ok([(machine.clone(), settings)].into())
+        })
+        .await
     }
 
     pub(crate) async fn set_cordon(

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use fleet_client::Stream;
-use fleet_pki::is_control_host;
+use fleet_pki::CertifiedHost;
 use nix::unistd::{Uid, User};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::time::timeout;
@@ -108,8 +108,8 @@ async fn handshake_tls(stream: TcpStream, daemon: &Daemon) -> io::Result<Connect
     let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
     let (_, session) = stream.get_ref();
     let certificate = session.peer_certificates().and_then(|chain| chain.first());
-    let is_control_host = certificate.is_some_and(|certificate| is_control_host(certificate));
-    Ok(Connection { stream: Box::new(stream), origin: Origin::Tls { is_control_host } })
+    let host = certificate.and_then(|certificate| CertifiedHost::of(certificate));
+    Ok(Connection { stream: Box::new(stream), origin: Origin::Tls { host } })
 }
 
 /// The files are read for each connection, so that a renewed certificate needs no restart.

@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, HeaderName, Request, header};
 use axum::response::{IntoResponse, Response};
 use fleet_proto::MAX_REQUEST_BYTES;
 use fleet_proto::v1::fleet_server::{FleetServer, SERVICE_NAME};
+use fleet_proto::workers::workers_server::{self, WorkersServer};
 use tokio::sync::watch;
 use tonic::Status;
 use tower::ServiceExt;
@@ -19,6 +20,7 @@ use crate::error::ApiError;
 use crate::grpc::GrpcApi;
 use crate::http::HttpError;
 use crate::service::Service;
+use crate::workers::WorkersApi;
 
 /// How long, and how much of, the body of a refused request is read before it is answered.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
@@ -45,7 +47,10 @@ impl Routes {
     pub fn new(service: Service, page_size: NonZeroU16) -> Self {
         let Self { router, service } = Self::grpc_only(service);
         let http = crate::http::router(service.clone(), page_size);
-        Self { router: router.merge(http), service }
+        let workers = WorkersServer::new(WorkersApi { service: service.clone() })
+            .max_decoding_message_size(MAX_REQUEST_BYTES);
+        let path = format!("/{}/{{method}}", workers_server::SERVICE_NAME);
+        Self { router: router.merge(http).route_service(&path, workers), service }
     }
 
     pub(super) fn grpc_only(service: Service) -> Self {

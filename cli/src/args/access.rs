@@ -17,6 +17,9 @@ pub(crate) struct JoinToken {
     /// How long it works, for any number of hosts
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = parse_duration)]
     pub expires: Duration,
+    /// Metadata for each host that joins with it, which the host cannot change. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub metadata: Vec<String>,
 }
 
 /// The subcommands of `credential`.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fleet_client::Client;
 use fleet_proto::v1::list_credentials_response::Credential;
 use fleet_proto::{ROLES, meaning, v1 as pb};
 use serde_json::{Value, json};
 
+use super::machines::parse_pairs;
 use crate::args::Listing;
 use crate::args::access::{CredentialCommand, Issue, JoinToken, Role};
 use crate::credential::CredentialFile;
@@ -28,7 +29,15 @@ const FIELDS: &[Field<Credential>] = &[
 pub(super) async fn join_token(client: &Client, args: &JoinToken) -> Result<Exit> {
     let role = if args.control { pb::Role::JoinControl } else { pb::Role::JoinWorker };
     // fleetd makes up a name for a join token.
-    let issued = client.issue_credential(issue_request("", role, Some(args.expires))).await?;
+    let mut request = issue_request("", role, Some(args.expires));
+    for (key, value) in parse_pairs(&args.metadata)? {
+        request.metadata.insert(key.into(), value.into());
+    }
+    let issued = client.issue_credential(request.clone()).await?;
+    if issued.metadata != request.metadata {
+        client.revoke_credential(&issued.name).await?;
+        bail!("this fleetd is too old to put metadata in a token; upgrade it");
+    }
     say!("{}", issued.token);
     Ok(Exit::SUCCESS)
 }
@@ -80,6 +89,7 @@ fn issue_request(
         name: name.to_owned(),
         role: role.into(),
         lifetime_seconds: lifetime.map(|lifetime| lifetime.as_secs().max(1)),
+        ..Default::default()
     }
 }
 

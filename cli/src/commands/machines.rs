@@ -54,10 +54,7 @@ async fn get_metadata(
 }
 
 async fn set_metadata(client: &Client, machine: &str, pairs: &[String]) -> Result<()> {
-    let pairs = pairs.iter().map(|pair| parse_pair(pair)).collect::<Result<Vec<_>>>()?;
-    if let Some(repeat) = repeated_keys(pairs.iter().copied()).first() {
-        bail!("{repeat}; nothing was changed");
-    }
+    let pairs = parse_pairs(pairs)?;
     let id = present_or_future_machine(client, machine).await?;
     let changes = pairs.into_iter().map(|(key, value)| MetadataChange {
         machine: id.clone(),
@@ -72,6 +69,15 @@ async fn unset_metadata(client: &Client, machine: &str, keys: &[String]) -> Resu
     let removal =
         |key: &String| MetadataChange { machine: id.clone(), key: key.clone(), value: None };
     Ok(client.set_metadata(keys.iter().map(removal).collect()).await?)
+}
+
+/// Reads `KEY=VALUE` arguments, of which no two may give one key different values.
+pub(super) fn parse_pairs(pairs: &[String]) -> Result<Vec<(&str, &str)>> {
+    let pairs = pairs.iter().map(|pair| parse_pair(pair)).collect::<Result<Vec<_>>>()?;
+    if let Some(repeat) = repeated_keys(pairs.iter().copied()).first() {
+        bail!("{repeat}; nothing was changed");
+    }
+    Ok(pairs)
 }
 
 fn parse_pair(pair: &str) -> Result<(&str, &str)> {

@@ -10,6 +10,8 @@ use fleet_registry::{ENGINE, Error, Leadership, MissedHeartbeats, Records, Regis
 use fleet_scheduler::liveness::{LivenessJudge, Roster, RosterEntry, Verdict};
 use tokio::sync::watch;
 
+use crate::settings::EngineSettings;
+
 /// How long a verdict is put off while this machine's own contact with etcd is unsteady.
 const POSTPONEMENT: Duration = Duration::from_secs(2);
 
@@ -18,6 +20,7 @@ pub(crate) struct LivenessController {
     session_state: watch::Receiver<SessionState>,
     judge: LivenessJudge,
     missed_heartbeats: MissedHeartbeats,
+    first_verdict_at: Option<Instant>,
     postponed_until: Option<Instant>,
 }
 
@@ -30,12 +33,13 @@ impl LivenessController {
     pub fn new(
         registry: Registry,
         session_state: watch::Receiver<SessionState>,
-        grace: Duration,
+        settings: EngineSettings,
     ) -> Self {
         Self {
             registry,
             session_state,
-            judge: LivenessJudge::new(grace),
+            judge: LivenessJudge::new(settings.mass_loss_grace),
+            first_verdict_at: settings.first_verdict_at,
             missed_heartbeats: MissedHeartbeats::default(),
             postponed_until: None,
         }
@@ -55,8 +59,9 @@ impl LivenessController {
         self.postponed_until = None;
         let mut missing_heartbeats = BTreeSet::new();
         if roster.has_new_loss() {
-            // A machine that lost touch with etcd when this one did may be about to return.
-            if self.session_state.borrow().is_unsteady() {
+            // A machine that lost touch when this one did may be about to return.
+            let has_just_started = self.first_verdict_at.is_some_and(|at| Instant::now() < at);
+            if has_just_started || self.session_state.borrow().is_unsteady() {
                 self.postponed_until = Some(Instant::now() + POSTPONEMENT);
                 return Ok(RosterOutcome::Unchanged);
             }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::machine::metadata::Metadata;
 use crate::name::InvalidName;
 
 const MAX_NAME_CHARS: usize = 64;
@@ -72,6 +73,8 @@ pub struct Credential {
     /// It came from a backup and may have been revoked since, so it waits for an admin to confirm
     /// it.
     pub is_disabled: bool,
+    /// What a join token sets on each machine that joins with it.
+    pub metadata: Metadata,
 }
 
 impl Credential {

@@ -19,3 +19,18 @@ pub struct Enrolment {
     /// This was its daemon's level when it was last seen. Unlike a presence, it outlasts downtime.
     pub feature_level: FeatureLevel,
 }
+
+impl Enrolment {
+    /// Whether the machine talks to etcd itself. A worker does so only at the first feature level.
+    pub fn needs_etcd_account(&self) -> bool {
+        self.is_control || self.feature_level == FeatureLevel::FIRST
+    }
+
+    /// Whether every control host among these, alive or not, has a fleetd that can serve workers. A
+    /// worker that depended on only some of them could not fail over to the others.
+    pub fn all_hosts_serve_workers<'a>(enrolments: impl Iterator<Item = &'a Self>) -> bool {
+        let controls = enrolments.filter(|enrolment| enrolment.is_control);
+        let lowest = controls.map(|enrolment| enrolment.feature_level).min();
+        lowest.is_some_and(|level| level > FeatureLevel::FIRST)
+    }
+}

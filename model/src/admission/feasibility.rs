@@ -29,6 +29,11 @@ impl Machine {
         Ok(())
     }
 
+    /// Whether the machine has the metadata that the unit asks for.
+    pub fn is_selected_by(&self, spec: &UnitSpec) -> bool {
+        self.check_metadata(&spec.placement).is_ok()
+    }
+
     fn check_metadata(&self, options: &PlacementOptions) -> Result<(), Obstacle> {
         for (key, allowed) in &options.metadata {
             let has_allowed_value =

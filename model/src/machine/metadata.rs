@@ -31,6 +31,11 @@ impl MetadataChange {
     }
 }
 
+/// Fails unless every key and every value is valid.
+pub fn check_metadata(metadata: &Metadata) -> Result<(), InvalidName> {
+    metadata.iter().try_for_each(|(key, value)| check_key(key).and(check_value(value)))
+}
+
 /// Fails unless the text can be a metadata key.
 pub(crate) fn check_key(key: &str) -> Result<(), InvalidName> {
     let is_plain = key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use etcd_client::KeyValue;
 use fleet_link::ClusterId;
+use fleet_model::Enrolment;
 
 use super::file::Backup;
 use crate::clock::now;
@@ -114,12 +115,20 @@ impl Registry {
         if seen.controls().next().is_none() {
             return Ok(());
         }
+        let enrolments: BTreeMap<_, _> = saved.enrolments().chain(seen.enrolments()).collect();
+        let can_serve_workers = Enrolment::all_hosts_serve_workers(enrolments.values().copied());
         for (machine, enrolment) in saved.enrolments() {
             let known = seen.enrolment(machine)?;
+            let current = known.unwrap_or(enrolment);
+            let has_way_in = !current.is_control && seen.is_alive(machine);
+            // The account comes first, because a worker that can do without deletes it as soon as it
+            // is enrolled.
+            if !has_way_in && (current.needs_etcd_account() || !can_serve_workers) {
+                self.open_account(machine, current.is_control).await?;
+            }
             if known.is_none() {
                 self.store_enrolment(seen, machine, enrolment).await?;
             }
-            self.open_account(machine, known.unwrap_or(enrolment).is_control).await?;
         }
         Ok(())
     }

@@ -143,7 +143,7 @@ impl SharedCache {
                 self.current.send_replace(Arc::downgrade(&generation));
                 Attachment::to(generation)
             }
-            // A worker's account may not watch everything. Reading etcd will show any real fault.
+            // An account may lack the right to watch everything. Reading etcd will show any real fault.
             Err(error) => {
                 tracing::debug!("the shared cache cannot start: {error}");
                 None

@@ -1,4 +1,6 @@
 //! Machines' accounts in an etcd that `fleetd init` has set up, and what a worker's may touch.
+//!
+//! A worker has one only while it, or some control host, runs fleetd 2.0.
 
 use etcd_client::{Client, Permission, PermissionType, UserAddOptions};
 use fleet_model::MachineId;

@@ -76,7 +76,8 @@ impl Transaction<'_> {
 
     /// This also holds if the key has been deleted since.
     pub fn if_not_written_after(&mut self, key: &Key, revision: i64) -> &mut Self {
-        self.when(key, |key| Compare::mod_revision(key, CompareOp::Less, revision + 1))
+        let next = revision.saturating_add(1);
+        self.when(key, |key| Compare::mod_revision(key, CompareOp::Less, next))
     }
 
     /// No selected key may have been created or changed since. etcd goes through them all for this.

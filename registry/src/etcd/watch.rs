@@ -93,7 +93,9 @@ impl Registry {
     ) -> Result<Watch, Error> {
         let ranges: Vec<_> =
             selections.iter().map(|selection| self.keys.range(selection)).collect();
-        self.etcd.call(|client| self.open_watch(client, ranges.clone(), revision + 1)).await
+        self.etcd
+            .call(|client| self.open_watch(client, ranges.clone(), revision.saturating_add(1)))
+            .await
     }
 
     /// Watches all of the cluster's keys from now on, and says which revision "now" is.

@@ -1,9 +1,9 @@
 //! `assignment/MACHINE/NAME`: the leader's instruction to one machine to hold a regular unit.
 
 use fleet_model::{History, Intent, RecordChange, Transition, UnitName};
+use fleet_proto::codec::{decode_history, decode_intent, encode_history, encode_intent};
 use fleet_proto::records as pb;
 
-use super::fields::{decode_history, decode_intent, encode_history, encode_intent};
 use crate::records::Records;
 use crate::schema::catalog::register;
 use crate::schema::ids::UnitOnMachine;

@@ -1,20 +1,12 @@
 //! `trouble/MACHINE`: why a live machine is not doing its job. It ends with the machine's session.
 
 use fleet_model::{MachineCondition, MachineId, RecordChange, Transition};
-use fleet_proto::{meaning, number, records as pb};
+use fleet_proto::codec::{decode_condition, encode_condition};
+use fleet_proto::records as pb;
 
 use crate::records::Records;
 use crate::schema::catalog::register;
 use crate::schema::kind::{AgentAccess, DecodeError, InBackups, Kind, Share, Topic};
-
-const CONDITIONS: [(MachineCondition, pb::trouble::Kind); 6] = [
-    (MachineCondition::Stalled, pb::trouble::Kind::Stalled),
-    (MachineCondition::DiskFull, pb::trouble::Kind::DiskFull),
-    (MachineCondition::NoOrders, pb::trouble::Kind::NoOrders),
-    (MachineCondition::NoSystemd, pb::trouble::Kind::NoSystemd),
-    (MachineCondition::OtherCluster, pb::trouble::Kind::OtherCluster),
-    (MachineCondition::Rewound, pb::trouble::Kind::Rewound),
-];
 
 pub(crate) struct ConditionRecord;
 register!(ConditionRecord);
@@ -30,11 +22,11 @@ impl Kind for ConditionRecord {
     const BACKUP: InBackups = InBackups::No;
 
     fn to_message(condition: &Self::Value) -> Self::Message {
-        pb::Trouble { kind: number(&CONDITIONS, *condition) }
+        encode_condition(condition)
     }
 
     fn from_message(_: &Self::Id, stored: Self::Message) -> Result<Self::Value, DecodeError> {
-        Ok(meaning(&CONDITIONS, stored.kind)?)
+        decode_condition(stored)
     }
 
     fn change(machine: &Self::Id, values: Transition<&Self::Value>) -> RecordChange {

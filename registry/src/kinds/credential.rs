@@ -27,6 +27,7 @@ impl Kind for CredentialRecord {
             created: credential.created,
             expires: credential.expires,
             disabled: credential.is_disabled,
+            metadata: credential.metadata.clone(),
         }
     }
 
@@ -37,6 +38,7 @@ impl Kind for CredentialRecord {
             created: stored.created,
             expires: stored.expires,
             is_disabled: stored.disabled,
+            metadata: stored.metadata,
         })
     }
 

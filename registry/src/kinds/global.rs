@@ -1,9 +1,9 @@
 //! `global/NAME`: a global unit that is loaded or launched. Every agent follows these.
 
 use fleet_model::{Intent, Rank, RecordChange, Transition, UnitName};
+use fleet_proto::codec::{decode_intent, encode_intent};
 use fleet_proto::records as pb;
 
-use super::fields::{decode_intent, encode_intent};
 use crate::records::Records;
 use crate::schema::catalog::register;
 use crate::schema::kind::{AgentAccess, DecodeError, InBackups, Kind, Share, Topic};

@@ -1,6 +1,7 @@
 //! `machine/MACHINE`: what operators have set for a machine. It outlives the machine's daemon.
 
-use fleet_model::{MachineId, MachineSettings, OperationId, RecordChange, Transition};
+use fleet_model::{MachineId, MachineSettings, RecordChange, Transition};
+use fleet_proto::codec::{decode_settings, encode_settings};
 use fleet_proto::records as pb;
 
 use crate::records::Records;
@@ -21,24 +22,11 @@ impl Kind for SettingsRecord {
     const BACKUP: InBackups = InBackups::Replaced { message: "fleet.records.MachineSettings" };
 
     fn to_message(settings: &Self::Value) -> Self::Message {
-        let metadata = settings.metadata.iter();
-        let metadata =
-            metadata.map(|(key, value)| (key.clone(), value.clone().unwrap_or_default()));
-        pb::MachineSettings {
-            metadata: metadata.collect(),
-            cordoned: settings.cordoned,
-            drained_by: settings.drained_by.map_or(0, |id| id.0),
-        }
+        encode_settings(settings)
     }
 
     fn from_message(_: &Self::Id, stored: Self::Message) -> Result<Self::Value, DecodeError> {
-        let unless_empty = |value: String| (!value.is_empty()).then_some(value);
-        let metadata = stored.metadata.into_iter().map(|(key, value)| (key, unless_empty(value)));
-        Ok(MachineSettings {
-            metadata: metadata.collect(),
-            cordoned: stored.cordoned,
-            drained_by: (stored.drained_by > 0).then_some(OperationId(stored.drained_by)),
-        })
+        decode_settings(stored)
     }
 
     fn change(machine: &Self::Id, _: Transition<&Self::Value>) -> RecordChange {

@@ -4,9 +4,10 @@ use fleet_model::{
     Location, MachineId, Nonce, Phase, Placement, RecordChange, Refusal, Transition, UnitName,
     WaitReason,
 };
+use fleet_proto::codec::{PHASES, decode_history, encode_history};
 use fleet_proto::{meaning, number, records as pb};
 
-use super::fields::{PHASES, decode_history, encode_history, or_empty, parse_unless_empty};
+use super::fields::{or_empty, parse_unless_empty};
 use crate::records::Records;
 use crate::schema::catalog::register;
 use crate::schema::kind::{AgentAccess, DecodeError, InBackups, Kind, Topic};

@@ -1,9 +1,9 @@
 //! `alive/MACHINE`: what a running daemon says of its machine. It ends with the machine's session.
 
-use fleet_model::{FeatureLevel, MachineId, Presence, RecordChange, Resources, Transition};
+use fleet_model::{MachineId, Presence, RecordChange, Transition};
+use fleet_proto::codec::{decode_presence, encode_presence};
 use fleet_proto::records as pb;
 
-use super::fields::{or_empty, parse_unless_empty};
 use crate::records::Records;
 use crate::schema::catalog::register;
 use crate::schema::kind::{AgentAccess, DecodeError, InBackups, Kind, Share, Topic};
@@ -22,30 +22,11 @@ impl Kind for PresenceRecord {
     const BACKUP: InBackups = InBackups::No;
 
     fn to_message(presence: &Self::Value) -> Self::Message {
-        pb::Presence {
-            hostname: presence.hostname.clone(),
-            public_ip: or_empty(presence.public_ip),
-            metadata: presence.metadata.clone(),
-            resources: presence.resources.to_pairs(),
-            version: presence.version.clone(),
-            instance: presence.instance.clone(),
-            serves_logs: presence.serves_logs,
-            feature_level: presence.feature_level.number(),
-        }
+        encode_presence(presence)
     }
 
     fn from_message(_: &Self::Id, stored: Self::Message) -> Result<Self::Value, DecodeError> {
-        let amounts = stored.resources.iter().map(|(name, amount)| (&**name, &**amount));
-        Ok(Presence {
-            hostname: stored.hostname,
-            public_ip: parse_unless_empty(&stored.public_ip)?,
-            metadata: stored.metadata,
-            resources: Resources::from_pairs(amounts)?,
-            version: stored.version,
-            instance: stored.instance,
-            serves_logs: stored.serves_logs,
-            feature_level: FeatureLevel::from_stored(stored.feature_level),
-        })
+        decode_presence(stored)
     }
 
     fn change(machine: &Self::Id, _: Transition<&Self::Value>) -> RecordChange {

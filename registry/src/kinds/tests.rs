@@ -8,6 +8,7 @@ use fleet_model::{
     FeatureLevel, FinishedRun, History, Intent, Location, MachineId, Nonce, Phase, Placement, Rank,
     Refusal, RefusalKind, TextId, UnitFile, UnitStatus, Version,
 };
+use fleet_proto::codec::{DESIRED_STATES, PHASES};
 use fleet_proto::records as pb;
 use prost::Message;
 use prost_reflect::DescriptorPool;
@@ -15,7 +16,6 @@ use prost_reflect::DescriptorPool;
 use super::assignment::{AssignmentRecord, StoredAssignment};
 use super::cluster::ClusterRecord;
 use super::events::EventsRecord;
-use super::fields::{DESIRED_STATES, PHASES};
 use super::global::{GlobalRecord, StoredGlobal};
 use super::operation::OperationRecord;
 use super::placement::{PlacementRecord, WAIT_REASONS};

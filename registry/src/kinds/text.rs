@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use fleet_model::{Reading, RecordChange, TextId, Transition, UnitFile};
+use fleet_model::{RecordChange, TextId, Transition, UnitFile};
+use fleet_proto::codec::{decode_text, encode_text};
 use fleet_proto::records as pb;
 
 use crate::schema::catalog::register;
@@ -22,15 +23,11 @@ impl Kind for TextRecord {
     const BACKUP: InBackups = InBackups::Replaced { message: "fleet.records.Text" };
 
     fn to_message(file: &Self::Value) -> Self::Message {
-        pb::Text { contents: file.text().to_owned(), systemd_reading: file.reading().needs_mark() }
+        encode_text(file)
     }
 
     fn from_message(id: &Self::Id, stored: Self::Message) -> Result<Self::Value, DecodeError> {
-        let file = UnitFile::parse_as(stored.contents, Reading::of_stored(stored.systemd_reading))?;
-        if file.id() != *id {
-            return Err("it does not match its checksum".into());
-        }
-        Ok(Arc::new(file))
+        decode_text(id, stored)
     }
 
     fn change(_: &Self::Id, _: Transition<&Self::Value>) -> RecordChange {

@@ -2,9 +2,10 @@
 
 use fleet_model::stack::{Ownership, StackName};
 use fleet_model::{Intent, RecordChange, Transition, UnitName};
+use fleet_proto::codec::{decode_intent, encode_intent};
 use fleet_proto::records as pb;
 
-use super::fields::{decode_intent, encode_intent, or_empty, parse_unless_empty};
+use super::fields::{or_empty, parse_unless_empty};
 use crate::records::Records;
 use crate::schema::catalog::register;
 use crate::schema::kind::{AgentAccess, DecodeError, InBackups, Kind, Topic};

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use crate::cache::watch_cache::{CacheUpdate, WatchCache};
 use crate::error::Error;
 use crate::registry::Registry;
+use crate::schema::catalog::followed_by;
 use crate::scope::Scope;
 
 impl Registry {
@@ -20,7 +21,7 @@ impl Registry {
         progress: watch::Receiver<Progress>,
         deliveries: &watch::Sender<Option<Delivery>>,
     ) -> Infallible {
-        let mut follower = Follower::new(self, machine, adopted, progress);
+        let mut follower = AssignmentWatch::new(self.clone(), machine.clone(), adopted, progress);
         let mut is_failing = false;
         // After an error, the follower's cache pauses by itself.
         loop {
@@ -36,17 +37,18 @@ impl Registry {
                 tracing::warn!("cannot read this machine's orders: {error}; units keep running");
             }
             is_failing = true;
-            // These errors last, and the heartbeat would not show them. So the agent is told.
-            if matches!(error, Error::Restoring | Error::Unreadable(_)) {
+            // The heartbeat would not show such an error, so the agent is told.
+            if error.makes_records_unusable() {
                 deliveries.send_if_modified(|last| last.take().is_some());
             }
         }
     }
 }
 
-struct Follower<'a> {
-    registry: &'a Registry,
-    machine: &'a MachineId,
+/// One machine's assignments, as they change.
+pub struct AssignmentWatch {
+    registry: Registry,
+    machine: MachineId,
     adopted: BTreeSet<UnitName>,
     /// The templates that the cache follows.
     templates: BTreeSet<UnitName>,
@@ -56,19 +58,21 @@ struct Follower<'a> {
     lost: Option<Position>,
 }
 
-impl<'a> Follower<'a> {
-    fn new(
-        registry: &'a Registry,
-        machine: &'a MachineId,
+impl AssignmentWatch {
+    /// The arguments are as for [`fleet_link::ClusterLink::watch_assignments`].
+    pub fn new(
+        registry: Registry,
+        machine: MachineId,
         adopted: BTreeSet<UnitName>,
         progress: watch::Receiver<Progress>,
     ) -> Self {
         let templates = BTreeSet::new();
-        let cache = registry.watch_cache(scope(machine, &adopted, &templates));
+        let cache = registry.watch_cache(scope(&machine, &adopted, &templates));
         Self { registry, machine, adopted, templates, cache, progress, lost: None }
     }
 
-    async fn next(&mut self) -> Result<Delivery, Error> {
+    /// Gives the assignments at the first call. Each later call waits until they may have changed.
+    pub async fn next(&mut self) -> Result<Delivery, Error> {
         loop {
             let is_listing = self.cache.advance().await? == CacheUpdate::Listed;
             let how = if is_listing { "Listing" } else { "Changes" };
@@ -87,24 +91,28 @@ impl<'a> Follower<'a> {
                 }
                 assignments
             } else {
-                self.cache.records().assignments_of(self.machine)?
+                self.cache.records().assignments_of(&self.machine)?
             };
 
             // A socket must not be delivered ahead of its template, or its start would fail.
-            let templates = connection_templates(&assignments);
+            let templates = assignments.connection_templates();
             if templates == self.templates {
                 return Ok(Delivery { assignments, lost: self.lost.clone() });
             }
-            self.cache = self.registry.watch_cache(scope(self.machine, &self.adopted, &templates));
+            self.cache = self.registry.watch_cache(scope(&self.machine, &self.adopted, &templates));
             self.templates = templates;
         }
     }
 
     /// Gives the assignments that have just been listed, and notes whether etcd has been rewound.
     async fn check_listing(&mut self) -> Result<MachineAssignments, Error> {
-        let assignments = self.cache.records().assignments_of(self.machine)?;
+        let assignments = self.cache.records().assignments_of(&self.machine)?;
         let earlier = self.progress.borrow().position.clone();
-        let is_lost = self.registry.has_lost(&earlier, &assignments.position).await?;
+        // A worker gives its own position, and must not learn about any other key through that.
+        let mut checked = earlier.clone();
+        let followed = followed_by(&self.machine);
+        checked.latest_write.take_if(|(path, _)| !followed.iter().any(|it| it.contains(path)));
+        let is_lost = self.registry.has_lost(&checked, &assignments.position).await?;
         self.lost = is_lost.then_some(earlier);
         Ok(assignments)
     }
@@ -120,10 +128,4 @@ fn scope(
         adopted: adopted.clone(),
         templates: templates.clone(),
     }
-}
-
-fn connection_templates(assignments: &MachineAssignments) -> BTreeSet<UnitName> {
-    let regular = assignments.assigned.iter().map(|assignment| &assignment.unit);
-    let globals = assignments.globals.iter().map(|global| &global.unit);
-    regular.chain(globals).filter_map(|unit| unit.spec.connection_template()).collect()
 }

@@ -3,28 +3,18 @@
 use std::time::{Duration, Instant};
 
 use etcd_client::Client;
-use fleet_link::{Registration, SessionId, SessionState, retry};
-use tokio::sync::watch;
+use fleet_link::{Heartbeat, HeartbeatKind, Registration, SessionId, heartbeat_timeout};
+use fleet_model::MachineId;
 
 use crate::error::Error;
 use crate::kinds::presence::PresenceRecord;
 use crate::registry::Registry;
-
-const HEARTBEATS_PER_TTL: u32 = 6;
-
-pub(super) fn heartbeat_interval(ttl: Duration) -> Duration {
-    ttl / HEARTBEATS_PER_TTL
-}
+use crate::schema::kind::Kind;
 
 /// What etcd says of a lease. Both are zero for one that has ended.
 pub(crate) struct LeaseLife {
     pub granted_seconds: u64,
     pub seconds_left: u64,
-}
-
-enum Heartbeat {
-    Renewed { sent: Instant },
-    SessionEnded,
 }
 
 impl Registry {
@@ -44,48 +34,9 @@ impl Registry {
         })
     }
 
-    /// Renews the session until etcd says that it has ended. Losing touch with etcd does not end it.
-    pub(super) async fn send_heartbeats(
-        &self,
-        registration: &Registration,
-        session: SessionId,
-        state: &watch::Sender<SessionState>,
-    ) {
-        let impatient = self.impatient(registration.ttl);
-        let half_ttl = registration.ttl / 2;
-        let mut steady = Instant::now()..Instant::now() + half_ttl;
-        for count in (0..HEARTBEATS_PER_TTL).cycle() {
-            let mut has_failed = false;
-            let warn = |error: &Error| {
-                has_failed = true;
-                tracing::warn!("a heartbeat failed: {error}; units keep running");
-            };
-            let beat = || impatient.heartbeat(registration, session, count);
-            let Heartbeat::Renewed { sent } = retry::until_ok(retry::WITH_JITTER, beat, warn).await
-            else {
-                return;
-            };
-            if has_failed {
-                tracing::info!("heartbeats are getting through again");
-            }
-
-            // After a break of half a TTL, other machines need as long again to get back in touch.
-            if Instant::now() > steady.end {
-                steady.start = Instant::now() + half_ttl;
-            }
-            steady.end = sent + half_ttl;
-            state.send_replace(SessionState::Open {
-                id: session,
-                renewed: Some(sent),
-                steady: Some(steady.clone()),
-            });
-            tokio::time::sleep_until((sent + heartbeat_interval(registration.ttl)).into()).await;
-        }
-    }
-
     /// Whether the session is certain to last a TTL from `sent`. A deposed leader of etcd may have
     /// taken that heartbeat. Only the fence must know, and it costs etcd two more requests.
-    pub(super) async fn confirm_heartbeat(
+    pub async fn confirm_heartbeat(
         &self,
         registration: &Registration,
         session: SessionId,
@@ -100,36 +51,46 @@ impl Registry {
         Ok(left + sent.elapsed() >= registration.ttl)
     }
 
-    /// However long other requests may take, a dead member must not use up the lease.
     fn impatient(&self, ttl: Duration) -> Self {
-        let limit = (heartbeat_interval(ttl) / 2).max(Duration::from_secs(1));
-        Self { etcd: self.etcd.impatient(limit), ..self.clone() }
+        Self { etcd: self.etcd.impatient(heartbeat_timeout(ttl)), ..self.clone() }
     }
 
-    /// `count` is the heartbeat's number within its TTL.
-    async fn heartbeat(
+    pub async fn renew_session(
         &self,
         registration: &Registration,
         session: SessionId,
-        count: u32,
+        kind: HeartbeatKind,
     ) -> Result<Heartbeat, Error> {
-        let sent = Instant::now();
+        let impatient = self.impatient(registration.ttl);
         let renew = |mut client: Client| async move {
             // Opening the stream renews once, and waits for the answer.
             match client.lease_keep_alive(session.0).await {
-                Ok(_) => Ok(Heartbeat::Renewed { sent }),
+                Ok(_) => Ok(Heartbeat::Renewed),
                 Err(etcd_client::Error::LeaseKeepAliveError(_)) => Ok(Heartbeat::SessionEnded),
                 Err(error) => Err(error),
             }
         };
-        let heartbeat = self.etcd.call(renew).await?;
-        // Some releases of etcd renew a lease that they have revoked, so once in each TTL the
-        // machine's record has the last word.
-        let is_check_due = count == 0 && matches!(heartbeat, Heartbeat::Renewed { .. });
-        if is_check_due && !self.has_presence(registration, session).await? {
+        let heartbeat = impatient.etcd.call(renew).await?;
+        let must_verify = kind == HeartbeatKind::RenewAndVerify && heartbeat == Heartbeat::Renewed;
+        if must_verify && !impatient.has_presence(registration, session).await? {
             return Ok(Heartbeat::SessionEnded);
         }
         Ok(heartbeat)
+    }
+
+    /// The machine's registration, if that belongs to this session. A control host asks this before
+    /// it acts for a worker, which might name the session of another machine.
+    pub async fn registration_in(
+        &self,
+        machine: &MachineId,
+        session: SessionId,
+        ttl: Duration,
+    ) -> Result<Option<Registration>, Error> {
+        let stored = self.impatient(ttl).get_raw::<PresenceRecord>(machine).await?;
+        let stored = stored.filter(|kv| kv.lease() == session.0);
+        // A damaged record counts as none, so the worker registers again and replaces it.
+        let presence = stored.and_then(|kv| PresenceRecord::decode(machine, kv.value()).ok());
+        Ok(presence.map(|presence| Registration { id: machine.clone(), presence, ttl }))
     }
 
     /// Whether the machine's presence exists, and belongs to this session.

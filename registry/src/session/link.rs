@@ -5,12 +5,14 @@ use std::convert::Infallible;
 use std::time::Instant;
 
 use fleet_link::{
-    ClusterLink, Delivery, LinkError, LockClaims, Progress, Registration, Reports, SessionId,
-    SessionState,
+    ClusterLink, Delivery, Heartbeat, HeartbeatKind, LinkError, LockClaims, Progress, Registration,
+    ReportChanges, ReportStore, Reports, SessionId, SessionState, SessionStore, StoredReports,
+    keep_published,
 };
 use fleet_model::UnitName;
 use tokio::sync::watch;
 
+use crate::error::Error;
 use crate::registry::Registry;
 
 /// It uses the daemon's own connection to etcd.
@@ -18,7 +20,7 @@ use crate::registry::Registry;
 pub struct RegistryLink {
     pub registry: Registry,
     pub registration: Registration,
-    /// The state that [`Registry::stay_registered`] keeps.
+    /// The state that [`fleet_link::stay_registered`] keeps.
     pub session: watch::Receiver<SessionState>,
 }
 
@@ -42,7 +44,7 @@ impl ClusterLink for RegistryLink {
         session: SessionId,
         reports: watch::Receiver<Option<Reports>>,
     ) -> Infallible {
-        self.registry.publish_reports(&self.registration.id, session, reports).await
+        keep_published(self, session, reports).await
     }
 
     async fn confirm_heartbeat(
@@ -66,11 +68,66 @@ impl ClusterLink for RegistryLink {
         &self,
         session: SessionId,
         keep: &BTreeSet<UnitName>,
+        revision: i64,
     ) -> Result<(), LinkError> {
-        Ok(self.registry.release_locks(session, keep).await?)
+        Ok(self.registry.release_locks(session, keep, revision).await?)
     }
 
     async fn await_lock_change(&self, claims: &LockClaims) -> Result<(), LinkError> {
         Ok(self.registry.await_lock_change(claims).await?)
+    }
+}
+
+impl ReportStore for RegistryLink {
+    async fn read_reports(&self, session: SessionId) -> Result<StoredReports, LinkError> {
+        Ok(self.registry.reports_of(&self.registration.id, session).await?)
+    }
+
+    async fn write_reports(
+        &self,
+        session: SessionId,
+        changes: &ReportChanges,
+        revision: i64,
+    ) -> Result<Option<i64>, LinkError> {
+        Ok(self.registry.store_reports(&self.registration.id, session, changes, revision).await?)
+    }
+
+    fn next_resync(&self) -> tokio::time::Instant {
+        self.registry.next_resync()
+    }
+}
+
+impl SessionStore for RegistryLink {
+    async fn register(&self, registration: &Registration) -> Result<SessionId, LinkError> {
+        Ok(self.registry.open_session(registration).await?)
+    }
+
+    async fn heartbeat(
+        &self,
+        registration: &Registration,
+        session: SessionId,
+        kind: HeartbeatKind,
+    ) -> Result<Heartbeat, LinkError> {
+        Ok(self.registry.renew_session(registration, session, kind).await?)
+    }
+
+    async fn update_presence(
+        &self,
+        registration: &Registration,
+        session: SessionId,
+    ) -> Result<(), LinkError> {
+        Ok(self.registry.store_presence(registration, session).await?)
+    }
+
+    async fn leave(
+        &self,
+        registration: &Registration,
+        session: SessionId,
+    ) -> Result<(), LinkError> {
+        Ok(self.registry.close_session(&registration.id, session).await?)
+    }
+
+    fn is_fatal(&self, error: &LinkError) -> bool {
+        matches!(error.cause(), Some(Error::NewerFormat { .. }))
     }
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use etcd_client::KeyValue;
 use fleet_link::{LockClaims, Registration, SessionId};
-use fleet_model::UnitName;
+use fleet_model::{MachineId, UnitName};
 
 use crate::error::Error;
+use crate::kinds::assignment::AssignmentRecord;
 use crate::kinds::fence::{FenceRecord, LockHolder};
 use crate::registry::Registry;
+use crate::schema::ids::UnitOnMachine;
 use crate::schema::key::Selection;
 use crate::schema::kind::Kind;
 
@@ -21,7 +23,7 @@ impl Registry {
     ///
     /// A lock counts as held only once it has been read back, so this writes and reads in turn until
     /// every lock is either held or denied.
-    pub(super) async fn claim_locks(
+    pub async fn claim_locks(
         &self,
         registration: &Registration,
         session: SessionId,
@@ -32,6 +34,12 @@ impl Registry {
             machine: registration.id.clone(),
             instance: registration.presence.instance.clone(),
         };
+        if units.is_empty() {
+            return Ok(LockClaims {
+                revision: self.current_revision().await?,
+                ..Default::default()
+            });
+        }
         // A doubtful lock counts once it has been written after the first reading.
         let mut first_read_at = None;
         loop {
@@ -78,8 +86,33 @@ impl Registry {
         }
     }
 
+    /// Those of the units whose locks are the machine's business: it is assigned the unit, or it
+    /// holds the lock already, as it does until a unit that it has lost has stopped.
+    pub async fn lockable_by(
+        &self,
+        machine: &MachineId,
+        units: &BTreeSet<UnitName>,
+    ) -> Result<BTreeSet<UnitName>, Error> {
+        let assignment = |unit| AssignmentRecord::key(&UnitOnMachine::new(unit, machine));
+        let mut keys = locks_of(units);
+        keys.extend(units.iter().map(assignment).map(Selection::One));
+
+        let mut lockable = BTreeSet::new();
+        let note = |path: &str, kv: &KeyValue| {
+            if let Some(id) = AssignmentRecord::id_in(path) {
+                lockable.insert(id.unit);
+            } else if let Some(unit) = FenceRecord::id_in(path)
+                && FenceRecord::decode(&unit, kv.value()).is_ok_and(|it| it.machine == *machine)
+            {
+                lockable.insert(unit);
+            }
+        };
+        self.list(&keys, note).await?;
+        Ok(lockable)
+    }
+
     /// Waits until one of the locks that were denied changes, or a resync is due.
-    pub(super) async fn await_lock_change(&self, claims: &LockClaims) -> Result<(), Error> {
+    pub async fn await_lock_change(&self, claims: &LockClaims) -> Result<(), Error> {
         if claims.denied.is_empty() {
             tokio::time::sleep(self.resync_interval).await;
             return Ok(());
@@ -88,16 +121,17 @@ impl Registry {
         watch.await_event(self.resync_interval).await
     }
 
-    /// Releases every lock of the session, except those in `keep`.
-    pub(super) async fn release_locks(
+    /// Releases every lock of the session, except those in `keep` and those written after `revision`.
+    pub async fn release_locks(
         &self,
         session: SessionId,
         keep: &BTreeSet<UnitName>,
+        revision: i64,
     ) -> Result<(), Error> {
         let mut deletions = Vec::new();
         let release_if_ours = |path: &str, kv: &KeyValue| {
             let Some(unit) = FenceRecord::id_in(path) else { return };
-            if kv.lease() == session.0 && !keep.contains(&unit) {
+            if kv.lease() == session.0 && kv.mod_revision() <= revision && !keep.contains(&unit) {
                 let key = FenceRecord::key(&unit);
                 let mut txn = self.transaction();
                 txn.if_written_at(&key, kv.mod_revision()).delete(&key);

@@ -3,7 +3,7 @@
 //! A session is one etcd lease. The machine's presence, its reports, its locks and its leadership
 //! all hang on that lease, so they end together.
 
-mod assignments;
+pub(crate) mod assignments;
 mod heartbeat;
 pub(crate) mod link;
 mod locks;

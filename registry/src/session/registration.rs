@@ -1,13 +1,9 @@
 //! Opening a machine's session, and keeping its presence current.
 
-use std::convert::Infallible;
-
 use etcd_client::{Client, KeyValue};
-use fleet_link::{Registration, SessionId, SessionState, retry};
+use fleet_link::{Registration, SessionId};
 use fleet_model::{Liveness, MachineId, Presence};
-use tokio::sync::watch;
 
-use super::heartbeat::heartbeat_interval;
 use crate::error::Error;
 use crate::kinds::leader::LeaderRecord;
 use crate::kinds::presence::PresenceRecord;
@@ -17,45 +13,12 @@ use crate::schema::ids::Singleton;
 use crate::schema::kind::Kind;
 
 impl Registry {
-    /// Keeps the machine registered, with the presence that `latest` holds, and tells `state` how
-    /// that goes. It returns only with an error that trying again cannot cure.
-    pub async fn stay_registered(
-        &self,
-        latest: &watch::Receiver<Registration>,
-        state: &watch::Sender<SessionState>,
-    ) -> Error {
-        loop {
-            let registration = latest.borrow().clone();
-            match self.register(&registration).await {
-                Ok(session) => {
-                    tracing::info!("registered as machine {}", registration.id);
-                    state.send_replace(SessionState::Open {
-                        id: session,
-                        renewed: None,
-                        steady: None,
-                    });
-                    tokio::select! {
-                        () = self.send_heartbeats(&registration, session, state) => {}
-                        never = self.keep_presence_current(latest.clone(), session) => match never {},
-                    }
-                    tracing::warn!("the registration has lapsed; registering again");
-                    state.send_replace(SessionState::Opening);
-                }
-                Err(error @ Error::NewerFormat { .. }) => return error,
-                Err(error) => {
-                    let failed = SessionState::Failed(error.clone().into());
-                    let before = state.send_replace(failed.clone());
-                    if before != failed {
-                        tracing::error!("{error}; trying again");
-                    }
-                    retry::pause().await;
-                }
-            }
-        }
-    }
-
     /// Withdraws the machine, its reports and its leadership at once.
-    pub async fn leave(&self, machine: &MachineId, session: SessionId) -> Result<(), Error> {
+    pub async fn close_session(
+        &self,
+        machine: &MachineId,
+        session: SessionId,
+    ) -> Result<(), Error> {
         // With no roster entry, the leader does not wait for the machine to return.
         let mut txn = self.transaction();
         txn.if_in_session(&PresenceRecord::key(machine), session)
@@ -69,7 +32,14 @@ impl Registry {
         Ok(self.get_raw::<PresenceRecord>(machine).await?.is_some())
     }
 
-    async fn register(&self, registration: &Registration) -> Result<SessionId, Error> {
+    /// What the machine has registered with, if it is alive and that can be read.
+    pub async fn presence_of(&self, machine: &MachineId) -> Result<Option<Presence>, Error> {
+        let stored = self.get_raw::<PresenceRecord>(machine).await?;
+        Ok(stored.and_then(|kv| PresenceRecord::decode(machine, kv.value()).ok()))
+    }
+
+    /// Registers the machine. A restarted daemon gets its earlier session back.
+    pub async fn open_session(&self, registration: &Registration) -> Result<SessionId, Error> {
         let Registration { id, presence, ttl } = registration;
         self.create_or_check_cluster().await?;
         let stored = self.get_raw::<PresenceRecord>(id).await?;
@@ -145,31 +115,13 @@ impl Registry {
         }
     }
 
-    /// Stores the presence again whenever it changes. The session stays, so no unit is disturbed.
-    async fn keep_presence_current(
+    /// Stores the presence again if it has changed.
+    pub async fn store_presence(
         &self,
-        mut latest: watch::Receiver<Registration>,
-        session: SessionId,
-    ) -> Infallible {
-        let warn = |error: &Error| {
-            tracing::warn!("the cluster may list this machine with old details: {error}");
-        };
-        loop {
-            let pauses = retry::every(heartbeat_interval(latest.borrow_and_update().ttl));
-            let update = || self.update_presence(latest.borrow().clone(), session);
-            retry::until_ok(pauses, update, warn).await;
-            if latest.changed().await.is_err() {
-                return std::future::pending().await;
-            }
-        }
-    }
-
-    async fn update_presence(
-        &self,
-        registration: Registration,
+        registration: &Registration,
         session: SessionId,
     ) -> Result<(), Error> {
-        let Registration { id, presence, .. } = &registration;
+        let Registration { id, presence, .. } = registration;
         let stored = self.get_raw::<PresenceRecord>(id).await?;
         let stored = stored.filter(|kv| kv.lease() == session.0).ok_or(Error::Superseded)?;
         if stored.value() == PresenceRecord::encode(presence) {

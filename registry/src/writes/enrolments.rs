@@ -28,6 +28,11 @@ impl Registry {
         self.store_enrolment(seen, machine, &Enrolment { joined, ..enrolment.clone() }).await
     }
 
+    /// The machine's enrolment, if it has joined.
+    pub async fn enrolment_of(&self, machine: &MachineId) -> Result<Option<Enrolment>, Error> {
+        self.get::<EnrolmentRecord>(machine).await
+    }
+
     pub(crate) async fn store_enrolment(
         &self,
         seen: &Records,

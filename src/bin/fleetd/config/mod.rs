@@ -33,6 +33,7 @@ const DEFAULT_PAGE_SIZE: NonZeroU16 = NonZeroU16::new(100).unwrap();
 const HOW_TO_FIX_REPEATED_KEY: &str = "remove one, or use two keys, as in web=true,db=true";
 
 /// The settings, checked and with their defaults filled in.
+#[derive(Clone)]
 pub struct Config {
     /// How to reach etcd, from the `etcd_*` settings or else from the identity.
     pub etcd: fleet_registry::EtcdSettings,
@@ -225,6 +226,7 @@ fn take_public_ip(raw: &mut RawSettings) -> Result<Option<PublicIp>> {
 fn take_engine_settings(raw: &mut RawSettings) -> Result<fleet_engine::EngineSettings> {
     let mass_loss_grace = raw.take("mass_loss_grace", values::duration)?;
     Ok(fleet_engine::EngineSettings {
+        first_verdict_at: None,
         mass_loss_grace: mass_loss_grace.unwrap_or(DEFAULT_MASS_LOSS_GRACE),
         compact_after: raw.take("etcd_compact_after", values::duration)?,
     })

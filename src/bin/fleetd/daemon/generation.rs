@@ -1,10 +1,15 @@
 //! Wires the daemon's parts together under one configuration.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure, Exit, Systemd, SystemdScope};
 use fleet_api::{Daemon, Routes, Service};
 use fleet_bootstrap::Renewal;
-use fleet_link::{Registration, Reports, SessionState};
+use fleet_client::{ControlHosts, WorkerLink};
+use fleet_link::{
+    ClusterLink, LinkError, Registration, Reports, SessionState, SessionStore, stay_registered,
+};
 use fleet_model::MachineId;
 use fleet_pki::Identity;
 use fleet_registry::{Registry, RegistryLink};
@@ -15,6 +20,9 @@ use super::signals::Signals;
 use super::{dump, notify, registration, unconfigured};
 use crate::config::Config;
 use crate::{host, logging};
+
+/// A worker that has lost its control hosts tries them again more than once a second.
+const TIME_FOR_WORKERS_TO_RETURN: Duration = Duration::from_secs(10);
 
 /// The daemon under one configuration, before it has been started.
 ///
@@ -66,13 +74,36 @@ impl Generation {
         logging::set_verbose(config.verbose);
         config.log_warnings();
         let session = self.session.subscribe();
-        let reports = self.reports.subscribe();
 
         let machine = self.registration.borrow().id.clone();
-        let agent = open_agent(config, machine.clone(), self.reports)?;
+        let agent = open_agent(config, machine.clone(), self.reports.clone())?;
         let at_start = registration::complete(config, machine, agent.instance()?)?;
         self.registration.send_replace(at_start.clone());
 
+        if let Some(identity) = config.identity.clone().filter(Identity::is_off_etcd) {
+            let link = WorkerLink {
+                hosts: ControlHosts::new(identity),
+                ttl: at_start.ttl,
+                resync_interval: config.etcd.resync_interval,
+                session,
+            };
+            return self.run_with(link, agent, signals).await;
+        }
+        let link =
+            RegistryLink { registry: self.registry.clone(), registration: at_start, session };
+        self.run_with(link, agent, signals).await
+    }
+
+    async fn run_with(
+        self,
+        link: impl ClusterLink + SessionStore,
+        agent: Agent,
+        signals: &mut Signals<'_>,
+    ) -> Result<Option<Config>> {
+        let config = &self.config;
+        let session = self.session.subscribe();
+        let reports = self.reports.subscribe();
+        let at_start = self.registration.borrow().clone();
         let mut tasks = Tasks {
             running: JoinSet::new(),
             config,
@@ -82,11 +113,12 @@ impl Generation {
             session: session.clone(),
         };
         let (exit, exit_receiver) = watch::channel(None);
-        tasks.spawn_session(&agent, self.session)?;
+        tasks.spawn_session(link.clone(), &agent, self.session)?;
+        tasks.spawn_directory(self.service.clone());
         tasks.spawn_revocation_sync(self.service);
         tasks.spawn_certificate_renewal();
         tasks.spawn_engine();
-        tasks.spawn_agent(agent, at_start.clone(), exit_receiver);
+        tasks.spawn_agent(agent, link.clone(), at_start.clone(), exit_receiver);
 
         let dump = || dump::state(&at_start, &session.borrow(), reports.borrow().as_ref());
         let mut reloaded = None;
@@ -100,7 +132,7 @@ impl Generation {
         };
         tasks.running.shutdown().await;
         if departure == Departure::UnitsStopped {
-            leave_cluster(&self.registry, &at_start.id, &session).await;
+            leave_cluster(&link, &at_start).await;
         }
         Ok(reloaded)
     }
@@ -109,7 +141,7 @@ impl Generation {
 /// The parts of a running generation. Each has a task of its own, so that none can hold up another.
 struct Tasks<'a> {
     /// Only two ever end: the agent when it is told to, and the session on a fatal error.
-    running: JoinSet<Result<Departure, fleet_registry::Error>>,
+    running: JoinSet<Result<Departure, LinkError>>,
     config: &'a Config,
     registry: &'a Registry,
     machine: &'a MachineId,
@@ -119,7 +151,12 @@ struct Tasks<'a> {
 
 impl Tasks<'_> {
     /// Keeps the machine registered, and tells the other parts through `session` whether it is.
-    fn spawn_session(&mut self, agent: &Agent, session: watch::Sender<SessionState>) -> Result<()> {
+    fn spawn_session(
+        &mut self,
+        link: impl SessionStore + Send + 'static,
+        agent: &Agent,
+        session: watch::Sender<SessionState>,
+    ) -> Result<()> {
         let is_configured = self.config.has_own_etcd || self.config.identity.is_some();
         let may_found_cluster = is_configured || agent.has_had_assignments()?;
         let directory = host::persistent_directory(self.config)?;
@@ -129,9 +166,16 @@ impl Tasks<'_> {
             if !may_found_cluster {
                 unconfigured::wait_for_existing_cluster(&registry, &directory, &session).await;
             }
-            Err(registry.stay_registered(&registration, &session).await)
+            Err(stay_registered(&link, &registration, &session).await)
         });
         Ok(())
+    }
+
+    /// A control host keeps track of the workers that it may serve.
+    fn spawn_directory(&mut self, service: Service) {
+        if self.config.identity.as_ref().is_some_and(Identity::is_control) {
+            self.running.spawn(async move { match service.follow_directory().await {} });
+        }
     }
 
     /// A worker may not read credentials, and in a large cluster only the engines' hosts need to.
@@ -163,7 +207,10 @@ impl Tasks<'_> {
         let registry = self.registry.clone();
         let machine = self.machine.clone();
         let session = self.session.clone();
-        let settings = self.config.engine;
+        let mut settings = self.config.engine;
+        if self.config.identity.is_some() {
+            settings.first_verdict_at = Some(Instant::now() + TIME_FOR_WORKERS_TO_RETURN);
+        }
         self.running.spawn(async move {
             let run_engine = |id| fleet_engine::run(&registry, &machine, id, &session, settings);
             match SessionState::in_each_session(session.clone(), run_engine).await {}
@@ -173,16 +220,12 @@ impl Tasks<'_> {
     fn spawn_agent(
         &mut self,
         agent: Agent,
+        link: impl ClusterLink,
         registration: Registration,
         exit: watch::Receiver<Option<Exit>>,
     ) {
         let scope = self.config.systemd_scope;
         let connect = move || Systemd::connect(scope);
-        let link = RegistryLink {
-            registry: self.registry.clone(),
-            registration: registration.clone(),
-            session: self.session.clone(),
-        };
         let running_agent = agent.run(connect, link, registration, exit);
         self.running.spawn(async { Ok(running_agent.await) });
     }
@@ -209,13 +252,9 @@ fn open_agent(
 }
 
 /// Ends the session, so that the units which the agent has stopped are placed again at once.
-async fn leave_cluster(
-    registry: &Registry,
-    machine: &MachineId,
-    session: &watch::Receiver<SessionState>,
-) {
-    let Some(session_id) = session.borrow().id() else { return };
-    if let Err(error) = registry.leave(machine, session_id).await {
+async fn leave_cluster(link: &(impl ClusterLink + SessionStore), registration: &Registration) {
+    let Some(session) = link.session().borrow().id() else { return };
+    if let Err(error) = link.leave(registration, session).await {
         tracing::warn!("the cluster will notice only after agent_ttl that we have left: {error}");
     }
 }

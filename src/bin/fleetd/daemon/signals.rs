@@ -2,11 +2,14 @@
 
 use std::convert::Infallible;
 use std::path::Path;
+use std::pin::pin;
 
 use anyhow::{Result, ensure};
 use fleet_agent::Exit;
+use fleet_bootstrap::take_worker_off_etcd;
 use fleet_model::MachineId;
 use fleet_registry::Registry;
+use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
@@ -26,6 +29,8 @@ pub struct Signals<'a> {
 enum Request {
     Stop,
     Reload,
+    /// No signal asks for this. The daemon starts afresh under the configuration that it has.
+    Reconnect,
     DumpState,
 }
 
@@ -53,8 +58,17 @@ impl<'a> Signals<'a> {
         reloaded: &mut Option<Config>,
         dump: impl Fn() -> serde_json::Value,
     ) -> Infallible {
+        let mut off_etcd = pin!(take_worker_off_etcd(config.identity.as_ref()).fuse());
         loop {
-            match self.next_request().await {
+            let request = tokio::select! {
+                request = self.next_request() => request,
+                () = &mut off_etcd => Request::Reconnect,
+            };
+            match request {
+                Request::Reconnect => {
+                    reloaded.get_or_insert_with(|| config.clone());
+                    exit.send_replace(Some(Exit::Reload));
+                }
                 Request::Stop => {
                     *reloaded = None;
                     exit.send_replace(Some(Exit::Terminate));
@@ -91,6 +105,9 @@ impl<'a> Signals<'a> {
 async fn load_again(file: Option<&Path>, current: &Config) -> Result<Config> {
     let next = Config::load(file)?;
     current.check_reload(&next)?;
+    if next.identity.as_ref().is_some_and(|identity| identity.is_off_etcd()) {
+        return Ok(next);
+    }
     // A mistyped address or prefix would cut the machine off, and its units would be run again. If
     // the current settings do not work either, there is nothing to lose.
     let machine = host::machine_id()?;

@@ -15,7 +15,7 @@ const WORKERS: RangeInclusive<usize> = 4..=5;
 const ALL_HOSTS: RangeInclusive<usize> = 1..=5;
 
 /// The fence stops units after half of `agent_ttl`. That must not happen on a busy test machine.
-const SETTINGS: &str = "agent_ttl=120";
+const SETTINGS: &str = "agent_ttl=120\nresync_interval=10";
 
 /// Templates of which every host gets one instance.
 const TEMPLATES: [Template; 8] = [
@@ -96,11 +96,33 @@ fn a_cluster_is_upgraded_host_by_host_in_mid_rollout_and_no_unit_restarts() {
         c.share(&format!("gate-web@{host}"), "").unwrap();
     }
 
+    becomes(Vec::from_iter(CONTROL_HOSTS), || c.hosts_with_etcd_accounts());
     finish_rollouts(&c);
     check_client(&c, Client::Old, 1);
     assert_not_restarted(&bystanders, &c.invocations());
     assert_eq!(c.shared_text("jobs").lines().count(), ALL_HOSTS.count(), "a job ran again");
     becomes("", || c.problems());
+}
+
+#[test]
+#[ignore = "needs the lab and release 1: run scripts/upgrade"]
+fn a_worker_that_is_upgraded_first_keeps_to_etcd_until_the_control_host_can_serve_it() {
+    let package = build_package("99.0.0");
+    let c = Cluster::bare_with_release_1(&[SETTINGS; 2]);
+    let [_, join_as_worker] = c.init();
+    c.on(2, &join_as_worker);
+    c.unit("db", "MachineID=22222222\nOnMachineLoss=fence");
+    c.old_ctl(1, "start db");
+    let before = c.invocations();
+
+    upgrade_host(&c, 2, &package);
+    c.await_log(2, "uses etcd until every control host is upgraded");
+    assert_eq!(c.hosts_with_etcd_accounts(), [1, 2]);
+
+    upgrade_host(&c, 1, &package);
+    becomes([1], || c.hosts_with_etcd_accounts());
+    c.sync();
+    assert_not_restarted(&before, &c.invocations());
 }
 
 /// Makes a cluster with release 1's `fleetd init` and `fleetd join`.
@@ -185,7 +207,8 @@ fn upgrade_host(c: &Cluster, host: usize, package: &Path) {
     assert_ne!(c.pid(host, "fleet"), old_daemon);
     // This fails unless the daemon that runs is the program that was just installed.
     c.on(host, "test /proc/$(systemctl show --value -p MainPID fleet)/exe -ef /usr/bin/fleetd");
-    if CONTROL_HOSTS.contains(&host) {
+    let is_control_host = etcd.is_some();
+    if is_control_host {
         c.host(host).await_registration().unwrap();
     }
     c.sync();
@@ -218,7 +241,8 @@ fn check_client(c: &Cluster, client: Client, host: usize) {
     }
     assert_has(&run("list-units"), "monitor.service");
     assert_has(&run("rollout status web"), "web");
-    assert_has(&run("backup -"), "unit/monitor.service");
+    // An old daemon refuses to back up what a new leader has written, and host 1 is upgraded first.
+    assert_has(&client.run(c, 1, "backup -"), "unit/monitor.service");
 
     let text = format!(
         "[Service]\nExecStart=/bin/sh -c 'echo hello; exec sleep infinity'\n\

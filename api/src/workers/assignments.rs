@@ -1,0 +1,123 @@
+//! Streams a worker its own assignments and the control hosts' addresses, until it is removed.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use fleet_link::{Position, Progress};
+use fleet_model::{Machine, MachineId, Presence};
+use fleet_pki::CertifiedHost;
+use fleet_proto::assignment_sync::{AssignmentSender, decode_position};
+use fleet_proto::workers::watch_assignments_response::{Controls, News};
+use fleet_proto::{format_set, parse_set, workers as pb};
+use fleet_registry::AssignmentWatch;
+use futures_util::{Stream, stream};
+use tokio::sync::watch;
+
+use crate::directory::Directory;
+use crate::error::ApiError;
+use crate::service::Service;
+
+impl Service {
+    /// The stream ends with its first error, and the worker then opens another.
+    pub(super) async fn watch_worker_assignments(
+        &self,
+        host: CertifiedHost,
+        request: pb::WatchAssignmentsRequest,
+    ) -> Result<impl Stream<Item = Result<News, ApiError>> + use<>, ApiError> {
+        let machine = host.machine.clone();
+        // Globals are chosen by the metadata that operators can see, and not by a private claim.
+        let presence =
+            self.registry.presence_of(&machine).await?.ok_or_else(|| {
+                ApiError::FailedPrecondition("the machine is not registered".into())
+            })?;
+        let position = decode_position(request.position.unwrap_or_default());
+        let progress = watch::Sender::new(Progress { position: position.clone(), rewound: false });
+        let adopted = parse_set(&request.adopted)?;
+        let updates = Updates {
+            watch: AssignmentWatch::new(
+                self.registry.clone(),
+                machine.clone(),
+                adopted,
+                progress.subscribe(),
+            ),
+            sender: AssignmentSender::new(request.held),
+            machine,
+            presence,
+            progress,
+            first_position: position,
+        };
+        let mut directory = self.directory.subscribe();
+        directory.mark_changed();
+        let membership =
+            Membership { service: self.clone(), host, directory, sent: BTreeSet::new() };
+
+        let updates = stream::try_unfold(updates, |mut updates| async move {
+            Ok(Some((updates.next().await?, updates)))
+        });
+        let membership = stream::try_unfold(membership, |mut membership| async move {
+            Ok(Some((membership.next().await?, membership)))
+        });
+        Ok(stream::select(updates, membership))
+    }
+}
+
+/// The changes to one worker's assignments.
+struct Updates {
+    machine: MachineId,
+    presence: Presence,
+    watch: AssignmentWatch,
+    sender: AssignmentSender,
+    /// The position that the next listing is checked against. It stands in for the agent's.
+    progress: watch::Sender<Progress>,
+    /// The agent's true position when the stream began.
+    first_position: Position,
+}
+
+impl Updates {
+    async fn next(&mut self) -> Result<News, ApiError> {
+        let mut delivery = match self.watch.next().await {
+            Err(error) if error.makes_records_unusable() => {
+                return Ok(News::Unusable(error.to_string()));
+            }
+            outcome => outcome?,
+        };
+        let assignments = &mut delivery.assignments;
+        match &delivery.lost {
+            None => self.progress.send_modify(|it| it.position = assignments.position.clone()),
+            Some(lost) if *lost == self.first_position => {}
+            // The agent believes a rewind only of its own position, so it must tell that again.
+            Some(_) => return Err(ApiError::FailedPrecondition("etcd has been rewound".into())),
+        }
+        let machine =
+            Machine::new(self.machine.clone(), &self.presence, assignments.settings.as_ref());
+        assignments.confine_to(&machine);
+        Ok(News::Update(self.sender.update_to(&delivery)))
+    }
+}
+
+/// The changes to who is in the cluster, as far as they concern one worker.
+struct Membership {
+    service: Service,
+    host: CertifiedHost,
+    directory: watch::Receiver<Directory>,
+    /// The control hosts that the worker has been told of.
+    sent: BTreeSet<IpAddr>,
+}
+
+impl Membership {
+    /// Waits for other control hosts. It fails as soon as the worker has been removed.
+    async fn next(&mut self) -> Result<News, ApiError> {
+        loop {
+            // A directory that nothing keeps up to date would never tell of a removal.
+            if self.directory.changed().await.is_err() || self.directory.borrow().is_abandoned {
+                return Err(ApiError::FailedPrecondition("fleetd is reloading".into()));
+            }
+            self.service.check_enrolled(&self.host).await?;
+            let controls = self.directory.borrow().controls.clone();
+            if controls != self.sent {
+                self.sent = controls;
+                return Ok(News::Controls(Controls { addresses: format_set(&self.sent) }));
+            }
+        }
+    }
+}

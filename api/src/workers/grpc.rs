@@ -1,0 +1,122 @@
+//! The gRPC face for workers. Each method finds out who is calling, and calls the [`Service`].
+
+use std::time::Instant;
+
+use fleet_proto::workers as pb;
+use fleet_proto::workers::workers_server::Workers;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status};
+
+use crate::service::Service;
+
+type RpcResult<T> = Result<Response<T>, Status>;
+
+pub(crate) struct WorkersApi {
+    pub service: Service,
+}
+
+#[tonic::async_trait]
+impl Workers for WorkersApi {
+    type WatchAssignmentsStream = BoxStream<'static, Result<pb::WatchAssignmentsResponse, Status>>;
+
+    async fn probe(&self, _: Request<pb::Empty>) -> RpcResult<pb::ProbeResponse> {
+        let host = self.service.calling_worker().await?;
+        Ok(Response::new(self.service.probe(&host.machine).await?))
+    }
+
+    async fn register(&self, request: Request<pb::RegisterRequest>) -> RpcResult<pb::Session> {
+        let host = self.service.calling_worker().await?;
+        Ok(Response::new(self.service.register_worker(&host, request.into_inner()).await?))
+    }
+
+    async fn heartbeat(&self, request: Request<pb::Session>) -> RpcResult<pb::HeartbeatResponse> {
+        let host = self.service.calling_worker().await?;
+        Ok(Response::new(self.service.renew_worker(&host.machine, request.into_inner()).await?))
+    }
+
+    async fn confirm_heartbeat(
+        &self,
+        request: Request<pb::ConfirmHeartbeatRequest>,
+    ) -> RpcResult<pb::ConfirmHeartbeatResponse> {
+        let received = Instant::now();
+        let host = self.service.calling_worker().await?;
+        let request = request.into_inner();
+        Ok(Response::new(
+            self.service.confirm_worker_heartbeat(&host.machine, request, received).await?,
+        ))
+    }
+
+    async fn update_presence(
+        &self,
+        request: Request<pb::UpdatePresenceRequest>,
+    ) -> RpcResult<pb::Empty> {
+        let host = self.service.calling_worker().await?;
+        self.service.update_worker_presence(&host.machine, request.into_inner()).await?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn leave(&self, request: Request<pb::Session>) -> RpcResult<pb::Empty> {
+        let host = self.service.calling_worker().await?;
+        self.service.let_worker_leave(&host.machine, request.into_inner()).await?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn watch_assignments(
+        &self,
+        request: Request<pb::WatchAssignmentsRequest>,
+    ) -> RpcResult<Self::WatchAssignmentsStream> {
+        let host = self.service.calling_worker().await?;
+        let news = self.service.watch_worker_assignments(host, request.into_inner()).await?;
+        let responses = news.map_ok(|news| pb::WatchAssignmentsResponse { news: Some(news) });
+        Ok(Response::new(responses.map_err(Status::from).boxed()))
+    }
+
+    async fn read_reports(
+        &self,
+        request: Request<pb::Session>,
+    ) -> RpcResult<pb::ReadReportsResponse> {
+        let host = self.service.calling_worker().await?;
+        Ok(Response::new(
+            self.service.read_worker_reports(&host.machine, request.into_inner()).await?,
+        ))
+    }
+
+    async fn write_reports(
+        &self,
+        request: Request<pb::WriteReportsRequest>,
+    ) -> RpcResult<pb::WriteReportsResponse> {
+        let host = self.service.calling_worker().await?;
+        Ok(Response::new(
+            self.service.write_worker_reports(&host.machine, request.into_inner()).await?,
+        ))
+    }
+
+    async fn claim_locks(
+        &self,
+        request: Request<pb::ClaimLocksRequest>,
+    ) -> RpcResult<pb::ClaimLocksResponse> {
+        let host = self.service.calling_worker().await?;
+        Ok(Response::new(
+            self.service.claim_worker_locks(&host.machine, request.into_inner()).await?,
+        ))
+    }
+
+    async fn release_locks(
+        &self,
+        request: Request<pb::ReleaseLocksRequest>,
+    ) -> RpcResult<pb::Empty> {
+        let host = self.service.calling_worker().await?;
+        self.service.release_worker_locks(&host.machine, request.into_inner()).await?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn await_lock_change(
+        &self,
+        request: Request<pb::AwaitLockChangeRequest>,
+    ) -> RpcResult<pb::Empty> {
+        let host = self.service.calling_worker().await?;
+        self.service.await_worker_lock_change(&host.machine, request.into_inner()).await?;
+        Ok(Response::new(pb::Empty {}))
+    }
+}

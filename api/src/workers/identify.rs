@@ -1,0 +1,74 @@
+//! Finding out which worker is calling, and whether it is still part of the cluster.
+
+use std::time::Duration;
+
+use fleet_link::{Registration, SessionId};
+use fleet_model::{Enrolment, MachineId};
+use fleet_pki::CertifiedHost;
+use fleet_proto::workers as pb;
+
+use crate::access::Caller;
+use crate::error::ApiError;
+use crate::service::Service;
+
+/// A session that has been found to be the caller's own.
+pub(super) struct OwnSession {
+    pub id: SessionId,
+    pub registration: Registration,
+}
+
+impl Service {
+    /// The host whose certificate the request has come with, if that is still enrolled.
+    pub(super) async fn calling_worker(&self) -> Result<CertifiedHost, ApiError> {
+        let host = Caller::current().host.ok_or_else(|| {
+            ApiError::PermissionDenied("only a host that has joined may do this".into())
+        })?;
+        self.check_enrolled(&host).await?;
+        Ok(host)
+    }
+
+    /// A certificate outlasts its machine's removal, so the enrolment has the last word.
+    pub(super) async fn check_enrolled(&self, host: &CertifiedHost) -> Result<(), ApiError> {
+        if self.directory.borrow().keys.get(&host.machine) == Some(&host.public_key) {
+            return Ok(());
+        }
+        // The machine may have joined a moment ago.
+        self.read_enrolment(host).await.map(drop)
+    }
+
+    /// The host's enrolment as etcd has it now. It fails unless that has the host's key.
+    pub(super) async fn read_enrolment(&self, host: &CertifiedHost) -> Result<Enrolment, ApiError> {
+        if let Some(enrolment) = self.registry.enrolment_of(&host.machine).await?
+            && enrolment.public_key == host.public_key
+        {
+            return Ok(enrolment);
+        }
+        Err(ApiError::PermissionDenied(format!(
+            "permission denied: the cluster does not know machine {} with this key. If it was removed, stop fleet here, or run `fleetd join` with a new token. If etcd was emptied, restore it",
+            host.machine.short()
+        )))
+    }
+
+    /// The session, if it is the machine's own and has not ended. Sessions' numbers can be guessed,
+    /// and with another's a worker could keep a dead machine alive, or release its locks.
+    pub(super) async fn find_session(
+        &self,
+        machine: &MachineId,
+        session: pb::Session,
+    ) -> Result<Option<OwnSession>, ApiError> {
+        let id = SessionId(session.id);
+        let ttl = Duration::from_millis(session.ttl_millis);
+        let registration = self.registry.registration_in(machine, id, ttl).await?;
+        Ok(registration.map(|registration| OwnSession { id, registration }))
+    }
+
+    /// Like [`Self::find_session`], for a call that makes no sense without one.
+    pub(super) async fn require_session(
+        &self,
+        machine: &MachineId,
+        session: Option<pb::Session>,
+    ) -> Result<OwnSession, ApiError> {
+        let found = self.find_session(machine, session.unwrap_or_default()).await?;
+        found.ok_or_else(|| ApiError::FailedPrecondition("the machine's session has ended".into()))
+    }
+}

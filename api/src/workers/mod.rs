@@ -1,0 +1,13 @@
+//! What a control host does on behalf of workers, which have no account in etcd.
+//!
+//! Each call is confined to the machine that the caller's certificate names. Nothing is kept between
+//! calls, so a worker may make each one to another host. `proto/api/workers.proto` lists them.
+
+mod assignments;
+mod grpc;
+mod identify;
+mod locks;
+mod reports;
+mod session;
+
+pub(crate) use grpc::WorkersApi;

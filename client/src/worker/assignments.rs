@@ -1,0 +1,93 @@
+//! Following a worker's assignments, through whichever control host is the current one.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::net::IpAddr;
+
+use fleet_link::{Delivery, Progress, retry};
+use fleet_model::UnitName;
+use fleet_proto::assignment_sync::{AssignmentReceiver, encode_position};
+use fleet_proto::workers::WatchAssignmentsRequest;
+use fleet_proto::workers::watch_assignments_response::{Controls, News};
+use tokio::sync::watch;
+
+use super::error::WorkerError;
+use super::hosts::{CALL_TIMEOUT, ControlHosts, Stub};
+
+/// The arguments of [`fleet_link::ClusterLink::watch_assignments`], and what has come so far.
+pub(super) struct Follower<'a> {
+    pub hosts: &'a ControlHosts,
+    pub adopted: BTreeSet<UnitName>,
+    pub progress: watch::Receiver<Progress>,
+    pub deliveries: &'a watch::Sender<Option<Delivery>>,
+    pub receiver: AssignmentReceiver,
+    /// Whether the present outage has been logged.
+    pub has_warned: bool,
+}
+
+impl Follower<'_> {
+    pub async fn run(mut self) -> Infallible {
+        loop {
+            match self.follow_current_host().await {
+                // Another host has just answered, so there is no reason to wait.
+                Err(WorkerError::ChangedHosts) => continue,
+                Err(error) => {
+                    self.hosts.note_failure(&error);
+                    self.warn(&error.to_string());
+                }
+                Ok(()) => {}
+            }
+            retry::pause().await;
+        }
+    }
+
+    async fn follow_current_host(&mut self) -> Result<(), WorkerError> {
+        let hosts = self.hosts;
+        let address = hosts.current().await?;
+        hosts.while_current(address, self.follow(address)).await
+    }
+
+    /// Reads one stream to its end. It needs no deadline: if the host falls silent, so do its answers
+    /// to heartbeats, and another host becomes the current one.
+    async fn follow(&mut self, address: IpAddr) -> Result<(), WorkerError> {
+        let request = WatchAssignmentsRequest {
+            adopted: self.adopted.iter().map(UnitName::to_string).collect(),
+            position: Some(encode_position(&self.progress.borrow().position)),
+            held: self.receiver.held(),
+        };
+        let open = |mut stub: Stub| async move { stub.watch_assignments(request).await };
+        let mut stream = self.hosts.attempt(address, CALL_TIMEOUT, open).await?;
+        let failed = |status| WorkerError::of_call(address, status);
+        while let Some(response) = stream.message().await.map_err(failed)? {
+            match response.news {
+                Some(News::Update(update)) => {
+                    self.deliveries.send_replace(Some(self.receiver.apply(update)?));
+                    self.has_warned = false;
+                }
+                Some(News::Unusable(why)) => {
+                    self.warn(&why);
+                    self.deliveries.send_if_modified(|last| last.take().is_some());
+                    return Ok(());
+                }
+                Some(News::Controls(controls)) => self.learn(&controls),
+                // A later release may send news that this one has no use for.
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn learn(&self, controls: &Controls) {
+        let addresses = controls.addresses.iter().filter_map(|address| address.parse().ok());
+        if let Err(error) = self.hosts.learn(addresses.collect()) {
+            tracing::warn!("cannot keep up with the control hosts: {error}");
+        }
+    }
+
+    fn warn(&mut self, cause: &str) {
+        if !self.has_warned {
+            tracing::warn!("cannot read this machine's orders: {cause}; units keep running");
+        }
+        self.has_warned = true;
+    }
+}

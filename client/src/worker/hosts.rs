@@ -1,0 +1,228 @@
+//! Choosing the control host that a worker talks to, and failing over to another.
+//!
+//! A connection is given up only if it has broken, or if another host has answered first. So a
+//! cluster that is merely slow does not make all its workers connect again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use fleet_link::retry;
+use fleet_pki::{CONTROL_NAME, Identity, api_url};
+use fleet_proto::workers::workers_client::WorkersClient;
+use fleet_proto::workers::{Empty, ProbeResponse};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use super::error::WorkerError;
+use crate::tls::Tls;
+
+/// The longest that a host has for one call. It may have to try each of etcd's members meanwhile.
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a call that is not urgent waits for one host before it asks the next too.
+pub(super) const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
+/// A worker that has failed over tries its own host again about this often, so that workers do not
+/// stay heaped on the hosts that were restarted first.
+const RETURN_INTERVAL: Duration = Duration::from_secs(5 * 60);
+/// A machine's first update has all its texts.
+const MAX_RESPONSE_BYTES: usize = 1024 * 1024 * 1024;
+
+pub(super) type Stub = WorkersClient<Channel>;
+
+/// The control hosts, as one worker sees them. Clones share the connection.
+#[derive(Clone)]
+pub struct ControlHosts {
+    /// It lists the hosts, this worker's own first. The list is read when it is needed, because
+    /// `fleetd join` and a control host that has moved may rewrite it at any time.
+    identity: Identity,
+    state: Arc<Mutex<State>>,
+    switched: Arc<Notify>,
+}
+
+struct State {
+    current: Option<IpAddr>,
+    /// Besides the current host's, these are connections on which calls have failed since the last
+    /// success. They are kept so that an outage of etcd costs no handshakes.
+    connections: BTreeMap<IpAddr, Stub>,
+    /// When to try the first host of the list again.
+    return_at: Instant,
+}
+
+impl ControlHosts {
+    /// It connects on first use.
+    pub fn new(identity: Identity) -> Self {
+        let state =
+            State { current: None, connections: BTreeMap::new(), return_at: Instant::now() };
+        Self { identity, state: Arc::new(Mutex::new(state)), switched: Arc::default() }
+    }
+
+    /// Asks whether workers may do without etcd, and whether this one is registered.
+    pub async fn probe(&self) -> Result<ProbeResponse, WorkerError> {
+        self.call_any(DEFAULT_PATIENCE, |mut stub| async move { stub.probe(Empty {}).await }).await
+    }
+
+    /// Makes a call that is safe to repeat. Whenever a host fails or lets `patience` pass, the next
+    /// is asked as well. The first to succeed becomes the current host.
+    pub(super) async fn call_any<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        patience: Duration,
+        call: impl Fn(Stub) -> F,
+    ) -> Result<T, WorkerError> {
+        let mut untried = self.in_order_to_try()?.into_iter();
+        let mut attempts = FuturesUnordered::new();
+        let mut failures = BTreeMap::new();
+        loop {
+            if let Some(address) = untried.next() {
+                let answer = self.attempt(address, CALL_TIMEOUT, &call);
+                attempts.push(async move { (address, answer.await) });
+            }
+            let ended = tokio::select! {
+                ended = attempts.next() => ended,
+                () = sleep(patience), if untried.len() > 0 => continue,
+            };
+            match ended {
+                Some((address, Ok(answer))) => {
+                    self.switch_to(address);
+                    return Ok(answer);
+                }
+                Some((address, Err(error))) => {
+                    failures.insert(address, error);
+                }
+                None => return Err(most_telling(failures)),
+            }
+        }
+    }
+
+    /// Makes a call to the current host alone, and gives it up if another becomes the current one.
+    pub(super) async fn call_current<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        deadline: Duration,
+        call: impl FnOnce(Stub) -> F,
+    ) -> Result<T, WorkerError> {
+        let address = self.current().await?;
+        self.while_current(address, self.attempt(address, deadline, call)).await
+    }
+
+    /// The current host. If the connection to that has broken, it finds one that answers.
+    pub(super) async fn current(&self) -> Result<IpAddr, WorkerError> {
+        loop {
+            if let Some(address) = self.state().current {
+                return Ok(address);
+            }
+            self.probe().await?;
+        }
+    }
+
+    /// Runs `work` for as long as the host is the current one.
+    pub(super) async fn while_current<T>(
+        &self,
+        address: IpAddr,
+        work: impl Future<Output = Result<T, WorkerError>>,
+    ) -> Result<T, WorkerError> {
+        let replaced = async {
+            loop {
+                let switched = self.switched.notified();
+                if self.state().current.is_some_and(|current| current != address) {
+                    return;
+                }
+                switched.await;
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            () = replaced => Err(WorkerError::ChangedHosts),
+        }
+    }
+
+    /// One call to one host.
+    pub(super) async fn attempt<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        address: IpAddr,
+        deadline: Duration,
+        call: impl FnOnce(Stub) -> F,
+    ) -> Result<T, WorkerError> {
+        let stub = self.stub(address)?;
+        let error = match timeout(deadline, call(stub)).await {
+            Ok(Ok(response)) => return Ok(response.into_inner()),
+            Ok(Err(status)) => WorkerError::of_call(address, status),
+            Err(_) => WorkerError::no_answer(address),
+        };
+        self.note_failure(&error);
+        Err(error)
+    }
+
+    /// Drops a connection that has broken. The next one reads the certificate again, too.
+    pub(super) fn note_failure(&self, error: &WorkerError) {
+        if let WorkerError::Unreachable { address, .. } = error {
+            let mut state = self.state();
+            state.connections.remove(address);
+            state.current.take_if(|current| current == address);
+        }
+    }
+
+    /// Takes in the cluster's list of control hosts. A new list gets a new random order, so that the
+    /// workers spread over all of its hosts.
+    pub(super) fn learn(&self, listed: BTreeSet<IpAddr>) -> Result<(), WorkerError> {
+        let known: BTreeSet<_> = self.identity.controls()?.into_iter().collect();
+        if listed.is_empty() || listed == known {
+            return Ok(());
+        }
+        let mut controls = Vec::from_iter(listed);
+        fastrand::shuffle(&mut controls);
+        self.identity.store_controls(&controls)?;
+        self.state().return_at = Instant::now();
+        tracing::info!("the control hosts are now {controls:?}");
+        Ok(())
+    }
+
+    fn in_order_to_try(&self) -> Result<Vec<IpAddr>, WorkerError> {
+        let mut addresses = self.identity.controls()?;
+        let mut state = self.state();
+        let mut own = None;
+        if Instant::now() >= state.return_at {
+            state.return_at = retry::next_resync(RETURN_INTERVAL);
+            own = addresses.first().copied();
+        }
+        // The sorts are stable, so the last one counts most.
+        addresses.sort_by_key(|address| Some(*address) != state.current);
+        addresses.sort_by_key(|address| Some(*address) != own);
+        Ok(addresses)
+    }
+
+    fn switch_to(&self, address: IpAddr) {
+        let mut state = self.state();
+        state.connections.retain(|other, _| *other == address);
+        if state.current.replace(address) != Some(address) {
+            tracing::debug!("connected to the control host at {address}");
+            self.switched.notify_waiters();
+        }
+    }
+
+    fn stub(&self, address: IpAddr) -> Result<Stub, WorkerError> {
+        let mut state = self.state();
+        if let Some(stub) = state.connections.get(&address) {
+            return Ok(stub.clone());
+        }
+        // Workers have certificates from the same authority, but none has this name.
+        let tls = Tls { server_name: Some(CONTROL_NAME.into()), ..Tls::from(&self.identity) };
+        let channel = tls.channel(&api_url(address), None)?;
+        let stub = WorkersClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
+        state.connections.insert(address, stub.clone());
+        Ok(stub)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A host's own answer says more than the silence of the others.
+fn most_telling(failures: BTreeMap<IpAddr, WorkerError>) -> WorkerError {
+    let is_silence = |error: &WorkerError| matches!(error, WorkerError::Unreachable { .. });
+    failures.into_values().min_by_key(is_silence).unwrap_or(WorkerError::NoControlHosts)
+}

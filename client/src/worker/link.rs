@@ -1,0 +1,230 @@
+//! The link's traits, each method as one call to a control host.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use fleet_link::{
+    ClusterLink, Delivery, Heartbeat, HeartbeatKind, LinkError, LockClaims, Progress, Registration,
+    ReportChanges, ReportStore, Reports, SessionId, SessionState, SessionStore, StoredReports,
+    heartbeat_timeout, keep_published, retry,
+};
+use fleet_model::UnitName;
+use fleet_proto::codec::encode_presence;
+use fleet_proto::{format_set, parse_set, reports, workers as pb};
+use tokio::sync::watch;
+
+use super::assignments::Follower;
+use super::error::WorkerError;
+use super::hosts::{CALL_TIMEOUT, ControlHosts, DEFAULT_PATIENCE, Stub};
+
+/// The agent's link on a worker.
+#[derive(Clone)]
+pub struct WorkerLink {
+    pub hosts: ControlHosts,
+    /// How long the machine's session outlasts a heartbeat.
+    pub ttl: Duration,
+    pub resync_interval: Duration,
+    /// The state that [`fleet_link::stay_registered`] keeps.
+    pub session: watch::Receiver<SessionState>,
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+impl WorkerLink {
+    fn message_of(&self, session: SessionId) -> pb::Session {
+        pb::Session { id: session.0, ttl_millis: millis(self.ttl) }
+    }
+
+    /// The fence's permit runs out while these calls wait.
+    fn urgent_patience(&self) -> Duration {
+        heartbeat_timeout(self.ttl)
+    }
+}
+
+impl SessionStore for WorkerLink {
+    async fn register(&self, registration: &Registration) -> Result<SessionId, LinkError> {
+        let request = &pb::RegisterRequest {
+            presence: Some(encode_presence(&registration.presence)),
+            ttl_millis: millis(self.ttl),
+        };
+        let call = |mut stub: Stub| async move { stub.register(request.clone()).await };
+        Ok(SessionId(self.hosts.call_any(self.urgent_patience(), call).await?.id))
+    }
+
+    /// The control host verifies every heartbeat, whatever its kind.
+    async fn heartbeat(
+        &self,
+        _: &Registration,
+        session: SessionId,
+        _: HeartbeatKind,
+    ) -> Result<Heartbeat, LinkError> {
+        let request = self.message_of(session);
+        let call = |mut stub: Stub| async move { stub.heartbeat(request).await };
+        match self.hosts.call_any(self.urgent_patience(), call).await {
+            Ok(response) if response.renewed => Ok(Heartbeat::Renewed),
+            Ok(_) => Ok(Heartbeat::SessionEnded),
+            Err(error) if error.is_denial() => Ok(Heartbeat::SessionEnded),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn update_presence(
+        &self,
+        registration: &Registration,
+        session: SessionId,
+    ) -> Result<(), LinkError> {
+        let request = pb::UpdatePresenceRequest {
+            session: Some(self.message_of(session)),
+            presence: Some(encode_presence(&registration.presence)),
+        };
+        let call = |mut stub: Stub| async move { stub.update_presence(request).await };
+        self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        Ok(())
+    }
+
+    async fn leave(&self, _: &Registration, session: SessionId) -> Result<(), LinkError> {
+        let request = self.message_of(session);
+        let call = |mut stub: Stub| async move { stub.leave(request).await };
+        self.hosts.call_any(DEFAULT_PATIENCE, call).await?;
+        Ok(())
+    }
+
+    /// Only control hosts read the registry, so its format is no concern of a worker's.
+    fn is_fatal(&self, _: &LinkError) -> bool {
+        false
+    }
+}
+
+impl ReportStore for WorkerLink {
+    async fn read_reports(&self, session: SessionId) -> Result<StoredReports, LinkError> {
+        let request = self.message_of(session);
+        let call = |mut stub: Stub| async move { stub.read_reports(request).await };
+        let response = self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        let mut stored = StoredReports { revision: response.revision, ..StoredReports::default() };
+        for report in response.reports {
+            // A later release has left whatever this one cannot read. A value is written again.
+            if let Ok(subject) = reports::decode_subject(&report) {
+                stored.reports.insert(subject, reports::decode_value(report).ok().flatten());
+            }
+        }
+        Ok(stored)
+    }
+
+    async fn write_reports(
+        &self,
+        session: SessionId,
+        changes: &ReportChanges,
+        revision: i64,
+    ) -> Result<Option<i64>, LinkError> {
+        let reports = changes.iter().map(|(subject, it)| reports::encode(subject, it.as_ref()));
+        let request = pb::WriteReportsRequest {
+            session: Some(self.message_of(session)),
+            reports: reports.collect(),
+            revision,
+        };
+        let call = |mut stub: Stub| async move { stub.write_reports(request).await };
+        Ok(self.hosts.call_current(CALL_TIMEOUT, call).await?.revision)
+    }
+
+    fn next_resync(&self) -> tokio::time::Instant {
+        retry::next_resync(self.resync_interval)
+    }
+}
+
+impl ClusterLink for WorkerLink {
+    fn session(&self) -> watch::Receiver<SessionState> {
+        self.session.clone()
+    }
+
+    async fn watch_assignments(
+        &self,
+        adopted: BTreeSet<UnitName>,
+        progress: watch::Receiver<Progress>,
+        deliveries: &watch::Sender<Option<Delivery>>,
+    ) -> Infallible {
+        let follower = Follower {
+            hosts: &self.hosts,
+            adopted,
+            progress,
+            deliveries,
+            receiver: Default::default(),
+            has_warned: false,
+        };
+        follower.run().await
+    }
+
+    async fn publish_reports(
+        &self,
+        session: SessionId,
+        reports: watch::Receiver<Option<Reports>>,
+    ) -> Infallible {
+        keep_published(self, session, reports).await
+    }
+
+    async fn confirm_heartbeat(
+        &self,
+        session: SessionId,
+        sent: Instant,
+    ) -> Result<bool, LinkError> {
+        let session = Some(self.message_of(session));
+        let call = |mut stub: Stub| async move {
+            let age_millis = millis(sent.elapsed());
+            stub.confirm_heartbeat(pb::ConfirmHeartbeatRequest { session, age_millis }).await
+        };
+        Ok(self.hosts.call_any(self.urgent_patience(), call).await?.confirmed)
+    }
+
+    async fn claim_locks(
+        &self,
+        session: SessionId,
+        units: &BTreeSet<UnitName>,
+        doubtful: &BTreeSet<UnitName>,
+    ) -> Result<LockClaims, LinkError> {
+        let request = pb::ClaimLocksRequest {
+            session: Some(self.message_of(session)),
+            units: format_set(units),
+            doubtful: format_set(doubtful),
+        };
+        let call = |mut stub: Stub| async move { stub.claim_locks(request).await };
+        let response = self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        let denied = units.iter().filter_map(|unit| {
+            let holder = response.denied.get(unit.as_str())?;
+            Some((unit.clone(), holder.parse().ok()))
+        });
+        Ok(LockClaims {
+            held: parse_set(&response.held).map_err(WorkerError::from)?,
+            denied: denied.collect(),
+            revision: response.revision,
+        })
+    }
+
+    async fn release_locks(
+        &self,
+        session: SessionId,
+        keep: &BTreeSet<UnitName>,
+        revision: i64,
+    ) -> Result<(), LinkError> {
+        let session = Some(self.message_of(session));
+        let request = pb::ReleaseLocksRequest { session, keep: format_set(keep), revision };
+        let call = |mut stub: Stub| async move { stub.release_locks(request).await };
+        self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        Ok(())
+    }
+
+    async fn await_lock_change(&self, claims: &LockClaims) -> Result<(), LinkError> {
+        if claims.denied.is_empty() {
+            tokio::time::sleep(self.resync_interval).await;
+            return Ok(());
+        }
+        let request = pb::AwaitLockChangeRequest {
+            units: claims.denied.keys().map(UnitName::to_string).collect(),
+            revision: claims.revision,
+        };
+        let call = |mut stub: Stub| async move { stub.await_lock_change(request).await };
+        self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        Ok(())
+    }
+}
