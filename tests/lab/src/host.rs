@@ -64,7 +64,7 @@ impl Host {
             symlink(Path::new("usr").join(link), root.join(link))?;
         }
         for copied in ["passwd", "group", "os-release", "nsswitch.conf"] {
-            fs::copy(Path::new("/etc").join(copied), root.join("etc").join(copied))?;
+            fs::copy(distribution().join("etc").join(copied), root.join("etc").join(copied))?;
         }
         self.write("/etc/machine-id", &format!("{}\n", self.machine_id))?;
         self.write("/etc/fleet/fleet.conf", "")?;
@@ -103,18 +103,24 @@ impl Host {
     /// systemd-nspawn's flags for `/usr`. A bare host gets an overlay, so that it can install
     /// packages.
     fn program_mounts(&self) -> Result<Vec<String>> {
-        if !self.is_bare {
-            return Ok(vec![
-                "--bind-ro=/usr".into(),
-                format!("--bind-ro={}:/usr/local/bin", self.binaries.display()),
-            ]);
+        let distribution = distribution();
+        let mut flags = Vec::new();
+        if self.is_bare {
+            for folder in ["usr", "var/lib/dpkg"] {
+                let original = distribution.join(folder);
+                let changes = self.dir().join(folder.replace('/', "-"));
+                fs::create_dir_all(&changes)?;
+                let layers = format!("{}:{}", original.display(), changes.display());
+                flags.push(format!("--overlay={layers}:/{folder}"));
+            }
+        } else {
+            flags.push(format!("--bind-ro={}:/usr", distribution.join("usr").display()));
+            flags.push(format!("--bind-ro={}:/usr/local/bin", self.binaries.display()));
         }
-        let overlay = |folder: &str| {
-            let changes = self.dir().join(folder.replace('/', "-"));
-            fs::create_dir_all(&changes)?;
-            Ok(format!("--overlay=/{folder}:{}:/{folder}", changes.display()))
-        };
-        ["usr", "var/lib/dpkg"].into_iter().map(overlay).collect()
+        if let Ok(etcd) = std::env::var("LAB_ETCD") {
+            flags.push(format!("--bind-ro={etcd}:/usr/bin/etcd"));
+        }
+        Ok(flags)
     }
 
     fn root(&self) -> PathBuf {
@@ -248,6 +254,12 @@ impl Host {
             --output short-precise --lines 120 --no-pager";
         self.run(script).unwrap_or_else(|_| self.console())
     }
+}
+
+/// The root folder of the system that hosts take their programs from. It is this computer's own,
+/// unless `LAB_ROOT` names another.
+fn distribution() -> PathBuf {
+    std::env::var_os("LAB_ROOT").map_or("/".into(), PathBuf::from)
 }
 
 /// The processes that are directly in a cgroup. One that has vanished has none.
