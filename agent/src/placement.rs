@@ -1,4 +1,4 @@
-//! The three facts about a unit's placement that bear on the order of steps on one machine.
+//! The few facts about a unit's placement that bear on what one machine does with it.
 //!
 //! Where a unit may run is decided by [`fleet_model::admit`]. The rest of the agent reads only a
 //! unit's runtime options, and asks here for these.
@@ -12,6 +12,9 @@ pub(crate) trait PlacementFacts {
     /// Whether the unit runs on every machine that suits it, and so cannot be handed to another.
     fn is_global(&self) -> bool;
 
+    /// Whether `MachineID=` leaves the unit no other machine.
+    fn is_pinned(&self) -> bool;
+
     /// The resources that the unit holds until it has stopped.
     fn reservation(&self) -> &Resources;
 
@@ -22,6 +25,10 @@ pub(crate) trait PlacementFacts {
 impl PlacementFacts for UnitSpec {
     fn is_global(&self) -> bool {
         self.placement.global
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.placement.machine_id.is_some()
     }
 
     fn reservation(&self) -> &Resources {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use fleet_model::{DesiredState, InvalidName, MachineId};
-use fleet_proto::v1 as pb;
+use fleet_proto::{format_optional, v1 as pb};
 use fleet_registry::Records;
 
 use crate::error::ApiError;
@@ -15,19 +15,6 @@ where
     T: Ord + FromStr<Err = InvalidName>,
 {
     names.iter().map(|name| name.parse()).collect()
-}
-
-/// Parses a field that is empty when its value is absent.
-pub(crate) fn parse_optional<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
-    if text.is_empty() {
-        return Ok(None);
-    }
-    text.parse().map(Some)
-}
-
-/// The reverse of [`parse_optional`].
-pub(crate) fn format_optional(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
 }
 
 pub(crate) fn encode_state(state: DesiredState) -> pb::State {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fleet_link::{Registration, Reports, SessionState};
-use fleet_model::MachineId;
+use fleet_model::{MachineId, Rotation};
 use fleet_pki::{Identity, ServerFiles};
 use tokio::sync::watch;
 
@@ -22,6 +22,8 @@ pub struct Daemon {
     pub systemd_user: bool,
     /// The host's keys, if it has joined with a token or founded the cluster.
     pub identity: Option<Identity>,
+    /// The rotation whose step this host has last taken.
+    pub rotation: watch::Receiver<Option<Rotation>>,
     /// The lifetime of the certificates that this daemon signs.
     pub certificate_lifetime: Duration,
     /// The files with which the API answers in TLS.

@@ -53,6 +53,8 @@ pub(crate) enum ApiError {
         "etcd has lost its quorum, so no machine can be removed. Start the other control hosts. If they are gone for good, run `fleetd recover` on one that is left"
     )]
     NoQuorumForRemoval,
+    #[error("this control host does not sign with that authority")]
+    OtherAuthority,
 
     // These come from other crates and modules, in their own words.
     #[error(transparent)]
@@ -118,7 +120,9 @@ impl ApiError {
             | Self::Stack(StackError::Invalid(_))
             | Self::Pki(fleet_pki::Error::Malformed { .. }) => ErrorKind::InvalidArgument,
             Self::Unauthenticated(_) => ErrorKind::Unauthenticated,
-            Self::PermissionDenied(_) => ErrorKind::PermissionDenied,
+            Self::PermissionDenied(_) | Self::Stack(StackError::Forbidden(_)) => {
+                ErrorKind::PermissionDenied
+            }
             Self::NotFound(_) | Self::UnknownMachine(_) | Self::UnknownStack(_) => {
                 ErrorKind::NotFound
             }
@@ -130,6 +134,7 @@ impl ApiError {
             Self::StillJoining
             | Self::NotJoined(_)
             | Self::NoQuorumForRemoval
+            | Self::OtherAuthority
             | Self::Stack(StackError::Unavailable(_)) => ErrorKind::Unavailable,
             Self::UnreadableText(_)
             | Self::Pki(_)

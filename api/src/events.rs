@@ -1,28 +1,32 @@
 //! The event history: recording what callers do, and sending it to clients.
 
-use fleet_model::{Event, MachineId, UnitName};
+use fleet_model::{Event, MachineId, UnitName, is_done_by};
 use fleet_proto::v1 as pb;
-use fleet_registry::{EventPage, EventWatch};
+use fleet_registry::{Audit, EventPage, EventWatch};
 use futures_util::{Stream, StreamExt, stream};
 
 use crate::access::Caller;
 use crate::error::ApiError;
 use crate::service::Service;
 
-impl Service {
-    /// Records one thing that the current caller has just done.
-    pub(crate) async fn record_event(&self, event: Event) {
-        self.record_events(vec![event]).await;
-    }
+/// Describes what the current caller is about to change. The registry stores it with the change.
+pub(crate) fn audit(events: impl IntoIterator<Item = Event>) -> Audit {
+    Audit { actor: Caller::current().name, events: events.into_iter().collect() }
+}
 
-    /// Records what the current caller has just done, in the daemon's log and in the registry.
-    pub(crate) async fn record_events(&self, events: Vec<Event>) {
-        let actor = Caller::current().name;
-        let events = fleet_registry::bounded(events);
-        for event in &events {
-            log_event(&actor, event);
-        }
-        self.registry.record(&actor, events).await;
+/// Repeats in the daemon's log a change that has been stored, as that outlasts the event history.
+pub(crate) fn log(audit: Audit) {
+    for event in fleet_registry::bounded(audit.events) {
+        log_event(&audit.actor, &event);
+    }
+}
+
+impl Service {
+    /// Records something that the current caller has done, and that was no transaction.
+    pub(crate) async fn record_afterwards(&self, event: Event) {
+        let audit = audit([event]);
+        self.registry.record(&audit.actor, audit.events.clone()).await;
+        log(audit);
     }
 
     /// Sends the latest events, and then, if the request asks to follow, each new batch.
@@ -75,5 +79,6 @@ fn is_requested(request: &pb::EventsRequest, event: &pb::Event) -> bool {
     let matches_unit = request.unit.is_empty()
         || request.unit == event.unit
         || template().is_some_and(|template| template.as_str() == request.unit);
-    matches_unit && event.machine.starts_with(&request.machine)
+    let matches_user = request.user.is_empty() || is_done_by(&event.actor, &request.user);
+    matches_unit && matches_user && event.machine.starts_with(&request.machine)
 }

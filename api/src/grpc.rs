@@ -4,12 +4,13 @@ use fleet_model::OperationId;
 use fleet_proto::PIECE_BYTES;
 use fleet_proto::v1 as pb;
 use fleet_proto::v1::fleet_server::Fleet;
+use fleet_proto::{format_optional, parse_optional};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::access::Caller;
-use crate::convert::{format_optional, parse_names, parse_optional};
+use crate::convert::parse_names;
 use crate::error::{ApiError, ErrorKind};
 use crate::machines::{Cordon, parse_metadata_change};
 use crate::recovery::MAX_BACKUP_BYTES;
@@ -122,7 +123,7 @@ impl Fleet for GrpcApi {
     ) -> RpcResult<pb::HeadroomResponse> {
         if let Some(setting) = request.into_inner().set {
             Caller::current().require_admin()?;
-            let domain = parse_optional(&setting).map_err(ApiError::InvalidName)?;
+            let domain = parse_optional(&setting).map_err(ApiError::from)?;
             self.service.set_headroom(domain.as_ref()).await?;
         }
         let domain = self.service.headroom().await?;
@@ -170,9 +171,6 @@ impl Fleet for GrpcApi {
     }
 
     async fn roll(&self, request: Request<pb::RollRequest>) -> RpcResult<pb::RollResponse> {
-        if !request.get_ref().dry_run {
-            Caller::current().require_admin()?;
-        }
         Ok(Response::new(self.service.roll(request.into_inner()).await?))
     }
 
@@ -276,6 +274,27 @@ impl Fleet for GrpcApi {
 
     async fn enrol(&self, request: Request<pb::EnrolRequest>) -> RpcResult<pb::EnrolResponse> {
         Ok(Response::new(self.service.enrol(request.into_inner()).await?))
+    }
+
+    async fn rotate_authority(
+        &self,
+        _: Request<pb::RotateAuthorityRequest>,
+    ) -> RpcResult<pb::RotateAuthorityResponse> {
+        Ok(Response::new(self.service.rotate_authority().await?))
+    }
+
+    async fn get_rotation(
+        &self,
+        _: Request<pb::GetRotationRequest>,
+    ) -> RpcResult<pb::GetRotationResponse> {
+        Ok(Response::new(self.service.rotation().await?))
+    }
+
+    async fn get_authority(
+        &self,
+        _: Request<pb::GetAuthorityRequest>,
+    ) -> RpcResult<pb::GetAuthorityResponse> {
+        Ok(Response::new(self.service.authority()?))
     }
 
     async fn remove_machine(

@@ -11,11 +11,11 @@
 //! 2. Add a method to [`Service`] in the module of that subject.
 //!    - If it only reads, it takes its records from `cache.rs`.
 //!    - If it writes, it reads the registry itself, stores on the condition that what it read has
-//!      not changed (`conflict.rs`), and records an event (`events.rs`).
+//!      not changed (`conflict.rs`), and hands the registry an audit (`events.rs`).
 //!    - If it stores new unit text, it first checks that with `feature_level`.
 //! 3. Call the method from `grpc.rs`.
-//! 4. A new RPC needs an admin. If it changes nothing, list it in `access/authorization.rs`, and in
-//!    the test in `tests/cluster/access.rs`.
+//! 4. Say who may call it in `access/authorization.rs`, and in the test in `tests/cluster/access.rs`.
+//!    If its answer holds unit text, variables or logs, ask `Caller::require_read` first.
 //! 5. List it in `docs/reference/api.md`.
 
 mod access;

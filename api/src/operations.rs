@@ -2,16 +2,18 @@
 //! carries it out.
 
 use fleet_model::{
-    Event, FeatureLevel, Nonce, Operation, OperationId, Pace, Request, Stage, Step, Steps,
+    Event, FeatureLevel, Grant, Nonce, Operation, OperationId, Pace, Request, Stage, Step, Steps,
 };
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope, Subscription};
 use fleet_scheduler::{Proposal, propose};
 use futures_util::{Stream, stream};
 
+use crate::access::Caller;
 use crate::blocking::run_blocking;
 use crate::conflict::retry_on_conflict;
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::machines::Cordon;
 use crate::service::Service;
 
@@ -28,6 +30,7 @@ impl Service {
         &self,
         request: pb::SnapshotRequest,
     ) -> Result<pb::SnapshotResponse, ApiError> {
+        Caller::current().require_read(Grant::Text, "the cluster's units", None)?;
         let reader = FeatureLevel::from_stored(request.feature_level);
         let mut records = self.view(&Scope::Everything).await?;
         run_blocking(move || {
@@ -71,7 +74,7 @@ impl Service {
             Started::AlreadyUnderWay(id) => return Ok(already_under_way(id)),
         };
         self.registry.add_steps(id, &steps).await?;
-        self.record_event(Event::new(format!("began operation {id}: {}", operation.request))).await;
+        log(audit([beginning(id, &operation)]));
         Ok(pb::OperateResponse { id: id.0, expected, already_under_way: false })
     }
 
@@ -89,7 +92,8 @@ impl Service {
         if let Some(id) = find_under_way(&records, &operation.request)? {
             return Ok(Started::AlreadyUnderWay(id));
         }
-        match self.registry.add_operation(&records, operation, steps).await? {
+        let audit = audit([beginning(records.next_operation_id(), operation)]);
+        match self.registry.add_operation(&records, operation, steps, &audit).await? {
             Some(id) => Ok(Started::New(id)),
             None => {
                 Err(ApiError::WriteConflict("others keep starting operations; try again".into()))
@@ -127,11 +131,12 @@ impl Service {
             // Cancelling is also the way to be rid of an operation that cannot be read.
             Ok(Some(_)) | Err(_) => {}
         }
-        if !self.registry.cancel_operation(&records, id).await?.is_stored() {
+        let audit = audit([Event::new(format!("cancelled operation {id}"))]);
+        if !self.registry.cancel_operation(&records, id, &audit).await?.is_stored() {
             let message = format!("operation {id} keeps changing; try again");
             return Err(ApiError::WriteConflict(message));
         }
-        self.record_event(Event::new(format!("cancelled operation {id}"))).await;
+        log(audit);
         Ok(())
     }
 
@@ -211,6 +216,10 @@ fn must_wait_for(request: &Request, running: &Request) -> bool {
         (Request::Rebalance { .. }, _) => true,
         _ => false,
     }
+}
+
+fn beginning(id: OperationId, operation: &Operation) -> Event {
+    Event::new(format!("began operation {id}: {}", operation.request))
 }
 
 fn already_under_way(id: OperationId) -> pb::OperateResponse {

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use fleet_model::{DesiredState, MachineId, UnitName};
+use fleet_model::{DesiredState, MachineId, Rights, UnitName};
+use fleet_proto::format_optional;
 use fleet_proto::v1::{self as pb, overview::Row};
 use fleet_registry::{Records, Scope, Subscription};
 use fleet_scheduler::monitor::UNPLACED;
 use futures_util::{Stream, stream};
 
+use crate::access::Caller;
 use crate::blocking::run_blocking;
-use crate::convert::format_optional;
 use crate::error::ApiError;
 use crate::machines::list_machines_with_reserved;
 use crate::operations::describe_operation;
@@ -29,7 +30,11 @@ impl Service {
     ) -> Result<impl Stream<Item = Result<pb::Overview, ApiError>> + use<>, ApiError> {
         self.check_joined().await?;
         let subscription = self.subscribe(Scope::Everything);
-        let follower = OverviewFollower { subscription, pause: Duration::ZERO };
+        let follower = OverviewFollower {
+            subscription,
+            rights: Caller::current().rights,
+            pause: Duration::ZERO,
+        };
         Ok(stream::try_unfold(follower, |mut follower| async move {
             tokio::time::sleep(follower.pause).await;
             follower.subscription.next().await?;
@@ -45,6 +50,7 @@ impl Service {
 /// The state of one client's stream.
 struct OverviewFollower {
     subscription: Subscription,
+    rights: Rights,
     /// How long to wait before the next overview.
     pause: Duration,
 }
@@ -52,13 +58,13 @@ struct OverviewFollower {
 impl OverviewFollower {
     fn make_overview(&mut self) -> pb::Overview {
         let started = Instant::now();
-        let overview = overview(self.subscription.records());
+        let overview = overview(self.subscription.records(), &self.rights);
         self.pause = MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR);
         overview
     }
 }
 
-fn overview(records: &mut Records) -> pb::Overview {
+fn overview(records: &mut Records, rights: &Rights) -> pb::Overview {
     // This comes first, because it leaves every unit's options parsed for the rows.
     let machines = list_machines_with_reserved(records);
     let operations = records
@@ -67,7 +73,7 @@ fn overview(records: &mut Records) -> pb::Overview {
     pb::Overview {
         machines: Some(machines),
         rows: unit_rows(records),
-        stacks: Some(list_stacks_in(records, None)),
+        stacks: Some(list_stacks_in(records, None, rights)),
         operations: operations.collect(),
     }
 }

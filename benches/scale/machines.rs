@@ -8,8 +8,11 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use fleet_agent::manager::JobKind;
 use fleet_agent::{Agent, AgentSettings, SimulatedSystemd, SystemdScope};
-use fleet_link::{Registration, SessionState, stay_registered};
-use fleet_model::{MachineId, Presence};
+use fleet_client::{Client, Config, ControlHosts, Pem, Tls, WorkerLink};
+use fleet_link::{ClusterLink, Registration, SessionState, SessionStore, stay_registered};
+use fleet_model::{FeatureLevel, MachineId, Presence};
+use fleet_pki::{Identity, JoinToken, api_url};
+use fleet_proto::v1::EnrolRequest;
 use fleet_registry::{EtcdSettings, Registry, RegistryLink};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
@@ -22,11 +25,22 @@ use crate::workload::{self, Host};
 
 /// The first word of the line that is printed when a unit starts.
 pub const STARTED: &str = "started";
+/// The same when one stops.
+pub const STOPPED: &str = "stopped";
 /// The default `agent_ttl`.
 const TTL: Duration = Duration::from_secs(30);
 
+/// How the machines reach the cluster.
+#[derive(Clone, Copy)]
+pub enum Way<'a> {
+    /// Straight to the etcd at this URL.
+    Etcd(&'a str),
+    /// As workers, which join with this token.
+    Worker(&'a JoinToken),
+}
+
 /// It ends when its input does.
-pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()> {
+pub async fn run(way: Way<'_>, folder: &Path, numbers: Range<usize>) -> Result<()> {
     let shown = Targets::new()
         .with_default(Level::WARN)
         .with_target("fleet_registry::session::assignments", Level::DEBUG);
@@ -36,7 +50,7 @@ pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()>
         .init();
     let mut parts = JoinSet::new();
     for host in workload::hosts(numbers.end).into_iter().skip(numbers.start) {
-        boot(host, etcd, folder, &mut parts)?;
+        boot(host, way, folder, &mut parts).await?;
     }
     let mut input = tokio::io::stdin();
     tokio::select! {
@@ -46,10 +60,10 @@ pub async fn run(etcd: &str, folder: &Path, numbers: Range<usize>) -> Result<()>
 }
 
 /// Starts one machine's agent and session. Each gives its reason to `parts` if it ever ends.
-fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> Result<()> {
+async fn boot(host: Host, way: Way<'_>, folder: &Path, parts: &mut JoinSet<String>) -> Result<()> {
     let id: MachineId = host.id.parse()?;
     let folder = folder.join(&host.id);
-    let etcd_settings = EtcdSettings { endpoints: vec![etcd.into()], ..EtcdSettings::default() };
+    let resync_interval = EtcdSettings::default().resync_interval;
     let agent_settings = AgentSettings {
         machine: id.clone(),
         units_directory: folder.join("units"),
@@ -57,7 +71,7 @@ fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> R
         lasting_directory: folder.join("lasting"),
         links_directory: folder.join("links"),
         program: "fleetd".into(),
-        resync_interval: etcd_settings.resync_interval,
+        resync_interval,
         systemd_scope: SystemdScope::System,
     };
     let systemd = announcing_systemd(id.clone(), agent_settings.links_directory.clone());
@@ -71,25 +85,74 @@ fn boot(host: Host, etcd: &str, folder: &Path, parts: &mut JoinSet<String>) -> R
         ..Presence::default()
     };
     let registration = Registration { id, presence, ttl: TTL };
-    let registry = Registry::new(etcd_settings);
     let session = watch::Sender::<SessionState>::default();
-    let link =
-        RegistryLink { registry, registration: registration.clone(), session: session.subscribe() };
-
-    let connect = move || std::future::ready(Ok(systemd.connect()));
-    let (_, never_exit) = watch::channel(None);
-    let running = agent.run(connect, link.clone(), registration.clone(), never_exit);
-    parts.spawn(async move { format!("{:?}", running.await) });
-    let (_, registration) = watch::channel(registration);
-    parts.spawn(async move { stay_registered(&link, &registration, &session).await.to_string() });
+    let state = session.subscribe();
+    let machine = Machine { agent, systemd, registration: registration.clone(), session };
+    match way {
+        Way::Etcd(url) => {
+            let registry = Registry::new(EtcdSettings {
+                endpoints: vec![url.into()],
+                ..EtcdSettings::default()
+            });
+            machine.start(RegistryLink { registry, registration, session: state }, parts);
+        }
+        Way::Worker(token) => {
+            let identity = join(token, &registration.id, &folder).await?;
+            let hosts = ControlHosts::new(identity);
+            machine.start(WorkerLink { hosts, ttl: TTL, resync_interval, session: state }, parts);
+        }
+    }
     Ok(())
 }
 
-/// A simulated systemd that prints each start, which is how the benchmark times them.
+struct Machine {
+    agent: Agent,
+    systemd: SimulatedSystemd,
+    registration: Registration,
+    session: watch::Sender<SessionState>,
+}
+
+impl Machine {
+    fn start(self, link: impl ClusterLink + SessionStore, parts: &mut JoinSet<String>) {
+        let Self { agent, systemd, registration, session } = self;
+        let connect = move || std::future::ready(Ok(systemd.connect()));
+        let (_, never_exit) = watch::channel(None);
+        let running = agent.run(connect, link.clone(), registration.clone(), never_exit);
+        parts.spawn(async move { format!("{:?}", running.await) });
+        let (_, registration) = watch::channel(registration);
+        parts.spawn(
+            async move { stay_registered(&link, &registration, &session).await.to_string() },
+        );
+    }
+}
+
+/// Gets a worker its certificate, as `fleetd join` would.
+async fn join(token: &JoinToken, machine: &MachineId, folder: &Path) -> Result<Identity> {
+    let identity = Identity(folder.join("identity"));
+    let mut controls = token.controls.clone();
+    fastrand::shuffle(&mut controls);
+    identity.store_controls(&controls)?;
+    identity.store_trusted(std::slice::from_ref(&token.authority))?;
+
+    let tls = Tls { authority: Some(Pem::File(identity.authority_file())), ..Tls::default() };
+    let client = Client::new(&Config::new(api_url(controls[0]), tls, TTL))?;
+    let request = EnrolRequest {
+        token: token.secret.clone(),
+        machine: machine.to_string(),
+        signing_request: identity.signing_request()?,
+        address: "10.77.0.254".into(),
+        hostname: machine.short().into(),
+        feature_level: FeatureLevel::CURRENT.number(),
+        ..EnrolRequest::default()
+    };
+    identity.store_certificate(&client.enrol(request).await?.certificate)?;
+    Ok(identity)
+}
+
+/// A simulated systemd that prints each start and stop, which is how the benchmark times them.
 fn announcing_systemd(machine: MachineId, links: PathBuf) -> SimulatedSystemd {
     SimulatedSystemd::new(links, move |kind, unit| {
-        if kind == JobKind::Start {
-            println!("{STARTED} {unit} {machine}");
-        }
+        let word = if kind == JobKind::Start { STARTED } else { STOPPED };
+        println!("{word} {unit} {machine}");
     })
 }

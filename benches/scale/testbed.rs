@@ -16,7 +16,7 @@ use fleet_lab::{Blueprint, Host, Lab, finish};
 use fleet_registry::DEFAULT_KEY_PREFIX;
 use tempfile::TempDir;
 
-use crate::machines::STARTED;
+use crate::machines::{STARTED, STOPPED};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 const ENGINE: &str = "etcd_compact_after=1m";
@@ -32,6 +32,8 @@ pub struct Observations {
     /// When each unit's placement was last written, while that is watched.
     pub placed: HashMap<String, Instant>,
     pub warnings: Vec<String>,
+    /// How many units the simulated machines have stopped.
+    pub stops: usize,
 }
 
 #[derive(Clone)]
@@ -76,7 +78,7 @@ pub fn helper(lab: &Lab, role: &str, path: &Path) -> Result<Command> {
     Ok(command)
 }
 
-fn lock(observations: &Mutex<Observations>) -> MutexGuard<'_, Observations> {
+pub fn lock(observations: &Mutex<Observations>) -> MutexGuard<'_, Observations> {
     observations.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -112,7 +114,7 @@ impl Testbed {
         let mut watch = self.lab.etcdctl();
         watch.args(["watch", "--prefix", &format!("{DEFAULT_KEY_PREFIX}{keys}")]);
         let mut last = String::new();
-        self.listen(&mut watch, move |line, observations| {
+        listen(&mut watch, &self.observations, move |line, observations| {
             // etcdctl prints each event's type on one line, and its key on the next.
             if last == event {
                 let name = line.rsplit('/').next().unwrap_or(line);
@@ -141,38 +143,9 @@ impl Testbed {
     pub fn add_machines(&mut self, numbers: Range<usize>) -> Result<()> {
         let mut command = helper(&self.lab, "machines", self.run_folder.path())?;
         command.args([numbers.start, numbers.end].map(|number| number.to_string()));
-        self.machine_processes.push(self.listen(&mut command, |line, observations| {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [STARTED, unit, _] if unit.starts_with("global") => {}
-                [STARTED, unit, machine] => {
-                    let start = Start { machine: machine.into(), at: Instant::now() };
-                    observations.starts.insert(unit.into(), start);
-                }
-                ["DEBUG", _, machine, .., "orders:", "Changes"] => {
-                    observations.woken.insert(machine.into());
-                }
-                ["DEBUG", ..] => {}
-                _ => observations.warnings.push(line.into()),
-            }
-        })?);
+        self.machine_processes.push(listen(&mut command, &self.observations, note_machines_line)?);
         let expected = self.lab.hosts.len() + numbers.end;
         until(|| Ok(self.ctl(["list-machines", "--no-legend"])?.lines().count() == expected))
-    }
-
-    fn listen(
-        &self,
-        command: &mut Command,
-        mut note: impl FnMut(&str, &mut Observations) + Send + 'static,
-    ) -> Result<Process> {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let output = BufReader::new(child.stdout.take().context("it has no output")?);
-        let observations = self.observations.clone();
-        std::thread::spawn(move || {
-            for line in output.split(b'\n').map_while(Result::ok) {
-                note(&String::from_utf8_lossy(&line), &mut lock(&observations));
-            }
-        });
-        Ok(Process(child))
     }
 
     pub fn ctl<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
@@ -182,6 +155,40 @@ impl Testbed {
     pub fn etcd(&self, arguments: &[&str]) -> Result<String> {
         finish(self.lab.etcdctl().args(arguments))?.ok()
     }
+}
+
+/// Takes in a line that a process of simulated machines has printed.
+pub fn note_machines_line(line: &str, observations: &mut Observations) {
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [STARTED, unit, _] if unit.starts_with("global") => {}
+        [STARTED, unit, machine] => {
+            let start = Start { machine: machine.into(), at: Instant::now() };
+            observations.starts.insert(unit.into(), start);
+        }
+        [STOPPED, ..] => observations.stops += 1,
+        ["DEBUG", _, machine, .., "orders:", "Changes"] => {
+            observations.woken.insert(machine.into());
+        }
+        ["DEBUG", ..] => {}
+        _ => observations.warnings.push(line.into()),
+    }
+}
+
+/// Starts the command, and has `note` take in each line that it prints.
+pub fn listen(
+    command: &mut Command,
+    observations: &Arc<Mutex<Observations>>,
+    mut note: impl FnMut(&str, &mut Observations) + Send + 'static,
+) -> Result<Process> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let output = BufReader::new(child.stdout.take().context("it has no output")?);
+    let observations = observations.clone();
+    std::thread::spawn(move || {
+        for line in output.split(b'\n').map_while(Result::ok) {
+            note(&String::from_utf8_lossy(&line), &mut lock(&observations));
+        }
+    });
+    Ok(Process(child))
 }
 
 /// Polls until the condition holds.

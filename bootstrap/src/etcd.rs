@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use fleet_pki::{CONTROL_NAME, ETCD_NAME, Identity, etcd_peer_url, etcd_url, write_atomically};
+use fleet_pki::{
+    CONTROL_NAME, ETCD_NAME, Identity, Mark, etcd_peer_url, etcd_url, write_atomically,
+};
 use fleet_registry::{EtcdMember, now};
 use nix::unistd::User;
 
 use crate::host::Host;
-use crate::systemctl::systemctl;
+use crate::systemctl::{is_active, systemctl};
 
 const DATA_DIRECTORY: &str = "/var/lib/fleet-etcd";
 /// The settings have this line once the command that set the member up has finished.
@@ -52,6 +54,10 @@ pub(crate) fn check_installed() -> Result<User> {
 pub(crate) fn start(host: &Host) -> Result<()> {
     let user = check_installed()?;
     grant_access(&host.identity(), &user).context("cannot give etcd its key")?;
+    // A member that starts now reads the latest files.
+    if !is_active("fleet-etcd.service") {
+        host.identity().clear_mark(Mark::EtcdRestartDue)?;
+    }
     systemctl("enable --now fleet-etcd.service")
 }
 
@@ -80,7 +86,8 @@ pub(crate) fn set_data_aside() -> Result<()> {
 
 /// Whether the member has taken its place in a cluster, so that no command of ours is unfinished.
 pub(crate) fn is_established(host: &Host) -> bool {
-    fs::read_to_string(settings_file(host)).is_ok_and(|text| text.contains(ESTABLISHED_MARK))
+    fs::read_to_string(settings_file(&host.identity()))
+        .is_ok_and(|text| text.contains(ESTABLISHED_MARK))
 }
 
 /// Writes the settings with which etcd next starts. A member that is running is not affected.
@@ -105,14 +112,33 @@ pub(crate) fn configure(host: &Host, address: IpAddr, mode: StartMode) -> Result
          ETCD_AUTO_COMPACTION_RETENTION=10m\n"
     );
     text += &mode_settings(mode);
+    if matches!(mode, StartMode::NewCluster) || host.identity().has_mark(Mark::EtcdClosed) {
+        text += &control_hosts_only();
+    }
     text += &tls_settings("ETCD", &host.identity());
     text += &tls_settings("ETCD_PEER", &host.identity());
-    write_atomically(&settings_file(host), &text, 0o644)?;
+    write_atomically(&settings_file(&host.identity()), &text, 0o644)?;
     Ok(())
 }
 
-fn settings_file(host: &Host) -> PathBuf {
-    host.identity().0.join("etcd.env")
+/// Has the member let only control hosts connect, from its next start on.
+pub(crate) fn close_to_workers(identity: &Identity) -> Result<()> {
+    let file = settings_file(identity);
+    let text =
+        fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    if !text.contains(&control_hosts_only()) {
+        identity.set_mark(Mark::EtcdRestartDue)?;
+        write_atomically(&file, &(text + &control_hosts_only()), 0o644)?;
+    }
+    Ok(identity.set_mark(Mark::EtcdClosed)?)
+}
+
+fn control_hosts_only() -> String {
+    format!("ETCD_CLIENT_CERT_ALLOWED_HOSTNAME={CONTROL_NAME}\n")
+}
+
+fn settings_file(identity: &Identity) -> PathBuf {
+    identity.0.join("etcd.env")
 }
 
 /// The rest of `ETCD_INITIAL_CLUSTER`, with a comma before each member.
@@ -124,7 +150,7 @@ fn other_members(mode: StartMode, own_peer_url: &str) -> String {
 
 fn mode_settings(mode: StartMode) -> String {
     match mode {
-        StartMode::NewCluster => format!("ETCD_CLIENT_CERT_ALLOWED_HOSTNAME={CONTROL_NAME}\n"),
+        StartMode::NewCluster => String::new(),
         StartMode::ForceNewCluster => "ETCD_FORCE_NEW_CLUSTER=true\n".into(),
         StartMode::Join(_) => EXISTING_CLUSTER.into(),
         StartMode::Resume => format!("{EXISTING_CLUSTER}{ESTABLISHED_MARK}"),

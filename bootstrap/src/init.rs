@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_client::Tls;
+use fleet_pki::Mark;
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::{IssueCredentialRequest, Role};
 use tokio::time::timeout;
@@ -71,6 +72,8 @@ fn create_authority_if_missing(host: &Host) -> Result<()> {
             !etcd::has_data(),
             "/var/lib/fleet-etcd holds another cluster's data; move it away first"
         );
+        // No worker of a new cluster will ever need etcd.
+        identity.set_mark(Mark::EtcdClosed)?;
         identity.create_authority()?;
     }
     Ok(())

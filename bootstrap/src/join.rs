@@ -7,12 +7,12 @@ use std::net::{AddrParseError, IpAddr};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_client::Pem;
 use fleet_model::FeatureLevel;
-use fleet_pki::JoinToken;
+use fleet_pki::{JoinToken, Mark, split_certificates};
 use fleet_proto::v1::{EnrolRequest, EnrolResponse};
 
 use crate::address::{PublicIp, address_towards, check_usable_for_etcd, current_address};
+use crate::ask::{Answer, enrol, present_authority};
 use crate::controls::in_preferred_order;
-use crate::enrol::{EnrolOutcome, enrol};
 use crate::host::{Host, IfRunning};
 use crate::membership::{add_member, start_member};
 use crate::{conf_file, etcd};
@@ -20,7 +20,7 @@ use crate::{conf_file, etcd};
 /// Joins the token's cluster and starts the daemon. Returns whether this is now a control host.
 pub async fn join(mut host: Host, token: &str) -> Result<bool> {
     let token = JoinToken::decode(token)?;
-    check_same_cluster(&host, &token)?;
+    check_same_cluster(&host, &token).await?;
     let address = choose_address(&host, &token.controls)?;
     let moved_from = host.identity().address().ok().filter(|certified| *certified != address);
     if let Some(old_address) = moved_from {
@@ -64,10 +64,15 @@ pub async fn join(mut host: Host, token: &str) -> Result<bool> {
     Ok(response.control)
 }
 
-fn check_same_cluster(host: &Host, token: &JoinToken) -> Result<()> {
+async fn check_same_cluster(host: &Host, token: &JoinToken) -> Result<()> {
     let identity = host.identity();
+    let trusted = identity.trusted()?;
+    if trusted.is_empty() || trusted.contains(&token.authority) {
+        return Ok(());
+    }
+    // After a rotation the authorities differ, but the token's hosts are recognised by both.
     ensure!(
-        identity.authority_certificate()?.is_none_or(|ours| ours == token.authority),
+        present_authority(&token.controls, Pem::File(identity.authority_file())).await.is_ok(),
         "this host belongs to another cluster than the token's. To move it, delete ca.pem, and ca.key if there is one, in {}",
         identity.0.display()
     );
@@ -113,14 +118,16 @@ async fn ask_to_join(
         address: address.to_string(),
         hostname: host.hostname.clone(),
         feature_level: FeatureLevel::CURRENT.number(),
+        certificate: host.identity().certificate()?.unwrap_or_default(),
+        replacement: None,
     };
     let ask = async || {
         let authority = Pem::Text(token.authority.clone().into());
         enrol(&controls, authority, &request).await
     };
     match host.retry("asking to join", ask).await? {
-        EnrolOutcome::Accepted(response) => Ok(response),
-        EnrolOutcome::Refused(why) => bail!("the cluster refuses this host: {why}"),
+        Answer::Accepted(response) => Ok(response),
+        Answer::Refused(why) => bail!("the cluster refuses this host: {why}"),
     }
 }
 
@@ -144,13 +151,24 @@ fn store_identity(
     ensure!(!controls.is_empty(), "the cluster names no control host yet; try again");
 
     identity.store_controls(&in_preferred_order(controls.iter().copied(), Some(address)))?;
-    let authority_key = is_promoted.then_some(response.authority_key.as_str());
-    identity.store_authority(&token.authority, authority_key)?;
+    // A control host that was removed may still have the key of an earlier authority.
+    if response.control && !response.authority_key.is_empty() {
+        identity.store_authority_key(&response.authority_key)?;
+        identity.store_links(&response.links)?;
+    }
+    let authorities =
+        if response.authorities.is_empty() { &token.authority } else { &response.authorities };
+    identity.store_trusted(&split_certificates(authorities))?;
+    identity.forget_rotation()?;
     identity.store_certificate(&response.certificate)?;
     if response.off_etcd {
-        identity.take_off_etcd()?;
+        identity.set_mark(Mark::OffEtcd)?;
     } else {
-        identity.put_on_etcd()?;
+        identity.clear_mark(Mark::OffEtcd)?;
+    }
+    // A member that is running has its settings already, and its daemon closes it.
+    if response.control && response.etcd_closed && !etcd::is_established(host) {
+        identity.set_mark(Mark::EtcdClosed)?;
     }
     Ok(controls)
 }

@@ -1,22 +1,25 @@
 //! Creating a cluster, joining one, getting its etcd back, and renewing a host's part in it.
 //!
 //! `init.rs`, `join.rs` and `recover.rs` are the `fleetd` commands of those names. Each looks at what
-//! is there and does what is missing, so it can be run again. `renewal.rs` runs in the daemon.
+//! is there and does what is missing, so it can be run again. `renewal.rs` runs in the daemon, and
+//! with it `rotation/`.
 
 mod address;
 mod announce;
+mod ask;
 mod conf_file;
 mod controls;
 mod diagnosis;
-mod enrol;
 mod etcd;
 mod host;
 mod init;
 mod join;
+mod member_restart;
 mod membership;
 mod off_etcd;
 mod recover;
 mod renewal;
+mod rotation;
 mod single_member;
 mod systemctl;
 

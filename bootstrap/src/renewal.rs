@@ -1,24 +1,29 @@
-//! What a running daemon does for its host's part in the cluster: it renews its certificates, and
-//! keeps its list of control hosts up to date.
+//! What a running daemon does for its host's part in the cluster: it renews its certificates, takes
+//! part in rotations, and keeps its list of control hosts up to date.
+//!
+//! All of that is one task, so that no two of these change the host's files at once.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use backon::Retryable;
-use fleet_client::Pem;
-use fleet_link::Registration;
-use fleet_model::{Enrolment, MachineId};
+use fleet_client::{ControlHosts, Pem};
+use fleet_link::{Registration, SessionState};
+use fleet_model::{Enrolment, MachineId, Rotation};
 use fleet_pki::{Identity, Validity, etcd_url};
 use fleet_proto::v1::EnrolRequest;
 use fleet_registry::{Records, Registry, Scope, now};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use crate::ask::enrol;
 use crate::controls::in_preferred_order;
-use crate::enrol::{EnrolOutcome, enrol};
+use crate::member_restart::MemberRestarts;
+use crate::off_etcd::close_etcd;
+use crate::rotation::{ControlFollower, WorkerFollower, keep_advancing};
 
 /// The clock may be set meanwhile, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60 * 60);
@@ -38,18 +43,46 @@ pub struct Renewal {
     pub member: watch::Receiver<Registration>,
     /// How long the certificates last that a control host signs for itself.
     pub certificate_lifetime: Duration,
+    pub session: watch::Receiver<SessionState>,
+    /// The link's connection, if this is a worker that is off etcd.
+    pub control_hosts: Option<ControlHosts>,
+    /// The rotation whose step this host has last taken.
+    pub rotation: watch::Sender<Option<Rotation>>,
 }
 
 impl Renewal {
     /// Runs for as long as the daemon does. Failures are logged, and tried again.
     pub async fn run(self) -> Infallible {
-        // Such a worker hears of the control hosts together with its assignments.
-        if self.identity.is_off_etcd() {
-            return self.keep_certified().await;
-        }
         tokio::select! {
             never = self.keep_certified() => never,
+            never = self.follow_cluster() => never,
+        }
+    }
+
+    async fn follow_cluster(&self) -> Infallible {
+        let Self { identity, registry, machine, rotation: taken, .. } = self;
+        // Such a worker hears of the control hosts together with its assignments.
+        if let Some(hosts) = &self.control_hosts {
+            return WorkerFollower { identity, hosts, machine, taken }.run().await;
+        }
+        if !identity.is_control() {
+            return self.follow_controls().await;
+        }
+
+        let restarts = &MemberRestarts {
+            identity: identity.clone(),
+            registry: registry.clone(),
+            session: self.session.clone(),
+            turn: Default::default(),
+        };
+        let certificate_lifetime = self.certificate_lifetime;
+        let follower =
+            ControlFollower { identity, registry, machine, certificate_lifetime, restarts, taken };
+        tokio::select! {
             never = self.follow_controls() => never,
+            never = follower.run() => never,
+            never = keep_advancing(identity, registry) => never,
+            never = close_etcd(restarts) => never,
         }
     }
 
@@ -102,7 +135,7 @@ impl Renewal {
 
     async fn store_enrolment(&self, enrolment: &Enrolment) -> Result<()> {
         let records = self.registry.read(&Scope::Enrolment(self.machine.clone())).await?;
-        self.registry.enrol(&records, &self.machine, enrolment).await?;
+        self.registry.enrol(&records, &self.machine, enrolment, None).await?;
         Ok(())
     }
 
@@ -111,16 +144,12 @@ impl Renewal {
         let request = EnrolRequest {
             machine: self.machine.to_string(),
             signing_request: self.identity.signing_request()?,
+            certificate: self.identity.certificate()?.unwrap_or_default(),
             ..EnrolRequest::default()
         };
         let authority = Pem::File(self.identity.authority_file());
-        match enrol(&self.identity.controls()?, authority, &request).await? {
-            EnrolOutcome::Accepted(response) => {
-                self.identity.store_certificate(&response.certificate)?;
-                Ok(())
-            }
-            EnrolOutcome::Refused(why) => bail!(why),
-        }
+        let response = enrol(&self.identity.controls()?, authority, &request).await?.accepted()?;
+        Ok(self.identity.store_certificate(&response.certificate)?)
     }
 
     async fn follow_controls(&self) -> Infallible {

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use fleet_model::{Enrolment, MachineId};
+use fleet_pki::Mark;
 use fleet_pki::etcd_peer_url;
 use fleet_registry::Registry;
 
@@ -32,8 +33,10 @@ pub(crate) async fn start_as_only_member(
     .await?;
     host.identity().store_controls(&[address])?;
 
-    // etcd now requires accounts, so it is restarted to admit workers.
-    etcd::stop()?;
+    // etcd now requires accounts, so it is restarted to admit any workers that still use it.
+    if !host.identity().has_mark(Mark::EtcdClosed) {
+        etcd::stop()?;
+    }
     etcd::configure(host, address, StartMode::Resume)?;
     etcd::start(host)
 }
@@ -57,7 +60,7 @@ async fn record_only_control(
     enrolment: &Enrolment,
 ) -> Result<()> {
     let records = registry.read_for_restore().await?;
-    registry.enrol(&records, machine, enrolment).await?;
+    registry.enrol(&records, machine, enrolment, None).await?;
     for (other, _) in records.controls().filter(|(id, _)| *id != machine) {
         registry.announce_control(other, None).await?;
     }

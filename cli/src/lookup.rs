@@ -66,10 +66,18 @@ pub(crate) fn machine_among(machines: &[Machine], word: &str) -> Result<Option<M
     }
 }
 
-/// The stored unit, with its text.
+/// The stored unit, without its text.
 pub(crate) async fn unit(client: &Client, name: &UnitName) -> Result<Unit> {
-    let unit = client.get_units([name]).await?.pop();
-    unit.with_context(|| format!("unit {name} not found; see `fleetctl list-unit-files`"))
+    client.find_units([name]).await?.pop().with_context(|| not_found(name))
+}
+
+/// The stored unit, with its text.
+pub(crate) async fn unit_with_text(client: &Client, name: &UnitName) -> Result<Unit> {
+    client.get_units([name]).await?.pop().with_context(|| not_found(name))
+}
+
+fn not_found(name: &UnitName) -> String {
+    format!("unit {name} not found; see `fleetctl list-unit-files`")
 }
 
 /// The machines that have the unit. It is an error if none has.

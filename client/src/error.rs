@@ -91,6 +91,11 @@ impl Error {
         }
     }
 
+    /// Whether the caller's rights do not reach that far.
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::Status(status) if status.code() == Code::PermissionDenied)
+    }
+
     /// The gRPC status that fleetd or the transport gave, if there is one.
     pub fn status(&self) -> Option<&Status> {
         match self {

@@ -25,12 +25,26 @@ impl Client {
         &self,
         names: impl IntoIterator<Item = &UnitName>,
     ) -> Result<Vec<pb::Unit>> {
-        let names: Vec<_> = names.into_iter().map(UnitName::to_string).collect();
+        let names = names.into_iter().map(UnitName::to_string).collect();
+        self.named_units(pb::ListUnitsRequest { names, with_contents: true }).await
+    }
+
+    /// The same without their text, which not every caller may read.
+    pub async fn find_units(
+        &self,
+        names: impl IntoIterator<Item = &UnitName>,
+    ) -> Result<Vec<pb::Unit>> {
+        let names = names.into_iter().map(UnitName::to_string).collect();
+        self.named_units(pb::ListUnitsRequest { names, with_contents: false }).await
+    }
+
+    async fn named_units(&self, request: pb::ListUnitsRequest) -> Result<Vec<pb::Unit>> {
+        let names = request.names.clone();
         // To the API, no names would mean all units.
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let request = pb::ListUnitsRequest { names: names.clone(), with_contents: true };
+
         let response = self.call(self.stub().list_units(request)).await?;
         // A unit whose record is damaged must not pass for one that does not exist.
         let names_one_of_ours = |line: &String| names.iter().any(|name| line.contains(name));
@@ -244,6 +258,21 @@ impl Client {
     /// The credentials and join tokens, without their secrets.
     pub async fn list_credentials(&self) -> Result<pb::ListCredentialsResponse> {
         self.call(self.stub().list_credentials(pb::ListCredentialsRequest {})).await
+    }
+
+    /// Asks for the authority to be replaced, unless that is under way already.
+    pub async fn rotate_authority(&self) -> Result<pb::RotateAuthorityResponse> {
+        self.call(self.stub().rotate_authority(pb::RotateAuthorityRequest {})).await
+    }
+
+    /// How far the latest rotation has got.
+    pub async fn rotation(&self) -> Result<pb::GetRotationResponse> {
+        self.call(self.stub().get_rotation(pb::GetRotationRequest {})).await
+    }
+
+    /// The cluster's present authority and control hosts.
+    pub async fn authority(&self) -> Result<pb::GetAuthorityResponse> {
+        self.call(self.stub().get_authority(pb::GetAuthorityRequest {})).await
     }
 
     /// Ends a credential or a join token.

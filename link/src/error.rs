@@ -6,28 +6,41 @@ use std::sync::Arc;
 
 /// Why a link could not do what was asked. It shows as its cause does.
 #[derive(Clone, Debug)]
-pub struct LinkError(Arc<dyn Error + Send + Sync>);
+pub struct LinkError {
+    cause: Arc<dyn Error + Send + Sync>,
+    is_outage: bool,
+}
 
 impl LinkError {
+    /// The cluster has answered with an error, or the fault is on this machine.
     pub fn new(cause: impl Error + Send + Sync + 'static) -> Self {
-        Self(Arc::new(cause))
+        Self { cause: Arc::new(cause), is_outage: false }
+    }
+
+    /// The control plane is down, or cannot be reached from here.
+    pub fn outage(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self { cause: Arc::new(cause), is_outage: true }
+    }
+
+    pub fn is_outage(&self) -> bool {
+        self.is_outage
     }
 
     /// The cause, for a caller that knows which implementation it has.
     pub fn cause<E: Error + 'static>(&self) -> Option<&E> {
-        self.0.downcast_ref()
+        self.cause.downcast_ref()
     }
 }
 
 impl fmt::Display for LinkError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.cause.fmt(f)
     }
 }
 
 impl Error for LinkError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.0.source()
+        self.cause.source()
     }
 }
 

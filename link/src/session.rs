@@ -59,6 +59,15 @@ impl SessionState {
         matches!(self, Self::Open { steady: Some(steady), .. } if steady.end < Instant::now())
     }
 
+    /// Whether the cluster gives this machine no answer. A refusal is an answer.
+    pub fn is_cut_off(&self) -> bool {
+        match self {
+            Self::Opening => true,
+            Self::Open { .. } => self.is_out_of_touch(),
+            Self::Failed(error) => error.is_outage(),
+        }
+    }
+
     /// Whether this machine is out of touch, or has just been. Other machines may then be too, so
     /// their silence says little about them.
     pub fn is_unsteady(&self) -> bool {

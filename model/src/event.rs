@@ -27,3 +27,9 @@ impl Event {
         Self { machine: machine.into().cloned(), ..self }
     }
 }
+
+/// Whether an event's actor is that user. A credential's name is the whole actor, and a local user's
+/// is its first word, as in `root on host1`.
+pub fn is_done_by(actor: &str, user: &str) -> bool {
+    actor.strip_prefix(user).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
+}

@@ -64,13 +64,21 @@ pub enum Feature {
     Stateful,
     /// The option `Overlap=`.
     Overlap,
+    /// The option `Confine=`, and the credentials of deployers.
+    Confine,
+    /// The replacement of the certificate authority.
+    Rotation,
 }
 
 impl Feature {
     /// The first level that has the feature.
     pub fn level(self) -> FeatureLevel {
         match self {
-            Self::SystemdReading | Self::Stateful | Self::Overlap => FeatureLevel(2),
+            Self::SystemdReading
+            | Self::Stateful
+            | Self::Overlap
+            | Self::Confine
+            | Self::Rotation => FeatureLevel(2),
         }
     }
 }
@@ -81,6 +89,8 @@ impl fmt::Display for Feature {
             Self::SystemdReading => "syntax that fleetd 2.0 reads differently from systemd",
             Self::Stateful => "Stateful=",
             Self::Overlap => "Overlap=",
+            Self::Confine => "Confine=",
+            Self::Rotation => "`fleetctl rotate ca`",
         })
     }
 }

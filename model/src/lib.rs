@@ -43,8 +43,13 @@ mod unit;
 mod unit_file;
 
 pub use access::credential::{Credential, CredentialName, Role};
-pub use access::enrolment::Enrolment;
-pub use access::revocations::{Fingerprint, Revocations};
+pub use access::enrolment::{Enrolment, Fingerprint, KeyLineage};
+pub use access::revocations::Revocations;
+pub use access::rights::{Grant, Rights, Team};
+pub use access::rotation::{
+    Rotation, RotationHost, RotationMove, RotationPosition, RotationProgress, RotationState,
+    RotationStep,
+};
 pub use admission::admit::{Admission, admit};
 pub use admission::obstacle::{Obstacle, Shortage};
 pub use admission::occupancy::{Occupancy, Room};
@@ -52,7 +57,7 @@ pub use cluster::assignment::{Assignment, Global};
 pub use cluster::placement::{Location, OperationProgress, Placement, UnitUpdate, WaitReason};
 pub use cluster::settled::{Invalidated, SettledMachine, SettledMachines};
 pub use cluster::state::{Cluster, Holds};
-pub use event::Event;
+pub use event::{Event, is_done_by};
 pub use feature_level::{Feature, FeatureLevel};
 pub use lint::checker::{Checked, Checker, check, check_as};
 pub use lint::limits::MAX_FILE_BYTES;
@@ -63,11 +68,13 @@ pub use machine::id::{MachineId, UnknownMachine, find_machine};
 pub use machine::live::Machine;
 pub use machine::metadata::{Metadata, MetadataChange, check_metadata};
 pub use machine::records::{Availability, Liveness, MachineSettings, Presence};
+pub use machine::selector::MachineSelector;
 pub use name::{InvalidName, UnitName, UnsupportedType};
 pub use operation::id::OperationId;
 pub use operation::record::{Operation, OperationUpdate, Outcome, Pace, Verdict};
 pub use operation::request::{Destination, Request};
 pub use operation::step::{MoveOrder, Stage, Step, Steps};
+pub use options::confinement::Confinement;
 pub use options::health::{HealthCheck, InvalidHealthCheck};
 pub use options::placement::{OnMachineLoss, PlacementOptions};
 pub use options::runtime::RuntimeOptions;

@@ -33,6 +33,7 @@ fn rendered(toml: &str, overrides: &[(&str, &str)]) -> Result<Rendered, InvalidS
         pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
     };
     let source = Source {
+        machines: None,
         origin: "app/s.toml".into(),
         text: toml.into(),
         files: pairs(&files),

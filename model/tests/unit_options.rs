@@ -1,6 +1,8 @@
 //! What `[X-Fleet]` options mean, and which texts are refused.
 #![cfg(test)]
 
+use std::sync::Arc;
+
 use fleet_model::{
     Checked, Feature, HealthCheck, MAX_FILE_BYTES, Problem, Reading, UnitSpec, check, check_as,
 };
@@ -37,7 +39,7 @@ fn deprecated_spellings_mean_the_same() {
 #[test]
 fn metadata_is_any_value_of_every_key() {
     let options = "MachineMetadata=az=a 'az=b'\nMachineMetadata = rack = row %i";
-    let metadata = spec("web@1.service", options).placement.metadata;
+    let metadata = spec("web@1.service", options).placement.metadata.clone();
     assert_eq!(format!("{metadata:?}"), r#"{"az": {"a", "b"}, "rack": {"row 1"}}"#);
 }
 
@@ -206,10 +208,10 @@ fn an_empty_value_resets_an_option_unless_the_text_was_stored_before_that_was_so
     let options = "X-Conflicts=a*\nGlobal=true\nConflicts=\nGlobal=\nConflicts=b*\n\
                    [Install]\nWantedBy=a.target\nWantedBy=";
     let reset = spec("web.service", options);
-    let mut expected = spec("web.service", "Conflicts=b*").placement;
+    let mut expected = Arc::unwrap_or_clone(spec("web.service", "Conflicts=b*").placement);
     // The first release would read the resets differently, so it must not be given the unit.
     expected.newest_feature = Some(Feature::SystemdReading);
-    assert_eq!(reset.placement, expected);
+    assert_eq!(*reset.placement, expected);
     assert!(reset.install.dependents.is_empty());
 
     let stored = check_as(&reset.name, reset.file.text(), Reading::Legacy).spec.unwrap();

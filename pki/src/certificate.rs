@@ -4,14 +4,15 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use fleet_model::MachineId;
+use fleet_model::{Enrolment, KeyLineage, MachineId};
+use rcgen::{KeyPair, PublicKeyData};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::Pem;
 use x509_parser::time::ASN1Time;
 
 use crate::error::{Error, FileError};
-use crate::names::{CONTROL_NAME, machine_in};
+use crate::names::{CONTROL_NAME, LINEAGE_SCHEME, machine_in};
 
 /// A certificate is valid from this long before it was signed, for hosts whose clocks are behind.
 pub(crate) const BACKDATED_BY: Duration = Duration::from_secs(60 * 60);
@@ -48,6 +49,7 @@ pub struct CertifiedHost {
     pub machine: MachineId,
     /// This is in the form that an enrolment has.
     pub public_key: Vec<u8>,
+    pub lineage: Option<KeyLineage>,
     pub is_control: bool,
 }
 
@@ -60,12 +62,72 @@ impl CertifiedHost {
             GeneralName::DNSName(name) => machine_in(name),
             _ => None,
         })?;
+        let lineage = names.iter().find_map(|name| match name {
+            GeneralName::URI(uri) => uri.strip_prefix(LINEAGE_SCHEME)?.parse().ok(),
+            _ => None,
+        });
         Some(Self {
             machine,
+            lineage,
             public_key: certificate.public_key().raw.to_vec(),
             is_control: names.contains(&GeneralName::DNSName(CONTROL_NAME)),
         })
     }
+
+    /// Reads a certificate in PEM, if one of these authorities has signed it. It may have expired.
+    pub fn verified(certificate: &str, authorities: &str) -> Option<Self> {
+        let block = certificates_in(certificate).next()?;
+        let parsed = block.parse_x509().ok()?;
+        let has_signed = |authority: Pem| {
+            authority
+                .parse_x509()
+                .is_ok_and(|it| parsed.verify_signature(Some(it.public_key())).is_ok())
+        };
+        certificates_in(authorities).any(has_signed).then(|| Self::of(&block.contents))?
+    }
+
+    /// The machine's enrolment with this certificate's key, if that is the enrolled key or has
+    /// replaced it. A key that has itself been replaced gets nothing.
+    pub fn claim(&self, enrolment: &Enrolment) -> Option<Enrolment> {
+        if enrolment.public_key == self.public_key {
+            return Some(enrolment.clone());
+        }
+        let next = enrolment.next_lineage(&self.machine);
+        let lineage = self
+            .lineage
+            .filter(|it| it.origin == next.origin && it.replacements >= next.replacements)?;
+        Some(Enrolment {
+            public_key: self.public_key.clone(),
+            lineage: Some(lineage),
+            ..enrolment.clone()
+        })
+    }
+}
+
+fn certificates_in(text: &str) -> impl Iterator<Item = Pem> {
+    let blocks = Pem::iter_from_buffer(text.as_bytes()).map_while(Result::ok);
+    blocks.filter(|block| block.label == "CERTIFICATE")
+}
+
+/// Splits a text in PEM into its certificates, each in one fixed layout, so that they can be compared.
+pub fn split_certificates(text: &str) -> Vec<String> {
+    certificates_in(text).map(|block| certificate_as_pem(block.contents)).collect()
+}
+
+pub(crate) fn certificate_as_pem(der: Vec<u8>) -> String {
+    let layout = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("CERTIFICATE", der), layout)
+}
+
+/// Whether the first certificate in a text in PEM is for this key.
+pub(crate) fn certifies_key(certificate: &str, key: &KeyPair) -> bool {
+    let Some(block) = certificates_in(certificate).next() else { return false };
+    block.parse_x509().is_ok_and(|parsed| parsed.public_key().raw == key.subject_public_key_info())
+}
+
+/// Reads a host's own certificate, which it has no reason to verify.
+pub(crate) fn own_certificate(text: &str) -> Option<CertifiedHost> {
+    CertifiedHost::of(&certificates_in(text).next()?.contents)
 }
 
 /// Reads the address that an etcd member's certificate is for.

@@ -47,6 +47,12 @@ pub enum FileError {
     /// Clients cannot be verified against its certificate.
     #[error(transparent)]
     Verifier(#[from] rustls::server::VerifierBuilderError),
+    /// It is not the JSON that was stored.
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    /// The key in it is not the one that a certificate is for.
+    #[error("it is not the key of the certificate")]
+    OtherKey,
     /// It holds something else than IP addresses.
     #[error(transparent)]
     Address(#[from] AddrParseError),

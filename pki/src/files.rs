@@ -8,7 +8,7 @@ use std::path::Path;
 use atomic_write_file::AtomicWriteFile;
 use atomic_write_file::unix::OpenOptionsExt as _;
 
-use crate::error::Error;
+use crate::error::{Error, FileError};
 
 /// The mode of a file that anyone may read.
 pub(crate) const PUBLIC: u32 = 0o644;
@@ -37,6 +37,27 @@ fn replace(path: &Path, contents: &str, mode: u32) -> io::Result<()> {
 /// the start. By default it would take the mode and the owner of the file that it replaces.
 fn create_private_replacement(path: &Path) -> io::Result<AtomicWriteFile> {
     AtomicWriteFile::options().mode(PRIVATE).preserve_mode(false).preserve_owner(false).open(path)
+}
+
+/// Renames the file, unless there is none. It is under its new name after a power loss too.
+pub(crate) fn rename_if_present(from: &Path, to: &Path) -> Result<(), Error> {
+    let sync_folder = || fs::File::open(to.with_file_name(""))?.sync_all();
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome.and_then(|()| sync_folder()).map_err(Error::in_file(to)),
+    }
+}
+
+pub(crate) fn remove_if_present(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome.map_err(Error::in_file(path)),
+    }
+}
+
+/// Returns the text of a file that must exist.
+pub(crate) fn read(path: &Path) -> Result<String, Error> {
+    read_if_present(path)?.ok_or_else(|| Error::in_file(path)(FileError::Missing))
 }
 
 /// Returns the file's text, or `None` if there is no such file.

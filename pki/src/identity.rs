@@ -4,28 +4,36 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use fleet_model::{Enrolment, FeatureLevel, MachineId};
-use rcgen::{CertificateParams, KeyPair, PublicKeyData};
+use rcgen::{KeyPair, PublicKeyData};
 
-use crate::authority::Authority;
-use crate::certificate::certified_address;
+use crate::authority::{Authority, signing_request};
+use crate::certificate::{certified_address, certifies_key, own_certificate, split_certificates};
 use crate::error::{Error, FileError};
-use crate::files::{PRIVATE, PUBLIC, read_if_present, write_atomically};
+use crate::files::{PRIVATE, PUBLIC, read, read_if_present, remove_if_present, write_atomically};
 use crate::server::ServerFiles;
 
-/// The name of an empty file. See [`Identity::is_off_etcd`].
-const OFF_ETCD: &str = "off-etcd";
+/// A fact about the host that an empty file stands for.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    /// See [`Identity::is_off_etcd`].
+    OffEtcd,
+    /// This host's etcd member lets only control hosts connect.
+    EtcdClosed,
+    /// etcd reads its settings and the authorities only when it starts, and they have changed since.
+    EtcdRestartDue,
+}
 
 /// A host's `identity_directory`. Nothing is cached, so every method sees the latest files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity(pub PathBuf);
 
 impl Identity {
-    /// The certificate of the cluster's authority.
+    /// The certificates of the authorities that this host trusts. There is one, except in a rotation.
     pub fn authority_file(&self) -> PathBuf {
         self.0.join("ca.pem")
     }
 
-    fn authority_key_file(&self) -> PathBuf {
+    pub(crate) fn authority_key_file(&self) -> PathBuf {
         self.0.join("ca.key")
     }
 
@@ -49,6 +57,30 @@ impl Identity {
         self.0.join("etcd.key")
     }
 
+    pub(crate) fn links_file(&self) -> PathBuf {
+        self.0.join("links.pem")
+    }
+
+    fn mark_file(&self, mark: Mark) -> PathBuf {
+        self.0.join(match mark {
+            Mark::OffEtcd => "off-etcd",
+            Mark::EtcdClosed => "etcd-closed",
+            Mark::EtcdRestartDue => "etcd-restart-due",
+        })
+    }
+
+    pub fn has_mark(&self, mark: Mark) -> bool {
+        self.mark_file(mark).exists()
+    }
+
+    pub fn set_mark(&self, mark: Mark) -> Result<(), Error> {
+        write_atomically(&self.mark_file(mark), "", PUBLIC)
+    }
+
+    pub fn clear_mark(&self, mark: Mark) -> Result<(), Error> {
+        remove_if_present(&self.mark_file(mark))
+    }
+
     fn controls_file(&self) -> PathBuf {
         self.0.join("controls")
     }
@@ -59,6 +91,7 @@ impl Identity {
             certificate: self.certificate_file(),
             key: self.key_file(),
             authority: Some(self.authority_file()),
+            links: Some(self.links_file()),
         }
     }
 
@@ -67,42 +100,86 @@ impl Identity {
         self.authority_key_file().exists()
     }
 
-    /// The authority's certificate in PEM, if this host belongs to a cluster.
-    pub fn authority_certificate(&self) -> Result<Option<String>, Error> {
-        read_if_present(&self.authority_file())
+    /// The certificates in PEM of the authorities that this host trusts. There are none unless it
+    /// belongs to a cluster.
+    pub fn trusted(&self) -> Result<Vec<String>, Error> {
+        Ok(split_certificates(&read_if_present(&self.authority_file())?.unwrap_or_default()))
     }
 
-    /// The authority with its key, if this is a control host.
+    /// Replaces the list that [`Self::trusted`] returns.
+    pub fn store_trusted(&self, authorities: &[String]) -> Result<(), Error> {
+        if self.trusted()? == authorities {
+            return Ok(());
+        }
+        if self.etcd_certificate_file().exists() {
+            self.set_mark(Mark::EtcdRestartDue)?;
+        }
+        write_atomically(&self.authority_file(), &authorities.concat(), PUBLIC)
+    }
+
+    /// The authority that this host signs with, if it is a control host.
     pub fn authority(&self) -> Result<Option<Authority>, Error> {
-        let certificate = self.authority_certificate()?;
-        let key = read_if_present(&self.authority_key_file())?;
-        Ok(certificate.zip(key).map(|(certificate, key)| Authority { certificate, key }))
+        let file = self.authority_key_file();
+        let Some(key) = read_if_present(&file)? else { return Ok(None) };
+        let pair = KeyPair::from_pem(&key).map_err(Error::in_file(file))?;
+        let certificate = self.trusted()?.into_iter().find(|it| certifies_key(it, &pair));
+        Ok(certificate.map(|certificate| Authority { certificate, key }))
+    }
+
+    pub(crate) fn require_authority(&self) -> Result<Authority, Error> {
+        self.authority()?
+            .ok_or_else(|| Error::in_file(self.authority_key_file())(FileError::Missing))
     }
 
     /// Makes and stores the authority of a new cluster.
     pub fn create_authority(&self) -> Result<(), Error> {
         let Authority { certificate, key } = Authority::generate()?;
-        self.store_authority(&certificate, Some(&key))
+        self.store_authority_key(&key)?;
+        self.store_trusted(&[certificate])
     }
 
-    /// Stores the authority's certificate, and for a new control host its key too.
-    pub fn store_authority(&self, certificate: &str, key: Option<&str>) -> Result<(), Error> {
-        if let Some(key) = key {
-            write_atomically(&self.authority_key_file(), key, PRIVATE)?;
-        }
-        write_atomically(&self.authority_file(), certificate, PUBLIC)
+    /// Makes this a control host, which signs with that key.
+    pub fn store_authority_key(&self, key: &str) -> Result<(), Error> {
+        write_atomically(&self.authority_key_file(), key, PRIVATE)
     }
 
     /// Returns a request, in PEM, to sign this host's key.
     pub fn signing_request(&self) -> Result<String, Error> {
-        let key = load_or_create_key(&self.key_file())?;
-        let request = CertificateParams::default().serialize_request(&key)?;
-        Ok(request.pem()?)
+        signing_request(&load_or_create_key(&self.key_file())?, None)
     }
 
-    /// Replaces this host's certificate.
+    /// This host's certificate in PEM, if it has one.
+    pub fn certificate(&self) -> Result<Option<String>, Error> {
+        read_if_present(&self.certificate_file())
+    }
+
+    /// Replaces this host's certificate. It fails if the key has been replaced meanwhile.
     pub fn store_certificate(&self, certificate: &str) -> Result<(), Error> {
+        if !certifies_key(certificate, &load_key(&self.key_file())?) {
+            return Err(Error::in_file(self.key_file())(FileError::OtherKey));
+        }
         write_atomically(&self.certificate_file(), certificate, PUBLIC)
+    }
+
+    /// The record that the registry should have of this control host, with its present key.
+    pub fn control_enrolment(
+        &self,
+        hostname: &str,
+        address: IpAddr,
+        expires: u64,
+    ) -> Result<Enrolment, Error> {
+        let public_key = load_or_create_key(&self.key_file())?.subject_public_key_info();
+        let certified = self.certificate()?.as_deref().and_then(own_certificate);
+        Ok(Enrolment {
+            is_control: true,
+            lineage: certified.filter(|it| it.public_key == public_key).and_then(|it| it.lineage),
+            public_key,
+            address,
+            hostname: hostname.into(),
+            expires,
+            joined: 0,
+            feature_level: FeatureLevel::CURRENT,
+        })
     }
 
     /// Signs and stores a control host's own certificate, and its etcd member's. Returns the record
@@ -114,18 +191,8 @@ impl Identity {
         address: IpAddr,
         expires: u64,
     ) -> Result<Enrolment, Error> {
-        let Some(authority) = self.authority()? else {
-            return Err(Error::File { path: self.authority_key_file(), cause: FileError::Missing });
-        };
-        let enrolment = Enrolment {
-            is_control: true,
-            public_key: load_or_create_key(&self.key_file())?.subject_public_key_info(),
-            address,
-            hostname: hostname.into(),
-            expires,
-            joined: 0,
-            feature_level: FeatureLevel::CURRENT,
-        };
+        let authority = self.require_authority()?;
+        let enrolment = self.control_enrolment(hostname, address, expires)?;
         let etcd_key = load_or_create_key(&self.etcd_key_file())?;
         let etcd_certificate = authority.certify_etcd(&etcd_key, address, expires)?;
         write_atomically(&self.etcd_certificate_file(), &etcd_certificate, PUBLIC)?;
@@ -149,21 +216,7 @@ impl Identity {
     /// Whether this is a worker that reaches the cluster through the control hosts' daemons. One that
     /// has joined with fleetd 2.0 talks to etcd until all of those can serve it.
     pub fn is_off_etcd(&self) -> bool {
-        !self.is_control() && self.0.join(OFF_ETCD).exists()
-    }
-
-    /// Makes [`Self::is_off_etcd`] hold of a worker from now on.
-    pub fn take_off_etcd(&self) -> Result<(), Error> {
-        write_atomically(&self.0.join(OFF_ETCD), "", PUBLIC)
-    }
-
-    /// Undoes [`Self::take_off_etcd`], for a host that has been given an account.
-    pub fn put_on_etcd(&self) -> Result<(), Error> {
-        let marker = self.0.join(OFF_ETCD);
-        if !marker.exists() {
-            return Ok(());
-        }
-        std::fs::remove_file(&marker).map_err(Error::in_file(marker))
+        !self.is_control() && self.has_mark(Mark::OffEtcd)
     }
 
     /// Replaces the list that [`Self::controls`] returns.
@@ -173,10 +226,14 @@ impl Identity {
     }
 }
 
-/// A key is made on first use, and kept for good. A renewal changes only its certificate.
-fn load_or_create_key(path: &Path) -> Result<KeyPair, Error> {
-    if let Some(text) = read_if_present(path)? {
-        return KeyPair::from_pem(&text).map_err(Error::in_file(path));
+pub(crate) fn load_key(path: &Path) -> Result<KeyPair, Error> {
+    KeyPair::from_pem(&read(path)?).map_err(Error::in_file(path))
+}
+
+/// A key is made on first use. A renewal changes only its certificate.
+pub(crate) fn load_or_create_key(path: &Path) -> Result<KeyPair, Error> {
+    if path.exists() {
+        return load_key(path);
     }
     let key = KeyPair::generate()?;
     write_atomically(path, &key.serialize_pem(), PRIVATE)?;
@@ -191,7 +248,7 @@ mod tests {
     use crate::{Applicant, CertifiedHost, Validity};
 
     fn public_key(host: &Identity) -> Vec<u8> {
-        Applicant::of(&host.signing_request().unwrap()).unwrap().0
+        Applicant::of(&host.signing_request().unwrap()).unwrap().public_key
     }
 
     fn has_control_certificate(host: &Identity) -> bool {

@@ -9,16 +9,18 @@ mod error;
 mod files;
 mod identity;
 mod names;
+mod rotation;
 mod server;
 mod token;
 
 pub use authority::{Applicant, Authority};
-pub use certificate::{CertifiedHost, Validity};
+pub use certificate::{CertifiedHost, Validity, split_certificates};
 pub use error::{Error, FileError};
 pub use files::write_atomically;
-pub use identity::Identity;
+pub use identity::{Identity, Mark};
 pub use names::{
     API_PORT, CONTROL_NAME, ETCD_NAME, api_url, etcd_peer_url, etcd_url, machine_name,
 };
+pub use rotation::ReplacementRequest;
 pub use server::ServerFiles;
 pub use token::JoinToken;

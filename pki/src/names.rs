@@ -11,6 +11,9 @@ pub const ETCD_NAME: &str = "fleet-etcd";
 /// The port at which every host serves the API over TLS.
 pub const API_PORT: u16 = 49153;
 
+/// How the URI begins in which a certificate gives the lineage of its key.
+pub(crate) const LINEAGE_SCHEME: &str = "fleet-key:";
+
 const MACHINE_SUFFIX: &str = ".machine.fleet.internal";
 const ETCD_CLIENT_PORT: u16 = 2379;
 const ETCD_PEER_PORT: u16 = 2380;

@@ -23,6 +23,8 @@ pub struct ServerFiles {
     /// The authority of the certificates that other daemons may show. With none, no client is asked
     /// for a certificate.
     pub authority: Option<PathBuf>,
+    /// More certificates to show, if this file exists. They lead to earlier authorities.
+    pub links: Option<PathBuf>,
 }
 
 impl ServerFiles {
@@ -33,7 +35,10 @@ impl ServerFiles {
             Some(file) => client_verifier(file, provider.clone()).map_err(Error::in_file(file))?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let chain = read_chain(&self.certificate).map_err(Error::in_file(&self.certificate))?;
+        let mut chain = read_chain(&self.certificate).map_err(Error::in_file(&self.certificate))?;
+        if let Some(file) = self.links.as_ref().filter(|file| file.exists()) {
+            chain.extend(read_chain(file).map_err(Error::in_file(file))?);
+        }
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(Error::in_file(&self.key))?;
 
         let builder = ServerConfig::builder_with_provider(provider)
@@ -54,7 +59,9 @@ fn client_verifier(
     provider: Arc<CryptoProvider>,
 ) -> Result<Arc<dyn ClientCertVerifier>, FileError> {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(authority)?)?;
+    for certificate in read_chain(authority)? {
+        roots.add(certificate)?;
+    }
     let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
     Ok(builder.allow_unauthenticated().build()?)
 }

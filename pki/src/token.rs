@@ -5,8 +5,8 @@
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use pem::{EncodeConfig, LineEnding, Pem};
 
+use crate::certificate::certificate_as_pem;
 use crate::error::Error;
 
 const WORKER: &str = "fleet1-worker";
@@ -66,8 +66,7 @@ fn decode_authority(base64: &str) -> Option<String> {
     let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
     // The certificate's own signature shows a slip of one character.
     certificate.verify_signature(None).ok()?;
-    let format = EncodeConfig::new().set_line_ending(LineEnding::LF);
-    Some(pem::encode_config(&Pem::new("CERTIFICATE", der), format))
+    Some(certificate_as_pem(der))
 }
 
 #[cfg(test)]

@@ -40,7 +40,7 @@ pub(crate) fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, Malformed
 }
 
 /// Parses a field that is empty when its value is absent.
-pub(crate) fn parse_optional<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>, Malformed> {
+pub fn parse_optional<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>, Malformed> {
     if text.is_empty() {
         return Ok(None);
     }
@@ -48,7 +48,7 @@ pub(crate) fn parse_optional<T: FromStr<Err: Display>>(text: &str) -> Result<Opt
 }
 
 /// The reverse of [`parse_optional`].
-pub(crate) fn format_optional(value: Option<impl Display>) -> String {
+pub fn format_optional(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 

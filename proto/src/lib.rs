@@ -11,11 +11,14 @@ mod moves;
 pub mod reports;
 mod revisions;
 mod roles;
+mod rotation;
 mod stacks;
 
-pub use fields::{DecodeError, Malformed, format_set, meaning, number, parse_set};
+pub use fields::{
+    DecodeError, Malformed, format_optional, format_set, meaning, number, parse_optional, parse_set,
+};
 pub use revisions::{parse_vars, vars_as_json};
-pub use roles::ROLES;
+pub use roles::{ROLES, decode_grants, encode_grants};
 
 /// The gRPC API, with the stored messages that it carries.
 pub mod v1 {

@@ -28,15 +28,17 @@ pub fn parse_vars(json: BTreeMap<String, String>) -> Result<Vars, Malformed> {
 
 impl From<Source> for pb::StackSource {
     fn from(source: Source) -> Self {
-        let Source { origin, text, files, overrides } = source;
-        Self { origin, text, files, overrides }
+        let Source { origin, text, files, overrides, machines } = source;
+        Self { origin, text, files, overrides, machines: format_optional(machines) }
     }
 }
 
-impl From<pb::StackSource> for Source {
-    fn from(source: pb::StackSource) -> Self {
-        let pb::StackSource { origin, text, files, overrides } = source;
-        Self { origin, text, files, overrides }
+impl TryFrom<pb::StackSource> for Source {
+    type Error = Malformed;
+
+    fn try_from(source: pb::StackSource) -> Result<Self, Malformed> {
+        let pb::StackSource { origin, text, files, overrides, machines } = source;
+        Ok(Self { origin, text, files, overrides, machines: parse_optional(&machines)? })
     }
 }
 
@@ -67,7 +69,7 @@ impl TryFrom<pb::Revision> for Revision {
         let decoder = GroupDecoder::new(texts, &systemd_readings)?;
         let groups = groups.into_iter().map(|group| decoder.group(group));
         Ok(Self {
-            source: source.map(Into::into),
+            source: source.map(TryInto::try_into).transpose()?,
             parent: parse_optional(&parent)?,
             inherited: parse_vars(inherited)?,
             vars: parse_vars(vars)?,

@@ -69,7 +69,10 @@ impl Error {
 
 impl From<Error> for LinkError {
     fn from(error: Error) -> Self {
-        Self::new(error)
+        match error {
+            Error::Unreachable(_) => Self::outage(error),
+            _ => Self::new(error),
+        }
     }
 }
 

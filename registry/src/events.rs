@@ -1,11 +1,14 @@
 //! The history that `fleetctl events` shows: a bounded run of records, each with a few events.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use etcd_client::{GetOptions, KeyValue};
 use fleet_model::Event;
-use fleet_proto::v1;
+use fleet_proto::{format_optional, v1};
 
 use crate::clock::{now, since_epoch};
 use crate::error::Error;
+use crate::etcd::transaction::Transaction;
 use crate::etcd::watch::Watch;
 use crate::kinds::events::EventsRecord;
 use crate::registry::Registry;
@@ -49,8 +52,8 @@ fn encode(actor: &str, event: &Event) -> v1::Event {
     v1::Event {
         time: now(),
         actor: actor.into(),
-        unit: event.unit.as_ref().map(ToString::to_string).unwrap_or_default(),
-        machine: event.machine.as_ref().map(ToString::to_string).unwrap_or_default(),
+        unit: format_optional(event.unit.as_ref()),
+        machine: format_optional(event.machine.as_ref()),
         text: event.text.chars().take(MAX_TEXT_CHARS).collect(),
     }
 }
@@ -76,22 +79,43 @@ impl EventWatch {
     }
 }
 
+impl Transaction<'_> {
+    /// Adds the records that hold these events.
+    pub(crate) fn record(
+        &mut self,
+        actor: &str,
+        events: impl IntoIterator<Item = Event>,
+    ) -> &mut Self {
+        for events in bounded(events).chunks(EVENTS_PER_RECORD) {
+            let id = next_record_id();
+            let events = events.iter().map(|event| encode(actor, event)).collect();
+            self.put::<EventsRecord>(&id, &events);
+        }
+        self
+    }
+}
+
+/// IDs sort by time, so that the oldest records are easy to find. The count keeps the records of one
+/// microsecond in order, and the nonce tells hosts apart.
+fn next_record_id() -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let time = since_epoch().as_micros();
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    let nonce = fastrand::u32(..);
+    format!("{time:016x}-{count:08x}-{nonce:08x}")
+}
+
 impl Registry {
     /// Adds events to the history. What they tell of has happened already, so a failure to record
-    /// them is logged, and fails nothing else.
+    /// them is logged, and fails nothing else. A command's own events go with its write instead.
     pub async fn record(&self, actor: &str, events: impl IntoIterator<Item = Event>) {
-        // Keys sort by time, so that the oldest are easy to find. The nonce tells hosts apart.
-        let time = since_epoch().as_micros();
-        let nonce = fastrand::u32(..);
-        let mut writes = Vec::new();
-        for (index, events) in bounded(events).chunks(EVENTS_PER_RECORD).enumerate() {
-            let id = format!("{time:016x}-{nonce:08x}-{index:02}");
-            let events = events.iter().map(|event| encode(actor, event)).collect();
-            let mut txn = self.transaction();
-            txn.if_absent(&EventsRecord::key(&id)).put::<EventsRecord>(&id, &events);
-            writes.push(txn);
+        let events = bounded(events);
+        if events.is_empty() {
+            return;
         }
-        if let Err(error) = self.commit_each(writes).await {
+        let mut txn = self.transaction();
+        txn.record(actor, events);
+        if let Err(error) = self.commit(txn).await {
             tracing::warn!("the history will lack some events: {error}");
         }
     }

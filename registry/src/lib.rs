@@ -8,6 +8,7 @@
 //! - `session` keeps a machine registered, and is its agent's link to the cluster.
 //! - `etcd` makes the requests.
 
+mod audit;
 mod backup;
 mod cache;
 mod clock;
@@ -27,6 +28,7 @@ mod session;
 mod views;
 mod writes;
 
+pub use audit::Audit;
 pub use backup::file::{Backup, InvalidBackup, InvalidRecord};
 pub use cache::shared::{SharedCache, Subscription};
 pub use cache::watch_cache::{CacheUpdate, WatchCache};

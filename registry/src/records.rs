@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use fleet_model::{RecordChange, UnitName, UnitSpec};
+use fleet_model::{PlacementOptions, RecordChange, UnitName, UnitSpec};
 
 use crate::schema::catalog::{KindInfo, kinds_near};
 use crate::schema::ids::unit_in;
@@ -26,6 +26,8 @@ pub struct Records {
     /// Each unit's options as they were last parsed. An entry is used only while its text is the
     /// unit's, so a stale one does no harm.
     pub(crate) specs: HashMap<UnitName, Arc<UnitSpec>>,
+    /// Those of the unit that was parsed last, for the next one to share.
+    pub(crate) last_options: Arc<PlacementOptions>,
 }
 
 #[derive(Clone)]

@@ -16,6 +16,7 @@ use crate::kinds::placement::PlacementRecord;
 use crate::kinds::presence::PresenceRecord;
 use crate::kinds::revision::RevisionRecord;
 use crate::kinds::revocation::RevocationRecord;
+use crate::kinds::rotated::RotatedRecord;
 use crate::kinds::stack::StackRecord;
 use crate::kinds::status::StatusRecord;
 use crate::kinds::text::TextRecord;
@@ -51,6 +52,10 @@ pub enum Scope {
     /// What is needed to enrol this machine.
     Enrolment(MachineId),
     Controls,
+    /// The latest rotation, and whether another has been asked for.
+    Rotation,
+    /// The same, with every host and its progress.
+    RotationHosts,
     Operations,
     /// One operation, with its steps.
     Operation(OperationId),
@@ -102,6 +107,11 @@ impl Scope {
             Self::Credentials => about(Topic::Credentials),
             Self::Access => about(Topic::Access),
             Self::Controls => about(Topic::Controls),
+            Self::Rotation => about(Topic::Rotation),
+            Self::RotationHosts => {
+                let hosts = [EnrolmentRecord::all(), PresenceRecord::all(), RotatedRecord::all()];
+                about(Topic::Rotation).into_iter().chain(hosts).collect()
+            }
             Self::Operations => about(Topic::Operations),
             Self::Stacks => about(Topic::Stacks),
             Self::Enrolment(machine) => {

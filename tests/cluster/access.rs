@@ -1,26 +1,101 @@
 //! Who may use the API on TCP.
 
+use std::collections::BTreeMap;
+use std::process::Command;
+
 use fleet_lab::{Finished, finish};
 
 use crate::etcd_access::CERTIFICATES;
 use crate::harness::{Cluster, SLEEP, assert_has, becomes};
 
-/// Every other call of service.proto needs an admin, and a new one does until it is named here.
-const READING: &str = "Diagnose Events Explain Follow FollowOperation FollowOverview FollowStacks Inspect Headroom ListMachines ListOperations ListStacks ListUnits ListUnitStates Snapshot";
-const HTTP: [&str; 12] = [
-    "GET /metrics",
-    "GET @/units",
-    "GET @/units/web.service",
-    "GET @/state",
-    "GET @/state/web.service",
-    "GET @/machines",
-    "GET @/discovery",
-    "GET /v1-alpha/units",
-    "PUT @/units/none.service",
-    "DELETE @/units/none.service",
-    "PATCH @/machines",
-    "PUT /v1-alpha/units/none.service",
+/// The least that a caller must have for a route to be carried out.
+#[derive(Clone, Copy)]
+enum Needs {
+    /// Not even TLS.
+    Nothing,
+    Tls,
+    Reader,
+    /// The grant `text`. A deployer has that only for its own units, which none of these are.
+    Text,
+    /// The grant `logs`, likewise.
+    Logs,
+    Deployer,
+    Admin,
+    /// A host's certificate, in place of which no token will do.
+    Certificate,
+}
+
+/// The decision on every call of the `.proto` files, and on every HTTP route. Each is made with an
+/// empty request, so `tests/cluster/teams.rs` has the rules that depend on what is asked for.
+const ROUTES: &[(Needs, &[&str])] = &[
+    (Needs::Nothing, &["GET /healthz", "GET /readyz"]),
+    (Needs::Tls, &["Enrol", "GetAuthority"]),
+    (Needs::Reader, &["Diagnose", "Events", "Explain", "GetRotation", "Headroom"]),
+    (Needs::Reader, &["Follow", "FollowOperation", "FollowOverview", "FollowStacks"]),
+    (
+        Needs::Reader,
+        &["ListMachines", "ListOperations", "ListStacks", "ListUnits", "ListUnitStates"],
+    ),
+    (Needs::Reader, &["GET /", "GET @", "GET /metrics", "GET @/machines", "GET @/discovery"]),
+    (Needs::Reader, &["GET @/state", "GET @/state/web.service"]),
+    (Needs::Text, &["Snapshot", "GET @/units", "GET @/units/web.service", "GET /v1-alpha/units"]),
+    (Needs::Logs, &["Inspect"]),
+    (Needs::Deployer, &["ControlRollout", "Execute", "Roll"]),
+    (
+        Needs::Admin,
+        &["CancelOperation", "Import", "Operate", "SetCordon", "SetIgnored", "SetMetadata"],
+    ),
+    (Needs::Admin, &["AcceptRewind", "Backup", "ReclaimSpace", "RemoveMachine", "Restore"]),
+    (
+        Needs::Admin,
+        &["ConfirmCredential", "IssueCredential", "ListCredentials", "RevokeCredential"],
+    ),
+    (
+        Needs::Admin,
+        &["PUT @/units/none.service", "DELETE @/units/none.service", "PATCH @/machines"],
+    ),
+    (Needs::Admin, &["PUT /v1-alpha/units/none.service"]),
+    (Needs::Certificate, &["AnnounceControl", "FetchAuthorityKey", "Probe", "ReportRotation"]),
+    (Needs::Certificate, &["Register", "Heartbeat", "ConfirmHeartbeat", "UpdatePresence", "Leave"]),
+    (Needs::Certificate, &["WatchAssignments", "ReadReports", "WriteReports"]),
+    (Needs::Certificate, &["ClaimLocks", "ReleaseLocks", "AwaitLockChange"]),
+    // This comes last, because it restarts etcd.
+    (Needs::Admin, &["RotateAuthority"]),
 ];
+
+const CLIENT_SERVICE: &str = include_str!("../../proto/api/service.proto");
+const WORKER_SERVICE: &str = include_str!("../../proto/api/workers.proto");
+
+fn calls_in(service: &str) -> impl Iterator<Item = &str> {
+    service.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next())
+}
+
+fn decided_routes() -> impl Iterator<Item = (Needs, &'static str)> {
+    ROUTES.iter().flat_map(|(needs, routes)| routes.iter().map(|route| (*needs, *route)))
+}
+
+#[test]
+fn every_call_and_route_has_a_decision() {
+    let decided: Vec<_> = decided_routes().map(|(_, route)| route).collect();
+    for call in calls_in(CLIENT_SERVICE).chain(calls_in(WORKER_SERVICE)) {
+        assert!(decided.contains(&call), "add {call} to ROUTES");
+    }
+
+    // axum cannot list a router's paths, so they are read from its source.
+    let routers = [
+        include_str!("../../api/src/http/router.rs"),
+        include_str!("../../api/src/http/probes.rs"),
+    ];
+    let paths: Vec<_> = routers.iter().flat_map(|source| source.split("(\"/").skip(1)).collect();
+    assert!(paths.len() >= 10, "{paths:?}");
+    for path in paths.iter().filter_map(|rest| rest.split('"').next()) {
+        let path = format!("/{}", path.replace("{name}", "web.service"));
+        let is_decided = [format!("GET {path}"), format!("GET @{path}")]
+            .iter()
+            .any(|it| decided.contains(&&**it));
+        assert!(is_decided, "add {path} to ROUTES, with each of its methods");
+    }
+}
 
 fn token_in(c: &Cluster, file: &str) -> String {
     serde_json::from_str::<serde_json::Value>(&c.shared_text(file)).unwrap()["token"]
@@ -29,97 +104,122 @@ fn token_in(c: &Cluster, file: &str) -> String {
         .into()
 }
 
-/// "unknown", "denied", or "let in".
-fn verdict(c: &Cluster, base: &str, token: Option<&str>, route: &str) -> &'static str {
+/// A command that calls a route on host 1. It prints the head of the answer, and saves the body.
+fn curl(c: &Cluster, scheme: &str, token: Option<&str>, route: &str) -> Command {
+    let base = format!("{scheme}://10.77.0.1:49153");
     let mut curl = c.on_network("curl");
-    curl.args([
-        "--silent",
-        "--show-error",
-        "--noproxy",
-        "*",
-        "--dump-header",
-        "-",
-        "--output",
-        "/dev/null",
-        "--cacert",
-    ])
-    .arg(c.host(1).path("/var/lib/fleet/ca.pem"));
+    curl.current_dir(c.shared())
+        .args("--silent --show-error --noproxy * --dump-header - --output answer".split(' '));
+    curl.arg("--cacert").arg(c.host(1).path("/var/lib/fleet/ca.pem"));
     curl.args(token.map(|token| format!("-HAuthorization: Bearer {token}")));
-    match route.split_once(' ') {
-        Some((method, path)) => {
-            curl.args(["--request", method, &format!("{base}{}", path.replace('@', "/fleet/v1"))])
-        }
-        // Streams that are let in never end.
-        None => curl.args([
-            if base.starts_with("https") { "--http2" } else { "--http2-prior-knowledge" },
-            "--max-time",
-            "5",
-            "-HContent-Type: application/grpc",
-            "--data-binary",
-            &format!("@{}", c.shared().join("empty").display()),
-            &format!("{base}/fleet.v1.Fleet/{route}"),
-        ]),
-    };
-    let Finished { stdout: head, stderr, .. } = finish(&mut curl).unwrap();
-    assert!(head.starts_with("HTTP/"), "{route}: {stderr}");
-    match [" 401 ", "grpc-status: 16", " 403 ", "grpc-status: 7"]
-        .iter()
-        .position(|sign| head.contains(sign))
-    {
-        Some(0 | 1) => "unknown",
-        Some(_) => "denied",
-        None => "let in",
+    if let Some((method, path)) = route.split_once(' ') {
+        curl.args(["--request", method, &format!("{base}{}", path.replace('@', "/fleet/v1"))]);
+        return curl;
     }
+    let is_for_workers = calls_in(WORKER_SERVICE).any(|call| call == route);
+    let service = if is_for_workers { "fleet.workers.Workers" } else { "fleet.v1.Fleet" };
+    c.share("empty", [0; 5]).unwrap();
+    curl.arg(if scheme == "https" { "--http2" } else { "--http2-prior-knowledge" });
+    // Streams that are let in never end, so they are left once they have fallen silent.
+    curl.args("--speed-limit 100000 --speed-time 2 --data-binary @empty".split(' '));
+    curl.args(["-HContent-Type: application/grpc", &format!("{base}/{service}/{route}")]);
+    curl
+}
+
+impl Cluster {
+    /// The bytes with which host 1 answers an empty request, as text.
+    pub fn grpc_answer(&self, credential: &str, call: &str) -> String {
+        finish(&mut curl(self, "https", Some(&token_in(self, credential)), call)).unwrap();
+        String::from_utf8_lossy(&std::fs::read(self.shared().join("answer")).unwrap()).into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Verdict {
+    Unknown,
+    Denied,
+    LetIn,
+}
+
+fn verdict(mut curl: Command) -> Verdict {
+    let Finished { stdout: head, stderr, .. } = finish(&mut curl).unwrap();
+    assert!(head.starts_with("HTTP/"), "{curl:?}: {stderr}");
+    let has = |signs: [&str; 2]| signs.iter().any(|sign| head.contains(sign));
+    if has([" 401 ", "grpc-status: 16"]) {
+        Verdict::Unknown
+    } else if has([" 403 ", "grpc-status: 7"]) {
+        Verdict::Denied
+    } else {
+        Verdict::LetIn
+    }
+}
+
+/// `caller` is a credential's name, or says what is wrong with its token.
+fn expected_verdict(needs: Needs, caller: &str) -> Verdict {
+    let let_in: &[&str] = match needs {
+        Needs::Nothing | Needs::Tls => return Verdict::LetIn,
+        Needs::Certificate => return Verdict::Denied,
+        _ if ["revoked", "expired", "forged", "none"].contains(&caller) => return Verdict::Unknown,
+        Needs::Reader => &["admin", "deployer", "reader", "text", "logs"],
+        Needs::Text => &["admin", "text"],
+        Needs::Logs => &["admin", "logs"],
+        Needs::Deployer => &["admin", "deployer"],
+        Needs::Admin => &["admin"],
+    };
+    if let_in.contains(&caller) { Verdict::LetIn } else { Verdict::Denied }
 }
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn each_role_gets_its_own_routes_and_no_more() {
     let c = Cluster::bare(&["agent_ttl=30"]);
-    let [control, _] = c.init();
-    c.share("empty", [0; 5]).unwrap();
-    for (name, role) in [("admin", "admin"), ("reader", "read-only"), ("former", "admin")] {
-        c.ctl(&format!("credential issue {name} {name}.json --role {role}"));
+    let [control, worker] = c.init();
+    c.file("web", SLEEP);
+    c.ctl("start web");
+    let mut tokens = BTreeMap::from([("none", None)]);
+    for (name, flags) in [
+        ("admin", "admin"),
+        ("deployer", "deployer --stack shop --machines team=shop"),
+        ("reader", "read-only"),
+        ("text", "read-only --grant text"),
+        ("logs", "read-only --grant logs"),
+        ("revoked", "admin"),
+        ("expired", "admin --expires 1"),
+    ] {
+        c.ctl(&format!("credential issue {name} {name}.json --role {flags}"));
+        tokens.insert(name, Some(token_in(&c, &format!("{name}.json"))));
     }
-    c.ctl("credential revoke former");
-    let [admin, reader, former] =
-        ["admin.json", "reader.json", "former.json"].map(|file| token_in(&c, file));
-    let joiner = control.split('/').nth(2).unwrap();
-    let forged = reader.replace("reader", "admin");
-
-    let calls = include_str!("../../proto/api/service.proto")
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next());
-    for route in calls.chain(HTTP).chain(["GET /healthz", "GET /readyz"]) {
-        let is_probe = route.ends_with('z');
-        let reads = route.starts_with("GET") || READING.split(' ').any(|call| call == route);
-        let callers =
-            [Some(&*admin), Some(&reader), Some(joiner), Some(&former), Some(&forged), None];
-        let expected = match is_probe || route == "Enrol" {
-            true => ["let in"; 6],
-            // It takes a control host's certificate, and no token.
-            false if route == "AnnounceControl" => ["denied"; 6],
-            false => [
-                "let in",
-                if reads { "let in" } else { "denied" },
-                "denied",
-                "unknown",
-                "unknown",
-                "unknown",
-            ],
-        };
-        assert_eq!(
-            callers.map(|token| verdict(&c, "https://10.77.0.1:49153", token, route)),
-            expected,
-            "{route}"
-        );
-        assert_eq!(
-            verdict(&c, "http://10.77.0.1:49153", Some(&admin), route),
-            if is_probe { "let in" } else { "denied" },
-            "{route}"
-        );
+    c.ctl("credential revoke revoked");
+    becomes(false, || c.ctl("credential list").contains("expired"));
+    tokens.insert("forged", Some(token_in(&c, "reader.json").replace("reader", "admin")));
+    for (name, join) in [("join-control", &control), ("join-worker", &worker)] {
+        tokens.insert(name, join.split('/').nth(2).map(String::from));
     }
 
+    for (needs, route) in decided_routes() {
+        let in_plain_tcp = verdict(curl(&c, "http", tokens["admin"].as_deref(), route));
+        let is_probe = matches!(needs, Needs::Nothing);
+        assert_eq!(
+            in_plain_tcp,
+            if is_probe { Verdict::LetIn } else { Verdict::Denied },
+            "{route}"
+        );
+        // The admin goes last, as its call may take effect.
+        for (caller, token) in tokens.iter().rev() {
+            let actual = verdict(curl(&c, "https", token.as_deref(), route));
+            assert_eq!(actual, expected_verdict(needs, caller), "{caller}: {route}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_credential_is_kept_private_and_its_streams_end_with_it() {
+    let c = Cluster::bare(&["agent_ttl=30"]);
+    c.init();
+    c.ctl("credential issue admin admin.json --role admin");
+    c.ctl("credential issue reader reader.json --role read-only --grant text,logs");
+    let admin = token_in(&c, "admin.json");
     c.file("web", SLEEP);
     c.on(1, "cd /shared && fleetctl --credential admin.json start web");
     c.file("web", "[Service]\nExecStart=/bin/sleep 999\n");

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use fleet_lab::{Blueprint, Finished, Lab, eventually, finish};
 
-use crate::harness::{Cluster, blueprint};
+use crate::harness::{Cluster, becomes, blueprint};
 
 /// Packages the binaries under test with that version number, and returns the package's path.
 pub fn build_package(version: &str) -> PathBuf {
@@ -82,6 +82,24 @@ impl Cluster {
         let access = "--cacert ca.pem --cert host.pem --key host.key";
         let endpoint = format!("--endpoints https://10.77.0.{member}:2379");
         self.try_on(host, &format!("cd /var/lib/fleet && etcdctl {access} {endpoint} {arguments}"))
+    }
+
+    /// Checks that the etcd member on `member` does not even talk to `host`.
+    #[track_caller]
+    pub fn assert_etcd_is_closed_to(&self, host: usize, member: usize) {
+        let ask = |from| {
+            let access = "--cacert ca.pem --cert host.pem --key host.key";
+            let url = format!("https://10.77.0.{member}:2379/version");
+            self.try_on(
+                from,
+                &format!(
+                    "cd /var/lib/fleet && curl --silent --http1.1 --max-time 5 {access} {url}"
+                ),
+            )
+            .stdout
+        };
+        becomes(true, || ask(member).contains("etcdserver"));
+        assert_eq!(ask(host), "");
     }
 
     /// The hosts that have an account in etcd, as host 1 sees that.

@@ -106,13 +106,14 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
     assert_has(&c.ctl_fails("remove-machine host2"), "cannot remove itself");
     c.ctl("remove-machine host1");
     becomes(["22222 false", "33333 false"], || members(&c, 2));
+    c.await_rotation();
     assert_has(&c.ctl_fails("remove-machine host4"), "its drain is not done");
     c.ctl("destroy late");
     c.ctl("remove-machine host4");
     await_running(&c, 4 + 2);
     assert_eq!(c.hosts_of("all"), [2, 3]);
     assert_eq!(c.machines_via(2), 2);
-    assert_has(&c.etcd_as(4, 2, &format!("get {PREFIX}cluster")).stderr, "permission denied");
+    c.assert_etcd_is_closed_to(4, 2);
     becomes(true, || {
         c.on(4, "systemctl show fleet --property StatusText").contains("permission denied")
     });
@@ -131,34 +132,7 @@ fn a_worker_has_its_own_keys_alone_and_a_token_is_good_only_for_what_it_says() {
     c.unit("db", "MachineID=22222222\nOnMachineLoss=fence");
     c.ctl("start db");
     let own = &c.host(2).machine_id;
-    let other = &c.host(1).machine_id;
-    for request in [
-        "get @cluster",
-        "get --prefix @assignment/OWN/",
-        "get --prefix @text/",
-        "put @fence/db.service x",
-        "put @unit/evil.service x",
-        "put @global/evil.service x",
-        "put @text/x x",
-        "put @leader x",
-        "del @leader",
-        "put @cluster x",
-        "put @assignment/OWN/evil.service x",
-        "put @machine/OWN x",
-        "put @enrolled/OWN x",
-        "put @control/OWN x",
-        "put @credential/evil x",
-        "put @status/OTHER/db.service x",
-        "put @alive/OTHER x",
-        "del @roster/OTHER",
-        "put @~event/0 x",
-        "get --prefix @assignment/OTHER/",
-        "get --prefix @credential/",
-    ] {
-        let request = request.replace('@', PREFIX).replace("OWN", own).replace("OTHER", other);
-        assert_has(&c.etcd_as(2, 1, &request).stderr, "permission denied");
-    }
-    assert_has(&c.etcd_as(2, 1, "user list").stderr, "user name not found");
+    c.assert_etcd_is_closed_to(2, 1);
     let as_a_peer = "cd /var/lib/fleet && curl --silent --http1.1 --cacert ca.pem --cert host.pem --key host.key https://10.77.0.1:2380/members";
     assert_ne!(c.try_on(2, as_a_peer).code, Some(0));
     assert_has(&c.on(1, &as_a_peer.replace("host.", "etcd.")), "peerURLs");
@@ -215,7 +189,7 @@ fn certificates_renew_with_no_restart_and_after_they_have_expired() {
     await_expiry("/root/first.pem");
 
     // Each of these is a new connection, which shows both sides' certificates.
-    assert_has(&c.etcd_as(2, 1, &format!("get {PREFIX}cluster")).stderr, "permission denied");
+    c.etcd_as(1, 1, &format!("get {PREFIX}cluster")).ok().unwrap();
     assert_has(&c.ctl("status all --machine host2"), "Active: active");
     assert_eq!(processes(), before);
 
@@ -260,7 +234,7 @@ fn a_lost_quorum_and_then_a_lost_disk_change_no_process() {
         wipe(host);
     }
     assert_has(&c.on(1, "fleetd recover --timeout 60"), "is empty");
-    assert_has(&c.etcd_as(3, 1, &format!("put {PREFIX}leader x")).stderr, "permission denied");
+    c.assert_etcd_is_closed_to(3, 1);
     c.await_log(1, "so they are left running");
     assert_has(&c.fails_on(2, "fleetd recover"), "etcd has its quorum at 10.77.0.1");
     assert_has(&c.try_ctl("restore --dry-run saved").stderr, "gives access to the credential ann");

@@ -23,7 +23,7 @@ fn a_unit_is_ready_only_while_its_checks_pass_and_a_failing_one_stops_nothing() 
     let pid = c.pid(1, "web@80");
 
     c.on(1, "echo 200 OK >/run/status");
-    becomes("active false HealthCheck=exec:test -e '/run/go 80' fails: exit status: 1", state);
+    becomes("active false HealthCheck=exec:test… fails: exit status: 1", state);
     let mut start = c.spawn_ctl("start web@80");
     c.on(1, "touch '/run/go 80'");
     assert!(start.wait().unwrap().success());

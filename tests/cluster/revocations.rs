@@ -1,6 +1,6 @@
 //! Access that was taken away stays away through a restore.
 
-use crate::harness::{Cluster, PREFIX, assert_has, becomes};
+use crate::harness::{Cluster, assert_has, becomes};
 
 const WIPE: &str = "systemctl stop fleet-etcd && rm -r /var/lib/fleet-etcd";
 
@@ -34,7 +34,9 @@ fn what_a_surviving_host_knows_to_be_revoked_stays_so() {
     assert_has(&told, "machine 33333333 (host3), which was revoked since");
     assert_has(&refusal(&c, "ann"), "has been revoked");
     assert_eq!(refusal(&c, "bob"), "");
-    assert_has(&c.etcd_as(3, 1, &format!("get {PREFIX}cluster")).stderr, "permission denied");
+    becomes(true, || {
+        c.on(3, "systemctl show fleet --property StatusText").contains("permission denied")
+    });
     becomes(2, || c.machines_via(1));
 
     c.on(3, &join);

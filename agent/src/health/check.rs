@@ -54,7 +54,7 @@ impl Checks {
         for check in &spec.runtime.health_checks {
             let outcome = timeout(CHECK_TIMEOUT, self.run(check)).await;
             if let Err(cause) = outcome.unwrap_or(Err(CheckError::TimedOut)) {
-                return Health::Failing(format!("HealthCheck={check} fails: {cause}"));
+                return Health::Failing(format!("HealthCheck={} fails: {cause}", check.outline()));
             }
         }
         Health::Passing

@@ -11,7 +11,7 @@ use crate::fence;
 use crate::health::Probes;
 use crate::prepare::{FileStager, Preparations};
 use crate::settings::AgentSettings;
-use crate::state::{DesiredUnits, FenceState, HostState};
+use crate::state::{BootUnits, DesiredUnits, FenceState, HostState};
 use crate::storage::adoption::{adopt, open_unit_files};
 use crate::storage::disk::{DiskError, log_failure};
 use crate::storage::last_assignments::{self, LastAssignments};
@@ -43,6 +43,7 @@ pub struct Agent {
     // The tasks beside the loop read these.
     pub(super) progress: watch::Sender<Progress>,
     pub(super) last_assignments: watch::Sender<LastAssignments>,
+    pub(super) boot_units: watch::Sender<Option<BootUnits>>,
     pub(super) reports: watch::Sender<Option<Reports>>,
     pub(super) fences: watch::Sender<FenceState>,
 }
@@ -80,6 +81,7 @@ impl Agent {
             watchdog: Watchdog::default(),
             progress: watch::Sender::new(progress),
             last_assignments: watch::Sender::default(),
+            boot_units: watch::Sender::default(),
             reports,
             fences,
             files,

@@ -6,7 +6,9 @@ use fleet_model::{Machine, MachineCondition, UnitSpec};
 use super::agent::Agent;
 use super::inputs::Inputs;
 use super::trust;
-use crate::state::DesiredUnits;
+use crate::settings::AgentSettings;
+use crate::state::{BootUnits, DesiredUnits};
+use crate::storage::boot_units;
 use crate::storage::disk::{DiskError, log_failure};
 use crate::storage::last_assignments::LastAssignments;
 
@@ -16,7 +18,11 @@ const LEAVING: &str = "the machine is leaving the cluster";
 impl Agent {
     /// Takes in the latest delivery, if it is new.
     pub(super) fn take_delivery(&mut self, inputs: &mut Inputs) {
+        let is_alone = inputs.take_news_of_being_alone();
         if !inputs.has_new_delivery() {
+            if is_alone && self.may_boot_alone() {
+                self.boot_alone();
+            }
             return;
         }
         let latest = inputs.deliveries.borrow_and_update();
@@ -32,6 +38,27 @@ impl Agent {
             // A daemon that has accepted nothing yet must still report what it has found.
             let installed = self.host.installed.keys().cloned().collect();
             self.desired = Some(DesiredUnits::unknown(installed));
+        }
+    }
+
+    /// A machine that has units has not just booted, and what it has is newer than what it saved.
+    fn may_boot_alone(&self) -> bool {
+        let has_heard_nothing = self.desired.is_none() && self.objection.is_none();
+        has_heard_nothing && self.host.installed.is_empty() && !self.progress.borrow().rewound
+    }
+
+    /// Wants the units that were saved for this case, until assignments come.
+    fn boot_alone(&mut self) {
+        let AgentSettings { lasting_directory, machine, .. } = &self.settings;
+        let boot = boot_units::load(lasting_directory, machine).unwrap_or_else(|error| {
+            tracing::error!("{error}");
+            BootUnits::default()
+        });
+        if !boot.units.is_empty() {
+            tracing::warn!(
+                "the cluster does not answer, so this machine goes on alone, with the units that cannot have moved"
+            );
+            self.desired = Some(boot.into_desired());
         }
     }
 
@@ -74,6 +101,10 @@ impl Agent {
         let mut desired = DesiredUnits::new(&machine, assignments, self.units_with_room());
         desired.mark_strays(&self.host.unclaimed(), assignments);
         self.host.recover_lost_texts(&desired.wanted);
+        let latest = Some(BootUnits::of(&desired));
+        if *self.boot_units.borrow() != latest {
+            self.boot_units.send_replace(latest);
+        }
 
         // A socket may have been waiting for its template.
         if self.desired.as_ref().is_some_and(|earlier| earlier.templates != desired.templates) {

@@ -140,6 +140,7 @@ impl Agent {
             Ok(()) = inputs.deliveries.changed() => inputs.deliveries.mark_changed(),
             Ok(()) = inputs.exit.changed() => {}
             Ok(()) = inputs.fences.changed() => {}
+            Ok(()) = inputs.is_alone.changed() => inputs.is_alone.mark_changed(),
             () = self.probes.changed() => {}
             () = self.preparations.wait_for_any() => {}
             () = sleep_until(deadline.into()) => {}

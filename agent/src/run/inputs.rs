@@ -19,11 +19,19 @@ pub(super) struct Inputs {
     pub deliveries: watch::Receiver<Option<Delivery>>,
     pub exit: watch::Receiver<Option<Exit>>,
     pub fences: watch::Receiver<FenceState>,
+    /// It becomes true if the cluster has not answered since the daemon started.
+    pub is_alone: watch::Receiver<bool>,
 }
 
 impl Inputs {
     pub fn has_new_delivery(&self) -> bool {
         self.deliveries.has_changed().unwrap_or(false)
+    }
+
+    /// It is true at most once.
+    pub fn take_news_of_being_alone(&mut self) -> bool {
+        let is_alone = self.is_alone.borrow_and_update();
+        is_alone.has_changed() && *is_alone
     }
 
     pub fn is_exit_requested(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::time::Duration;
 
 use fleet_link::{ClusterLink, Delivery, Progress, Registration, Reports, SessionState};
 use fleet_model::{MachineCondition, UnitName};
@@ -14,7 +15,11 @@ use super::inputs::{Exit, Inputs};
 use crate::fence::Keeper;
 use crate::manager::{Manager, Reply, Signals};
 use crate::report::report_unobserved;
-use crate::storage::last_assignments;
+use crate::storage::{boot_units, last_assignments};
+
+/// How long a daemon that starts waits for the cluster before it goes on alone. The network and the
+/// control hosts may be coming up too, and what they say is better than what was saved.
+const BOOT_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Agent {
     /// Runs until `exit` asks it to end. `connect` opens a connection to systemd.
@@ -27,8 +32,13 @@ impl Agent {
     ) -> Departure {
         self.presence = registration.presence;
         let deliveries = watch::Sender::new(None);
-        let mut inputs =
-            Inputs { deliveries: deliveries.subscribe(), exit, fences: self.fences.subscribe() };
+        let is_alone = watch::Sender::new(false);
+        let mut inputs = Inputs {
+            deliveries: deliveries.subscribe(),
+            exit,
+            fences: self.fences.subscribe(),
+            is_alone: is_alone.subscribe(),
+        };
         let mut tasks = JoinSet::<Infallible>::new();
 
         // Nothing that holds up the loop may trip the fence.
@@ -46,7 +56,12 @@ impl Agent {
         tasks.spawn(watchdog.run(deliveries.subscribe(), self.reports.clone(), adopted));
 
         let folder = self.settings.lasting_directory.clone();
-        tasks.spawn(last_assignments::keep_saving(folder, self.last_assignments.subscribe()));
+        tasks.spawn(last_assignments::keep_saving(
+            folder.clone(),
+            self.last_assignments.subscribe(),
+        ));
+        tasks.spawn(boot_units::keep_saving(folder, registration.id, self.boot_units.subscribe()));
+        tasks.spawn(notice_being_alone(link.session(), is_alone));
 
         let exchange = Exchange {
             link,
@@ -63,6 +78,17 @@ impl Agent {
             Some(Err(crash)) = tasks.join_next() => std::panic::resume_unwind(crash.into_panic()),
         }
     }
+}
+
+/// Sets `is_alone` once, if the cluster has not answered in time. A machine that the cluster refuses,
+/// as after its removal, is not alone.
+async fn notice_being_alone(
+    session: watch::Receiver<SessionState>,
+    is_alone: watch::Sender<bool>,
+) -> Infallible {
+    tokio::time::sleep(BOOT_PATIENCE).await;
+    is_alone.send_replace(session.borrow().is_cut_off());
+    std::future::pending().await
 }
 
 /// The traffic with the cluster: assignments come in, and reports go out.

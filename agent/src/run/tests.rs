@@ -107,6 +107,7 @@ impl Running {
             deliveries: deliveries.subscribe(),
             exit: exit.subscribe(),
             fences: agent.fences.subscribe(),
+            is_alone: watch::channel(false).1,
         };
         let systemd = host.systemd.clone();
         let connect = move || std::future::ready(Ok(systemd.connect()));

@@ -52,7 +52,10 @@ impl DesiredUnits {
         assignments: &MachineAssignments,
         present: impl IntoIterator<Item = &'a UnitSpec>,
     ) -> Self {
-        let templates = assignments.templates.iter().map(|spec| (spec.name.clone(), spec.clone()));
+        // A socket finds its template by name alone, and that may be a team's.
+        let templates =
+            assignments.templates.iter().filter(|spec| machine.check_confinement(spec).is_ok());
+        let templates = templates.map(|spec| (spec.name.clone(), spec.clone()));
         let mut desired = Self {
             histories: known_histories(assignments),
             templates: templates.collect(),
@@ -75,7 +78,8 @@ impl DesiredUnits {
                     desired.wanted.insert(name.clone(), unit.clone());
                 }
                 // A global that is meant for other machines is not worth a report.
-                Err(Obstacle::Metadata { .. } | Obstacle::Drained) if unit.spec.is_global() => {}
+                Err(Obstacle::Metadata { .. } | Obstacle::Confined(_) | Obstacle::Drained)
+                    if unit.spec.is_global() => {}
                 Err(obstacle) => desired.refuse(unit, obstacle.to_string()),
             }
         }

@@ -1,5 +1,6 @@
 //! What the machine should hold and what it does hold, as plain values. Nothing here does I/O.
 
+mod boot;
 mod checkpoint;
 mod crash_loop;
 mod desired;
@@ -8,6 +9,7 @@ mod host;
 mod installed_units;
 mod unit;
 
+pub(crate) use boot::BootUnits;
 pub(crate) use checkpoint::{StartState, UnitCheckpoint};
 pub(crate) use desired::DesiredUnits;
 pub(crate) use fences::FenceState;

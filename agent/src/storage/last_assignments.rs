@@ -3,17 +3,16 @@
 //! Without this, a host that rebooted after etcd was rewound would obey the older state.
 
 use std::convert::Infallible;
-use std::io::{self, Write};
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use atomic_write_file::AtomicWriteFile;
 use fleet_link::{ClusterId, Progress};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::disk::{DiskContext, DiskError};
+use super::disk::DiskError;
 use super::state_store::StateStore;
 use super::versioned;
 
@@ -55,8 +54,8 @@ pub(crate) async fn keep_saving(
         };
         saved = next.clone();
 
-        let folder = folder.clone();
-        match tokio::task::spawn_blocking(move || save(&folder, &next)).await {
+        let path = folder.join(FILE_NAME);
+        match tokio::task::spawn_blocking(move || versioned::write_lasting(&path, &next)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::error!("{error}; a reboot may hide a rewind of etcd"),
             Err(error) => tracing::error!("the last orders were not saved: {error}"),
@@ -70,18 +69,6 @@ pub(crate) async fn keep_saving(
     }
 }
 
-/// Replaces the file, and syncs both it and its folder.
-fn save(folder: &Path, assignments: &LastAssignments) -> Result<(), DiskError> {
-    let path = folder.join(FILE_NAME);
-    let write = || -> io::Result<()> {
-        std::fs::create_dir_all(folder)?;
-        let mut file = AtomicWriteFile::open(&path)?;
-        file.write_all(&versioned::encode(assignments)?)?;
-        file.commit()
-    };
-    write().context("write", &path)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,7 +79,7 @@ mod tests {
         let lasting = dir.path().join("lasting");
         let progress = Progress { rewound: true, ..Progress::default() };
         let last = LastAssignments { cluster: Some("c".into()), progress: progress.clone() };
-        save(&lasting, &last).unwrap();
+        versioned::write_lasting(&lasting.join(FILE_NAME), &last).unwrap();
         assert!(lasting.join("last-orders").is_file());
 
         let store = StateStore::open(&dir.path().join("state")).unwrap();

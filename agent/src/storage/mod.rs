@@ -1,6 +1,7 @@
 //! Everything that the agent keeps on disk.
 
 pub(crate) mod adoption;
+pub(crate) mod boot_units;
 pub(crate) mod disk;
 pub(crate) mod last_assignments;
 mod state_store;

@@ -1,8 +1,11 @@
 //! The JSON in which the agent's state is stored: an object with a `format` number.
 
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::Path;
 
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -32,8 +35,19 @@ pub(super) fn write(path: &Path, contents: &impl Serialize) -> Result<(), DiskEr
     write_atomically(path, &bytes)
 }
 
+/// Replaces a file that must outlast a power cut, and that only its owner may read.
+pub(super) fn write_lasting(path: &Path, contents: &impl Serialize) -> Result<(), DiskError> {
+    let write = || -> io::Result<()> {
+        std::fs::create_dir_all(path.with_file_name(""))?;
+        let mut file = AtomicWriteFile::options().mode(0o600).preserve_mode(false).open(path)?;
+        file.write_all(&encode(contents)?)?;
+        file.commit()
+    };
+    write().context("write", path)
+}
+
 /// The bytes that a file with these contents holds.
-pub(super) fn encode(contents: &impl Serialize) -> io::Result<Vec<u8>> {
+fn encode(contents: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Versioned { format: FORMAT, contents })?)
 }
 

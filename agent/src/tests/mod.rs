@@ -1,5 +1,6 @@
 //! Tests of the diff and the report together, on plain values.
 
+mod booting;
 mod decisions;
 pub(crate) mod host;
 mod preparing;

@@ -1,7 +1,7 @@
 //! Decides whether a caller may use a route. Every request on every socket comes through here.
 
 use axum::http::Method;
-use fleet_model::{Credential, Role};
+use fleet_model::{Grant, Rights};
 use fleet_pki::CertifiedHost;
 use fleet_proto::v1::fleet_server::SERVICE_NAME;
 use fleet_proto::workers::workers_server;
@@ -9,25 +9,6 @@ use fleet_proto::workers::workers_server;
 use super::caller::{Caller, Origin};
 use crate::error::ApiError;
 use crate::service::Service;
-
-/// The RPCs that change nothing. `Headroom` and `Roll` ask for an admin themselves when they would.
-const READ_ONLY_RPCS: [&str; 15] = [
-    "Diagnose",
-    "Events",
-    "Explain",
-    "Follow",
-    "FollowOperation",
-    "FollowOverview",
-    "FollowStacks",
-    "Headroom",
-    "ListMachines",
-    "ListOperations",
-    "ListStacks",
-    "ListUnitStates",
-    "ListUnits",
-    "Roll",
-    "Snapshot",
-];
 
 /// What a route asks of a caller who comes over TCP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +22,10 @@ enum Requirement {
     ControlHost,
     /// The caller must show any host's certificate. The route then checks that it is enrolled.
     AnyHost,
+    /// Any credential will do. The route asks for more if the request would change or reveal more.
     Reader,
+    /// An admin or a deployer. The route then checks that the subject is the deployer's own.
+    Deployer,
     Admin,
 }
 
@@ -52,12 +36,25 @@ impl Requirement {
             return Self::AnyHost;
         }
         match method_in(SERVICE_NAME, path) {
-            Some("Enrol") => Self::Tls,
-            Some("Inspect") => Self::ControlHostOrReader,
-            Some("AnnounceControl") => Self::ControlHost,
-            Some(rpc) if READ_ONLY_RPCS.contains(&rpc) => Self::Reader,
+            Some(rpc) => Self::of_rpc(rpc),
             None if matches!(path, "/healthz" | "/readyz") => Self::Nothing,
             None if [Method::GET, Method::HEAD].contains(method) => Self::Reader,
+            None => Self::Admin,
+        }
+    }
+
+    fn of_rpc(rpc: &str) -> Self {
+        match rpc {
+            "Enrol" | "GetAuthority" => Self::Tls,
+            "AnnounceControl" => Self::ControlHost,
+            "Inspect" => Self::ControlHostOrReader,
+            "Diagnose" | "Events" | "Explain" | "GetRotation" | "Headroom" | "Roll"
+            | "Snapshot" => Self::Reader,
+            "Follow" | "FollowOperation" | "FollowOverview" | "FollowStacks" => Self::Reader,
+            "ListMachines" | "ListOperations" | "ListStacks" | "ListUnitStates" | "ListUnits" => {
+                Self::Reader
+            }
+            "ControlRollout" | "Execute" => Self::Deployer,
             _ => Self::Admin,
         }
     }
@@ -105,15 +102,17 @@ impl Service {
         if self.is_on_worker() {
             return Err(refusal_by_worker());
         }
-        let (name, Credential { role, .. }) = self.authenticate(token).await?;
-        if role.is_for_joining() {
+        let (name, credential) = self.authenticate(token).await?;
+        if credential.role.is_for_joining() {
             return Err(ApiError::PermissionDenied(format!(
                 "{name} is a join token, and is good only for `fleetd join`"
             )));
         }
-        let caller = Caller { name: name.to_string(), is_admin: role == Role::Admin, host: None };
-        if requirement == Requirement::Admin {
-            caller.require_admin()?;
+        let caller = Caller { name: name.to_string(), rights: credential.rights(), host: None };
+        match requirement {
+            Requirement::Deployer if caller.team().is_some() => {}
+            Requirement::Deployer | Requirement::Admin => caller.require_admin()?,
+            _ => {}
         }
         Ok(caller)
     }
@@ -127,15 +126,17 @@ fn authorize_by_origin(
     let caller = match (origin, requirement) {
         (Origin::Tls { host: Some(host) }, Requirement::AnyHost) => Caller {
             name: format!("machine {}", host.machine.short()),
-            is_admin: false,
+            rights: Rights::default(),
             host: Some(host.clone()),
         },
         (_, Requirement::AnyHost) => {
             return Err(ApiError::PermissionDenied("this needs a host's certificate".into()));
         }
-        (Origin::Local { user }, _) => Caller { name: user.clone(), is_admin: true, host: None },
+        (Origin::Local { user }, _) => {
+            Caller { name: user.clone(), rights: Rights::Admin, host: None }
+        }
         (Origin::InsecureTcp { peer }, _) => {
-            Caller { name: format!("anyone at {peer}"), is_admin: true, host: None }
+            Caller { name: format!("anyone at {peer}"), rights: Rights::Admin, host: None }
         }
         (_, Requirement::Nothing) | (Origin::Tls { .. }, Requirement::Tls) => Caller::default(),
         (Origin::PlainTcp, _) => {
@@ -146,7 +147,11 @@ fn authorize_by_origin(
         (
             Origin::Tls { host: Some(CertifiedHost { is_control: true, .. }) },
             Requirement::ControlHost | Requirement::ControlHostOrReader,
-        ) => Caller { name: "a control host".into(), ..Caller::default() },
+        ) => {
+            // It has checked the rights of whoever has asked it for the logs.
+            let rights = Rights::Reader([Grant::Logs].into());
+            Caller { name: "a control host".into(), rights, host: None }
+        }
         (Origin::Tls { .. }, Requirement::ControlHost) => {
             return Err(ApiError::PermissionDenied("only a control host may do this".into()));
         }

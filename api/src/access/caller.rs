@@ -1,7 +1,10 @@
 //! Where a request has come from, and who has made it.
 
+use std::fmt::Display;
 use std::net::IpAddr;
 
+use fleet_model::stack::StackName;
+use fleet_model::{Grant, Rights, Team};
 use fleet_pki::CertifiedHost;
 
 use crate::error::ApiError;
@@ -24,7 +27,7 @@ pub(crate) enum Origin {
 pub(crate) struct Caller {
     /// The name under which events are recorded. It is empty for an anonymous caller.
     pub name: String,
-    pub(super) is_admin: bool,
+    pub rights: Rights,
     /// The host that the caller has proved to be, for a route that serves workers.
     pub host: Option<CertifiedHost>,
 }
@@ -48,13 +51,56 @@ impl Caller {
         self.name.is_empty()
     }
 
+    /// What is the caller's own, if it is a deployer.
+    pub fn team(&self) -> Option<&Team> {
+        match &self.rights {
+            Rights::Deployer(team) => Some(team),
+            Rights::Admin | Rights::Reader(_) => None,
+        }
+    }
+
     pub fn require_admin(&self) -> Result<(), ApiError> {
-        if self.is_admin {
+        let role = match self.rights {
+            Rights::Admin => return Ok(()),
+            Rights::Reader(_) => "read-only",
+            Rights::Deployer(_) => "a deployer",
+        };
+        Err(self.denial(format!("is {role}, and this needs the role admin")))
+    }
+
+    /// Fails unless the caller may change `subject`, which belongs to `stack`.
+    pub fn require_change(
+        &self,
+        subject: impl Display,
+        stack: Option<&StackName>,
+    ) -> Result<(), ApiError> {
+        if self.team().is_none() {
+            return self.require_admin();
+        }
+        if self.rights.may_change(stack) {
             return Ok(());
         }
-        Err(ApiError::PermissionDenied(format!(
-            "the credential {} is read-only, and this needs the role admin",
-            self.name
-        )))
+        Err(self.denial(format!("may change only its own stacks, and not {subject}")))
+    }
+
+    /// Fails unless the caller may read the text or the logs of `subject`, which belongs to `stack`.
+    pub fn require_read(
+        &self,
+        what: Grant,
+        subject: impl Display,
+        stack: Option<&StackName>,
+    ) -> Result<(), ApiError> {
+        if self.rights.may_read(what, stack) {
+            return Ok(());
+        }
+        let remedy = match self.team() {
+            Some(_) => "a deployer reads only its own stacks".to_owned(),
+            None => format!("that needs one which was issued with --grant {what}"),
+        };
+        Err(self.denial(format!("may not read the {what} of {subject}; {remedy}")))
+    }
+
+    fn denial(&self, why: String) -> ApiError {
+        ApiError::PermissionDenied(format!("the credential {} {why}", self.name))
     }
 }

@@ -2,14 +2,19 @@
 //!
 //! A bearer token is the credential's name, a dot and a secret. Only its hash is stored.
 
-use fleet_model::{Credential, CredentialName, Event, Metadata, Revocations, Role, check_metadata};
+use std::collections::BTreeSet;
+
+use fleet_model::{
+    Credential, CredentialName, Event, Grant, Metadata, Revocations, Role, Team, check_metadata,
+};
 use fleet_pki::{JoinToken, api_url};
-use fleet_proto::{ROLES, meaning, number, v1 as pb};
-use fleet_registry::{Scope, now};
+use fleet_proto::{ROLES, decode_grants, encode_grants, meaning, number, v1 as pb};
+use fleet_registry::{ENGINE, Scope, now};
 use sha2::{Digest, Sha256};
 
 use crate::directory::all_hosts_serve_workers;
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::service::Service;
 
 const SECRET_BYTES: usize = 24;
@@ -53,14 +58,20 @@ impl Service {
         if role.is_for_joining() && request.lifetime_seconds.is_none() {
             return Err(ApiError::InvalidArgument("a join token must expire".into()));
         }
+        let grants = decode_grants(&request.grants)?;
+        let team = request.team.map(Team::try_from).transpose()?;
+        check_rights_suit_role(role, &grants, team.as_ref())?;
         let registry = self.joined_registry().await?;
+        if team.is_some() {
+            self.check_can_confine().await?;
+        }
         if !request.metadata.is_empty() {
             self.check_token_metadata(&request.metadata, role).await?;
         }
         let records = registry.read(&Scope::Credentials).await?;
         let controls: Vec<_> = records.controls().map(|(_, address)| address).collect();
         let authority = match self.identity() {
-            Some(identity) => identity.authority_certificate()?,
+            Some(identity) => identity.authority()?.map(|authority| authority.certificate),
             None => None,
         };
 
@@ -73,6 +84,8 @@ impl Service {
             expires: request.lifetime_seconds.map(|lifetime| created.saturating_add(lifetime)),
             is_disabled: false,
             metadata: request.metadata,
+            grants,
+            team,
         };
         let token = if role.is_for_joining() {
             let join_token = JoinToken {
@@ -86,12 +99,13 @@ impl Service {
             bearer_token
         };
 
-        if !registry.add_credential(&records, &name, &credential).await?.is_stored() {
+        let audit = audit([Event::new(format!("issued the credential {name} ({role})"))]);
+        if !registry.add_credential(&records, &name, &credential, &audit).await?.is_stored() {
             return Err(ApiError::FailedPrecondition(format!(
                 "there is a credential {name} already; revoke it, or choose another name"
             )));
         }
-        self.record_event(Event::new(format!("issued the credential {name} ({role})"))).await;
+        log(audit);
         Ok(pb::IssueCredentialResponse {
             name: name.to_string(),
             token,
@@ -115,6 +129,19 @@ impl Service {
         Ok(())
     }
 
+    /// Fails unless root on a worker is confined to that worker, and every control host knows teams.
+    async fn check_can_confine(&self) -> Result<(), ApiError> {
+        let access = self.registry.read(&Scope::Access).await?;
+        let why = if access.enrolments().next().is_none() {
+            "a deployer needs a cluster that `fleetd init` has made. With your own etcd, every machine can write any record, so root on one is root on all"
+        } else if !all_hosts_serve_workers(&access) {
+            "there can be deployers only once every control host is upgraded; `fleetctl doctor` names those that are not"
+        } else {
+            return Ok(());
+        };
+        Err(ApiError::FailedPrecondition(why.into()))
+    }
+
     /// Lists the credentials and join tokens that have not expired.
     pub(crate) async fn list_credentials(&self) -> Result<pb::ListCredentialsResponse, ApiError> {
         let records = self.view(&Scope::Credentials).await?;
@@ -129,11 +156,12 @@ impl Service {
     pub(crate) async fn revoke_credential(&self, name: &CredentialName) -> Result<(), ApiError> {
         let registry = self.joined_registry().await?;
         let credential = registry.credential(name).await?;
-        let existed = registry.delete_credential(name).await?;
+        let audit = audit([Event::new(format!("revoked the credential {name}"))]);
+        let existed = registry.delete_credential(name, &audit).await?;
         if !existed {
             return Err(credential_not_found(name));
         }
-        self.record_event(Event::new(format!("revoked the credential {name}"))).await;
+        log(audit);
         // A record that could not be read has no fingerprint, and could not have been backed up.
         let Some(credential) = credential else { return Ok(()) };
         self.record_revocation(Revocations::of_credential(&credential, now())).await
@@ -150,16 +178,39 @@ impl Service {
             return Ok(());
         }
         let confirmed = Credential { is_disabled: false, ..stored.clone() };
-        registry.replace_credential(&records, name, &confirmed).await?.or_contended()?;
-        self.record_event(Event::new(format!("confirmed the credential {name}"))).await;
+        let audit = audit([Event::new(format!("confirmed the credential {name}"))]);
+        registry.replace_credential(&records, name, &confirmed, &audit).await?.or_contended()?;
+        log(audit);
         Ok(())
     }
+}
+
+fn check_rights_suit_role(
+    role: Role,
+    grants: &BTreeSet<Grant>,
+    team: Option<&Team>,
+) -> Result<(), ApiError> {
+    let why = match team {
+        _ if !grants.is_empty() && role != Role::ReadOnly => "only the read-only role takes grants",
+        Some(_) if role != Role::Deployer => "only a deployer has stacks and machines",
+        None if role == Role::Deployer => "a deployer needs its stacks and their machines",
+        Some(team) if team.stacks.is_empty() => "a deployer needs at least one stack",
+        Some(team) if !team.stacks.iter().all(|stack| stack.is_declared()) => {
+            "a deployer's stacks are named as in their files, with no dot"
+        }
+        _ => return Ok(()),
+    };
+    Err(ApiError::InvalidArgument(why.into()))
 }
 
 fn choose_name(requested: &str, role: Role) -> Result<CredentialName, ApiError> {
     if requested.is_empty() && role.is_for_joining() {
         let suffix = random_hex::<NAME_SUFFIX_BYTES>()?;
         return Ok(format!("join-{suffix}").parse()?);
+    }
+    if requested == ENGINE {
+        let why = format!("events name the leader {ENGINE}, so choose another name");
+        return Err(ApiError::InvalidArgument(why));
     }
     Ok(requested.parse()?)
 }
@@ -184,6 +235,8 @@ fn describe_credential(
         created: credential.created,
         expires: credential.expires,
         disabled: credential.is_disabled,
+        grants: encode_grants(&credential.grants),
+        team: credential.team.as_ref().map(Into::into),
     }
 }
 

@@ -1,9 +1,9 @@
 //! Lets machines join, renews their certificates, and hears where control hosts have moved to.
 
 use fleet_model::{Credential, Enrolment, Event, FeatureLevel, MachineId, Metadata, Role};
-use fleet_pki::{Applicant, etcd_url};
+use fleet_pki::{Applicant, Authority, CertifiedHost, Identity, Mark, etcd_url};
 use fleet_proto::v1 as pb;
-use fleet_registry::{Scope, now};
+use fleet_registry::{Audit, Scope, now};
 
 use super::credentials::name_in_token;
 use crate::directory::all_hosts_serve_workers;
@@ -28,12 +28,14 @@ impl Service {
         let no_control_host = || ApiError::FailedPrecondition("this is no control host".into());
         let daemon = self.daemon.as_ref().ok_or_else(no_control_host)?;
         let identity = daemon.identity.as_ref().ok_or_else(no_control_host)?;
-        let authority = identity.authority()?.ok_or_else(no_control_host)?;
+        let read_authority = || identity.authority()?.ok_or_else(no_control_host);
+        read_authority()?;
         let machine: MachineId = request.machine.parse()?;
-        let Applicant(public_key) = Applicant::of(&request.signing_request)?;
+        let applicant = Applicant::of(&request.signing_request)?;
+        let public_key = &applicant.public_key;
 
         // A renewal has no token, so a failure here matters only for a machine that is not known.
-        let granted = match self.grant_by_token(&request, &public_key).await {
+        let granted = match self.grant_by_token(&request, public_key).await {
             // The token may be good, so the machine must try again and not get a mere renewal.
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
             granted => granted,
@@ -45,30 +47,54 @@ impl Service {
         let has_control_token = granted.as_ref().is_ok_and(|granted| granted.is_control);
 
         let records = self.registry.read(&Scope::Enrolment(machine.clone())).await?;
-        let stored = records.enrolment(&machine)?;
+        let stored = match records.enrolment(&machine)? {
+            Some(stored) => {
+                Some(with_latest_key(stored, &machine, &request.certificate, identity)?)
+            }
+            None => None,
+        };
+        let stored = stored.as_ref();
         let enrolment = Enrolment {
             expires: now() + daemon.certificate_lifetime.as_secs(),
-            ..decide_enrolment(&machine, &public_key, stored, granted)?
+            ..decide_enrolment(&machine, public_key, stored, granted)?
         };
-        let certificate = authority.certify(&machine, &enrolment)?;
+        let is_etcd_closed = identity.has_mark(Mark::EtcdClosed);
+        if is_etcd_closed && has_token && request.feature_level <= FeatureLevel::FIRST.number() {
+            return Err(ApiError::FailedPrecondition(
+                "fleetd 2.0 would need workers to reach etcd, which this cluster does not allow; upgrade fleetd on this host".into(),
+            ));
+        }
+        let certified = match &request.replacement {
+            Some(replacement) => with_replaced_key(
+                &machine,
+                &enrolment,
+                &applicant,
+                replacement,
+                &read_authority()?,
+            )?,
+            None => enrolment.clone(),
+        };
+        let actor = name_in_token(&request.token).unwrap_or_default();
         // This comes first, so that the machine is never registered under its own word alone.
         if !metadata.is_empty() {
-            self.add_missing_metadata(&machine, &metadata).await?;
+            self.add_missing_metadata(&machine, &metadata, actor).await?;
         }
-        self.registry.enrol(&records, &machine, &enrolment).await?;
+        let has_new_role = stored.is_none_or(|stored| stored.is_control != enrolment.is_control);
+        let audit = has_new_role.then(|| Audit::new(actor, joining_event(&machine, &enrolment)));
+        self.registry.enrol(&records, &machine, &enrolment, audit.as_ref()).await?;
         let off_etcd = !enrolment.needs_etcd_account()
             && all_hosts_serve_workers(&self.registry.read(&Scope::Access).await?);
         // A renewal must not undo a removal that is under way.
         if has_token && !off_etcd {
             self.registry.open_account(&machine, enrolment.is_control).await?;
         }
-        let has_new_role = stored.is_none_or(|stored| stored.is_control != enrolment.is_control);
-        if has_new_role {
-            let actor = name_in_token(&request.token).unwrap_or_default();
-            self.registry.record(actor, [joining_event(&machine, &enrolment)]).await;
-        }
+        // A rotation waits for the host from now on, so the files are at most one step behind it.
+        let authority = read_authority()?;
         Ok(pb::EnrolResponse {
-            certificate,
+            certificate: authority.certify(&machine, &certified)?,
+            authorities: identity.trusted()?.concat(),
+            links: identity.links()?,
+            etcd_closed: is_etcd_closed,
             control: enrolment.is_control,
             authority_key: if has_control_token { authority.key } else { String::new() },
             controls: records.controls().map(|(_, address)| address.to_string()).collect(),
@@ -104,6 +130,7 @@ impl Service {
         let enrolment = Enrolment {
             is_control: role == Role::JoinControl,
             public_key: public_key.to_vec(),
+            lineage: None,
             address,
             hostname: request.hostname.clone(),
             // These two times are set when the enrolment is signed and stored.
@@ -134,6 +161,43 @@ impl Service {
     }
 }
 
+/// The enrolment with the key of the machine's certificate, if that has replaced the enrolled one.
+fn with_latest_key(
+    stored: &Enrolment,
+    machine: &MachineId,
+    certificate: &str,
+    identity: &Identity,
+) -> Result<Enrolment, ApiError> {
+    let host = CertifiedHost::verified(certificate, &identity.trusted()?.concat());
+    let claimed = host.filter(|host| host.machine == *machine).and_then(|host| host.claim(stored));
+    Ok(claimed.unwrap_or_else(|| stored.clone()))
+}
+
+/// What the certificate of a worker's next key says. The stored enrolment changes only once the
+/// worker uses that key, so that the present one works until then.
+fn with_replaced_key(
+    machine: &MachineId,
+    enrolment: &Enrolment,
+    present: &Applicant,
+    replacement: &pb::enrol_request::Replacement,
+    authority: &Authority,
+) -> Result<Enrolment, ApiError> {
+    let next = Applicant::of(&replacement.signing_request)?;
+    if enrolment.is_control || !present.endorses(&next) {
+        return Err(ApiError::PermissionDenied(
+            "only a worker's own key can name the one to replace it".into(),
+        ));
+    }
+    if authority.certificate != replacement.authority {
+        return Err(ApiError::OtherAuthority);
+    }
+    Ok(Enrolment {
+        public_key: next.public_key,
+        lineage: Some(enrolment.next_lineage(machine)),
+        ..enrolment.clone()
+    })
+}
+
 /// Decides what a machine is enrolled as. `granted` is what its join token is good for, or why it has
 /// no valid one.
 fn decide_enrolment(
@@ -155,7 +219,9 @@ fn decide_enrolment(
     }
     match granted {
         // Only a control token may change a control host, whose etcd member is known by its address.
-        Ok(granted) if granted.is_control || !stored.is_control => Ok(granted),
+        Ok(granted) if granted.is_control || !stored.is_control => {
+            Ok(Enrolment { lineage: stored.lineage, ..granted })
+        }
         // The key alone is enough for a renewal, which changes nothing.
         Ok(_) | Err(_) => Ok(stored.clone()),
     }
@@ -177,6 +243,7 @@ mod tests {
     /// Reads "control" or "worker", which may be followed by "other" for another key.
     fn enrolment(description: &str) -> Enrolment {
         Enrolment {
+            lineage: None,
             is_control: description.starts_with("control"),
             public_key: vec![if description.ends_with("other") { OTHER_KEY } else { OWN_KEY }],
             address: [10, 0, 0, 1].into(),

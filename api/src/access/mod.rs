@@ -7,6 +7,7 @@ mod credentials;
 mod enrolment;
 mod revocations;
 mod revocations_file;
+mod rotation;
 
 pub(crate) use caller::{Caller, Origin};
 pub(crate) use revocations::RestoredAccess;

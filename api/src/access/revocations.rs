@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use fleet_link::ClusterId;
 use fleet_model::{Credential, Event, Revocations};
-use fleet_registry::{Backup, Records, Scope, now};
+use fleet_registry::{Audit, Backup, ENGINE, Records, Scope, now};
 
 use super::revocations_file::RevocationsFile;
 use crate::blocking::run_blocking;
@@ -62,18 +62,17 @@ impl Service {
         let known = self.save_revocations(in_etcd.clone(), cluster).await?;
         for (name, credential) in records.credentials() {
             if known.covers_credential(credential) {
-                self.registry.delete_credential_as_seen(records, name).await?;
-                let event = Event::new(format!("revoked the credential {name} again"));
-                self.registry.record(fleet_registry::ENGINE, [event]).await;
+                let audit =
+                    Audit::new(ENGINE, Event::new(format!("revoked the credential {name} again")));
+                self.registry.delete_credential_as_seen(records, name, &audit).await?;
             }
         }
         for (id, enrolment) in records.enrolments() {
             // A removed host that has since recovered etcd by itself must not lock itself out.
             if known.covers_machine(id, enrolment) && !self.runs_on(id) {
                 self.registry.close_account(id).await?;
-                self.registry.forget_machine(id).await?;
-                let event = Event::new("removed again").on(id);
-                self.registry.record(fleet_registry::ENGINE, [event]).await;
+                let audit = Audit::new(ENGINE, Event::new("removed again").on(id));
+                self.registry.forget_machine(id, &audit).await?;
             }
         }
         self.registry.add_revocations(&known.missing_from(&in_etcd)).await?;

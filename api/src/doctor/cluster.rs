@@ -35,6 +35,7 @@ pub(super) fn check_cluster(facts: &ClusterFacts) -> Vec<Finding> {
     findings.extend(check_feature_levels(&host_levels(records, records)));
     findings.extend(check_dbus(records));
     findings.extend(check_renewals(records, facts.renewal_horizon));
+    findings.extend(check_rotation(records));
     findings.extend(check_units(records));
     findings.extend(check_credentials(records, facts.now));
     findings
@@ -121,6 +122,19 @@ fn check_renewals(records: &Records, renewal_horizon: u64) -> Vec<Finding> {
         }
     }
     Check::CERTIFICATES.summarize(faults, "no other machine's is overdue for renewal")
+}
+
+/// There is a finding only while an authority that is to be replaced is still trusted somewhere.
+fn check_rotation(records: &Records) -> Option<Finding> {
+    let behind = records.rotation_state().hosts_behind().count();
+    let detail = if records.is_rotating() {
+        "the authority is being replaced, and the old one's key still works".to_owned()
+    } else if behind > 0 {
+        format!("hosts that have yet to catch up with the new authority: {behind}")
+    } else {
+        return None;
+    };
+    Some(Check::CERTIFICATES.warning(detail, "See `fleetctl rotate status`"))
 }
 
 fn check_units(records: &Records) -> Vec<Finding> {

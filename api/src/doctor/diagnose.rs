@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use fleet_client::Pem;
-use fleet_pki::{Identity, Validity};
+use fleet_pki::{Identity, Mark, Validity};
 use fleet_proto::v1::Finding;
 use fleet_registry::{Error, Scope, now};
 
@@ -29,8 +29,8 @@ impl Service {
             self.read_cluster_facts()
         );
         let clients = match self.identity() {
-            Some(_) => EtcdClients::IncludeWorkers,
-            None => EtcdClients::AllTrusted,
+            Some(identity) if !identity.has_mark(Mark::EtcdClosed) => EtcdClients::IncludeWorkers,
+            _ => EtcdClients::AllTrusted,
         };
         let mut findings = etcd::check_members(&health, members.ok().as_deref(), clients);
         // An etcd that does not answer has been named already, and would only be waited for again.

@@ -17,12 +17,12 @@ const NEARLY_FULL_PERCENT: u64 = 80;
 const MIN_VOTERS: usize = 3;
 const MIB: u64 = 1024 * 1024;
 
-/// Who has an account in etcd, which decides how much its checks of rights matter.
+/// Who can connect to etcd, which decides how much its checks of rights matter.
 #[derive(Clone, Copy)]
 pub(super) enum EtcdClients {
-    /// Hosts join with tokens, and a worker's account has few rights.
+    /// Workers can, because some still have the accounts that fleetd 2.0 gave them.
     IncludeWorkers,
-    /// The operator runs etcd, and every machine may write anything.
+    /// Only hosts that may write anything can: control hosts, or with an own etcd, all.
     AllTrusted,
 }
 

@@ -185,6 +185,7 @@ mod tests {
 
     fn control_enrolment(id: &str, feature_level: FeatureLevel) -> Enrolment {
         Enrolment {
+            lineage: None,
             is_control: true,
             public_key: Vec::new(),
             address: [10, 0, 0, 1].into(),

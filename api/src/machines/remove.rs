@@ -7,12 +7,15 @@ use fleet_registry::{EtcdMember, Records, Scope, now};
 
 use super::quorum::{check_member_removal, diagnose_read_error};
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::service::Service;
 
 /// The machine that is to be removed, as the records have it.
 struct Target<'a> {
     id: &'a MachineId,
     is_alive: bool,
+    /// Whether it has the authority's key, and the other control hosts know how to replace that.
+    calls_for_rotation: bool,
     /// Whether it has an enrolment. One that cannot be read counts.
     is_enrolled: bool,
     /// Its enrolment, if that can be read.
@@ -23,8 +26,11 @@ impl<'a> Target<'a> {
     fn find(records: &'a Records, wanted: &str) -> Result<Self, ApiError> {
         let id = find_machine(wanted, records.known_machines())?;
         let enrolment = records.enrolment(id);
+        let others = records.enrolments().filter(|(other, _)| *other != id).map(|(_, it)| it);
+        let is_control = matches!(enrolment, Ok(Some(Enrolment { is_control: true, .. })));
         Ok(Self {
             id,
+            calls_for_rotation: is_control && Enrolment::all_hosts_serve_workers(others),
             is_alive: records.is_alive(id),
             is_enrolled: !matches!(enrolment, Ok(None)),
             enrolment: enrolment.ok().flatten(),
@@ -76,6 +82,7 @@ impl Service {
             alive: target.is_alive,
             enrolled: target.is_enrolled,
             control: target.control_enrolment().is_some(),
+            rotation_requested: target.calls_for_rotation,
         })
     }
 
@@ -107,8 +114,13 @@ impl Service {
         }
         // A daemon that nothing keeps out would register again, and without its cordon.
         if target.is_enrolled || !target.is_alive {
-            self.registry.forget_machine(target.id).await?;
-            self.record_event(Event::new("removed").on(target.id)).await;
+            let audit = audit([Event::new("removed").on(target.id)]);
+            if target.calls_for_rotation {
+                self.registry.forget_control_host(target.id, &audit).await?;
+            } else {
+                self.registry.forget_machine(target.id, &audit).await?;
+            }
+            log(audit);
         }
         if let Some(enrolment) = target.enrolment {
             self.record_revocation(Revocations::of_machine(target.id, enrolment, now())).await?;

@@ -6,10 +6,11 @@ use fleet_model::{
     Event, FailureDomain, InvalidName, MachineId, MachineSettings, Metadata, MetadataChange,
 };
 use fleet_proto::v1 as pb;
-use fleet_registry::{Records, Scope};
+use fleet_registry::{Audit, Records, Scope};
 
 use crate::conflict::retry_on_conflict;
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::service::Service;
 
 type SettingsByMachine = BTreeMap<MachineId, MachineSettings>;
@@ -29,9 +30,8 @@ pub(crate) fn parse_metadata_change(
 
 impl Service {
     pub(crate) async fn set_metadata(&self, changes: &[MetadataChange]) -> Result<(), ApiError> {
-        self.update_settings(|records| Ok(with_metadata(records, changes))).await?;
-        self.record_events(changes.iter().map(metadata_event).collect()).await;
-        Ok(())
+        let audit = audit(changes.iter().map(metadata_event));
+        self.update_settings(audit, |records| Ok(with_metadata(records, changes))).await
     }
 
     /// Sets those of the keys that no operator has set or removed. So a machine cannot undo an
@@ -40,8 +40,10 @@ impl Service {
         &self,
         machine: &MachineId,
         metadata: &Metadata,
+        token_name: &str,
     ) -> Result<(), ApiError> {
-        self.update_settings(|records| {
+        let event = Event::new("was given the metadata of its join token").on(machine);
+        self.update_settings(Audit::new(token_name, event), |records| {
             let mut settings = records.settings(machine).cloned().unwrap_or_default();
             for (key, value) in metadata {
                 settings.metadata.entry(key.clone()).or_insert_with(|| Some(value.clone()));
@@ -56,30 +58,32 @@ impl Service {
         machines: &BTreeSet<MachineId>,
         cordon: Cordon,
     ) -> Result<(), ApiError> {
-        self.update_settings(|records| with_cordon(records, machines, cordon)).await?;
         let text = match cordon {
             Cordon::On => "cordoned",
             Cordon::Off => "uncordoned",
         };
-        self.record_events(machines.iter().map(|id| Event::new(text).on(id)).collect()).await;
-        Ok(())
+        let audit = audit(machines.iter().map(|id| Event::new(text).on(id)));
+        self.update_settings(audit, |records| with_cordon(records, machines, cordon)).await
     }
 
     /// Stores the settings that `update` makes from the records of `Scope::Machines`.
     async fn update_settings(
         &self,
+        audit: Audit,
         update: impl Fn(&Records) -> Result<SettingsByMachine, ApiError>,
     ) -> Result<(), ApiError> {
         let registry = self.joined_registry().await?;
         retry_on_conflict(|| async {
             let records = registry.read(&Scope::Machines).await?;
             let settings = update(&records)?;
-            if registry.store_settings(&records, &settings).await?.is_stored() {
+            if registry.store_settings(&records, &settings, &audit).await?.is_stored() {
                 return Ok(());
             }
             Err(ApiError::WriteConflict("others keep changing these machines; try again".into()))
         })
-        .await
+        .await?;
+        log(audit);
+        Ok(())
     }
 
     /// The failure domain whose loss new units must leave room for, if one is set.
@@ -97,16 +101,17 @@ impl Service {
             let machines: Vec<_> = registry.read(&Scope::Machines).await?.machines().collect();
             domain.check_against(&machines)?;
         }
+        let setting = domain.map_or("off".into(), ToString::to_string);
+        let audit = audit([Event::new(format!("set the headroom to {setting}"))]);
         retry_on_conflict(|| async {
             let records = registry.read(&Scope::Policy).await?;
-            if registry.store_headroom(&records, domain).await?.is_stored() {
+            if registry.store_headroom(&records, domain, &audit).await?.is_stored() {
                 return Ok(());
             }
             Err(ApiError::WriteConflict("others keep changing the headroom; try again".into()))
         })
         .await?;
-        let setting = domain.map_or("off".into(), ToString::to_string);
-        self.record_event(Event::new(format!("set the headroom to {setting}"))).await;
+        log(audit);
         Ok(())
     }
 }

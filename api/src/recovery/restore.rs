@@ -13,6 +13,7 @@ use super::compare::{
 use crate::access::RestoredAccess;
 use crate::blocking::run_blocking;
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::service::Service;
 
 /// This is ten times the size of a backup of 50,000 units.
@@ -68,18 +69,18 @@ impl Service {
             return Ok(describe_restore(&live, &saved, access));
         }
 
-        // Workers can say what they run only once they have their accounts.
+        // Workers can say what they run only once they are enrolled again.
         self.registry.readmit(&live, &saved.records).await?;
         let live = self.wait_for_unit_reports(live, &saved).await?;
         let response = describe_restore(&live, &saved, access);
         if !force && let Some(risk) = first_risk(&response) {
             return Err(refusal(&format!("{risk}. --dry-run lists all such, and --force goes on")));
         }
-        if !self.registry.restore(&live, &saved.backup).await?.is_stored() {
+        let audit = audit([Event::new(format!("restored a backup (units: {})", response.units))]);
+        if !self.registry.restore(&live, &saved.backup, &audit).await?.is_stored() {
             return Err(refusal("the cluster has changed meanwhile; try again"));
         }
-        let text = format!("restored a backup (units: {})", response.units);
-        self.record_event(Event::new(text)).await;
+        log(audit);
         self.wait_for_machines_to_follow().await;
         Ok(response)
     }

@@ -5,6 +5,7 @@ use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
 
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::service::Service;
 
 /// The machines that have found etcd rewound.
@@ -22,13 +23,14 @@ impl Service {
         if machines.is_empty() {
             return Ok(pb::AcceptRewindResponse { machines });
         }
+        let audit = audit([Event::new("accepted etcd as it is after a rewind")]);
         if let Some(cluster) = records.cluster_id()
-            && !registry.vouch_for(&records, cluster).await?.is_stored()
+            && !registry.vouch_for(&records, cluster, &audit).await?.is_stored()
         {
             let message = "the cluster has changed meanwhile; try again";
             return Err(ApiError::WriteConflict(message.into()));
         }
-        self.record_event(Event::new("accepted etcd as it is after a rewind")).await;
+        log(audit);
         Ok(pb::AcceptRewindResponse { machines })
     }
 }

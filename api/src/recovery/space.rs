@@ -23,7 +23,7 @@ impl Service {
         let defragmented = registry.defragment().await?;
         if !defragmented.iter().any(is_still_full) {
             registry.clear_space_alarms().await?;
-            self.record_event(Event::new("compacted and defragmented etcd")).await;
+            self.record_afterwards(Event::new("compacted and defragmented etcd")).await;
         }
         Ok(pb::ReclaimSpaceResponse {
             members: defragmented.iter().map(describe_member).collect(),

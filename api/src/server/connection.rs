@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::http::Request;
 use fleet_client::Dialer;
 use fleet_link::retry;
+use fleet_model::{RotationPosition, RotationStep};
 use fleet_registry::Registry;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -19,6 +20,7 @@ use tokio::time::{Instant, sleep};
 use super::listener::{Accepted, Connection, Listener, user_name};
 use super::routes::{Authentication, Routes};
 use crate::access::Origin;
+use crate::daemon::Daemon;
 use crate::error::ErrorKind;
 use crate::service::Service;
 
@@ -73,9 +75,45 @@ async fn accept_connections(listener: &Listener, routes: &watch::Receiver<Routes
 async fn handshake_and_serve(accepted: Accepted, routes: watch::Receiver<Routes>) {
     // Only a daemon's service is served on sockets.
     let Some(daemon) = routes.borrow().service.daemon.clone() else { return };
+    // This is read first, because the handshake goes by the authorities that are trusted now.
+    let retired_before = last_retirement(&daemon);
     match accepted.handshake(&daemon).await {
+        Ok(connection) if matches!(connection.origin, Origin::Tls { host: Some(_) }) => {
+            tokio::select! {
+                () = serve_connection(connection, routes.clone()) => {}
+                () = wait_for_retirement(retired_before, routes) => {}
+            }
+        }
         Ok(connection) => serve_connection(connection, routes).await,
         Err(error) => tracing::debug!("an API connection did not begin: {error}"),
+    }
+}
+
+/// The step in which this host has dropped an authority, if that is the last that it has taken.
+fn last_retirement(daemon: &Daemon) -> Option<RotationPosition> {
+    let position = daemon.rotation.borrow().as_ref()?.position;
+    (position.step == RotationStep::Retire).then_some(position)
+}
+
+/// Returns when this host has dropped an authority. That may have signed the certificate of a
+/// connection which is open, so every host must show its own again.
+async fn wait_for_retirement(
+    before: Option<RotationPosition>,
+    mut routes: watch::Receiver<Routes>,
+) {
+    loop {
+        let Some(daemon) = routes.borrow_and_update().service.daemon.clone() else { return };
+        let mut rotation = daemon.rotation.clone();
+        rotation.mark_unchanged();
+        if last_retirement(&daemon) > before {
+            return;
+        }
+        tokio::select! {
+            Ok(()) = rotation.changed() => {}
+            // A reload brings another daemon's channels.
+            Ok(()) = routes.changed() => {}
+            else => return,
+        }
     }
 }
 

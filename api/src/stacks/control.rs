@@ -8,9 +8,11 @@ use fleet_proto::v1::{self as pb, control_rollout_request};
 use fleet_registry::{Records, Scope};
 use fleet_scheduler::rollout::{self, Control};
 
+use crate::access::Caller;
 use crate::conflict::retry_on_conflict;
 use crate::convert::parse_names;
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::service::Service;
 
 impl Service {
@@ -22,6 +24,7 @@ impl Service {
         let control = parse_control(request.control())?;
         self.check_joined().await?;
         let name: StackName = request.name.parse()?;
+        Caller::current().require_change(&name, Some(&name))?;
         let stack = retry_on_conflict(|| self.try_control_rollout(&name, control)).await?;
         Ok((&stack).into())
     }
@@ -43,12 +46,12 @@ impl Service {
             return Ok(updated);
         }
         let write = StackWrite::of(name.clone(), updated.clone());
-        if !self.registry.store_stack(&records, &write).await?.is_stored() {
+        let audit = audit([Event::new(format!("{} the rollout of {name}", past_tense(control)))]);
+        if !self.registry.store_stack(&records, &write, &audit).await?.is_stored() {
             let message = format!("the rollout of {name} keeps changing; try again");
             return Err(ApiError::WriteConflict(message));
         }
-        let text = format!("{} the rollout of {name}", past_tense(control));
-        self.record_event(Event::new(text)).await;
+        log(audit);
         Ok(updated)
     }
 
@@ -56,6 +59,8 @@ impl Service {
     pub(crate) async fn set_ignored(&self, request: pb::SetIgnoredRequest) -> Result<(), ApiError> {
         let names: BTreeSet<UnitName> = parse_names(&request.units)?;
         let registry = self.joined_registry().await?;
+        let text = if request.ignored { "ignored by rollouts" } else { "no longer ignored" };
+        let audit = audit(names.iter().map(|name| Event::new(text).of(name)));
         retry_on_conflict(|| async {
             let records = registry.read(&Scope::Units(names.clone())).await?;
             let catalog = registry.read(&Scope::Stacks).await?.catalog();
@@ -64,14 +69,13 @@ impl Service {
                 let ownership = current_ownership(&records, &catalog, name)?;
                 updated.insert(name.clone(), Ownership { ignored: request.ignored, ..ownership });
             }
-            if registry.store_ownership(&records, &updated).await?.is_stored() {
+            if registry.store_ownership(&records, &updated, &audit).await?.is_stored() {
                 return Ok(());
             }
             Err(ApiError::WriteConflict("others keep changing the units; try again".into()))
         })
         .await?;
-        let text = if request.ignored { "ignored by rollouts" } else { "no longer ignored" };
-        self.record_events(names.iter().map(|name| Event::new(text).of(name)).collect()).await;
+        log(audit);
         Ok(())
     }
 }

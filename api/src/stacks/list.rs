@@ -1,11 +1,14 @@
 //! Lists stacks, once or after each change.
 
+use fleet_model::Rights;
 use fleet_model::stack::{Catalog, StackName, Stacks};
+use fleet_proto::parse_optional;
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope, Subscription};
 use futures_util::{Stream, stream};
 
-use crate::convert::parse_optional;
+use super::redact::hide_variables;
+use crate::access::Caller;
 use crate::error::ApiError;
 use crate::service::Service;
 
@@ -16,7 +19,7 @@ impl Service {
     ) -> Result<pb::ListStacksResponse, ApiError> {
         let name: Option<StackName> = parse_optional(&request.name)?;
         let records = self.view(&Scope::Stacks).await?;
-        let listing = list_stacks_in(&records, name.as_ref());
+        let listing = list_stacks_in(&records, name.as_ref(), &Caller::current().rights);
         if let Some(name) = name
             && !listing.stacks.contains_key(name.as_str())
         {
@@ -35,7 +38,8 @@ impl Service {
         let name = parse_optional(&request.name)?;
         self.check_joined().await?;
         let subscription = self.subscribe(Scope::Stacks);
-        let follower = StackFollower { subscription, name, last_sent: None };
+        let follower =
+            StackFollower { subscription, name, rights: Caller::current().rights, last_sent: None };
         Ok(stream::try_unfold(follower, |mut follower| async move {
             let listing = follower.next_listing().await?;
             Ok(Some((listing, follower)))
@@ -48,6 +52,7 @@ struct StackFollower {
     subscription: Subscription,
     name: Option<StackName>,
     last_sent: Option<pb::ListStacksResponse>,
+    rights: Rights,
 }
 
 impl StackFollower {
@@ -55,7 +60,7 @@ impl StackFollower {
     async fn next_listing(&mut self) -> Result<pb::ListStacksResponse, ApiError> {
         loop {
             let records = self.subscription.next().await?;
-            let listing = list_stacks_in(records, self.name.as_ref());
+            let listing = list_stacks_in(records, self.name.as_ref(), &self.rights);
             if self.last_sent.as_ref() != Some(&listing) {
                 self.last_sent = Some(listing.clone());
                 return Ok(listing);
@@ -68,8 +73,11 @@ impl StackFollower {
 pub(crate) fn list_stacks_in(
     records: &Records,
     name: Option<&StackName>,
+    rights: &Rights,
 ) -> pb::ListStacksResponse {
-    let all: Stacks = records.stacks().map(|(name, stack)| (name.clone(), stack.clone())).collect();
+    let mut all: Stacks =
+        records.stacks().map(|(name, stack)| (name.clone(), stack.clone())).collect();
+    hide_variables(&mut all, rights);
     let parent = name.and_then(|name| all.get(name)?.parent.as_ref());
     let is_listed = |other: &StackName| match name {
         Some(name) => Some(other) == parent || Catalog::is_within(&all, other, name),

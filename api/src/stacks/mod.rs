@@ -3,6 +3,7 @@
 mod control;
 mod describe;
 mod list;
+mod redact;
 mod renderer;
 mod roll;
 

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use fleet_model::stack::{RevisionId, Stack, StackWrite};
-use fleet_model::{Event, UnitName};
+use fleet_model::{Event, Grant, Team, UnitName};
 use fleet_proto::v1::{self as pb, roll_request};
-use fleet_registry::{Records, Scope};
+use fleet_registry::{Audit, Records, Scope};
 use fleet_scheduler::rollout::{
-    Draft, EarlierValues, RolloutInput, RolloutOptions, RolloutRequest, Stamp, draft,
+    Confining, Draft, EarlierValues, RolloutInput, RolloutOptions, RolloutRequest, Stamp, draft,
 };
 
 use super::describe::describe_draft;
 use super::renderer::SandboxRenderer;
+use crate::access::Caller;
 use crate::blocking::run_blocking;
 use crate::conflict::MAX_ATTEMPTS;
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::feature_level::check_revisions;
 use crate::service::Service;
 use crate::units::parse_spec;
@@ -52,7 +54,14 @@ impl Drafter {
 /// What is left to do once the write of an attempt is known to be stored.
 struct Attempt {
     response: pb::RollResponse,
-    event: Option<Event>,
+    audit: Audit,
+}
+
+impl Attempt {
+    fn finish(self) -> pb::RollResponse {
+        log(self.audit);
+        self.response
+    }
 }
 
 impl Service {
@@ -61,13 +70,20 @@ impl Service {
         request: pb::RollRequest,
     ) -> Result<pb::RollResponse, ApiError> {
         let is_dry_run = request.dry_run;
-        let options = parse_options(&request);
+        let caller = Caller::current();
+        let options = parse_options(&request, caller.team().cloned())?;
+        // The draft checks a deployer's request, as only that knows which stack it is about.
+        match (&options.team, is_dry_run) {
+            (Some(_), _) => {}
+            (None, true) => caller.require_read(Grant::Text, "the cluster's units", None)?,
+            (None, false) => caller.require_admin()?,
+        }
         let request = parse_request(request.order)?;
         let registry = self.joined_registry().await?;
         let renderer = SandboxRenderer::new();
         let drafter = Arc::new(Drafter { request, options, stamp: Stamp::now(), renderer });
 
-        let mut lost_attempt = None;
+        let mut lost_attempt: Option<Attempt> = None;
         for _ in 0..MAX_ATTEMPTS {
             let mut records = registry.read(&Scope::Everything).await?;
             // A write that seemed to lose may have lost to itself, when it was repeated after a
@@ -75,7 +91,7 @@ impl Service {
             if let Some(attempt) = lost_attempt
                 && drafter.is_stored_in(&records)
             {
-                return Ok(self.finish_roll(attempt).await);
+                return Ok(attempt.finish());
             }
             let drafter = drafter.clone();
             let (draft, records) =
@@ -87,45 +103,50 @@ impl Service {
             };
 
             let is_deletion = write.stack.as_ref().is_some_and(Stack::is_being_deleted);
-            let outcome = match registry.store_stack(&records, &write).await {
+            let audit = audit(rollout_event(&write));
+            let outcome = match registry.store_stack(&records, &write, &audit).await {
                 // A full etcd takes only deletions, so no rollout can be stored or advanced.
                 Err(error) if error.is_out_of_space() && is_deletion => {
                     let units = registry.purge_stack(&records, &write.name).await?;
+                    log(audit);
                     return Ok(with_purged_units(response, &units));
                 }
                 outcome => outcome?,
             };
-            let attempt = Attempt { response, event: rollout_event(&write) };
+            let attempt = Attempt { response, audit };
             if outcome.is_stored() {
-                return Ok(self.finish_roll(attempt).await);
+                return Ok(attempt.finish());
             }
             lost_attempt = Some(attempt);
         }
         Err(ApiError::WriteConflict("others keep changing the stacks; try again".into()))
     }
-
-    async fn finish_roll(&self, attempt: Attempt) -> pb::RollResponse {
-        if let Some(event) = attempt.event {
-            self.record_event(event).await;
-        }
-        attempt.response
-    }
 }
 
-fn parse_options(request: &pb::RollRequest) -> RolloutOptions {
+fn parse_options(
+    request: &pb::RollRequest,
+    team: Option<Team>,
+) -> Result<RolloutOptions, ApiError> {
     let earlier_values = match request.earlier_values() {
         roll_request::EarlierValues::Keep => EarlierValues::Keep,
         roll_request::EarlierValues::Drop => EarlierValues::Drop,
         roll_request::EarlierValues::Unspecified if request.dry_run => EarlierValues::Warn,
         roll_request::EarlierValues::Unspecified => EarlierValues::Refuse,
     };
-    RolloutOptions {
+    let confining = match request.machines.as_deref() {
+        None => Confining::Keep,
+        Some("") => Confining::Lift,
+        Some(machines) => Confining::To(machines.parse()?),
+    };
+    Ok(RolloutOptions {
         // A dry run is not refused for a rollout that is under way.
         supersede: request.supersede || request.dry_run,
         adopt: request.adopt,
         earlier_values,
         policy: request.policy.clone(),
-    }
+        confining,
+        team,
+    })
 }
 
 fn parse_request(order: Option<roll_request::Order>) -> Result<RolloutRequest, ApiError> {
@@ -134,7 +155,7 @@ fn parse_request(order: Option<roll_request::Order>) -> Result<RolloutRequest, A
         return Err(ApiError::InvalidArgument("the kind of order is unknown".into()));
     };
     Ok(match order {
-        Order::Apply(source) => RolloutRequest::Apply(source.into()),
+        Order::Apply(source) => RolloutRequest::Apply(source.try_into()?),
         Order::Update(Update { name, contents }) => {
             RolloutRequest::Update(parse_spec(&name.parse()?, &contents)?)
         }

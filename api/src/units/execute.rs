@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
-    Command, Decision, Event, FileOutcome, Nonce, Unit, UnitName, UnitSpec, Verb, Write, decide,
+    Command, Decision, Event, FileOutcome, Nonce, Replace, Unit, UnitName, UnitSpec, Verb, Write,
+    decide,
 };
 use fleet_proto::v1 as pb;
-use fleet_registry::{Records, Scope, WriteOutcome};
+use fleet_registry::{Audit, Records, Scope, WriteOutcome};
 
+use crate::access::Caller;
 use crate::conflict::MAX_ATTEMPTS;
 use crate::convert::encode_state;
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::feature_level::{FeatureGate, host_levels};
 use crate::service::Service;
 
@@ -88,12 +91,13 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// An event for each command that has changed something.
-    fn events(&self, commands: &[Command]) -> Vec<Event> {
-        let effective = commands.iter().filter(|command| self.written.contains(&command.name));
-        effective
-            .filter_map(|command| Some(command_event(command, self.outcomes.get(&command.name)?)))
-            .collect()
+    /// Describes these commands as they were last decided.
+    fn audit(&self, commands: impl Iterator<Item = &'a Command>) -> Audit {
+        audit(
+            commands.filter_map(|command| {
+                Some(command_event(command, self.outcomes.get(&command.name)?))
+            }),
+        )
     }
 }
 
@@ -106,16 +110,18 @@ impl Service {
         for _ in 0..MAX_ATTEMPTS {
             let records = registry.read(&batch.scope()).await?;
             batch.drop_applied(&records);
+            check_rights(&Caller::current(), &records, &batch.pending)?;
             let writes = batch.decide(&records)?;
 
             let new_specs = specs_with_new_text(&records, &writes);
             self.check_features(&new_specs).await?;
             self.check_unambiguous(&new_specs).await?;
 
-            let outcomes = self.store_writes(&records, &writes).await?;
+            let audit = batch.audit(writes.iter().map(|each| each.command));
+            let outcomes = self.store_writes(&records, &writes, &audit).await?;
             batch.settle(&writes, &outcomes);
             if batch.pending.is_empty() {
-                self.record_events(batch.events(commands)).await;
+                log(batch.audit(commands.iter().filter(|it| batch.written.contains(&it.name))));
                 self.warn_of_absent_machines(&mut batch).await;
                 let in_order = commands.iter().map(|command| &command.name);
                 return Ok(in_order.filter_map(|name| batch.outcomes.remove(name)).collect());
@@ -131,10 +137,11 @@ impl Service {
         &self,
         seen: &Records,
         writes: &[CommandWrite<'_>],
+        audit: &Audit,
     ) -> Result<Vec<WriteOutcome>, ApiError> {
         let by_name: Vec<_> = writes.iter().map(|each| (&each.command.name, &each.write)).collect();
         let only_deletes = writes.iter().all(|each| each.write == Write::Delete);
-        match self.registry.store_units(seen, &by_name).await {
+        match self.registry.store_units(seen, &by_name, audit).await {
             // A full etcd takes only deletions, so the leader cannot clean up after these units.
             Err(error) if error.is_out_of_space() && only_deletes => {
                 let names: Vec<_> = writes.iter().map(|each| each.command.name.clone()).collect();
@@ -203,6 +210,22 @@ impl Service {
             };
         }
     }
+}
+
+/// A deployer may start and stop its stacks' units as they are. Their texts come from `apply` alone.
+fn check_rights(caller: &Caller, records: &Records, commands: &[&Command]) -> Result<(), ApiError> {
+    if caller.team().is_none() {
+        return caller.require_admin();
+    }
+    for Command { name, verb, replace, .. } in commands {
+        caller.require_change(name, records.ownership(name).owner.as_ref())?;
+        if !matches!(verb, Verb::Start | Verb::Stop | Verb::Restart) || *replace != Replace::Never {
+            return Err(ApiError::PermissionDenied(format!(
+                "a deployer can only start, stop and restart {name}; for anything else, apply its stack's file"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn check_one_command_per_unit(commands: &[Command]) -> Result<(), ApiError> {

@@ -1,13 +1,14 @@
 //! Explains why a unit is where it is, and what rules out each other machine.
 
 use fleet_model::{DesiredState, Rejection, Unit, UnitName};
+use fleet_proto::format_optional;
 use fleet_proto::v1 as pb;
 use fleet_proto::v1::explain_response::Verdict;
 use fleet_registry::{Records, Scope};
 
 use super::list::describe_unit;
 use super::progress::is_unloaded;
-use crate::convert::{format_optional, machine_ref};
+use crate::convert::machine_ref;
 use crate::error::ApiError;
 use crate::service::Service;
 

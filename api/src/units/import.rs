@@ -15,6 +15,7 @@ use fleet_registry::{Imported, Records, Scope};
 use crate::conflict::MAX_ATTEMPTS;
 use crate::convert::parse_state;
 use crate::error::ApiError;
+use crate::events::{audit, log};
 use crate::feature_level::FeatureGate;
 use crate::machines::parse_metadata_change;
 use crate::service::Service;
@@ -55,7 +56,8 @@ impl Service {
         self.store_imported_units(records, units.writes, &offered).await?;
         let imported = items.iter().filter(|item| item.result() == ItemResult::Imported).count();
         if imported > 0 {
-            self.record_event(Event::new(format!("imported from fleet (items: {imported})"))).await;
+            self.record_afterwards(Event::new(format!("imported from fleet (items: {imported})")))
+                .await;
         }
         Ok(pb::ImportResponse { items })
     }
@@ -68,8 +70,10 @@ impl Service {
         offered: &[import_request::Unit],
     ) -> Result<(), ApiError> {
         for _ in 0..MAX_ATTEMPTS {
-            let outcomes = self.registry.import_units(&records, &units).await?;
+            let audit = audit(units.iter().map(|unit| Event::new("imported").of(&unit.name)));
+            let outcomes = self.registry.import_units(&records, &units, &audit).await?;
             if outcomes.iter().all(|outcome| outcome.is_stored()) {
+                log(audit);
                 return Ok(());
             }
             records = self.registry.read(&Scope::Everything).await?;

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use fleet_client::Tls;
-use fleet_model::{MachineId, UnitName};
+use fleet_model::{Grant, MachineId, UnitName};
 use fleet_pki::{api_url, machine_name};
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::inspect_output::Part;
@@ -20,6 +20,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 use tonic::Status;
 
+use crate::access::Caller;
 use crate::daemon::Daemon;
 use crate::error::ApiError;
 use crate::service::Service;
@@ -42,6 +43,7 @@ struct Peer {
 
 impl Service {
     pub(crate) async fn inspect(&self, request: InspectRequest) -> Result<InspectStream, Status> {
+        self.check_may_inspect(&request.unit).await?;
         let machine: MachineId = request.machine.parse().map_err(ApiError::from)?;
         if let Some(daemon) = &self.daemon
             && daemon.machine == machine
@@ -50,6 +52,18 @@ impl Service {
         }
         let peer = self.find_peer(&machine).await?;
         inspect_remotely(&machine, &peer, request).await
+    }
+
+    /// Only a deployer's rights depend on the unit, so anyone else is answered while etcd is down.
+    async fn check_may_inspect(&self, unit: &str) -> Result<(), ApiError> {
+        let caller = Caller::current();
+        let mut owner = None;
+        if caller.team().is_some()
+            && let Ok(name) = unit.parse::<UnitName>()
+        {
+            owner = self.view(&Scope::Units([name.clone()].into())).await?.ownership(&name).owner;
+        }
+        caller.require_read(Grant::Logs, unit, owner.as_ref())
     }
 
     /// Only a control host may ask another daemon, and only one that has joined with a token.

@@ -1,10 +1,12 @@
 //! Lists units, and what machines report of them.
 
-use fleet_model::{MachineId, Phase, RefusalKind, SystemdState, Unit, UnitName, UnitStatus};
+use fleet_model::{Grant, MachineId, Phase, RefusalKind, SystemdState, Unit, UnitName, UnitStatus};
+use fleet_proto::format_optional;
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope};
 
-use crate::convert::{encode_state, format_optional, machine_ref, parse_names};
+use crate::access::Caller;
+use crate::convert::{encode_state, machine_ref, parse_names};
 use crate::error::ApiError;
 use crate::service::Service;
 
@@ -16,6 +18,12 @@ impl Service {
         let names = parse_names(&request.names)?;
         let scope = if names.is_empty() { Scope::Everything } else { Scope::Units(names) };
         let records = self.view(&scope).await?;
+        if request.with_contents {
+            let caller = Caller::current();
+            for name in records.unit_names() {
+                caller.require_read(Grant::Text, name, records.ownership(name).owner.as_ref())?;
+            }
+        }
         let describe = if request.with_contents { describe_with_contents } else { describe_unit };
         Ok(list_with(&records, describe))
     }

@@ -1,16 +1,17 @@
-//! Streams a worker its own assignments and the control hosts' addresses, until it is removed.
+//! Streams a worker its own assignments, the control hosts' addresses and the steps of rotations,
+//! until it is removed.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use fleet_link::{Position, Progress};
-use fleet_model::{Machine, MachineId, Presence};
+use fleet_model::{Machine, MachineId, Presence, Rotation};
 use fleet_pki::CertifiedHost;
 use fleet_proto::assignment_sync::{AssignmentSender, decode_position};
 use fleet_proto::workers::watch_assignments_response::{Controls, News};
 use fleet_proto::{format_set, parse_set, workers as pb};
 use fleet_registry::AssignmentWatch;
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::watch;
 
 use crate::directory::Directory;
@@ -57,7 +58,20 @@ impl Service {
         let membership = stream::try_unfold(membership, |mut membership| async move {
             Ok(Some((membership.next().await?, membership)))
         });
-        Ok(stream::select(updates, membership))
+        let rotations = stream::unfold(self.follow_rotation(), |rotation| async move {
+            let mut rotation = rotation?;
+            rotation.changed().await.ok()?;
+            let news = rotation.borrow_and_update().clone().map(|it| Ok(News::Rotation(it.into())));
+            Some((stream::iter(news), Some(rotation)))
+        });
+        Ok(stream::select(stream::select(updates, membership), rotations.flatten()))
+    }
+
+    /// Its first change is the step that this host has taken already.
+    fn follow_rotation(&self) -> Option<watch::Receiver<Option<Rotation>>> {
+        let mut rotation = self.daemon.as_ref()?.rotation.clone();
+        rotation.mark_changed();
+        Some(rotation)
     }
 }
 
@@ -85,7 +99,8 @@ impl Updates {
         match &delivery.lost {
             None => self.progress.send_modify(|it| it.position = assignments.position.clone()),
             Some(lost) if *lost == self.first_position => {}
-            // The agent believes a rewind only of its own position, so it must tell that again.
+            // etcd has lost a position that only this stream has recorded. The agent accepts a
+            // rewind only of its own position, so the worker must open a new stream with that.
             Some(_) => return Err(ApiError::FailedPrecondition("etcd has been rewound".into())),
         }
         let machine =

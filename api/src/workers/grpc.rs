@@ -2,12 +2,13 @@
 
 use std::time::Instant;
 
-use fleet_proto::workers as pb;
 use fleet_proto::workers::workers_server::Workers;
+use fleet_proto::{v1, workers as pb};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
+use super::identify::calling_host;
 use crate::service::Service;
 
 type RpcResult<T> = Result<Response<T>, Status>;
@@ -109,6 +110,23 @@ impl Workers for WorkersApi {
         let host = self.service.calling_worker().await?;
         self.service.release_worker_locks(&host.machine, request.into_inner()).await?;
         Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn report_rotation(
+        &self,
+        request: Request<v1::RotationProgress>,
+    ) -> RpcResult<pb::Empty> {
+        let host = self.service.calling_worker().await?;
+        self.service.report_rotation(&host.machine, request.into_inner()).await?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn fetch_authority_key(
+        &self,
+        request: Request<pb::FetchAuthorityKeyRequest>,
+    ) -> RpcResult<pb::FetchAuthorityKeyResponse> {
+        let host = calling_host()?;
+        Ok(Response::new(self.service.hand_over_authority_key(&host, request.into_inner()).await?))
     }
 
     async fn await_lock_change(

@@ -8,6 +8,7 @@ use fleet_pki::CertifiedHost;
 use fleet_proto::workers as pb;
 
 use crate::access::Caller;
+use crate::conflict::retry_on_conflict;
 use crate::error::ApiError;
 use crate::service::Service;
 
@@ -17,12 +18,17 @@ pub(super) struct OwnSession {
     pub registration: Registration,
 }
 
+/// The host whose certificate the request has come with, whether it is enrolled or not.
+pub(super) fn calling_host() -> Result<CertifiedHost, ApiError> {
+    Caller::current()
+        .host
+        .ok_or_else(|| ApiError::PermissionDenied("only a host that has joined may do this".into()))
+}
+
 impl Service {
     /// The host whose certificate the request has come with, if that is still enrolled.
     pub(super) async fn calling_worker(&self) -> Result<CertifiedHost, ApiError> {
-        let host = Caller::current().host.ok_or_else(|| {
-            ApiError::PermissionDenied("only a host that has joined may do this".into())
-        })?;
+        let host = calling_host()?;
         self.check_enrolled(&host).await?;
         Ok(host)
     }
@@ -32,16 +38,32 @@ impl Service {
         if self.directory.borrow().keys.get(&host.machine) == Some(&host.public_key) {
             return Ok(());
         }
-        // The machine may have joined a moment ago.
+        // The machine may have joined, or replaced its key, a moment ago.
         self.read_enrolment(host).await.map(drop)
     }
 
-    /// The host's enrolment as etcd has it now. It fails unless that has the host's key.
+    /// The host's enrolment as etcd has it now. It fails unless that has the host's key. If the key
+    /// has replaced the enrolled one, it is enrolled first, which shuts the old one out.
     pub(super) async fn read_enrolment(&self, host: &CertifiedHost) -> Result<Enrolment, ApiError> {
-        if let Some(enrolment) = self.registry.enrolment_of(&host.machine).await?
-            && enrolment.public_key == host.public_key
+        retry_on_conflict(|| self.try_read_enrolment(host)).await
+    }
+
+    async fn try_read_enrolment(&self, host: &CertifiedHost) -> Result<Enrolment, ApiError> {
+        if let Some(stored) = self.registry.enrolment_of(&host.machine).await?
+            && let Some(claimed) = host.claim(&stored)
         {
-            return Ok(enrolment);
+            if claimed != stored
+                && !self
+                    .registry
+                    .replace_enrolment(&host.machine, &stored, &claimed)
+                    .await?
+                    .is_stored()
+            {
+                return Err(ApiError::WriteConflict(
+                    "the machine's enrolment keeps changing".into(),
+                ));
+            }
+            return Ok(claimed);
         }
         Err(ApiError::PermissionDenied(format!(
             "permission denied: the cluster does not know machine {} with this key. If it was removed, stop fleet here, or run `fleetd join` with a new token. If etcd was emptied, restore it",

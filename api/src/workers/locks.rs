@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use fleet_link::LockClaims;
 use fleet_model::MachineId;
+use fleet_proto::format_optional;
 use fleet_proto::{format_set, parse_set, workers as pb};
 
 use super::identify::OwnSession;
-use crate::convert::format_optional;
 use crate::error::ApiError;
 use crate::service::Service;
 

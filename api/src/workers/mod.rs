@@ -8,6 +8,7 @@ mod grpc;
 mod identify;
 mod locks;
 mod reports;
+mod rotation;
 mod session;
 
 pub(crate) use grpc::WorkersApi;

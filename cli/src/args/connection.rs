@@ -19,7 +19,7 @@ pub(crate) enum Driver {
 }
 
 /// The flags that every command takes. Each can also be set by its `FLEETCTL_` variable.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connection {
     /// Any fleetd, as unix:///path or http(s)://host:port; with --driver=etcd, etcd's members

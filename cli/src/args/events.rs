@@ -12,6 +12,9 @@ pub(crate) struct Events {
     /// Only those of this machine: a hostname, an ID or the start of one
     #[arg(long)]
     pub machine: Option<String>,
+    /// Only what this credential or local user has done
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
     /// How many recent ones to print
     #[arg(long, value_name = "N", default_value = "100")]
     pub lines: u32,

@@ -17,6 +17,7 @@ pub(crate) mod manual;
 pub(crate) mod moves;
 pub(crate) mod operations;
 pub(crate) mod rollouts;
+pub(crate) mod rotation;
 pub(crate) mod ssh;
 pub(crate) mod stacks;
 pub(crate) mod ui;
@@ -219,6 +220,7 @@ pub(crate) enum Command {
         "events",
         "events web@ --follow",
         "events --machine 2c250b5a --lines 500",
+        "events --user ci",
     ))]
     Events(events::Events),
     /// Check etcd, the leader, D-Bus, certificates and units, and say what to do
@@ -236,9 +238,13 @@ pub(crate) enum Command {
     /// Issue, list and revoke credentials for the API on TCP
     #[command(subcommand, after_help = examples!(
         "credential issue ann ann.json --role admin",
+        "credential issue ci ci.json --role deployer --stack shop --machines team=shop",
         "--credential ann.json list-units",
     ))]
     Credential(access::CredentialCommand),
+    /// Replace the cluster's keys. No unit is restarted
+    #[command(subcommand, after_help = examples!("rotate ca", "rotate status"))]
+    Rotate(rotation::RotateCommand),
     /// Save all units, placements, stacks and settings to a file
     #[command(after_help = examples!(
         "backup /var/backups/fleet.jsonl",

@@ -31,6 +31,12 @@ pub(crate) struct ApplyInput {
     /// Take over units that exist and belong to no stack
     #[arg(long)]
     pub adopt: bool,
+    /// Confine the stack to workers with this metadata, as a deployer's apply does. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub machines: Vec<String>,
+    /// Confine the stack no longer
+    #[arg(long, conflicts_with = "machines")]
+    pub unconfined: bool,
 }
 
 /// The arguments of `apply`.

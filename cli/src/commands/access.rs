@@ -1,16 +1,18 @@
 //! `join-token` and `credential`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_client::Client;
 use fleet_proto::v1::list_credentials_response::Credential;
-use fleet_proto::{ROLES, meaning, v1 as pb};
+use fleet_proto::{ROLES, decode_grants, meaning, v1 as pb};
 use serde_json::{Value, json};
 
 use super::machines::parse_pairs;
-use crate::args::Listing;
-use crate::args::access::{CredentialCommand, Issue, JoinToken, Role};
+use crate::args::access::{CredentialCommand, Grant, Issue, JoinToken, Role};
+use crate::args::{Connection, Listing};
+use crate::connect;
 use crate::credential::CredentialFile;
 use crate::exit::Exit;
 use crate::files;
@@ -23,6 +25,9 @@ const FIELDS: &[Field<Credential>] = &[
     field("created", |credential, _| format::time(credential.created)),
     field("expires", |credential, _| credential.expires.map(format::time).unwrap_or_default()),
     field("disabled", |credential, _| credential.disabled.to_string()),
+    field("grants", |credential, _| grant_names(credential).join(",")),
+    field("stacks", |credential, _| team_of(credential).stacks.join(",")),
+    field("machines", |credential, _| team_of(credential).machines),
 ];
 
 /// Prints a token for `fleetd join`.
@@ -43,12 +48,17 @@ pub(super) async fn join_token(client: &Client, args: &JoinToken) -> Result<Exit
 }
 
 /// Runs a subcommand of `credential`.
-pub(super) async fn credential(client: &Client, command: &CredentialCommand) -> Result<Exit> {
+pub(super) async fn credential(
+    connection: &Connection,
+    command: &CredentialCommand,
+) -> Result<Exit> {
+    let client = || connect::client(connection);
     match command {
-        CredentialCommand::Issue(args) => issue(client, args).await,
-        CredentialCommand::List(args) => list(client, args).await,
-        CredentialCommand::Revoke { name } => revoke(client, name).await,
-        CredentialCommand::Confirm { names } => confirm(client, names).await,
+        CredentialCommand::Refresh { file } => refresh(connection, file).await,
+        CredentialCommand::Issue(args) => issue(&client()?, args).await,
+        CredentialCommand::List(args) => list(&client()?, args).await,
+        CredentialCommand::Revoke { name } => revoke(&client()?, name).await,
+        CredentialCommand::Confirm { names } => confirm(&client()?, names).await,
     }
 }
 
@@ -62,8 +72,20 @@ async fn issue(client: &Client, args: &Issue) -> Result<Exit> {
     let role = match args.role {
         Role::Admin => pb::Role::Admin,
         Role::ReadOnly => pb::Role::ReadOnly,
+        Role::Deployer => pb::Role::Deployer,
     };
-    let issued = client.issue_credential(issue_request(&args.name, role, args.expires)).await?;
+    let mut request = issue_request(&args.name, role, args.expires);
+    for grant in &args.grants {
+        request.push_grants(match grant {
+            Grant::Text => pb::Grant::Text,
+            Grant::Logs => pb::Grant::Logs,
+        });
+    }
+    if !args.stacks.is_empty() {
+        request.team =
+            Some(pb::Team { stacks: args.stacks.clone(), machines: args.machines.join(",") });
+    }
+    let issued = client.issue_credential(request).await?;
     let file = CredentialFile {
         token: issued.token,
         endpoints: issued.endpoints,
@@ -77,6 +99,23 @@ async fn issue(client: &Client, args: &Issue) -> Result<Exit> {
             .with_context(|| format!("{}, and {name} could not be revoked", describe(&error)))?;
         return Err(error);
     }
+    Ok(Exit::SUCCESS)
+}
+
+/// Asks with the file itself, so that the answer comes from the cluster that the file is for.
+async fn refresh(connection: &Connection, path: &str) -> Result<Exit> {
+    let file = CredentialFile::read(path)?;
+    let mut with_file = connection.clone();
+    with_file.credential = Some(path.into());
+    let present = connect::client(&with_file)?.authority().await?;
+    if file.authority.as_ref() == Some(&present.authority) && file.endpoints == present.endpoints {
+        say!("{path} is up to date");
+        return Ok(Exit::SUCCESS);
+    }
+    let refreshed =
+        CredentialFile { authority: Some(present.authority), endpoints: present.endpoints, ..file };
+    refreshed.write(Path::new(path))?;
+    say!("Refreshed {path}");
     Ok(Exit::SUCCESS)
 }
 
@@ -123,6 +162,18 @@ fn role_name(credential: &Credential) -> String {
     meaning(&ROLES, credential.role).map_or("unknown".into(), |role| role.to_string())
 }
 
+fn grant_names(credential: &Credential) -> Vec<String> {
+    let name = |grant: &i32| match decode_grants(&[*grant]) {
+        Ok(known) => known.iter().map(ToString::to_string).collect(),
+        Err(_) => "unknown".to_owned(),
+    };
+    credential.grants.iter().map(name).collect()
+}
+
+fn team_of(credential: &Credential) -> pb::Team {
+    credential.team.clone().unwrap_or_default()
+}
+
 fn to_json(credential: &Credential) -> Value {
     json!({
         "name": credential.name,
@@ -130,5 +181,8 @@ fn to_json(credential: &Credential) -> Value {
         "created": format::time(credential.created),
         "expires": credential.expires.map(format::time),
         "disabled": credential.disabled,
+        "grants": grant_names(credential),
+        "stacks": team_of(credential).stacks,
+        "machines": credential.team.as_ref().map(|team| &team.machines),
     })
 }

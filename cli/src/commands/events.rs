@@ -1,8 +1,8 @@
 //! `events`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fleet_client::{Client, Subscription};
-use fleet_model::{MachineId, printable};
+use fleet_model::{MachineId, is_done_by, printable};
 use fleet_proto::v1::{Event, EventsRequest};
 
 use crate::args::Format;
@@ -18,6 +18,7 @@ pub(super) async fn events(client: &Client, args: &Events) -> Result<Exit> {
     // The first page is not retried, so that a wrong endpoint fails at once.
     let mut stream = client.events(request.clone()).await?;
     let mut page = client.next(&mut stream).await?;
+    check_filtered(&page.events, &request)?;
     if args.format.json && !args.follow {
         json::print_list(&page.events, json::event);
         return Ok(Exit::SUCCESS);
@@ -37,6 +38,7 @@ pub(super) async fn events(client: &Client, args: &Events) -> Result<Exit> {
 async fn request(client: &Client, args: &Events) -> Result<EventsRequest> {
     let mut request =
         EventsRequest { latest: args.lines, follow: args.follow, ..EventsRequest::default() };
+    request.user = args.user.clone().unwrap_or_default();
     if let Some(unit) = &args.unit {
         request.unit = UnitArg::parse(unit)?.name.to_string();
     }
@@ -49,6 +51,14 @@ async fn request(client: &Client, args: &Events) -> Result<EventsRequest> {
         };
     }
     Ok(request)
+}
+
+/// An older fleetd ignores the filter, and others' doings must not pass for the user's.
+fn check_filtered(events: &[Event], request: &EventsRequest) -> Result<()> {
+    let user = &request.user;
+    let is_filtered = user.is_empty() || events.iter().all(|event| is_done_by(&event.actor, user));
+    ensure!(is_filtered, "this fleetd is too old for --user; upgrade it");
+    Ok(())
 }
 
 fn print_lines(events: &[Event], format: Format) -> Reader {

@@ -222,10 +222,17 @@ pub(super) async fn remove(
     if !is_drained {
         complain!("Nothing can stop its units now but `systemctl stop fleet` there, or its power.");
     }
-    if removed.control {
+    if removed.rotation_requested {
         complain!(
-            "It still has the authority's key. Stop fleet there, and delete /var/lib/fleet and /var/lib/fleet-etcd."
+            "It has the authority's key, so that is now being replaced; `fleetctl rotate status` says how far that is."
         );
+    } else if removed.control {
+        complain!(
+            "It still has the authority's key. Upgrade every host, and then run `fleetctl rotate ca`."
+        );
+    }
+    if removed.control {
+        complain!("Stop fleet there, and delete /var/lib/fleet and /var/lib/fleet-etcd.");
     }
     Ok(Exit::SUCCESS)
 }

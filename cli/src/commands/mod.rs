@@ -18,6 +18,7 @@ mod manual;
 mod moves;
 mod operations;
 mod rollouts;
+mod rotation;
 mod ssh;
 mod stacks;
 mod ui;
@@ -90,7 +91,8 @@ pub(crate) async fn run(cli: &Cli) -> Result<Exit> {
         Command::Ui(args) => ui::serve(client()?, args).await,
 
         Command::JoinToken(args) => access::join_token(&client()?, args).await,
-        Command::Credential(command) => access::credential(&client()?, command).await,
+        Command::Credential(command) => access::credential(connection, command).await,
+        Command::Rotate(command) => rotation::rotate(client()?, command).await,
 
         Command::Backup(args) => backup::backup(&bulk_client()?, args).await,
         Command::Restore(args) => backup::restore(&bulk_client()?, args).await,

@@ -138,7 +138,7 @@ async fn run_escaped(mut command: Command, content: Content) -> Result<Exit> {
 async fn machine_or_unit(client: &Client, word: &str) -> Result<MachineRef> {
     let mut unit = None;
     if let Ok(UnitArg { name, .. }) = UnitArg::parse(word)
-        && !client.get_units([&name]).await?.is_empty()
+        && !client.find_units([&name]).await?.is_empty()
     {
         unit = Some(name);
     }

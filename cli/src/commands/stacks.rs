@@ -17,7 +17,18 @@ use crate::output::problems;
 /// Rolls out a stack file, or a changed unit file or template.
 pub(super) async fn apply(client: Client, args: &Apply) -> Result<Exit> {
     let request = RollRequest { supersede: args.supersede, ..read_input(&args.input).await? };
+    if !args.input.machines.is_empty() {
+        check_confines(&client, &request).await?;
+    }
     rollouts::start(client, request, &args.options).await
+}
+
+/// An older fleetd ignores `--machines`, and would run the stack anywhere.
+async fn check_confines(client: &Client, request: &RollRequest) -> Result<()> {
+    let answer = client.roll(RollRequest { dry_run: true, ..request.clone() }).await?;
+    let source = answer.revision.and_then(|revision| revision.source).unwrap_or_default();
+    ensure!(!source.machines.is_empty(), "this fleetd is too old for --machines; upgrade it");
+    Ok(())
 }
 
 /// Shows what `apply` would do.
@@ -29,7 +40,7 @@ pub(super) async fn diff(client: &Client, args: &Diff) -> Result<Exit> {
 /// Sets the number of a template's instances. A local file is used only if none is stored.
 pub(super) async fn scale(client: Client, args: &Scale) -> Result<Exit> {
     let template = UnitArg::parse(&args.template)?;
-    let is_stored = !client.get_units([&template.name]).await?.is_empty();
+    let is_stored = !client.find_units([&template.name]).await?.is_empty();
     let scale = roll_request::Scale {
         template: template.name.to_string(),
         count: args.count,
@@ -71,13 +82,19 @@ async fn read_stack_file(input: &ApplyInput) -> Result<RollRequest> {
     let source = stack_file::load(&input.file, &input.set).await?.source;
     Ok(RollRequest {
         adopt: input.adopt,
+        machines: (input.unconfined || !input.machines.is_empty())
+            .then(|| input.machines.join(",")),
         earlier_values: earlier_values.into(),
         ..request_for(Order::Apply(source.into()))
     })
 }
 
 fn read_unit_file(input: &ApplyInput) -> Result<RollRequest> {
-    let ApplyInput { file, set, adopt, reuse_values, reset_values } = input;
+    let ApplyInput { file, set, adopt, reuse_values, reset_values, machines, unconfined } = input;
+    ensure!(
+        machines.is_empty() && !unconfined,
+        "--machines and --unconfined are for stack files, which end in .toml"
+    );
     ensure!(
         set.is_empty() && !adopt && !reuse_values && !reset_values,
         "--set, --reuse-values, --reset-values and --adopt are for stack files, which end in .toml"

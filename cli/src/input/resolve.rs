@@ -28,7 +28,12 @@ pub(crate) async fn resolve(
         sources.push(UnitSource { unit: unit.clone(), text });
     }
 
-    stored.extend(store.fetch(referenced_units(&sources)).await?);
+    match store.fetch(referenced_units(&sources)).await {
+        Ok(referenced) => stored.extend(referenced),
+        // These only serve for warnings, and a deployer may not read other teams' units.
+        Err(error) if error.downcast_ref().is_some_and(fleet_client::Error::is_denial) => {}
+        Err(error) => return Err(error),
+    }
     let mut refused = BTreeSet::new();
     for found in review(&sources, &stored, SystemdRefusals::Warn) {
         problems::show(&found.problem, found.text);
@@ -93,7 +98,7 @@ fn referenced_units(sources: &[UnitSource]) -> BTreeSet<UnitName> {
             && let Some(spec) = checker.check(&source.unit.name, &text.contents).spec
         {
             names.extend(spec.requires());
-            names.extend(spec.placement.machine_of);
+            names.extend(spec.placement.machine_of.clone());
         }
     }
     names

@@ -28,6 +28,7 @@ pub(crate) async fn load(path: &str, overrides: &[(String, String)]) -> Result<S
         bail!("--set: {repeat}");
     }
     let mut source = Source {
+        machines: None,
         origin: path.to_owned(),
         text: read(path)?,
         files: Default::default(),

@@ -12,7 +12,7 @@ use fleet_proto::workers::watch_assignments_response::{Controls, News};
 use tokio::sync::watch;
 
 use super::error::WorkerError;
-use super::hosts::{CALL_TIMEOUT, ControlHosts, Stub};
+use super::hosts::{ControlHosts, Stub};
 
 /// The arguments of [`fleet_link::ClusterLink::watch_assignments`], and what has come so far.
 pub(super) struct Follower<'a> {
@@ -56,7 +56,7 @@ impl Follower<'_> {
             held: self.receiver.held(),
         };
         let open = |mut stub: Stub| async move { stub.watch_assignments(request).await };
-        let mut stream = self.hosts.attempt(address, CALL_TIMEOUT, open).await?;
+        let mut stream = self.hosts.attempt(address, open).await?;
         let failed = |status| WorkerError::of_call(address, status);
         while let Some(response) = stream.message().await.map_err(failed)? {
             match response.news {
@@ -70,6 +70,7 @@ impl Follower<'_> {
                     return Ok(());
                 }
                 Some(News::Controls(controls)) => self.learn(&controls),
+                Some(News::Rotation(rotation)) => self.hosts.learn_rotation(rotation.try_into()?),
                 // A later release may send news that this one has no use for.
                 None => {}
             }

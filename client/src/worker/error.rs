@@ -50,6 +50,13 @@ impl WorkerError {
 
 impl From<WorkerError> for LinkError {
     fn from(error: WorkerError) -> Self {
-        Self::new(error)
+        match &error {
+            WorkerError::Unreachable { .. } => Self::outage(error),
+            // The control host is up, and etcd is not.
+            WorkerError::Refused(status) if status.code() == Code::Unavailable => {
+                Self::outage(error)
+            }
+            _ => Self::new(error),
+        }
     }
 }

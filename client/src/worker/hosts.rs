@@ -9,12 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fleet_link::retry;
+use fleet_model::{Rotation, RotationProgress};
 use fleet_pki::{CONTROL_NAME, Identity, api_url};
+use fleet_proto::v1;
 use fleet_proto::workers::workers_client::WorkersClient;
 use fleet_proto::workers::{Empty, ProbeResponse};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
@@ -23,10 +25,10 @@ use super::error::WorkerError;
 use crate::tls::Tls;
 
 /// The longest that a host has for one call. It may have to try each of etcd's members meanwhile.
-pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a call that is not urgent waits for one host before it asks the next too.
 pub(super) const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
-/// A worker that has failed over tries its own host again about this often, so that workers do not
+/// A worker that has failed over tries the first host of its list again about this often, so that workers do not
 /// stay heaped on the hosts that were restarted first.
 const RETURN_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// A machine's first update has all its texts.
@@ -37,11 +39,13 @@ pub(super) type Stub = WorkersClient<Channel>;
 /// The control hosts, as one worker sees them. Clones share the connection.
 #[derive(Clone)]
 pub struct ControlHosts {
-    /// It lists the hosts, this worker's own first. The list is read when it is needed, because
+    /// It lists the hosts, in the order to try them. The list is read when it is needed, because
     /// `fleetd join` and a control host that has moved may rewrite it at any time.
     identity: Identity,
     state: Arc<Mutex<State>>,
     switched: Arc<Notify>,
+    /// The latest step of a rotation that a control host has told of.
+    rotation: watch::Sender<Option<Rotation>>,
 }
 
 struct State {
@@ -51,19 +55,68 @@ struct State {
     connections: BTreeMap<IpAddr, Stub>,
     /// When to try the first host of the list again.
     return_at: Instant,
+    /// It counts the calls of [`ControlHosts::reconnect`].
+    generation: u64,
 }
 
 impl ControlHosts {
     /// It connects on first use.
     pub fn new(identity: Identity) -> Self {
-        let state =
-            State { current: None, connections: BTreeMap::new(), return_at: Instant::now() };
-        Self { identity, state: Arc::new(Mutex::new(state)), switched: Arc::default() }
+        let state = State {
+            current: None,
+            connections: BTreeMap::new(),
+            return_at: Instant::now(),
+            generation: 0,
+        };
+        Self {
+            identity,
+            state: Arc::new(Mutex::new(state)),
+            switched: Arc::default(),
+            rotation: watch::Sender::default(),
+        }
     }
 
     /// Asks whether workers may do without etcd, and whether this one is registered.
     pub async fn probe(&self) -> Result<ProbeResponse, WorkerError> {
         self.call_any(DEFAULT_PATIENCE, |mut stub| async move { stub.probe(Empty {}).await }).await
+    }
+
+    /// Follows the steps of rotations that the control hosts have taken.
+    pub fn rotation(&self) -> watch::Receiver<Option<Rotation>> {
+        self.rotation.subscribe()
+    }
+
+    /// Takes in a control host's step, unless another has told of a later one.
+    pub fn learn_rotation(&self, told: Rotation) {
+        self.rotation.send_if_modified(|known| {
+            let is_later = known.as_ref().is_none_or(|known| known.position < told.position);
+            if is_later {
+                *known = Some(told);
+            }
+            is_later
+        });
+    }
+
+    pub async fn report_rotation(&self, progress: &RotationProgress) -> Result<(), WorkerError> {
+        let call = |mut stub: Stub| async move {
+            stub.report_rotation(v1::RotationProgress::from(progress.clone())).await
+        };
+        self.call_any(DEFAULT_PATIENCE, call).await?;
+        Ok(())
+    }
+
+    /// Whether some control host has answered, and its connection has not broken since.
+    pub fn is_connected(&self) -> bool {
+        self.state().current.is_some()
+    }
+
+    /// Gives up every connection and the calls on it, because this host's keys or authorities have
+    /// changed.
+    pub fn reconnect(&self) {
+        let mut state = self.state();
+        state.connections.clear();
+        state.generation += 1;
+        self.switched.notify_waiters();
     }
 
     /// Makes a call that is safe to repeat. Whenever a host fails or lets `patience` pass, the next
@@ -78,7 +131,7 @@ impl ControlHosts {
         let mut failures = BTreeMap::new();
         loop {
             if let Some(address) = untried.next() {
-                let answer = self.attempt(address, CALL_TIMEOUT, &call);
+                let answer = self.attempt(address, &call);
                 attempts.push(async move { (address, answer.await) });
             }
             let ended = tokio::select! {
@@ -101,11 +154,11 @@ impl ControlHosts {
     /// Makes a call to the current host alone, and gives it up if another becomes the current one.
     pub(super) async fn call_current<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
-        deadline: Duration,
+
         call: impl FnOnce(Stub) -> F,
     ) -> Result<T, WorkerError> {
         let address = self.current().await?;
-        self.while_current(address, self.attempt(address, deadline, call)).await
+        self.while_current(address, self.attempt(address, call)).await
     }
 
     /// The current host. If the connection to that has broken, it finds one that answers.
@@ -124,10 +177,16 @@ impl ControlHosts {
         address: IpAddr,
         work: impl Future<Output = Result<T, WorkerError>>,
     ) -> Result<T, WorkerError> {
+        let generation = self.state().generation;
+        let is_replaced = || {
+            let state = self.state();
+            state.generation != generation
+                || state.current.is_some_and(|current| current != address)
+        };
         let replaced = async {
             loop {
                 let switched = self.switched.notified();
-                if self.state().current.is_some_and(|current| current != address) {
+                if is_replaced() {
                     return;
                 }
                 switched.await;
@@ -143,12 +202,15 @@ impl ControlHosts {
     pub(super) async fn attempt<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         address: IpAddr,
-        deadline: Duration,
+
         call: impl FnOnce(Stub) -> F,
     ) -> Result<T, WorkerError> {
+        let generation = self.state().generation;
         let stub = self.stub(address)?;
-        let error = match timeout(deadline, call(stub)).await {
+        let error = match timeout(CALL_TIMEOUT, call(stub)).await {
             Ok(Ok(response)) => return Ok(response.into_inner()),
+            // A key that has just been replaced is refused, which must not pass for a removal.
+            _ if self.state().generation != generation => WorkerError::ChangedHosts,
             Ok(Err(status)) => WorkerError::of_call(address, status),
             Err(_) => WorkerError::no_answer(address),
         };
@@ -183,14 +245,14 @@ impl ControlHosts {
     fn in_order_to_try(&self) -> Result<Vec<IpAddr>, WorkerError> {
         let mut addresses = self.identity.controls()?;
         let mut state = self.state();
-        let mut own = None;
+        let mut first = None;
         if Instant::now() >= state.return_at {
             state.return_at = retry::next_resync(RETURN_INTERVAL);
-            own = addresses.first().copied();
+            first = addresses.first().copied();
         }
         // The sorts are stable, so the last one counts most.
         addresses.sort_by_key(|address| Some(*address) != state.current);
-        addresses.sort_by_key(|address| Some(*address) != own);
+        addresses.sort_by_key(|address| Some(*address) != first);
         Ok(addresses)
     }
 

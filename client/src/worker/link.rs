@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use super::assignments::Follower;
 use super::error::WorkerError;
-use super::hosts::{CALL_TIMEOUT, ControlHosts, DEFAULT_PATIENCE, Stub};
+use super::hosts::{ControlHosts, DEFAULT_PATIENCE, Stub};
 
 /// The agent's link on a worker.
 #[derive(Clone)]
@@ -81,7 +81,7 @@ impl SessionStore for WorkerLink {
             presence: Some(encode_presence(&registration.presence)),
         };
         let call = |mut stub: Stub| async move { stub.update_presence(request).await };
-        self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        self.hosts.call_current(call).await?;
         Ok(())
     }
 
@@ -102,7 +102,7 @@ impl ReportStore for WorkerLink {
     async fn read_reports(&self, session: SessionId) -> Result<StoredReports, LinkError> {
         let request = self.message_of(session);
         let call = |mut stub: Stub| async move { stub.read_reports(request).await };
-        let response = self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        let response = self.hosts.call_current(call).await?;
         let mut stored = StoredReports { revision: response.revision, ..StoredReports::default() };
         for report in response.reports {
             // A later release has left whatever this one cannot read. A value is written again.
@@ -126,7 +126,7 @@ impl ReportStore for WorkerLink {
             revision,
         };
         let call = |mut stub: Stub| async move { stub.write_reports(request).await };
-        Ok(self.hosts.call_current(CALL_TIMEOUT, call).await?.revision)
+        Ok(self.hosts.call_current(call).await?.revision)
     }
 
     fn next_resync(&self) -> tokio::time::Instant {
@@ -189,7 +189,7 @@ impl ClusterLink for WorkerLink {
             doubtful: format_set(doubtful),
         };
         let call = |mut stub: Stub| async move { stub.claim_locks(request).await };
-        let response = self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        let response = self.hosts.call_current(call).await?;
         let denied = units.iter().filter_map(|unit| {
             let holder = response.denied.get(unit.as_str())?;
             Some((unit.clone(), holder.parse().ok()))
@@ -210,7 +210,7 @@ impl ClusterLink for WorkerLink {
         let session = Some(self.message_of(session));
         let request = pb::ReleaseLocksRequest { session, keep: format_set(keep), revision };
         let call = |mut stub: Stub| async move { stub.release_locks(request).await };
-        self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        self.hosts.call_current(call).await?;
         Ok(())
     }
 
@@ -224,7 +224,7 @@ impl ClusterLink for WorkerLink {
             revision: claims.revision,
         };
         let call = |mut stub: Stub| async move { stub.await_lock_change(request).await };
-        self.hosts.call_current(CALL_TIMEOUT, call).await?;
+        self.hosts.call_current(call).await?;
         Ok(())
     }
 }

@@ -95,7 +95,7 @@ async fn render(name: StackName, input: RenderInput) -> Result<Revision, Invalid
         match fleet_render::stack::render(&input.source, &input.inherited).await {
             Ok(rendered) => Ok(Ok(rendered.revision)),
             Err(StackError::Invalid(why)) => Ok(Err(why)),
-            Err(StackError::Unavailable(why)) => Err(why),
+            Err(StackError::Unavailable(why) | StackError::Forbidden(why)) => Err(why),
         }
     };
     let warn = |why: &_| tracing::warn!("the stack {name} has yet to follow its parent: {why}");

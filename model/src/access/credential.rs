@@ -1,8 +1,10 @@
 //! The tokens of people and programs, and the roles that they grant.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use super::rights::{Grant, Rights, Team};
 use crate::machine::metadata::Metadata;
 use crate::name::InvalidName;
 
@@ -15,6 +17,8 @@ pub enum Role {
     Admin,
     /// It may look, and change nothing.
     ReadOnly,
+    /// It may look, and roll out the stacks of its team.
+    Deployer,
     /// It may only enrol workers.
     JoinWorker,
     /// It may only enrol control hosts.
@@ -33,6 +37,7 @@ impl fmt::Display for Role {
         f.write_str(match self {
             Self::Admin => "admin",
             Self::ReadOnly => "read-only",
+            Self::Deployer => "deployer",
             Self::JoinWorker => "join-worker",
             Self::JoinControl => "join-control",
         })
@@ -75,9 +80,21 @@ pub struct Credential {
     pub is_disabled: bool,
     /// What a join token sets on each machine that joins with it.
     pub metadata: Metadata,
+    /// What a read-only credential may read besides states and events.
+    pub grants: BTreeSet<Grant>,
+    /// A deployer has one, and no other role has.
+    pub team: Option<Team>,
 }
 
 impl Credential {
+    pub fn rights(&self) -> Rights {
+        match (self.role, &self.team) {
+            (Role::Admin, _) => Rights::Admin,
+            (Role::Deployer, Some(team)) => Rights::Deployer(team.clone()),
+            _ => Rights::Reader(self.grants.clone()),
+        }
+    }
+
     /// Whether the token is no longer valid at `now`.
     pub fn has_expired(&self, now: u64) -> bool {
         self.expires.is_some_and(|expires| now >= expires)

@@ -3,3 +3,5 @@
 pub(crate) mod credential;
 pub(crate) mod enrolment;
 pub(crate) mod revocations;
+pub(crate) mod rights;
+pub(crate) mod rotation;

@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 
 use super::credential::Credential;
-use super::enrolment::Enrolment;
+use super::enrolment::{Enrolment, Fingerprint};
 use crate::machine::id::MachineId;
 use crate::unit_file::digest::Sum;
-
-/// A digest that stands for one token, or for one machine with one key, and gives neither away.
-pub type Fingerprint = Sum<32>;
 
 impl Credential {
     /// What a revocation of this credential is stored under.
@@ -18,16 +15,6 @@ impl Credential {
         let mut digest = Sha256::new();
         digest.update("credential/");
         digest.update(&self.hash);
-        Sum(digest.finalize().into())
-    }
-}
-
-impl Enrolment {
-    /// What the removal of this machine, with this key, is stored under.
-    pub fn fingerprint(&self, machine: &MachineId) -> Fingerprint {
-        let mut digest = Sha256::new();
-        digest.update(format!("machine/{machine}/"));
-        digest.update(&self.public_key);
         Sum(digest.finalize().into())
     }
 }
@@ -101,6 +88,7 @@ mod tests {
         let machine = "m1".parse().unwrap();
         let joined_at = |joined| Enrolment {
             is_control: false,
+            lineage: None,
             public_key: vec![1],
             address: [10, 0, 0, 1].into(),
             hostname: String::new(),

@@ -22,6 +22,7 @@ impl Machine {
         {
             return Err(Obstacle::LacksFeature(feature));
         }
+        self.check_confinement(spec)?;
         self.check_metadata(options)?;
         if options.global && self.availability == Availability::Drained {
             return Err(Obstacle::Drained);
@@ -31,7 +32,17 @@ impl Machine {
 
     /// Whether the machine has the metadata that the unit asks for.
     pub fn is_selected_by(&self, spec: &UnitSpec) -> bool {
-        self.check_metadata(&spec.placement).is_ok()
+        self.check_confinement(spec).is_ok() && self.check_metadata(&spec.placement).is_ok()
+    }
+
+    /// Fails if `Confine=` keeps the unit off this machine.
+    pub fn check_confinement(&self, spec: &UnitSpec) -> Result<(), Obstacle> {
+        match &spec.placement.confinement {
+            Some(bounds) if !bounds.machines.matches(&self.granted_metadata) => {
+                Err(Obstacle::Confined(bounds.machines.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check_metadata(&self, options: &PlacementOptions) -> Result<(), Obstacle> {

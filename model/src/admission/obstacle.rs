@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::feature_level::Feature;
 use crate::machine::id::MachineId;
+use crate::machine::selector::MachineSelector;
 use crate::name::UnitName;
 use crate::resources::resource::Resource;
 
@@ -15,6 +16,8 @@ pub enum Obstacle {
     /// The machine's value for `key` is `actual`, which does not meet `MachineMetadata=`. `wanted`
     /// is the terms as they would be written.
     Metadata { wanted: String, key: String, actual: Option<String> },
+    /// `Confine=` keeps the unit to these machines.
+    Confined(MachineSelector),
     /// The unit conflicts with this one, which the machine has admitted.
     Conflict(UnitName),
     /// What the unit reserves does not fit.
@@ -67,6 +70,9 @@ impl fmt::Display for Obstacle {
                     Some(value) => write!(f, "{key}={value}"),
                     None => write!(f, "no {key}"),
                 }
+            }
+            Self::Confined(machines) => {
+                write!(f, "it is confined to workers that an admin has given {machines}")
             }
             Self::Conflict(other) => write!(f, "Conflicts with {other}"),
             Self::NoRoom(shortage) => shortage.fmt(f),

@@ -144,12 +144,12 @@ impl Cluster {
 
     /// Whether the unit may have written data on its machine, which a move would leave behind.
     pub fn has_data(&self, unit: &UnitSpec) -> bool {
-        unit.is_stateful() && !self.history(unit).has_never_run
+        self.history(unit).has_data(unit)
     }
 
     /// Whether the unit leaves its machine only when an operator moves it.
     pub fn is_bound(&self, unit: &UnitSpec) -> bool {
-        unit.waits_for_its_machine() || self.has_data(unit)
+        self.history(unit).is_bound(unit)
     }
 
     /// A unit's claim to room on the machine, as far as the scheduler knows.

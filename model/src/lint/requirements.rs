@@ -60,7 +60,7 @@ fn machine_of_closure(
         }
         let is_new = reached.insert(name);
         if is_new && let Some(target) = target {
-            pending.extend(target.placement.machine_of);
+            pending.extend(target.placement.machine_of.iter().cloned());
         }
     }
     reached

@@ -14,6 +14,9 @@ pub struct Machine {
     pub hostname: String,
     /// This is its configured metadata, with operators' changes applied.
     pub metadata: Metadata,
+    /// On a worker, this is the part of the metadata that operators have set, and so that the machine
+    /// cannot have made up. It is empty on any other machine, which therefore gets no confined unit.
+    pub granted_metadata: Metadata,
     /// These are what it offers in all, whatever is reserved.
     pub resources: Resources,
     pub availability: Availability,
@@ -29,6 +32,7 @@ impl Machine {
             id,
             hostname: presence.hostname.clone(),
             metadata: presence.metadata.clone(),
+            granted_metadata: Metadata::new(),
             resources: presence.resources.clone(),
             availability: Availability::Open,
             condition: None,
@@ -36,6 +40,9 @@ impl Machine {
         };
         if let Some(settings) = settings {
             machine.apply(settings);
+            if presence.is_worker {
+                machine.granted_metadata = settings.given_metadata();
+            }
         }
         machine
     }

@@ -6,3 +6,4 @@ pub(crate) mod id;
 pub(crate) mod live;
 pub(crate) mod metadata;
 pub(crate) mod records;
+pub(crate) mod selector;

@@ -25,6 +25,8 @@ pub struct Presence {
     pub instance: String,
     /// Control hosts can ask the daemon for its units' logs.
     pub serves_logs: bool,
+    /// The host has joined as a worker and has no way into etcd, so root there is not root everywhere.
+    pub is_worker: bool,
     pub feature_level: FeatureLevel,
 }
 
@@ -61,6 +63,12 @@ impl MachineSettings {
         } else {
             Availability::Drained
         }
+    }
+
+    /// The keys that operators have given a value.
+    pub(super) fn given_metadata(&self) -> Metadata {
+        let pairs = self.metadata.iter();
+        pairs.filter_map(|(key, value)| Some((key.clone(), value.clone()?))).collect()
     }
 
     /// Cordons or uncordons the machine. One that is uncordoned is no longer drained.

@@ -64,6 +64,24 @@ impl FromStr for HealthCheck {
 }
 
 impl HealthCheck {
+    /// The check as a status names it. Anyone who may see states reads that, so it leaves out what
+    /// may be a password: a command's arguments and variables, and a URL's query.
+    pub fn outline(&self) -> String {
+        let whole = self.to_string();
+        let shown = match self {
+            Self::Exec { command } => {
+                let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-[".contains(c);
+                let first = command.split_whitespace().next();
+                let program = first.filter(|word| word.chars().all(is_plain)).unwrap_or_default();
+                format!("{EXEC_PREFIX}{program}")
+            }
+            Self::Http { .. } | Self::Tcp { .. } => {
+                whole.split('?').next().unwrap_or_default().into()
+            }
+        };
+        if shown == whole { shown } else { format!("{shown}…") }
+    }
+
     fn exec(command: &str) -> Result<Self, InvalidHealthCheck> {
         if command.is_empty() {
             return Err(InvalidHealthCheck::NoCommand);

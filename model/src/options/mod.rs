@@ -8,7 +8,7 @@
 //! | [`reader`] | Fills in those two from a unit file. |
 //! | [`terms`] | Splits an option's value into terms for the reader. |
 //! | [`contradictions`] | The combinations of options that are refused. |
-//! | [`comparison`], [`glob`], [`health`] | The values that have a syntax of their own. |
+//! | [`comparison`], [`confinement`], [`glob`], [`health`] | The values that have a syntax of their own. |
 //!
 //! # Adding an option
 //!
@@ -33,6 +33,7 @@
 //! sections. A name that systemd has too needs an exception there, as `Conflicts=` has.
 
 pub(crate) mod comparison;
+pub(crate) mod confinement;
 mod contradictions;
 pub(crate) mod glob;
 pub(crate) mod health;

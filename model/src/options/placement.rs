@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::comparison::Comparison;
+use super::confinement::Confinement;
 use super::glob::Glob;
 use crate::feature_level::Feature;
 use crate::machine::id::MachineId;
@@ -42,6 +43,8 @@ pub struct PlacementOptions {
     pub stateful: bool,
     /// `Overlap=`, if it is given, says whether a move may run two copies for a while.
     pub(crate) overlap: Option<bool>,
+    /// `Confine=` keeps a team's unit to the team's machines. Few units have it, so it is boxed.
+    pub confinement: Option<Box<Confinement>>,
     /// This is the newest feature that the unit uses. Only a machine that has it gets the unit.
     pub newest_feature: Option<Feature>,
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::comparison::{Comparison, Operator};
+use super::confinement::Confinement;
 use super::glob::Glob;
 use super::health::{EXEC_PREFIX, HealthCheck};
 use super::placement::{OnMachineLoss, PlacementOptions};
@@ -104,6 +105,7 @@ impl Reader<'_> {
             Key::Spread => self.read_spread(term, option)?,
             Key::Stateful => self.placement.stateful = boolean(term)?,
             Key::Overlap => self.placement.overlap = Some(boolean(term)?),
+            Key::Confine => self.placement.confinement = Some(confinement(term)?.into()),
             Key::HealthCheck => self.runtime.health_checks.push(health_check(self.unit, term)?),
         }
         Ok(())
@@ -318,6 +320,11 @@ fn health_check(unit: &UnitName, term: &str) -> Result<HealthCheck, Problem> {
         let help = "write http://localhost:8080/health, tcp://localhost:5432 or exec:COMMAND";
         Problem::error(format!("`{check}` is no health check: {why}"), help)
     })
+}
+
+fn confinement(term: &str) -> Result<Confinement, Problem> {
+    let help = "write a stack and its machines, as in Confine=shop team=shop";
+    term.parse::<Confinement>().map_err(|error| Problem::error(error.to_string(), help))
 }
 
 fn boolean(term: &str) -> Result<bool, Problem> {

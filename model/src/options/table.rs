@@ -21,6 +21,7 @@ pub(super) enum Key {
     HealthCheck,
     Stateful,
     Overlap,
+    Confine,
 }
 
 /// One name under which an option may be written.
@@ -49,6 +50,7 @@ pub(super) const OPTIONS: &[Spelling] = &[
     in_every_release("HealthCheck", Key::HealthCheck),
     with_feature("Stateful", Key::Stateful, Feature::Stateful),
     with_feature("Overlap", Key::Overlap, Feature::Overlap),
+    with_feature("Confine", Key::Confine, Feature::Confine),
     // These are fleet's deprecated spellings. A new option goes above them.
     in_every_release("X-ConditionMachineID", Key::MachineId),
     in_every_release("X-ConditionMachineBootID", Key::MachineId),

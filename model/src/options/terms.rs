@@ -47,6 +47,7 @@ fn is_one_term(key: Key, value: &str) -> bool {
             !has_quote_or_comment && count_operators(value) == 1
         }
         Key::HealthCheck => value.starts_with(EXEC_PREFIX),
+        Key::Confine => !value.is_empty(),
         _ => false,
     }
 }

@@ -38,6 +38,7 @@ fn drop_keys_of_level_2(document: &mut Document) {
     // A key is left out when it has its default value.
     for machine in &mut document.machines {
         machine.feature_level = FeatureLevel::CURRENT;
+        machine.granted_metadata.clear();
         // A cordon has the same effect on a plan: the machine gets no new units.
         if machine.condition.take().is_some() && machine.state == Availability::Open {
             machine.state = Availability::Cordoned;
@@ -81,8 +82,16 @@ fn lost_machines(cluster: &Cluster, units: &[UnitEntry]) -> BTreeSet<MachineId> 
 }
 
 fn machine_entry(machine: &Machine) -> MachineEntry {
-    let Machine { id, hostname, metadata, resources, availability, condition, feature_level } =
-        machine.clone();
+    let Machine {
+        id,
+        hostname,
+        metadata,
+        granted_metadata,
+        resources,
+        availability,
+        condition,
+        feature_level,
+    } = machine.clone();
     let amounts = resources.to_pairs().into_iter();
     let resources = amounts.map(|(name, amount)| (name, Value::String(amount))).collect();
     MachineEntry {
@@ -91,6 +100,7 @@ fn machine_entry(machine: &Machine) -> MachineEntry {
         state: availability,
         condition,
         metadata,
+        granted_metadata,
         resources,
         feature_level,
     }

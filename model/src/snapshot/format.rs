@@ -67,6 +67,8 @@ pub(super) struct MachineEntry {
     pub condition: Option<MachineCondition>,
     #[serde(default)]
     pub metadata: Metadata,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub granted_metadata: Metadata,
     /// An amount may be text or a number.
     #[serde(default)]
     pub resources: BTreeMap<String, Value>,

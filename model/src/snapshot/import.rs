@@ -89,8 +89,16 @@ impl<'a> Importer<'a> {
     }
 
     fn add_machine(&mut self, entry: MachineEntry) -> Result<(), InvalidSnapshot> {
-        let MachineEntry { id, hostname, state, condition, metadata, resources, feature_level } =
-            entry;
+        let MachineEntry {
+            id,
+            hostname,
+            state,
+            condition,
+            metadata,
+            granted_metadata,
+            resources,
+            feature_level,
+        } = entry;
         let resources = read_resources(&resources)
             .map_err(|why| InvalidSnapshot::new(format!("machine {id}: {why}")))?;
         if self.is_listed(&id) {
@@ -100,6 +108,7 @@ impl<'a> Importer<'a> {
             id,
             hostname,
             metadata,
+            granted_metadata,
             resources,
             availability: state,
             condition,

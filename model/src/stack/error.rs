@@ -14,4 +14,7 @@ pub enum StackError {
     /// The host could not run the renderer. That says nothing about the stack.
     #[error("{0}")]
     Unavailable(String),
+    /// The caller is a deployer, and the request goes beyond its team.
+    #[error("{0}")]
+    Forbidden(String),
 }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use super::error::InvalidStack;
+use crate::machine::selector::MachineSelector;
 
 /// All that a stack is made from, apart from its parent's variables.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub struct Source {
     pub files: BTreeMap<String, String>,
     /// These are the variables that were given with `--set`.
     pub overrides: BTreeMap<String, String>,
+    /// If the stack is confined, each of its units is given a `Confine=` with these machines.
+    pub machines: Option<MachineSelector>,
 }
 
 impl Source {

@@ -4,6 +4,7 @@
 //! report them, the leader keeps them in the placement, and every assignment carries them.
 
 use super::record::Unit;
+use super::spec::UnitSpec;
 use super::status::{FinishedRun, UnitStatus};
 
 /// The facts that follow a unit from machine to machine.
@@ -27,6 +28,16 @@ impl History {
             finished: status.finished.or(self.finished),
             has_never_run: self.has_never_run && !is_active,
         }
+    }
+
+    /// Whether the unit may have written data on its machine, which a move would leave behind.
+    pub fn has_data(&self, unit: &UnitSpec) -> bool {
+        unit.is_stateful() && !self.has_never_run
+    }
+
+    /// Whether the unit leaves its machine only when an operator moves it.
+    pub fn is_bound(&self, unit: &UnitSpec) -> bool {
+        unit.waits_for_its_machine() || self.has_data(unit)
     }
 
     /// Whether the unit is a oneshot whose work has been done, and must not be done again.

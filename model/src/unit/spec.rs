@@ -23,7 +23,8 @@ pub struct UnitSpec {
     pub file: Arc<UnitFile>,
     /// The manifest lists what the unit is given besides its text.
     pub manifest: Manifest,
-    pub placement: PlacementOptions,
+    /// These are most of a spec's size, so units whose options are equal may share them.
+    pub placement: Arc<PlacementOptions>,
     pub runtime: RuntimeOptions,
     pub install: Install,
 }
@@ -52,6 +53,7 @@ impl UnitSpec {
         let instance = name.as_instance();
         let FleetOptions { placement, runtime } = FleetOptions::read(&instance, &file, problems);
         let install = Install::read(&instance, &file, problems);
+        let placement = Arc::new(placement);
         Self { name, file, manifest: Manifest::default(), placement, runtime, install }
     }
 
@@ -69,8 +71,8 @@ impl UnitSpec {
     /// against itself.
     pub fn conflicts_with(&self, other: &UnitSpec) -> bool {
         self.name != other.name
-            && (any_matches(&self.placement.conflicts, &other.name)
-                || any_matches(&other.placement.conflicts, &self.name))
+            && (self.names(&self.placement.conflicts, other)
+                || other.names(&other.placement.conflicts, self))
     }
 
     /// Whether a pattern in its `Conflicts=` matches one of the two names and not the other.
@@ -85,8 +87,26 @@ impl UnitSpec {
 
     /// Whether `other` must make way for this unit. Units that name each other cancel out.
     pub fn replaces(&self, other: &UnitSpec) -> bool {
-        any_matches(&self.placement.replaces, &other.name)
-            && !any_matches(&other.placement.replaces, &self.name)
+        self.names(&self.placement.replaces, other) && !other.names(&other.placement.replaces, self)
+    }
+
+    /// Whether one of these patterns of the unit's applies to `other`. A confined unit has no say
+    /// about units outside its stack, whatever their names.
+    fn names(&self, patterns: &[Glob], other: &UnitSpec) -> bool {
+        any_matches(patterns, &other.name) && self.reaches(other)
+    }
+
+    fn reaches(&self, other: &UnitSpec) -> bool {
+        let Some(own) = &self.placement.confinement else { return true };
+        other.placement.confinement.as_ref().is_some_and(|theirs| theirs.stack == own.stack)
+    }
+
+    /// Whether its `Conflicts=` or `Replaces=` matches `other`, and has no effect because of
+    /// `Confine=`.
+    pub fn names_in_vain(&self, other: &UnitSpec) -> bool {
+        let PlacementOptions { conflicts, replaces, .. } = &*self.placement;
+        let matches = any_matches(conflicts, &other.name) || any_matches(replaces, &other.name);
+        matches && !self.reaches(other)
     }
 
     /// Whether the unit reserves any resource.

@@ -16,6 +16,7 @@ pub fn encode_presence(presence: &Presence) -> pb::Presence {
         version: presence.version.clone(),
         instance: presence.instance.clone(),
         serves_logs: presence.serves_logs,
+        worker: presence.is_worker,
         feature_level: presence.feature_level.number(),
     }
 }
@@ -30,6 +31,7 @@ pub fn decode_presence(stored: pb::Presence) -> Result<Presence, DecodeError> {
         version: stored.version,
         instance: stored.instance,
         serves_logs: stored.serves_logs,
+        is_worker: stored.worker,
         feature_level: FeatureLevel::from_stored(stored.feature_level),
     })
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use etcd_client::KeyValue;
 use fleet_link::ClusterId;
-use fleet_model::Enrolment;
+use fleet_model::{Enrolment, Event};
 
 use super::file::Backup;
+use crate::audit::Audit;
 use crate::clock::now;
 use crate::clock::since_epoch;
 use crate::error::{Error, Unreadable};
@@ -66,10 +67,16 @@ impl Registry {
     ///
     /// This takes many transactions. So the first marks the registry as not to be acted on, and the
     /// last takes the mark away.
-    pub async fn restore(&self, seen: &Records, backup: &Backup) -> Result<WriteOutcome, Error> {
+    pub async fn restore(
+        &self,
+        seen: &Records,
+        backup: &Backup,
+        audit: &Audit,
+    ) -> Result<WriteOutcome, Error> {
         let restoring = header_of_next_epoch(seen, &backup.cluster, Contents::BeingRestored);
-        let Some(marked_at) = self.commit_with_header(self.clearing(seen), &restoring).await?
-        else {
+        let mut clearing = self.clearing(seen);
+        clearing.record(&audit.actor, [Event::new("began to restore a backup")]);
+        let Some(marked_at) = self.commit_with_header(clearing, &restoring).await? else {
             return Ok(WriteOutcome::Conflict);
         };
         let mut no_other_restore = self.transaction();
@@ -88,6 +95,7 @@ impl Registry {
         self.await_machines(machines.iter().collect()).await?;
 
         let whole = Header { contents: Contents::Whole, ..restoring };
+        no_other_restore.audit(audit);
         self.commit_with_header(no_other_restore, &whole).await?.ok_or(Error::Restoring)?;
         Ok(WriteOutcome::Stored)
     }
@@ -98,7 +106,7 @@ impl Registry {
         let seen = self.read(&Scope::Policy).await?;
         let header = seen.header().ok_or(Error::Contended)?;
         let emptied = Header { contents: Contents::Emptied, ..header.clone() };
-        self.replace_header(&seen, &emptied).await?.or_contended()
+        self.replace_header(self.transaction(), &seen, &emptied).await?.or_contended()
     }
 
     /// Has agents follow the registry as it is, whatever they have seen before.
@@ -106,8 +114,11 @@ impl Registry {
         &self,
         seen: &Records,
         cluster: &ClusterId,
+        audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
-        self.replace_header(seen, &header_of_next_epoch(seen, cluster, Contents::Whole)).await
+        let mut txn = self.transaction();
+        txn.audit(audit);
+        self.replace_header(txn, seen, &header_of_next_epoch(seen, cluster, Contents::Whole)).await
     }
 
     /// Gives the machines of a backup their accounts again, in an etcd that `fleetd init` has set up.
@@ -127,7 +138,7 @@ impl Registry {
                 self.open_account(machine, current.is_control).await?;
             }
             if known.is_none() {
-                self.store_enrolment(seen, machine, enrolment).await?;
+                self.store_enrolment(seen, machine, enrolment, None).await?;
             }
         }
         Ok(())
@@ -150,8 +161,12 @@ impl Registry {
         txn
     }
 
-    async fn replace_header(&self, seen: &Records, header: &Header) -> Result<WriteOutcome, Error> {
-        let mut txn = self.transaction();
+    async fn replace_header(
+        &self,
+        mut txn: Transaction<'_>,
+        seen: &Records,
+        header: &Header,
+    ) -> Result<WriteOutcome, Error> {
         txn.if_not_written_after(&ClusterRecord::key(&Singleton), seen.revision);
         Ok(WriteOutcome::stored_if(self.commit_with_header(txn, header).await?.is_some()))
     }

@@ -55,6 +55,14 @@ impl Registry {
         }
     }
 
+    /// Whether any machine but these has an account.
+    pub async fn has_accounts_besides(&self, machines: &[&MachineId]) -> Result<bool, Error> {
+        let list = |mut client: Client| async move { client.user_list().await };
+        let expected: Vec<_> = machines.iter().map(|machine| machine.account()).collect();
+        let listing = self.etcd.call(list).await?;
+        Ok(listing.users().iter().any(|user| user != ROOT && !expected.contains(user)))
+    }
+
     pub async fn close_account(&self, machine: &MachineId) -> Result<(), Error> {
         let name = &machine.account();
         let delete_user = |mut client: Client| async move { client.user_delete(name).await };

@@ -1,7 +1,7 @@
 //! `credential/NAME`: the hash and the role of a token.
 
 use fleet_model::{Credential, CredentialName, RecordChange, Transition};
-use fleet_proto::{ROLES, meaning, number, records as pb};
+use fleet_proto::{ROLES, decode_grants, encode_grants, meaning, number, records as pb};
 
 use crate::records::Records;
 use crate::schema::catalog::register;
@@ -28,6 +28,8 @@ impl Kind for CredentialRecord {
             expires: credential.expires,
             disabled: credential.is_disabled,
             metadata: credential.metadata.clone(),
+            grants: encode_grants(&credential.grants),
+            team: credential.team.as_ref().map(Into::into),
         }
     }
 
@@ -39,6 +41,8 @@ impl Kind for CredentialRecord {
             expires: stored.expires,
             is_disabled: stored.disabled,
             metadata: stored.metadata,
+            grants: decode_grants(&stored.grants)?,
+            team: stored.team.map(TryInto::try_into).transpose()?,
         })
     }
 

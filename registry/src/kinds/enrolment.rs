@@ -1,7 +1,7 @@
 //! `enrolled/MACHINE`: a machine that has joined with a token, and its public key.
 
 use fleet_model::{Enrolment, FeatureLevel, MachineId, RecordChange, Transition};
-use fleet_proto::records as pb;
+use fleet_proto::{format_optional, parse_optional, records as pb};
 
 use crate::error::Error;
 use crate::records::Records;
@@ -25,6 +25,7 @@ impl Kind for EnrolmentRecord {
         pb::Enrolment {
             control: enrolment.is_control,
             public_key: enrolment.public_key.clone(),
+            lineage: format_optional(enrolment.lineage),
             address: enrolment.address.to_string(),
             hostname: enrolment.hostname.clone(),
             expires: enrolment.expires,
@@ -37,6 +38,7 @@ impl Kind for EnrolmentRecord {
         Ok(Enrolment {
             is_control: stored.control,
             public_key: stored.public_key,
+            lineage: parse_optional(&stored.lineage)?,
             address: stored.address.parse()?,
             hostname: stored.hostname,
             expires: stored.expires,

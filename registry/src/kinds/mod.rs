@@ -30,6 +30,7 @@ pub(crate) mod imported;
 pub(crate) mod leader;
 pub(crate) mod lost;
 pub(crate) mod machine_settings;
+pub(crate) mod member_restart;
 pub(crate) mod operation;
 pub(crate) mod placement;
 pub(crate) mod policy;
@@ -37,6 +38,9 @@ pub(crate) mod presence;
 pub(crate) mod revision;
 pub(crate) mod revocation;
 pub(crate) mod roster;
+pub(crate) mod rotated;
+pub(crate) mod rotation;
+pub(crate) mod rotation_request;
 pub(crate) mod stack;
 pub(crate) mod stack_writes;
 pub(crate) mod staged;
@@ -47,6 +51,5 @@ pub(crate) mod unit;
 pub(crate) mod unit_writes;
 pub(crate) mod vacancy;
 
-mod fields;
 #[cfg(test)]
 mod tests;

@@ -79,7 +79,7 @@ impl Records {
         self.operations().filter(|(_, operation)| operation.outcome.is_none())
     }
 
-    pub(crate) fn next_operation_id(&self) -> OperationId {
+    pub fn next_operation_id(&self) -> OperationId {
         let last = self.table::<OperationRecord>().all_ids().max();
         OperationId(last.map_or(1, |HeadId(last)| last.0.saturating_add(1)))
     }

@@ -5,9 +5,9 @@ use fleet_model::{
     WaitReason,
 };
 use fleet_proto::codec::{PHASES, decode_history, encode_history};
+use fleet_proto::{format_optional, parse_optional};
 use fleet_proto::{meaning, number, records as pb};
 
-use super::fields::{or_empty, parse_unless_empty};
 use crate::records::Records;
 use crate::schema::catalog::register;
 use crate::schema::kind::{AgentAccess, DecodeError, InBackups, Kind, Topic};
@@ -43,7 +43,7 @@ impl Kind for PlacementRecord {
             site: Some(site),
             reason: placement.reason.clone(),
             refused_by: placement.refused_by.iter().map(encode_refusal).collect(),
-            tied_to: or_empty(placement.tied_to.as_ref()),
+            tied_to: format_optional(placement.tied_to.as_ref()),
             history: encode_history(placement.history),
         }
     }
@@ -57,7 +57,7 @@ impl Kind for PlacementRecord {
             request: Nonce(stored.request),
             location,
             reason: stored.reason,
-            tied_to: parse_unless_empty(&stored.tied_to)?,
+            tied_to: parse_optional(&stored.tied_to)?,
             refused_by: stored
                 .refused_by
                 .into_iter()

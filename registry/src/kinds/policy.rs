@@ -2,8 +2,8 @@
 
 use fleet_model::{FailureDomain, RecordChange, Transition};
 use fleet_proto::records as pb;
+use fleet_proto::{format_optional, parse_optional};
 
-use super::fields::{or_empty, parse_unless_empty};
 use crate::error::Error;
 use crate::records::Records;
 use crate::schema::catalog::register;
@@ -30,11 +30,11 @@ impl Kind for PolicyRecord {
     const BACKUP: InBackups = InBackups::Replaced { message: "fleet.records.Policy" };
 
     fn to_message(policy: &Self::Value) -> Self::Message {
-        pb::Policy { headroom: or_empty(policy.headroom.as_ref()) }
+        pb::Policy { headroom: format_optional(policy.headroom.as_ref()) }
     }
 
     fn from_message(_: &Self::Id, stored: Self::Message) -> Result<Self::Value, DecodeError> {
-        Ok(Policy { headroom: parse_unless_empty(&stored.headroom)? })
+        Ok(Policy { headroom: parse_optional(&stored.headroom)? })
     }
 
     fn change(_: &Self::Id, _: Transition<&Self::Value>) -> RecordChange {

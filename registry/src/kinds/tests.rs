@@ -44,7 +44,7 @@ fn history() -> History {
 #[test]
 fn every_file_registers_a_kind() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/kinds");
-    let others = ["mod.rs", "fields.rs", "tests.rs"];
+    let others = ["mod.rs", "tests.rs"];
     let files = std::fs::read_dir(folder).unwrap().count() - others.len();
     assert_eq!(kinds().len(), files);
 }

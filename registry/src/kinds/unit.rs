@@ -4,8 +4,8 @@ use fleet_model::stack::{Ownership, StackName};
 use fleet_model::{Intent, RecordChange, Transition, UnitName};
 use fleet_proto::codec::{decode_intent, encode_intent};
 use fleet_proto::records as pb;
+use fleet_proto::{format_optional, parse_optional};
 
-use super::fields::{or_empty, parse_unless_empty};
 use crate::records::Records;
 use crate::schema::catalog::register;
 use crate::schema::kind::{AgentAccess, DecodeError, InBackups, Kind, Topic};
@@ -33,17 +33,17 @@ impl Kind for UnitRecord {
     fn to_message(StoredUnit { intent, ownership }: &Self::Value) -> Self::Message {
         pb::Unit {
             intent: Some(encode_intent(intent)),
-            owner: or_empty(ownership.owner.as_ref()),
+            owner: format_optional(ownership.owner.as_ref()),
             ignored: ownership.ignored,
-            rolling: or_empty(ownership.rolling.as_ref()),
+            rolling: format_optional(ownership.rolling.as_ref()),
         }
     }
 
     fn from_message(_: &Self::Id, stored: Self::Message) -> Result<Self::Value, DecodeError> {
         let ownership = Ownership {
-            owner: parse_unless_empty::<StackName>(&stored.owner)?,
+            owner: parse_optional::<StackName>(&stored.owner)?,
             ignored: stored.ignored,
-            rolling: parse_unless_empty::<StackName>(&stored.rolling)?,
+            rolling: parse_optional::<StackName>(&stored.rolling)?,
         };
         Ok(StoredUnit { intent: decode_intent(stored.intent)?, ownership })
     }

@@ -4,12 +4,10 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use fleet_model::{RecordChange, Transition};
+pub(crate) use fleet_proto::DecodeError;
 use prost::Message;
 
 use super::key::{Key, Selection};
-
-/// Why stored bytes are not a valid record.
-pub(crate) type DecodeError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Everything that the registry needs to know about one kind of record.
 ///
@@ -74,6 +72,7 @@ pub(crate) enum Topic {
     Access,
     Controls,
     Operations,
+    Rotation,
     Stacks,
 }
 

@@ -3,6 +3,7 @@
 mod machine_assignments;
 mod machines;
 mod orphans;
+mod rotation;
 mod scheduler_input;
 mod stacks;
 mod units;

@@ -148,8 +148,11 @@ impl Records {
         intent: &Intent,
     ) -> Option<Unit> {
         match self.resolve(name, intent) {
-            Ok(unit) => {
-                self.specs.insert(name.clone(), unit.spec.clone());
+            Ok(mut unit) => {
+                if let Some(new) = Arc::get_mut(&mut unit.spec) {
+                    self.share_options(new);
+                    self.specs.insert(name.clone(), unit.spec.clone());
+                }
                 Some(unit)
             }
             Err(error) => {
@@ -157,6 +160,16 @@ impl Records {
                 cluster.unreadable.insert(name.clone());
                 None
             }
+        }
+    }
+
+    /// Units are resolved in the order of their names, and a template's instances nearly always have
+    /// equal options. So comparing with the last unit saves most copies.
+    fn share_options(&mut self, spec: &mut UnitSpec) {
+        if spec.placement == self.last_options {
+            spec.placement = self.last_options.clone();
+        } else {
+            self.last_options = spec.placement.clone();
         }
     }
 

@@ -3,6 +3,7 @@
 use fleet_link::ClusterId;
 use fleet_model::FailureDomain;
 
+use crate::audit::Audit;
 use crate::error::Error;
 use crate::etcd::transaction::WriteOutcome;
 use crate::kinds::cluster::FORMAT;
@@ -42,10 +43,11 @@ impl Registry {
         &self,
         seen: &Records,
         headroom: Option<&FailureDomain>,
+        audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
         let mut txn = self.transaction();
         txn.if_not_written_after(&PolicyRecord::key(&Singleton), seen.revision);
-        txn.put::<PolicyRecord>(&Singleton, &Policy { headroom: headroom.cloned() });
+        txn.put::<PolicyRecord>(&Singleton, &Policy { headroom: headroom.cloned() }).audit(audit);
         Ok(self.commit(txn).await?.outcome())
     }
 }

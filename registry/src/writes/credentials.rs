@@ -2,6 +2,7 @@
 
 use fleet_model::{Credential, CredentialName, Revocations};
 
+use crate::audit::Audit;
 use crate::error::Error;
 use crate::etcd::transaction::{Transaction, WriteOutcome};
 use crate::kinds::credential::CredentialRecord;
@@ -29,13 +30,14 @@ impl Registry {
         seen: &Records,
         name: &CredentialName,
         credential: &Credential,
+        audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
         let expired = seen.credentials().filter(|(_, old)| old.has_expired(credential.created));
         let deletions = expired.map(|(name, _)| self.deletion_as_seen(seen, name)).collect();
         self.commit_each(deletions).await?;
 
         let mut txn = self.transaction();
-        txn.if_absent(&CredentialRecord::key(name));
+        txn.if_absent(&CredentialRecord::key(name)).audit(audit);
         self.commit_credential(txn, name, credential).await
     }
 
@@ -44,18 +46,31 @@ impl Registry {
         seen: &Records,
         name: &CredentialName,
         credential: &Credential,
+        audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
         let key = CredentialRecord::key(name);
         let mut txn = self.transaction();
-        txn.if_exists(&key).if_not_written_after(&key, seen.revision);
+        txn.if_exists(&key).if_not_written_after(&key, seen.revision).audit(audit);
         self.commit_credential(txn, name, credential).await
     }
 
-    /// Deletes a credential, even while etcd is full, and says whether there was one.
-    pub async fn delete_credential(&self, name: &CredentialName) -> Result<bool, Error> {
-        let existed = self.get_raw::<CredentialRecord>(name).await?.is_some();
-        self.delete_unconditionally(&[CredentialRecord::key(name)]).await?;
-        Ok(existed)
+    /// Deletes a credential, and says whether there was one. A full etcd takes that too, but no event.
+    pub async fn delete_credential(
+        &self,
+        name: &CredentialName,
+        audit: &Audit,
+    ) -> Result<bool, Error> {
+        if self.get_raw::<CredentialRecord>(name).await?.is_none() {
+            return Ok(false);
+        }
+        let key = CredentialRecord::key(name);
+        let mut txn = self.transaction();
+        txn.if_exists(&key).delete(&key).audit(audit);
+        match self.commit(txn).await {
+            Err(error) if error.is_out_of_space() => self.delete_unconditionally(&[key]).await?,
+            outcome => drop(outcome?),
+        }
+        Ok(true)
     }
 
     /// Deletes a credential, unless its name has been given to another since `seen`.
@@ -63,8 +78,11 @@ impl Registry {
         &self,
         seen: &Records,
         name: &CredentialName,
+        audit: &Audit,
     ) -> Result<(), Error> {
-        self.commit(self.deletion_as_seen(seen, name)).await.map(drop)
+        let mut txn = self.deletion_as_seen(seen, name);
+        txn.audit(audit);
+        self.commit(txn).await.map(drop)
     }
 
     pub async fn add_revocations(&self, revocations: &Revocations) -> Result<(), Error> {

@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
+use etcd_client::KeyValue;
 use fleet_model::{Enrolment, MachineId};
 
+use crate::audit::Audit;
 use crate::clock::now;
 use crate::error::Error;
-use crate::etcd::transaction::Transaction;
+use crate::etcd::transaction::{Transaction, WriteOutcome};
 use crate::kinds::control::ControlRecord;
 use crate::kinds::enrolment::EnrolmentRecord;
 use crate::records::Records;
@@ -14,18 +16,19 @@ use crate::registry::Registry;
 use crate::schema::kind::Kind;
 
 impl Registry {
-    /// Stores an enrolment, with the time at which the machine first joined.
+    /// Stores an enrolment, with the time at which the machine first joined. A renewal has no audit.
     pub async fn enrol(
         &self,
         seen: &Records,
         machine: &MachineId,
         enrolment: &Enrolment,
+        audit: Option<&Audit>,
     ) -> Result<(), Error> {
         let joined = match seen.enrolment(machine)? {
             Some(known) => known.joined,
             None => seen.revocations().time_of_joining(machine, enrolment, now()),
         };
-        self.store_enrolment(seen, machine, &Enrolment { joined, ..enrolment.clone() }).await
+        self.store_enrolment(seen, machine, &Enrolment { joined, ..enrolment.clone() }, audit).await
     }
 
     /// The machine's enrolment, if it has joined.
@@ -33,11 +36,30 @@ impl Registry {
         self.get::<EnrolmentRecord>(machine).await
     }
 
+    /// Stores `next`, unless the enrolment is no longer `present`.
+    pub async fn replace_enrolment(
+        &self,
+        machine: &MachineId,
+        present: &Enrolment,
+        next: &Enrolment,
+    ) -> Result<WriteOutcome, Error> {
+        let stored = self.get_raw::<EnrolmentRecord>(machine).await?;
+        let is_present = |kv: &KeyValue| {
+            EnrolmentRecord::decode(machine, kv.value()).is_ok_and(|it| it == *present)
+        };
+        let Some(stored) = stored.filter(is_present) else { return Ok(WriteOutcome::Conflict) };
+        let mut txn = self.transaction();
+        txn.if_written_at(&EnrolmentRecord::key(machine), stored.mod_revision());
+        txn.put::<EnrolmentRecord>(machine, next);
+        Ok(self.commit(txn).await?.outcome())
+    }
+
     pub(crate) async fn store_enrolment(
         &self,
         seen: &Records,
         machine: &MachineId,
         enrolment: &Enrolment,
+        audit: Option<&Audit>,
     ) -> Result<(), Error> {
         let key = EnrolmentRecord::key(machine);
         let mut txn = self.transaction();
@@ -46,6 +68,9 @@ impl Registry {
             txn.if_exists(&key);
         }
         txn.if_not_written_after(&key, seen.revision).put::<EnrolmentRecord>(machine, enrolment);
+        if let Some(audit) = audit {
+            txn.audit(audit);
+        }
         self.commit(txn).await?.outcome().or_contended()
     }
 

@@ -2,6 +2,7 @@
 
 use fleet_model::{History, Intent, Location, MachineId, Placement, UnitName, Write};
 
+use crate::audit::{Audit, Subject};
 use crate::error::Error;
 use crate::etcd::transaction::{Transaction, WriteOutcome};
 use crate::kinds::assignment::{AssignmentRecord, StoredAssignment};
@@ -24,6 +25,7 @@ impl Registry {
         &self,
         seen: &Records,
         units: &[Imported],
+        audit: &Audit,
     ) -> Result<Vec<WriteOutcome>, Error> {
         self.store_texts(seen, units.iter().map(|unit| &unit.write).collect()).await?;
         self.await_machines(units.iter().filter_map(|unit| unit.machine.as_ref()).collect())
@@ -36,9 +38,9 @@ impl Registry {
             if let (Write::Put(unit, _), Some(machine)) = (write, machine) {
                 add_placement(&mut txn, name, unit.intent, machine);
             }
-            writes.push(txn);
+            writes.push((Subject::Unit(name), txn));
         }
-        self.commit_units(writes).await
+        self.commit_units(writes, audit).await
     }
 }
 

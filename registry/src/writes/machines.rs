@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{Liveness, MachineId, MachineSettings};
 
+use crate::audit::{Audit, Subject};
 use crate::error::Error;
-use crate::etcd::transaction::WriteOutcome;
+use crate::etcd::transaction::{Transaction, WriteOutcome};
 use crate::kinds::control::ControlRecord;
 use crate::kinds::enrolment::EnrolmentRecord;
 use crate::kinds::lost::LostRecord;
 use crate::kinds::machine_settings::SettingsRecord;
 use crate::kinds::presence::PresenceRecord;
 use crate::kinds::roster::RosterRecord;
+use crate::kinds::rotated::RotatedRecord;
 use crate::records::Records;
 use crate::registry::Registry;
 use crate::schema::catalog;
@@ -24,6 +26,7 @@ impl Registry {
         &self,
         seen: &Records,
         settings: &BTreeMap<MachineId, MachineSettings>,
+        audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
         self.ensure_cluster(seen).await?;
         let mut writes = Vec::new();
@@ -32,10 +35,11 @@ impl Registry {
                 let mut txn = self.transaction();
                 txn.if_not_written_after(&SettingsRecord::key(machine), seen.revision);
                 txn.put::<SettingsRecord>(machine, settings);
-                writes.push(txn);
+                writes.push((Subject::Machine(machine), txn));
             }
         }
-        Ok(self.commit_each(writes).await?.outcome())
+        let outcomes = self.commit_audited(&self.transaction(), writes, audit).await?;
+        Ok(WriteOutcome::stored_if(!outcomes.contains(&WriteOutcome::Conflict)))
     }
 
     /// Has the leader wait for those of the machines that are not alive, as after a mass loss, so
@@ -53,17 +57,23 @@ impl Registry {
 
     /// Deletes every record of a machine but its assignments, which the leader withdraws. Its
     /// session is left to end by itself, because the fence's timing rests on that.
-    pub async fn forget_machine(&self, machine: &MachineId) -> Result<(), Error> {
+    pub async fn forget_machine(&self, machine: &MachineId, audit: &Audit) -> Result<(), Error> {
+        self.commit(self.forgetting(machine, audit)).await.map(drop)
+    }
+
+    pub(super) fn forgetting(&self, machine: &MachineId, audit: &Audit) -> Transaction<'_> {
         let mut txn = self.transaction();
+        txn.audit(audit);
         txn.delete(&PresenceRecord::key(machine));
         txn.delete(&RosterRecord::key(machine));
         txn.delete(&LostRecord::key(machine));
         txn.delete(&SettingsRecord::key(machine));
         txn.delete(&EnrolmentRecord::key(machine));
         txn.delete(&ControlRecord::key(machine));
+        txn.delete(&RotatedRecord::key(machine));
         for reports in catalog::reported_by(machine) {
             txn.delete_all(&reports);
         }
-        self.commit(txn).await.map(drop)
+        txn
     }
 }

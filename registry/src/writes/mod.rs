@@ -10,5 +10,6 @@ pub(crate) mod import;
 mod machines;
 pub(crate) mod operations;
 mod purge;
+mod rotation;
 pub(crate) mod stacks;
 pub(crate) mod units;

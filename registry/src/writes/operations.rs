@@ -2,6 +2,7 @@
 
 use fleet_model::{MachineSettings, Operation, OperationId, OperationUpdate, Step};
 
+use crate::audit::Audit;
 use crate::error::Error;
 use crate::etcd::transaction::{Transaction, WriteOutcome};
 use crate::kinds::machine_settings::SettingsRecord;
@@ -24,11 +25,12 @@ impl Registry {
         seen: &Records,
         operation: &Operation,
         steps: &[Step],
+        audit: &Audit,
     ) -> Result<Option<OperationId>, Error> {
         let id = seen.next_operation_id();
         let mut txn = self.transaction();
         txn.if_absent(&OperationRecord::key(&HeadId(id)));
-        txn.put::<OperationRecord>(&HeadId(id), operation);
+        txn.put::<OperationRecord>(&HeadId(id), operation).audit(audit);
         for (index, step) in (0..).zip(steps).take(FIRST_STEPS) {
             txn.put::<StepRecord>(&StepId { operation: id, index }, step);
         }
@@ -53,10 +55,11 @@ impl Registry {
         &self,
         seen: &Records,
         id: OperationId,
+        audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
         let key = OperationRecord::key(&HeadId(id));
         let mut txn = self.transaction();
-        txn.if_exists(&key).if_not_written_after(&key, seen.revision);
+        txn.if_exists(&key).if_not_written_after(&key, seen.revision).audit(audit);
         match seen.operation(id) {
             Ok(Some(operation)) => txn.put::<OperationRecord>(
                 &HeadId(id),

@@ -7,6 +7,7 @@ use fleet_model::stack::{Edit, Stack, StackName, StackWrite};
 use fleet_model::{Global, Write};
 
 use super::units::{add_unit_write, if_unit_unchanged};
+use crate::audit::Audit;
 use crate::error::Error;
 use crate::etcd::transaction::{Transaction, WriteOutcome};
 use crate::kinds::global::StoredGlobal;
@@ -29,10 +30,12 @@ impl Registry {
         &self,
         seen: &Records,
         write: &StackWrite,
+        audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
         self.ensure_cluster(seen).await?;
         let mut txn = self.transaction();
         add_stack_write(&mut txn, seen, write);
+        txn.audit(audit);
         Ok(self.commit(txn).await?.outcome())
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fleet_model::stack::Ownership;
 use fleet_model::{Unit, UnitName, Write};
 
+use crate::audit::{Audit, Subject};
 use crate::error::Error;
 use crate::etcd::transaction::{Transaction, WriteOutcome};
 use crate::kinds::global::{GlobalRecord, StoredGlobal};
@@ -22,10 +23,13 @@ impl Registry {
         &self,
         seen: &Records,
         writes: &[(&UnitName, &Write)],
+        audit: &Audit,
     ) -> Result<Vec<WriteOutcome>, Error> {
         self.store_texts(seen, writes.iter().map(|(_, write)| *write).collect()).await?;
-        let writes = writes.iter().map(|(name, write)| self.unit_transaction(seen, name, write));
-        self.commit_units(writes.collect()).await
+        let writes = writes
+            .iter()
+            .map(|(name, write)| (Subject::Unit(name), self.unit_transaction(seen, name, write)));
+        self.commit_units(writes.collect(), audit).await
     }
 
     /// Stores which stack each unit belongs to. It is a conflict if any has changed since `seen`.
@@ -33,6 +37,7 @@ impl Registry {
         &self,
         seen: &Records,
         ownerships: &BTreeMap<UnitName, Ownership>,
+        audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
         let mut writes = Vec::new();
         for (name, ownership) in ownerships {
@@ -41,10 +46,10 @@ impl Registry {
                 let mut txn = self.transaction();
                 if_unit_unchanged(&mut txn, seen, name);
                 txn.put::<UnitRecord>(name, &StoredUnit { intent, ownership: ownership.clone() });
-                writes.push(txn);
+                writes.push((Subject::Unit(name), txn));
             }
         }
-        let outcomes = self.commit_units(writes).await?;
+        let outcomes = self.commit_units(writes, audit).await?;
         Ok(WriteOutcome::stored_if(!outcomes.contains(&WriteOutcome::Conflict)))
     }
 
@@ -69,11 +74,12 @@ impl Registry {
 
     pub(super) async fn commit_units(
         &self,
-        writes: Vec<Transaction<'_>>,
+        writes: Vec<(Subject<'_>, Transaction<'_>)>,
+        audit: &Audit,
     ) -> Result<Vec<WriteOutcome>, Error> {
         let mut mark = self.transaction();
         mark.put::<UnitWritesRecord>(&Singleton, &());
-        Ok(self.commit_guarded(&mark, writes).await?.outcomes)
+        self.commit_audited(&mark, writes, audit).await
     }
 
     /// Texts go first and apart, so that a command's units fit one transaction however long their

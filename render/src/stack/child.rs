@@ -17,7 +17,7 @@ const MAX_WARNINGS: usize = 200;
 pub(crate) fn answer(request: &[u8], progress: Progress) -> io::Result<Vec<u8>> {
     let request = Request::decode(request)?;
     let task = request.task();
-    let source = Source::from(request.source);
+    let source = Source::try_from(request.source).map_err(io::Error::other)?;
     progress(&source.origin);
     let inherited = parse_vars(request.inherited).map_err(io::Error::other)?;
 

@@ -107,6 +107,7 @@ fn build_cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
     let mut cluster = Cluster::default();
     for host in workload::hosts(machines) {
         let machine = Machine {
+            granted_metadata: Default::default(),
             feature_level: Default::default(),
             id: host.id.parse()?,
             hostname: String::new(),

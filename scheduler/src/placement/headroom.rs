@@ -158,7 +158,7 @@ impl HeadroomPlacer {
 /// group. So `app@1` with its `log@1` equals `app@2` with its `log@2`.
 fn comparable_options(group: &[&UnitSpec]) -> Vec<PlacementOptions> {
     let without_inner_targets = |unit: &&UnitSpec| {
-        let mut options = unit.placement.clone();
+        let mut options = PlacementOptions::clone(&unit.placement);
         options.machine_of.retain(|target| !contains(group, target));
         options
     };

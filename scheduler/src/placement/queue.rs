@@ -65,7 +65,10 @@ pub(super) fn sort_hardest_first(state: &PlanState, groups: &mut [Group]) {
 fn freedom_of(state: &PlanState, group: &[&UnitSpec]) -> Freedom {
     let names_a_machine = group.iter().any(|unit| unit.placement.machine_id.is_some());
     let ignores_metadata = |unit: &&UnitSpec| {
-        unit.placement.metadata.is_empty() && unit.placement.comparisons.is_empty()
+        let options = &unit.placement;
+        options.metadata.is_empty()
+            && options.comparisons.is_empty()
+            && options.confinement.is_none()
     };
     Freedom {
         is_unpinned: !names_a_machine && placed_target(state, group).is_none(),

@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{Feature, MachineId, Resources, UnitSpec};
+use fleet_model::{Confinement, Feature, MachineId, Resources, UnitSpec};
 use foldhash::{HashMap, HashMapExt};
 
 use super::group::{Group, total_resources};
@@ -31,6 +31,7 @@ struct Shape<'a, Comparisons> {
     comparisons: &'a Comparisons,
     machine_id: &'a Option<MachineId>,
     spread: &'a BTreeSet<String>,
+    confinement: Option<&'a Confinement>,
     newest_feature: Option<Feature>,
 }
 
@@ -42,6 +43,7 @@ pub(super) fn shape_of<'a>(group: &[&'a UnitSpec]) -> impl Ord + use<'a> {
         comparisons: &unit.placement.comparisons,
         machine_id: &unit.placement.machine_id,
         spread: &unit.placement.spread,
+        confinement: unit.placement.confinement.as_deref(),
         newest_feature: unit.placement.newest_feature,
     };
     group.iter().map(shape).collect::<Vec<_>>()

@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use fleet_model::stack::{Catalog, InvalidStack, Revision, RevisionId, Stack, StackName};
-use fleet_model::{Cluster, Nonce, Unit, UnitName};
+use fleet_model::{Cluster, MachineSelector, Nonce, Unit, UnitName};
 
 /// The stored state that rollouts read.
 #[derive(Clone, Copy)]
@@ -20,6 +20,31 @@ impl<'a> RolloutInput<'a> {
         let global = || self.cluster.globals.get(name).map(|global| &global.unit);
         let inactive = || self.catalog.inactive.get(name);
         self.cluster.units.get(name).or_else(global).or_else(inactive)
+    }
+
+    /// Every unit, whether it is regular, global or inactive.
+    pub(super) fn units(self) -> impl Iterator<Item = &'a Unit> {
+        let globals = self.cluster.globals.values().map(|global| &global.unit);
+        self.cluster.units.values().chain(globals).chain(self.catalog.inactive.values())
+    }
+
+    /// The revision that is being rolled out, or else the current one.
+    pub(super) fn revision_in_force(self, name: &StackName) -> Option<&'a Revision> {
+        let stack = self.catalog.stacks.get(name)?;
+        let rollout = &stack.rollout;
+        let is_going_out = rollout.state.is_open() && rollout.purpose.declares() && !rollout.back;
+        let id = if is_going_out { rollout.revision } else { stack.current? };
+        Some(self.catalog.revision(name, id)?)
+    }
+
+    /// The machines that the stack is confined to, if it is. A stack that has yet to be rolled out
+    /// in full goes by its latest try.
+    pub(super) fn confinement(self, name: &StackName) -> Option<&'a MachineSelector> {
+        let latest_try = || {
+            let id = self.catalog.stacks.get(name)?.rollout.revision;
+            Some(&**self.catalog.revision(name, id)?)
+        };
+        self.revision_in_force(name).or_else(latest_try)?.source.as_ref()?.machines.as_ref()
     }
 
     /// Finds a stack that an operator has named.

@@ -42,5 +42,5 @@ pub use children::{FinishedRender, FinishedRenders, RenderInput};
 pub use clock::Clock;
 pub use control::{Control, control};
 pub use input::{RolloutInput, Stamp};
-pub use request::{Draft, EarlierValues, RolloutOptions, RolloutRequest, draft};
+pub use request::{Confining, Draft, EarlierValues, RolloutOptions, RolloutRequest, draft};
 pub use roll::{RolloutPlan, RolloutScope, roll, scope};

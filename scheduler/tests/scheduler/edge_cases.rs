@@ -59,7 +59,7 @@ fn a_drain_also_moves_a_unit_that_came_just_before_its_cordon() {
 /// Makes the unit one that a machine of any feature level can run.
 fn drop_feature(world: &mut World, unit: &str) {
     let spec = &mut world.cluster.units.get_mut(&name(unit)).unwrap().spec;
-    Arc::make_mut(spec).placement.newest_feature = None;
+    Arc::make_mut(&mut Arc::make_mut(spec).placement).newest_feature = None;
 }
 
 #[test]

@@ -74,6 +74,7 @@ impl World {
         let (resources, metadata): (Vec<_>, Vec<_>) =
             pairs.partition(|(key, _)| RESOURCE_KEYS.contains(key));
         let machine = Machine {
+            granted_metadata: Default::default(),
             feature_level: Default::default(),
             id: id.clone(),
             hostname: String::new(),

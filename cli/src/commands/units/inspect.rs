@@ -15,7 +15,7 @@ use crate::output::{self, json, say, table};
 /// Prints a unit file as it was submitted.
 pub(crate) async fn cat(client: &Client, args: &OneUnit) -> Result<Exit> {
     let name = UnitArg::parse(&args.unit)?.name;
-    let unit = lookup::unit(client, &name).await?;
+    let unit = lookup::unit_with_text(client, &name).await?;
     warn_of_legacy_readings([&unit]);
     if args.format.json {
         let mut value = json::unit(&unit);

@@ -175,7 +175,7 @@ async fn mistaken_names(client: &Client, unknown: &[Outcome]) -> Result<Vec<anyh
             candidates.push(as_service);
         }
     }
-    for stored in client.get_units(&candidates).await? {
+    for stored in client.find_units(&candidates).await? {
         let name = stored.name;
         let given = name.trim_end_matches(".service");
         mistakes

@@ -8,6 +8,7 @@ use super::files::{RenderedUnit, unit_name};
 use super::groups::{CountedGroup, read_policy};
 use crate::lint::requirements::untied_requirements;
 use crate::name::UnitName;
+use crate::options::confinement::Confinement;
 use crate::options::table::SECTION;
 use crate::stack::error::InvalidStack;
 use crate::stack::file::StackFile;
@@ -161,6 +162,13 @@ impl<'a> Builder<'a> {
         let mut units = vec![main];
         units.extend(companions);
         bind_to_sockets(&mut units)?;
+        // This comes last in each text, so that it overrides whatever the author has written.
+        if let Some(machines) = self.context.source.machines.clone() {
+            let confinement = Confinement { stack: self.stack.clone(), machines };
+            for unit in &mut units {
+                unit.append(SECTION, &format!("Confine={confinement}"))?;
+            }
+        }
         Ok(units)
     }
 

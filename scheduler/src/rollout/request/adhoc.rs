@@ -203,11 +203,10 @@ fn units_named<'a>(input: RolloutInput<'a>, name: &UnitName) -> Vec<&'a Unit> {
     if !name.is_template() {
         return input.unit(name).into_iter().collect();
     }
-    let globals = input.cluster.globals.values().map(|global| &global.unit);
-    let all = input.cluster.units.values().chain(globals).chain(input.catalog.inactive.values());
+
     let is_instance =
         |unit: &&Unit| unit.spec.name.family() == name.family() && !unit.spec.name.is_template();
-    let mut instances: Vec<_> = all.filter(is_instance).collect();
+    let mut instances: Vec<_> = input.units().filter(is_instance).collect();
     instances.sort_by_key(|unit| (unit.spec.name.as_str().len(), &unit.spec.name));
     instances
 }

@@ -7,7 +7,7 @@ use fleet_model::stack::{
 
 use super::options::{EarlierValues, RolloutOptions, RolloutRequest};
 use super::undo::Undo;
-use super::{adhoc, overrides, undo};
+use super::{adhoc, overrides, team, undo};
 use crate::rollout::input::RolloutInput;
 
 /// What a request asks for.
@@ -36,10 +36,30 @@ pub(super) fn declare(
     warnings: &mut Vec<String>,
 ) -> Result<Declaration, StackError> {
     match request {
-        RolloutRequest::Apply(source) => render(input, source, options, renderer, warnings),
+        RolloutRequest::Apply(source) => {
+            let outline = renderer.outline(source)?;
+            let machines = options.machines(input.confinement(&outline.name));
+            render(
+                input,
+                Source { machines, ..source.clone() },
+                outline,
+                options,
+                renderer,
+                warnings,
+            )
+        }
         RolloutRequest::Retry(name) => {
             let source = source_to_retry(input, name)?;
-            render(input, source, options, renderer, warnings)
+            let outline = renderer.outline(source)?;
+            let machines = options.machines(source.machines.as_ref());
+            render(
+                input,
+                Source { machines, ..source.clone() },
+                outline,
+                options,
+                renderer,
+                warnings,
+            )
         }
         RolloutRequest::Update(spec) => {
             let revision = adhoc::update(input, spec);
@@ -71,18 +91,22 @@ pub(super) fn declare(
 /// Renders a stack file with its parent's present variables.
 fn render(
     input: RolloutInput,
-    source: &Source,
+    mut source: Source,
+    outline: Outline,
     options: &RolloutOptions,
     renderer: &dyn Renderer,
     warnings: &mut Vec<String>,
 ) -> Result<Declaration, StackError> {
-    let outline = renderer.outline(source)?;
-    let inherited = inherited_vars(input, source, &outline)?;
-    let mut rendered = renderer.render(source, &inherited)?;
+    // A template's error could quote the variables of a parent that the caller may not read.
+    if let Some(team) = &options.team {
+        team::check_family(team, input, &outline.name, outline.parent.as_ref())?;
+    }
+    let inherited = inherited_vars(input, &source, &outline)?;
+    let mut rendered = renderer.render(&source, &inherited)?;
     if options.earlier_values == EarlierValues::Keep {
         // Only a first render shows which of the earlier values would be lost.
-        let dropped = overrides::dropped(input.catalog, &outline.name, &rendered.revision);
-        let mut source = source.clone();
+        let dropped = overrides::dropped(input, &outline.name, &rendered.revision);
+
         source.overrides.extend(dropped);
         rendered = renderer.render(&source, &inherited)?;
     }

@@ -10,7 +10,7 @@ use fleet_model::{UnitName, UnitSpec};
 
 use super::declaration::{Declaration, declare};
 use super::options::{RolloutOptions, RolloutRequest};
-use super::{overrides, preview};
+use super::{overrides, preview, team};
 use crate::rollout::input::{RolloutInput, Stamp};
 use crate::rollout::revision::{
     UnownedUnits, begin_rollout, complete, complete_without_removals, deletion, has_same_source,
@@ -42,16 +42,28 @@ pub fn draft(
     stamp: Stamp,
     renderer: &dyn Renderer,
 ) -> Result<Draft, StackError> {
+    if let Some(team) = &options.team {
+        team::check_request(team, request, options)?;
+    }
     let mut warnings = Vec::new();
     let Declaration { name, purpose, revision, back_to } =
         declare(input, request, options, renderer, &mut warnings)?;
+    match &options.team {
+        Some(team) if purpose == Purpose::Restart => team::check_owns(team, &name)?,
+        Some(team) => team::check_family(team, input, &name, revision.parent.as_ref())?,
+        None => {}
+    }
     if !options.supersede && purpose != Purpose::Delete {
         check_no_open_rollout(input, &name)?;
     }
     if matches!(request, RolloutRequest::Apply(_)) {
-        overrides::check(input.catalog, &name, &revision, options.earlier_values, &mut warnings)?;
+        overrides::check(input, &name, &revision, options.earlier_values, &mut warnings)?;
     }
     let revision = checked_revision(input, &name, purpose, revision, options)?;
+    // A restart declares nothing new.
+    if let Some(team) = options.team.as_ref().filter(|_| purpose != Purpose::Restart) {
+        warnings.extend(team::check_units(team, input, &name, &revision)?);
+    }
 
     warnings.extend(preview::unknown_zone_keys(input, &revision));
     warnings.extend(preview::unplaceable_units(input, &revision));

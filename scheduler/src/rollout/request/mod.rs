@@ -6,7 +6,8 @@ mod draft;
 mod options;
 mod overrides;
 mod preview;
+mod team;
 mod undo;
 
 pub use draft::{Draft, draft};
-pub use options::{EarlierValues, RolloutOptions, RolloutRequest};
+pub use options::{Confining, EarlierValues, RolloutOptions, RolloutRequest};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fleet_model::stack::{PolicyValues, RevisionId, Source, StackName};
-use fleet_model::{UnitName, UnitSpec};
+use fleet_model::{MachineSelector, Team, UnitName, UnitSpec};
 
 /// A command that begins a rollout.
 pub enum RolloutRequest {
@@ -43,6 +43,31 @@ pub struct RolloutOptions {
     pub earlier_values: EarlierValues,
     /// Overrides every group's policy, for this rollout.
     pub policy: PolicyValues,
+    pub confining: Confining,
+    /// The caller's team, if the caller is a deployer.
+    pub team: Option<Team>,
+}
+
+impl RolloutOptions {
+    /// The machines that a stack is to be confined to, if `so_far` are those that it has been.
+    pub(super) fn machines(&self, so_far: Option<&MachineSelector>) -> Option<MachineSelector> {
+        match (&self.team, &self.confining) {
+            (Some(team), _) => Some(team.machines.clone()),
+            (None, Confining::Keep) => so_far.cloned(),
+            (None, Confining::To(machines)) => Some(machines.clone()),
+            (None, Confining::Lift) => None,
+        }
+    }
+}
+
+/// What an admin's apply does about the machines that the stack is confined to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Confining {
+    /// An admin who applies a team's files must not thereby run them on a control host.
+    #[default]
+    Keep,
+    To(MachineSelector),
+    Lift,
 }
 
 /// What an apply does with the values of earlier `--set`s that it does not repeat.

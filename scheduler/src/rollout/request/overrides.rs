@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use fleet_model::stack::{Catalog, InvalidStack, Revision, StackName};
+use fleet_model::stack::{InvalidStack, Revision, StackName};
 
 use super::options::EarlierValues;
+use crate::rollout::input::RolloutInput;
 
 /// Refuses or warns, as `choice` says, if `next` would take back an earlier override.
 pub(super) fn check(
-    catalog: &Catalog,
+    input: RolloutInput,
     name: &StackName,
     next: &Revision,
     choice: EarlierValues,
     warnings: &mut Vec<String>,
 ) -> Result<(), InvalidStack> {
-    let dropped = dropped(catalog, name, next);
+    let dropped = dropped(input, name, next);
     if dropped.is_empty() {
         return Ok(());
     }
@@ -28,26 +29,17 @@ pub(super) fn check(
 
 /// The earlier overrides that `next` does not repeat, and whose variables would therefore change.
 pub(super) fn dropped(
-    catalog: &Catalog,
+    input: RolloutInput,
     name: &StackName,
     next: &Revision,
 ) -> BTreeMap<String, String> {
-    let Some(earlier) = revision_in_force(catalog, name) else { return BTreeMap::new() };
+    let Some(earlier) = input.revision_in_force(name) else { return BTreeMap::new() };
     let is_repeated = |key| next.source.iter().any(|source| source.overrides.contains_key(key));
     // A variable that is no longer declared cannot be kept, so it does not count as changed.
     let changes = |key| next.vars.get(key).is_some_and(|new| Some(new) != earlier.vars.get(key));
     let overrides = earlier.source.iter().flat_map(|source| &source.overrides);
     let dropped = overrides.filter(|(key, _)| !is_repeated(*key) && changes(*key));
     dropped.map(|(key, value)| (key.clone(), value.clone())).collect()
-}
-
-/// The revision that is being rolled out, or else the current one.
-fn revision_in_force<'a>(catalog: &'a Catalog, name: &StackName) -> Option<&'a Revision> {
-    let stack = catalog.stacks.get(name)?;
-    let rollout = &stack.rollout;
-    let is_going_out = rollout.state.is_open() && rollout.purpose.declares() && !rollout.back;
-    let id = if is_going_out { rollout.revision } else { stack.current? };
-    Some(catalog.revision(name, id)?)
 }
 
 /// Names the values, and the two ways on.

@@ -141,7 +141,7 @@ impl<'a> DescendantWalk<'a> {
 fn warning_about(child: &StackName, error: StackError) -> String {
     match error {
         StackError::Invalid(why) => format!("the child {child} will not be able to follow: {why}"),
-        StackError::Unavailable(why) => {
+        StackError::Unavailable(why) | StackError::Forbidden(why) => {
             format!("what the child {child} will do is not shown: {why}")
         }
     }

@@ -18,8 +18,13 @@ Description={{ UNIT_version | default(version) }}
 
 /// A stack file, with a made-up template for each unit that it names.
 pub fn stack_source(path: &str, toml: &str, overrides: BTreeMap<String, String>) -> Source {
-    let mut source =
-        Source { origin: path.into(), text: toml.into(), files: BTreeMap::new(), overrides };
+    let mut source = Source {
+        machines: None,
+        origin: path.into(),
+        text: toml.into(),
+        files: BTreeMap::new(),
+        overrides,
+    };
     for file in source.outline().unwrap().files.into_keys() {
         let unit = file.split(['@', '.']).next().unwrap();
         let template = TEMPLATE.replace("UNIT", unit);

@@ -214,7 +214,12 @@ fn take_etcd_settings(
 
 fn take_api_tls(raw: &mut RawSettings) -> Result<Option<ServerFiles>> {
     let key_pair = raw.take_pair("api_certfile", "api_keyfile", values::pem_file)?;
-    Ok(key_pair.map(|(certificate, key)| ServerFiles { certificate, key, authority: None }))
+    Ok(key_pair.map(|(certificate, key)| ServerFiles {
+        certificate,
+        key,
+        authority: None,
+        links: None,
+    }))
 }
 
 fn take_public_ip(raw: &mut RawSettings) -> Result<Option<PublicIp>> {

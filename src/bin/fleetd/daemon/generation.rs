@@ -10,7 +10,7 @@ use fleet_client::{ControlHosts, WorkerLink};
 use fleet_link::{
     ClusterLink, LinkError, Registration, Reports, SessionState, SessionStore, stay_registered,
 };
-use fleet_model::MachineId;
+use fleet_model::{MachineId, Rotation};
 use fleet_pki::Identity;
 use fleet_registry::{Registry, RegistryLink};
 use tokio::sync::watch;
@@ -35,6 +35,7 @@ pub struct Generation {
     registration: watch::Sender<Registration>,
     session: watch::Sender<SessionState>,
     reports: watch::Sender<Option<Reports>>,
+    rotation: watch::Sender<Option<Rotation>>,
 }
 
 impl Generation {
@@ -46,6 +47,7 @@ impl Generation {
         let registration = watch::Sender::new(provisional);
         let session = watch::Sender::default();
         let reports = watch::Sender::default();
+        let rotation = watch::Sender::new(config.identity.as_ref().and_then(resume_rotation));
         let daemon = Daemon {
             machine,
             registration: registration.subscribe(),
@@ -53,6 +55,7 @@ impl Generation {
             reports: reports.subscribe(),
             systemd_user: config.systemd_scope == SystemdScope::User,
             identity: config.identity.clone(),
+            rotation: rotation.subscribe(),
             certificate_lifetime: config.certificate_lifetime,
             tls: config.api_tls.clone(),
             insecure_tcp: config.insecure_tcp,
@@ -60,7 +63,7 @@ impl Generation {
             persistent_directory: host::persistent_directory(&config)?,
         };
         let service = Service::new(registry.clone(), daemon);
-        Ok(Self { config, registry, service, registration, session, reports })
+        Ok(Self { config, registry, service, registration, session, reports, rotation })
     }
 
     /// The API's routes under this configuration.
@@ -81,22 +84,24 @@ impl Generation {
         self.registration.send_replace(at_start.clone());
 
         if let Some(identity) = config.identity.clone().filter(Identity::is_off_etcd) {
+            let hosts = ControlHosts::new(identity);
             let link = WorkerLink {
-                hosts: ControlHosts::new(identity),
+                hosts: hosts.clone(),
                 ttl: at_start.ttl,
                 resync_interval: config.etcd.resync_interval,
                 session,
             };
-            return self.run_with(link, agent, signals).await;
+            return self.run_with(link, Some(hosts), agent, signals).await;
         }
         let link =
             RegistryLink { registry: self.registry.clone(), registration: at_start, session };
-        self.run_with(link, agent, signals).await
+        self.run_with(link, None, agent, signals).await
     }
 
     async fn run_with(
         self,
         link: impl ClusterLink + SessionStore,
+        control_hosts: Option<ControlHosts>,
         agent: Agent,
         signals: &mut Signals<'_>,
     ) -> Result<Option<Config>> {
@@ -116,7 +121,7 @@ impl Generation {
         tasks.spawn_session(link.clone(), &agent, self.session)?;
         tasks.spawn_directory(self.service.clone());
         tasks.spawn_revocation_sync(self.service);
-        tasks.spawn_certificate_renewal();
+        tasks.spawn_certificate_renewal(control_hosts, self.rotation);
         tasks.spawn_engine();
         tasks.spawn_agent(agent, link.clone(), at_start.clone(), exit_receiver);
 
@@ -187,7 +192,11 @@ impl Tasks<'_> {
     }
 
     /// Only a host that has joined has certificates of the cluster's own to renew.
-    fn spawn_certificate_renewal(&mut self) {
+    fn spawn_certificate_renewal(
+        &mut self,
+        control_hosts: Option<ControlHosts>,
+        rotation: watch::Sender<Option<Rotation>>,
+    ) {
         let Some(identity) = self.config.identity.clone() else { return };
         let renewal = Renewal {
             identity,
@@ -195,6 +204,9 @@ impl Tasks<'_> {
             machine: self.machine.clone(),
             member: self.registration.clone(),
             certificate_lifetime: self.config.certificate_lifetime,
+            session: self.session.clone(),
+            control_hosts,
+            rotation,
         };
         self.running.spawn(async { match renewal.run().await {} });
     }
@@ -229,6 +241,13 @@ impl Tasks<'_> {
         let running_agent = agent.run(connect, link, registration, exit);
         self.running.spawn(async { Ok(running_agent.await) });
     }
+}
+
+/// Finishes a replacement of keys that was cut short, and returns the step that the host last took.
+fn resume_rotation(identity: &Identity) -> Option<Rotation> {
+    let outcome = identity.finish_replacement().and_then(|()| identity.rotation());
+    // The host then takes the cluster's present step again, which does no harm.
+    outcome.inspect_err(|error| tracing::warn!("{error}")).ok().flatten()
 }
 
 fn open_agent(

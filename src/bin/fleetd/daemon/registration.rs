@@ -7,6 +7,7 @@ use anyhow::Result;
 use fleet_bootstrap::PublicIp;
 use fleet_link::Registration;
 use fleet_model::{FeatureLevel, MachineId, Presence};
+use fleet_pki::Identity;
 use tokio::sync::watch;
 
 use crate::args::VERSION;
@@ -32,6 +33,7 @@ pub fn complete(config: &Config, id: MachineId, instance: String) -> Result<Regi
         version: VERSION.to_owned(),
         instance,
         serves_logs: config.identity.is_some(),
+        is_worker: config.identity.as_ref().is_some_and(Identity::is_off_etcd),
         feature_level: FeatureLevel::CURRENT,
     };
     if let Some(PublicIp::Recorded(old)) = config.public_ip

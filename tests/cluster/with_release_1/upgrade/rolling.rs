@@ -98,6 +98,13 @@ fn a_cluster_is_upgraded_host_by_host_in_mid_rollout_and_no_unit_restarts() {
 
     becomes(Vec::from_iter(CONTROL_HOSTS), || c.hosts_with_etcd_accounts());
     finish_rollouts(&c);
+    for member in CONTROL_HOSTS {
+        let mark = "test -e /var/lib/fleet/etcd-closed -a ! -e /var/lib/fleet/etcd-restart-due";
+        becomes(Some(0), || c.try_on(member, mark).code);
+        c.assert_etcd_is_closed_to(*WORKERS.end(), member);
+    }
+    // The authority and the certificates that are replaced here are release 1's.
+    c.ctl("rotate ca --timeout 3m");
     check_client(&c, Client::Old, 1);
     assert_not_restarted(&bystanders, &c.invocations());
     assert_eq!(c.shared_text("jobs").lines().count(), ALL_HOSTS.count(), "a job ran again");
@@ -212,7 +219,10 @@ fn upgrade_host(c: &Cluster, host: usize, package: &Path) {
         c.host(host).await_registration().unwrap();
     }
     c.sync();
-    assert_eq!(c.pid(host, "fleet-etcd"), etcd);
+    // A member is restarted only to close it to workers, which takes every host's upgrade.
+    if !c.host(host).path("/var/lib/fleet/etcd-closed").exists() {
+        assert_eq!(c.pid(host, "fleet-etcd"), etcd);
+    }
 }
 
 /// Checks what must hold when the hosts up to `upgraded` run the new release, and the rest the old.
@@ -226,6 +236,7 @@ fn check_mixed_cluster(c: &Cluster, upgraded: usize) {
         check_new_option_is_refused(c, upgraded);
     } else if upgraded == last_control_host {
         check_new_option_avoids_old_worker(c, first_worker);
+        assert_has(&c.ctl_fails("rotate ca"), "upgrade or remove 44444444 (host4), 55555555");
     } else if upgraded == first_worker {
         becomes([first_worker], || c.hosts_of("stateful-worker"));
     }
