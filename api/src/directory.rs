@@ -61,7 +61,7 @@ async fn follow_scope(
 ) -> Infallible {
     let mut cache = registry.watch_cache(scope);
     loop {
-        // The heartbeat reports an etcd that cannot be reached, and the next advance pauses. What is
+        // The heartbeat reports an etcd that cannot be reached, and the cache pauses itself. What is
         // known stands meanwhile, so that a short outage turns no worker away.
         if cache.advance().await.is_ok() {
             directory.send_modify(|directory| take(directory, cache.records()));

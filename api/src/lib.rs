@@ -12,9 +12,11 @@
 //!    - If it only reads, it takes its records from `cache.rs`.
 //!    - If it writes, it reads the registry itself, stores on the condition that what it read has
 //!      not changed (`conflict.rs`), and hands the registry an audit (`events.rs`).
-//!    - If it stores new unit text, it first checks that with `feature_level`.
+//!    - If it stores unit text, or anything that an older daemon does not know, it first checks
+//!      the cluster's feature level. `access/rotation.rs` and `units/execute.rs` are examples.
 //! 3. Call the method from `grpc.rs`.
-//! 4. Say who may call it in `access/authorization.rs`, and in the test in `tests/cluster/access.rs`.
+//! 4. Say who may call it in `tests/cluster/access.rs`. Unless that is admins alone, say so in
+//!    `access/authorization.rs` too.
 //!    If its answer holds unit text, variables or logs, ask `Caller::require_read` first.
 //! 5. List it in `docs/reference/api.md`.
 

@@ -5,8 +5,8 @@
 //! hosts, and a feature is refused until that allows it. A machine whose own level is too low is
 //! not given the units that need more.
 //!
-//! To add a feature, give it a variant of [`Feature`] with the next level, and raise
-//! [`FeatureLevel::CURRENT`] if no unreleased feature has done so yet.
+//! To add a feature, give it a variant of [`Feature`] with a level one above the last release's.
+//! Raise [`FeatureLevel::CURRENT`] to that, if no unreleased feature has done so yet.
 
 use std::fmt;
 

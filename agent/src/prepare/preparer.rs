@@ -36,9 +36,8 @@ pub(crate) struct FileStager(pub StagingArea);
 impl Preparer for FileStager {
     fn prepare(&self, spec: Arc<UnitSpec>) -> Preparation {
         let staging_area = self.0.clone();
-        Box::pin(async move {
-            let staged = tokio::task::spawn_blocking(move || staging_area.stage(&spec)).await?;
-            Ok(staged?)
-        })
+        // This is one small write to `/run`, like those of the loop itself. Handing it to a blocking
+        // thread costs more than the write, and a large batch would start hundreds of threads.
+        Box::pin(async move { Ok(staging_area.stage(&spec)?) })
     }
 }

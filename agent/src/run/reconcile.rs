@@ -20,8 +20,8 @@ const MAX_BATCHES: usize = 100;
 impl Agent {
     /// Takes batches of steps until none is due, and returns what the units are left waiting for.
     ///
-    /// `now` is when signals were last read. By a later clock, a unit could pass for stable while
-    /// word of its end was waiting unread.
+    /// `now` is when signals were last read. With a later time, a unit could count as having stayed
+    /// up for long enough, although the signal that it has ended is waiting to be read.
     pub(super) async fn reconcile(
         &mut self,
         systemd: &impl Manager,
@@ -40,6 +40,7 @@ impl Agent {
             let Some(actions) = self.next_actions(systemd, now).await? else {
                 return Ok(Actions::new());
             };
+            // `Step` sorts in the order in which steps are taken, so this is the earliest that is due.
             let step = actions.values().filter_map(Action::step).min();
 
             let are_files_in_place = step.is_none_or(|step| step > Step::Install);
@@ -62,6 +63,7 @@ impl Agent {
             }
             let names = units_due_for(step, actions);
             batch_count += 1;
+            // Failing the units that never converge lets the others go on.
             if batch_count % MAX_BATCHES == 0 {
                 for name in &names {
                     self.driver(systemd).record_outcome(name, Err(StepError::NoProgress))?;

@@ -17,11 +17,14 @@ pub(super) fn objection(
     host: &HostState,
 ) -> Option<MachineCondition> {
     let assignments = &delivery.assignments;
-    if assignments.cluster != *cluster? {
+    // A machine that has followed no cluster yet has nothing to compare with, and so no objection.
+    let followed = cluster?;
+    if assignments.cluster != *followed {
         // An empty machine has nothing to lose, and may change clusters.
         return (!host.installed.is_empty()).then_some(MachineCondition::OtherCluster);
     }
     let is_rewound = progress.rewound || delivery.lost.as_ref() == Some(&progress.position);
+    // An operator vouches for an older state with `restore` or `accept-rewind`.
     let is_vouched_for = assignments.position.is_vouched_for_since(&progress.position);
     (is_rewound && !is_vouched_for).then_some(MachineCondition::Rewound)
 }

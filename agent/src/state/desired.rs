@@ -52,7 +52,8 @@ impl DesiredUnits {
         assignments: &MachineAssignments,
         present: impl IntoIterator<Item = &'a UnitSpec>,
     ) -> Self {
-        // A socket finds its template by name alone, and that may be a team's.
+        // A socket finds its template by name alone. Without this filter, an admin's socket could
+        // run a team's template on a machine that is not the team's.
         let templates =
             assignments.templates.iter().filter(|spec| machine.check_confinement(spec).is_ok());
         let templates = templates.map(|spec| (spec.name.clone(), spec.clone()));

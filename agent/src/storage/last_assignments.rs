@@ -58,7 +58,7 @@ pub(crate) async fn keep_saving(
         match tokio::task::spawn_blocking(move || versioned::write_lasting(&path, &next)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::error!("{error}; a reboot may hide a rewind of etcd"),
-            Err(error) => tracing::error!("the last orders were not saved: {error}"),
+            Err(error) => tracing::error!("the last assignments were not saved: {error}"),
         }
 
         // The pause ends early for a rewind, which must be on disk before the host can go down.

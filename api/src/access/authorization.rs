@@ -30,7 +30,8 @@ enum Requirement {
 }
 
 impl Requirement {
-    /// A route that is not named here needs an admin, so a new one is closed by default.
+    /// A call that is not named here needs an admin, and so does any HTTP method that writes. A test
+    /// in `tests/cluster/access.rs` fails for each new route until it has been given a decision.
     fn of_route(method: &Method, path: &str) -> Self {
         if method_in(workers_server::SERVICE_NAME, path).is_some() {
             return Self::AnyHost;
@@ -119,6 +120,8 @@ impl Service {
 }
 
 /// Decides what the connection alone can decide. It returns no caller if that takes a token.
+///
+/// The workers' service comes first, because not even root's socket may stand in for a host.
 fn authorize_by_origin(
     origin: &Origin,
     requirement: Requirement,
@@ -148,7 +151,7 @@ fn authorize_by_origin(
             Origin::Tls { host: Some(CertifiedHost { is_control: true, .. }) },
             Requirement::ControlHost | Requirement::ControlHostOrReader,
         ) => {
-            // It has checked the rights of whoever has asked it for the logs.
+            // The calling daemon relays a request for logs, and has checked its own caller's rights.
             let rights = Rights::Reader([Grant::Logs].into());
             Caller { name: "a control host".into(), rights, host: None }
         }

@@ -46,7 +46,7 @@ impl Service {
         // These records guard deletions, so they come from the registry and not from `cache.rs`.
         let mut access = self.registry.watch_cache(Scope::Access);
         loop {
-            // The heartbeat reports an etcd that cannot be reached, and the next advance pauses.
+            // The heartbeat reports an etcd that cannot be reached, and the cache pauses itself.
             if access.advance().await.is_err() {
                 continue;
             }

@@ -98,8 +98,8 @@ impl RevocationsFile {
         period.until = period.until.max(now);
     }
 
-    /// Whether this host was following the cluster when a backup was made. If it began later, a
-    /// release that kept no revocations may have made some. If it ended earlier, it knows too little.
+    /// Whether this host was following the cluster when a backup was made. If not, something
+    /// may have been revoked since the backup without this host hearing of it.
     pub fn was_following(&self, cluster: &ClusterId, time: u64) -> bool {
         let Some(period) = self.followed.get(&cluster.0) else { return false };
         let until = period.until.saturating_add(CONTACT_SLACK_SECONDS);

@@ -20,14 +20,14 @@ pub(crate) async fn keep_advancing(identity: &Identity, registry: &Registry) -> 
         // The hosts are many, so they are followed only while it matters.
         let mut cache = registry.watch_cache(Scope::RotationHosts);
         loop {
-            // The heartbeat reports an etcd that cannot be reached, and the next advance pauses.
+            // The heartbeat reports an etcd that cannot be reached, and the cache pauses itself.
             if cache.advance().await.is_err() {
                 continue;
             }
             if !cache.records().is_rotating() {
                 break;
             }
-            if let Err(error) = advance(identity, registry, cache.records()).await {
+            if let Err(error) = store_next_step(identity, registry, cache.records()).await {
                 tracing::warn!("cannot move the rotation on: {error:#}");
                 cache.set_alarm(Some(Instant::now() + RETRY_PAUSE));
             }
@@ -40,15 +40,21 @@ async fn wait_for_rotation(registry: &Registry) {
     while cache.advance().await.is_err() || !cache.records().is_rotating() {}
 }
 
-async fn advance(identity: &Identity, registry: &Registry, records: &Records) -> Result<()> {
+async fn store_next_step(
+    identity: &Identity,
+    registry: &Registry,
+    records: &Records,
+) -> Result<()> {
     let next = match records.rotation_state().next_move() {
         None => return Ok(()),
         Some(RotationMove::Advance(next)) => next,
         Some(RotationMove::Begin) => {
             // etcd may have been emptied or rewound since the last rotation, so this host is asked too.
             let known = [records.rotation().cloned(), identity.rotation()?];
-            let after_last = known.into_iter().flatten().map(|it| it.position.began + 1);
-            identity.propose_rotation(after_last.fold(now(), u64::max))?
+            let last_began = known.into_iter().flatten().map(|it| it.position.began).max();
+            // Hosts order rotations by this time, so it must rise even if the clock has gone back.
+            let began = last_began.map_or(now(), |last| now().max(last + 1));
+            identity.propose_rotation(began)?
         }
     };
     // After a conflict, the write that has won brings us here again.

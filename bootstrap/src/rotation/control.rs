@@ -32,7 +32,7 @@ impl ControlFollower<'_> {
         let mut cache = self.registry.watch_cache(Scope::Rotation);
         let mut last_obstacle = None;
         loop {
-            // The heartbeat reports an etcd that cannot be reached, and the next advance pauses.
+            // The heartbeat reports an etcd that cannot be reached, and the cache pauses itself.
             if cache.advance().await.is_err() {
                 continue;
             }
@@ -93,7 +93,8 @@ impl ControlFollower<'_> {
             .key)
     }
 
-    /// It awaits nothing, so no renewal can come between and certify the old key anew.
+    /// The renewal of certificates runs in the same task. This awaits nothing, so that no renewal can
+    /// certify the old key halfway through.
     fn replace_keys(&self, rotation: &Rotation) -> Result<()> {
         self.identity.sign_with(&rotation.authority)?;
         if !self.identity.is_certified_by(&rotation.authority)? {

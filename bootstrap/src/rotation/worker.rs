@@ -96,12 +96,15 @@ impl WorkerFollower<'_> {
         let step = rotation.position.step;
 
         identity.trust_too(rotation)?;
-        // A renewal may have brought the old key a certificate of the new authority, so that does not
-        // tell whether the key is new. A host that has missed a whole rotation cannot wait for this one.
+        // The certificate does not tell whether the key is new, because a renewal may have brought
+        // the old key one from the new authority. So this goes by the steps that have been taken.
         let reissue = RotationPosition { step: RotationStep::Reissue, ..rotation.position };
-        let is_key_due = rotation.position >= reissue && self.position() < Some(reissue);
-        let is_shut_out =
-            !identity.is_certified_by(&[rotation.signer(), &rotation.authority].concat())?;
+        let has_new_key = self.position().is_some_and(|taken| taken >= reissue);
+        let is_key_due = rotation.position >= reissue && !has_new_key;
+
+        // A host that has missed a whole rotation has a certificate that nobody trusts any more.
+        let trusted_by_others = [rotation.signer(), &rotation.authority].concat();
+        let is_shut_out = !identity.is_certified_by(&trusted_by_others)?;
         if is_key_due || is_shut_out {
             self.replace_key(rotation.signer()).await.context("it cannot get a new certificate")?;
             self.hosts.reconnect();

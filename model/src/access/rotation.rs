@@ -1,7 +1,7 @@
 //! Replacing the cluster's certificate authority, and with it every key.
 //!
-//! Every host takes each step before any takes the next, so at no time does one host show a
-//! certificate that another does not trust.
+//! Every control host and every live worker takes each step before any takes the next. So none of
+//! them ever shows a certificate that another does not trust. A worker that is away catches up later.
 
 use std::fmt;
 

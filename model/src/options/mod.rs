@@ -15,11 +15,13 @@
 //! 1. Add a [`Feature`](crate::Feature) for it in `feature_level.rs`. An older daemon cannot read
 //!    a unit that has the option, and the feature keeps such a unit away from it. Its level is
 //!    one above the last release's, and goes into the table in `docs/how-to/upgrade.md`.
-//! 2. In `table.rs`, add a variant to `Key`, and a row to `OPTIONS` that names the feature.
+//! 2. In `table.rs`, add a variant to `Key`, and a row to `OPTIONS` that names the feature. If
+//!    systemd has an option of that name too, add an exception to `lint/lost_options.rs`, which
+//!    refuses the table's names in systemd's own sections.
 //! 3. Add a field to [`PlacementOptions`](placement::PlacementOptions) if the option decides where
 //!    or when the unit is placed, and otherwise to [`RuntimeOptions`](runtime::RuntimeOptions).
 //!    If a change to a placement option should not make a running unit compete for its machine
-//!    again, leave the field out of `PlacementOptions::has_same_constraints`.
+//!    again, have `PlacementOptions::has_same_constraints` ignore the field.
 //! 4. In `reader.rs`, fill in the field from `Reader::read_term`. The compiler asks for the new
 //!    arm. If the value is not a list of words, say so in `terms.rs`.
 //! 5. If it cannot be used with some other option, refuse the pair in `contradictions.rs`.
@@ -29,8 +31,6 @@
 //!    `docs/reference/unit-options.md`.
 //!
 //! Stored units go through the same reader, so a value that it has once accepted must stay valid.
-//! Mind also that `lint/lost_options.rs` refuses any name from the table in one of systemd's own
-//! sections. A name that systemd has too needs an exception there, as `Conflicts=` has.
 
 pub(crate) mod comparison;
 pub(crate) mod confinement;

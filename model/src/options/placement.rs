@@ -53,12 +53,10 @@ impl PlacementOptions {
     /// Whether an edit from `other` to this leaves the unit's claim to its machine as it was.
     ///
     /// An edit that does not makes the unit a newcomer: a global loses its rank, and a regular unit
-    /// must fit again. So a field that says nothing of where the unit may be is left out here.
+    /// must fit again. So a field that says nothing of where the unit may be is made equal first.
     pub fn has_same_constraints(&self, other: &Self) -> bool {
-        if self.newest_feature == other.newest_feature {
-            return self == other;
-        }
-        Self { newest_feature: other.newest_feature, ..self.clone() } == *other
+        let comparable = || Self { newest_feature: other.newest_feature, ..self.clone() };
+        self == other || comparable() == *other
     }
 }
 

@@ -7,15 +7,16 @@
 //! To add a kind:
 //!
 //! 1. Add its message to `proto/store/records.proto`.
-//! 2. Copy a small file here, such as `policy.rs`, fill it in, and name it below.
+//! 2. Copy a small file here, fill it in, and name it below. `policy.rs` is a single record that
+//!    the scheduler reads, and `credential.rs` has one record for each name.
 //! 3. List it in `docs/reference/storage.md`.
 //!
-//! It is then read, watched, cached, audited, backed up and restored as it declares, and
-//! `Transaction::put` writes it. The code that writes it for a command goes in `writes/`. A reader
-//! that wants only the new kind needs a `Topic` and a `Scope` for it.
+//! It is then read, watched, cached, backed up and restored as it declares, and `Transaction::put`
+//! writes it. The code that writes it for a command goes in `writes/`, and adds the command's audit.
+//! A reader that wants only the new kind needs a `Topic` in `schema/kind.rs`, and a `Scope`.
 //!
-//! An older daemon ignores keys that it does not know, and leaves them out of its backups. So the
-//! API must write a new kind only once `HostLevels::cluster_level` allows it.
+//! An older daemon ignores keys that it does not know, and leaves them out of its backups. So a new
+//! kind needs a `Feature`, and the API must write it only once `HostLevels::cluster_level` allows that.
 
 pub(crate) mod assignment;
 pub(crate) mod cluster;

@@ -11,8 +11,7 @@ use super::key::{Key, Selection};
 
 /// Everything that the registry needs to know about one kind of record.
 ///
-/// Reading, watching, auditing, backups, restores and workers' rights in etcd are all derived from
-/// this. Only `scope.rs` also names kinds, for the readers that want single records of them.
+/// Reading, watching, backups, restores and agents' rights in etcd are all derived from this.
 pub(crate) trait Kind: Sized + 'static {
     /// Tells records of this kind apart. Its text is the part of the key after [`Self::FOLDER`].
     type Id: FromStr + Display + Ord + Clone + Send + Sync;

@@ -13,7 +13,7 @@
 //!
 //! 1. `keep.rs` enters the stored assignments that still hold, and `surge.rs` adds the second
 //!    copies of units that are changing machines.
-//! 2. `pending.rs` places the units that have no machine:
+//! 2. `pending.rs` places the units that have no machine, beginning with those that have lost one:
 //!    - `queue.rs` forms them into groups and puts those in order;
 //!    - `feasibility.rs` says whether a group can run on a machine;
 //!    - `score.rs` says which feasible machine is best;

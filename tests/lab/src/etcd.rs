@@ -53,10 +53,16 @@ impl Etcd {
         self.dir().join("data")
     }
 
-    /// Starts the member, with its data from any earlier start. `LAB_ETCD` names another binary to
-    /// run.
+    /// Starts the member, with its data from any earlier start.
     pub fn start(&self) -> Result<()> {
         self.start_with(&[])
+    }
+
+    /// `LAB_ETCD` names another binary to run. etcd 3.6 has no v2 API, so a member that stands for
+    /// fleet's old etcd always runs the installed one.
+    fn program(&self) -> String {
+        let needs_v2 = self.flags.iter().any(|flag| flag == "--enable-v2");
+        std::env::var("LAB_ETCD").ok().filter(|_| !needs_v2).unwrap_or("etcd".into())
     }
 
     /// Starts the member with flags that override the usual ones.
@@ -64,7 +70,7 @@ impl Etcd {
         let usual = [
             "nsenter".into(),
             format!("--net={}", self.namespace_path()),
-            std::env::var("LAB_ETCD").unwrap_or("etcd".into()),
+            self.program(),
             format!("--name={}", self.name),
             format!("--data-dir={}", self.data().display()),
             format!("--listen-client-urls={}", self.url()),
