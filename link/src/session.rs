@@ -62,7 +62,7 @@ impl SessionState {
     /// Whether the cluster gives this machine no answer. A refusal is an answer.
     pub fn is_cut_off(&self) -> bool {
         match self {
-            Self::Opening => true,
+            Self::Opening => false,
             Self::Open { .. } => self.is_out_of_touch(),
             Self::Failed(error) => error.is_outage(),
         }

@@ -69,8 +69,10 @@ impl Error {
 
 impl From<Error> for LinkError {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Unreachable(_) => Self::outage(error),
+        match &error {
+            Error::Unreachable(members) if !members.has_foreign_certificate() => {
+                Self::outage(error)
+            }
             _ => Self::new(error),
         }
     }
@@ -152,10 +154,21 @@ pub(crate) enum AttemptFailure {
 }
 
 impl NoAnswer {
+    /// Whether a member is up, with a certificate that this host does not trust. A control host finds
+    /// that when it was removed while it was off, and the authority has been replaced since.
+    fn has_foreign_certificate(&self) -> bool {
+        self.any_says("invalid peer certificate")
+    }
+
+    fn any_says(&self, words: &str) -> bool {
+        let says =
+            |failure: &_| matches!(failure, AttemptFailure::Failed(cause) if cause.says(words));
+        self.0.values().any(says)
+    }
+
     /// Whether etcd has declined to change its members because too few of them are healthy.
     pub(crate) fn is_unhealthy_cluster(&self) -> bool {
-        let is_unhealthy = |failure: &_| matches!(failure, AttemptFailure::Failed(cause) if cause.says("unhealthy cluster"));
-        self.0.values().any(is_unhealthy)
+        self.any_says("unhealthy cluster")
     }
 }
 

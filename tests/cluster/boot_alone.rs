@@ -119,3 +119,31 @@ fn neither_a_removed_host_nor_a_clone_starts_anything() {
     assert_eq!(c.hosts_of("all"), [1, 4]);
     assert_has(&c.on(2, "systemctl show fleet --property StatusText"), "permission denied");
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn hosts_that_were_removed_before_a_rotation_start_nothing() {
+    let c = Cluster::bare(&["agent_ttl=10"; 5]);
+    let [control, worker] = c.init();
+    for (host, join) in [(2, &control), (3, &control), (4, &worker), (5, &worker)] {
+        c.on(host, join);
+    }
+    c.unit("all", "Global=true");
+    c.ctl("start all");
+    for host in 3..=5 {
+        await_saved(&c, host, "all", true);
+        c.host(host).power_off().unwrap();
+    }
+    c.ctl("remove-machine host4 --force");
+    c.ctl("remove-machine host3 --force");
+    becomes(true, || c.try_ctl("rotate status").stdout.contains("step 3"));
+    becomes(true, || c.try_ctl("rotate status").stdout.contains("has ended"));
+
+    // Host 5 boots last and does go on alone, so by then the others have had their chance.
+    c.host(5).cut_off().unwrap();
+    for host in 3..=5 {
+        power_on(&c, host);
+    }
+    becomes(true, || c.pid(5, "all").is_some());
+    assert_eq!(c.hosts_of("all"), [1, 2, 5]);
+}

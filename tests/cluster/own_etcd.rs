@@ -48,6 +48,8 @@ fn the_manuals_recipe_gives_a_cluster_that_strangers_cannot_write_to() {
     let c = Cluster::bare(&["", ""]);
     let [on_etcds_host, on_each_host] = &recipe()[..] else { panic!("the recipe has changed") };
     c.on(1, START_DEBIANS_ETCD);
+    let openssl_defaults = std::fs::read_to_string("/etc/ssl/openssl.cnf").unwrap();
+    c.host(1).write("/etc/ssl/openssl.cnf", &openssl_defaults).unwrap();
     c.on(1, &format!("set -e\n{on_etcds_host}"));
     c.on(1, "cp /etc/etcd/ca.pem /etc/etcd/fleet.pem /etc/etcd/fleet.key /shared");
     for host in 1..=2 {

@@ -170,12 +170,18 @@ fn a_deployer_is_refused_all_that_is_not_its_own() {
     c.unit("follower", "MachineOf=bank.service");
     c.file("their-template.socket", "[Socket]\nListenStream=7\nAccept=yes\n");
     c.file("awaited", SLEEP);
+    c.file("lone.socket", "[Socket]\nListenStream=7\n");
+    c.file("nightly.timer", "[Timer]\nOnCalendar=daily\nUnit=bank.service\n");
+    c.file("rival", &format!("[Unit]\nConflicts=bank.service\n{SLEEP}"));
     for (head, unit) in [
         ("", "lone.service"),
         ("", "follower.service"),
         ("", "their-template.socket"),
         ("", "their-template@.service"),
         ("", "awaited.service"),
+        ("", "lone.socket"),
+        ("", "nightly.timer"),
+        ("", "rival.service"),
         ("parent = 'bank'", "app.service"),
     ] {
         t.note(&format!("shop now has {unit} {head}"));

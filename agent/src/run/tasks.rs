@@ -83,11 +83,14 @@ impl Agent {
 /// Sets `is_alone` once, if the cluster has not answered in time. A machine that the cluster refuses,
 /// as after its removal, is not alone.
 async fn notice_being_alone(
-    session: watch::Receiver<SessionState>,
+    mut session: watch::Receiver<SessionState>,
     is_alone: watch::Sender<bool>,
 ) -> Infallible {
     tokio::time::sleep(BOOT_PATIENCE).await;
-    is_alone.send_replace(session.borrow().is_cut_off());
+    // An attempt that waits for one silent host may have been refused by another already.
+    if let Ok(state) = session.wait_for(|state| *state != SessionState::Opening).await {
+        is_alone.send_replace(state.is_cut_off());
+    }
     std::future::pending().await
 }
 

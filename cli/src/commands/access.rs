@@ -107,7 +107,10 @@ async fn refresh(connection: &Connection, path: &str) -> Result<Exit> {
     let file = CredentialFile::read(path)?;
     let mut with_file = connection.clone();
     with_file.credential = Some(path.into());
-    let present = connect::client(&with_file)?.authority().await?;
+    let client = connect::client(&with_file)?;
+    // The authority is told to anyone, so this shows whether the token still works.
+    client.rotation().await?;
+    let present = client.authority().await?;
     if file.authority.as_ref() == Some(&present.authority) && file.endpoints == present.endpoints {
         say!("{path} is up to date");
         return Ok(Exit::SUCCESS);

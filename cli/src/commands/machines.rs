@@ -218,7 +218,7 @@ pub(super) async fn remove(
     if !removed.enrolled {
         return Ok(report_removal_without_token(&id, &removed));
     }
-    say!("Machine {id} is removed, and its access to etcd revoked");
+    say!("Machine {id} is removed, and its access revoked");
     if !is_drained {
         complain!("Nothing can stop its units now but `systemctl stop fleet` there, or its power.");
     }

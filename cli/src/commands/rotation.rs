@@ -61,7 +61,10 @@ impl Status {
             (Some(rotation), _) => format!("The rotation is at {}", rotation.position.step),
             _ if self.is_requested => "A rotation has been asked for, and has yet to begin".into(),
             (None, Some(last)) => {
-                format!("The authority was last replaced at {}", format::time(last.position.began))
+                format!(
+                    "The last rotation began at {}, and has ended",
+                    format::time(last.position.began)
+                )
             }
             (None, None) => "The authority has never been replaced".into(),
         }

@@ -68,6 +68,10 @@ fn advice_if_unreachable(route: Route, cause: Option<io::ErrorKind>) -> &'static
     if cause == Some(io::ErrorKind::PermissionDenied) {
         return "run fleetctl as root, or in the group fleet";
     }
+    // This is the kind of error that TLS gives for a certificate that it does not trust.
+    if cause == Some(io::ErrorKind::InvalidData) && matches!(route, Route::WithToken) {
+        return "the credential is for another cluster, or has missed too many rotations; have a new one issued";
+    }
     match route {
         Route::Direct => {
             "start it with `systemctl start fleet.socket`, or name another with --endpoint. A new host needs `fleetd init` or `fleetd join`"

@@ -11,7 +11,7 @@ use tonic::{Code, Status};
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
     #[error("cannot reach the control host at {address}: {cause}")]
-    Unreachable { address: IpAddr, cause: String },
+    Unreachable { address: IpAddr, cause: String, contact: Contact },
     /// The host has answered with an error. The text leaves the host out, so that a lasting error
     /// is logged once, whichever host gives it.
     #[error("a control host answers: {}", .0.message())]
@@ -28,18 +28,57 @@ pub enum WorkerError {
     Tls(#[from] io::Error),
 }
 
+/// How far a call has got that has had no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contact {
+    /// Nothing listens there, or nothing comes back.
+    None,
+    /// The host was there, and the connection has broken. That is how a certificate is refused.
+    BrokenOff,
+}
+
+impl Contact {
+    fn after(cause: &(dyn Error + 'static)) -> Self {
+        use io::ErrorKind::{
+            AddrNotAvailable, ConnectionRefused, HostUnreachable, NetworkDown, NetworkUnreachable,
+            TimedOut,
+        };
+        match cause.downcast_ref::<io::Error>().map(io::Error::kind) {
+            Some(
+                AddrNotAvailable | ConnectionRefused | HostUnreachable | NetworkDown
+                | NetworkUnreachable | TimedOut,
+            ) => Self::None,
+            _ => Self::BrokenOff,
+        }
+    }
+}
+
 impl WorkerError {
     pub(super) fn of_call(address: IpAddr, status: Status) -> Self {
         // A status has a source only if the transport has failed, and not if the host has sent it.
         let sources = std::iter::successors(status.source(), |&cause| cause.source());
         match sources.last() {
-            Some(innermost) => Self::Unreachable { address, cause: innermost.to_string() },
+            Some(innermost) => Self::Unreachable {
+                address,
+                cause: innermost.to_string(),
+                contact: Contact::after(innermost),
+            },
             None => Self::Refused(status),
         }
     }
 
     pub(super) fn no_answer(address: IpAddr) -> Self {
-        Self::Unreachable { address, cause: "it gives no answer".into() }
+        Self::Unreachable { address, cause: "it gives no answer".into(), contact: Contact::None }
+    }
+
+    /// Whether the control plane is down or out of reach, and has not turned this machine away.
+    pub(super) fn is_outage(&self) -> bool {
+        match self {
+            Self::Unreachable { contact, .. } => *contact == Contact::None,
+            // The control host is up, and etcd is not.
+            Self::Refused(status) => status.code() == Code::Unavailable,
+            _ => false,
+        }
     }
 
     /// Whether the cluster does not know this machine, as after `fleetctl remove-machine`.
@@ -50,13 +89,6 @@ impl WorkerError {
 
 impl From<WorkerError> for LinkError {
     fn from(error: WorkerError) -> Self {
-        match &error {
-            WorkerError::Unreachable { .. } => Self::outage(error),
-            // The control host is up, and etcd is not.
-            WorkerError::Refused(status) if status.code() == Code::Unavailable => {
-                Self::outage(error)
-            }
-            _ => Self::new(error),
-        }
+        if error.is_outage() { Self::outage(error) } else { Self::new(error) }
     }
 }

@@ -283,8 +283,9 @@ impl ControlHosts {
     }
 }
 
-/// A host's own answer says more than the silence of the others.
+/// One host's refusal says more than an outage at the others, and any answer more than silence.
 fn most_telling(failures: BTreeMap<IpAddr, WorkerError>) -> WorkerError {
     let is_silence = |error: &WorkerError| matches!(error, WorkerError::Unreachable { .. });
-    failures.into_values().min_by_key(is_silence).unwrap_or(WorkerError::NoControlHosts)
+    let most_telling = failures.into_values().min_by_key(|it| (it.is_outage(), is_silence(it)));
+    most_telling.unwrap_or(WorkerError::NoControlHosts)
 }

@@ -23,6 +23,13 @@ impl UnitSpec {
         names
     }
 
+    /// The units that systemd stops when this one starts or stops.
+    pub fn stops(&self) -> BTreeSet<UnitName> {
+        let mut names = self.units_named_by("Unit", &["Conflicts", "PropagatesStopTo"]);
+        names.extend(self.units_named_by("Install", &["RequiredBy"]));
+        names
+    }
+
     /// The units that starting this one makes systemd look for, or start.
     pub fn pulls_in(&self) -> BTreeSet<UnitName> {
         let mut names = self.requires();

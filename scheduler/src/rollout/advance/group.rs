@@ -56,6 +56,7 @@ impl<'a> RolloutPass<'a> {
                 Action::Update | Action::Create => {
                     versions_to_stage = self.versions_to_stage(units)?;
                     self.check_matches_a_machine(&versions_to_stage)?;
+                    self.check_can_be_tried(&versions_to_stage, revision)?;
                     if self.is_rolling() && !self.is_ready_to_stage(units) {
                         self.prepare_to_stage(units)?;
                         return Ok(None);

@@ -19,6 +19,7 @@
 //! | `readiness.rs` | what the machines' reports say of a unit |
 
 mod action;
+mod blocked_global;
 mod canaries;
 mod finish;
 mod group;

@@ -131,13 +131,15 @@ struct UnitCheck<'a> {
 
 impl UnitCheck<'_> {
     /// The names that outsiders rely on. To take one would block their rollouts, draw a follower on
-    /// to the team's machines, or hand a socket the team's template.
+    /// to the team's machines, or have their units start the team's.
     fn names_of_outsiders(&self) -> BTreeSet<UnitName> {
         let mut names = BTreeSet::new();
         for spec in &self.outsiders {
             names.insert(spec.name.template().unwrap_or_else(|| spec.name.clone()));
             names.extend(spec.placement.machine_of.iter().cloned());
             names.extend(spec.connection_template());
+            names.extend(spec.triggers());
+            names.extend(spec.requires());
         }
         names
     }
@@ -150,11 +152,20 @@ impl UnitCheck<'_> {
                 "that revision does not confine {name} to {machines}; apply its files instead"
             ));
         }
-        // A follower holds its target where it is, and a socket has its template sent to its machine.
-        let template = spec.connection_template();
-        let mut needed = spec.placement.machine_of.iter().chain(&template);
-        match needed.find(|other| !self.declared.contains(other)) {
-            Some(other) => forbidden(format!("{name} needs {other}, which is not in {stack}")),
+        // A follower holds its target where it is. A socket has its template sent to its machine, or
+        // its service restarted.
+        let needed = spec.placement.machine_of.iter().cloned();
+        let mut needed = needed.chain(spec.connection_template()).chain(spec.triggers());
+        if let Some(other) = needed.find(|other| !self.declared.contains(other)) {
+            return forbidden(format!("{name} needs {other}, which is not in {stack}"));
+        }
+
+        let stopped = spec.stops();
+        match self.outsiders.iter().find(|other| stopped.contains(&other.name)) {
+            Some(other) => forbidden(format!(
+                "{name} would have systemd stop {}, which is not in {stack}",
+                other.name
+            )),
             None => Ok(()),
         }
     }
