@@ -31,6 +31,9 @@ pub(super) const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
 /// A worker that has failed over tries the first host of its list again about this often, so that workers do not
 /// stay heaped on the hosts that were restarted first.
 const RETURN_INTERVAL: Duration = Duration::from_secs(5 * 60);
+/// How long connections to the other hosts are kept after the last call that needed them. In a busy
+/// cluster the next call will be late too, and new handshakes would make the cluster busier still.
+const SPARE_TIME: Duration = Duration::from_secs(60);
 /// A machine's first update has all its texts.
 const MAX_RESPONSE_BYTES: usize = 1024 * 1024 * 1024;
 
@@ -50,9 +53,11 @@ pub struct ControlHosts {
 
 struct State {
     current: Option<IpAddr>,
-    /// Besides the current host's, these are connections on which calls have failed since the last
-    /// success. They are kept so that an outage of etcd costs no handshakes.
+    /// Besides the current host's, these are spare connections, on which calls have failed or lost to
+    /// another host's. They are kept so that a slow or absent etcd costs no handshakes.
     connections: BTreeMap<IpAddr, Stub>,
+    /// When a call last went to a host other than the current one.
+    spare_used_at: Instant,
     /// When to try the first host of the list again.
     return_at: Instant,
     /// It counts the calls of [`ControlHosts::reconnect`].
@@ -65,6 +70,7 @@ impl ControlHosts {
         let state = State {
             current: None,
             connections: BTreeMap::new(),
+            spare_used_at: Instant::now(),
             return_at: Instant::now(),
             generation: 0,
         };
@@ -258,7 +264,9 @@ impl ControlHosts {
 
     fn switch_to(&self, address: IpAddr) {
         let mut state = self.state();
-        state.connections.retain(|other, _| *other == address);
+        if state.spare_used_at.elapsed() >= SPARE_TIME {
+            state.connections.retain(|other, _| *other == address);
+        }
         if state.current.replace(address) != Some(address) {
             tracing::debug!("connected to the control host at {address}");
             self.switched.notify_waiters();
@@ -267,6 +275,9 @@ impl ControlHosts {
 
     fn stub(&self, address: IpAddr) -> Result<Stub, WorkerError> {
         let mut state = self.state();
+        if state.current != Some(address) {
+            state.spare_used_at = Instant::now();
+        }
         if let Some(stub) = state.connections.get(&address) {
             return Ok(stub.clone());
         }

@@ -3,8 +3,9 @@
 //! etcd-client would balance requests over dead members too. So this keeps one connection, to one
 //! member, and replaces it when it fails.
 
+use std::collections::BTreeMap;
 use std::iter::repeat_n;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use etcd_client::{Client, ConnectOptions, GetOptions, GetResponse, Txn, TxnResponse};
@@ -57,6 +58,9 @@ pub(crate) struct EtcdClient {
     backpressure: watch::Sender<Backpressure>,
     /// Its receivers are notified only when a connection is given up.
     connection: watch::Sender<Connection>,
+    /// The clients that attempts are using, by the number of their connection. When etcd is slow, many
+    /// requests turn to the next member together, and each must not shake hands with it anew.
+    in_use: Arc<Mutex<BTreeMap<usize, Weak<Client>>>>,
 }
 
 impl EtcdClient {
@@ -68,6 +72,7 @@ impl EtcdClient {
             needs_leader: true,
             backpressure: watch::Sender::default(),
             connection: watch::Sender::default(),
+            in_use: Arc::default(),
         }
     }
 
@@ -235,7 +240,8 @@ impl EtcdClient {
         if let Some(client) = connection.client {
             return Ok(client);
         }
-        let mut client = Arc::new(self.connect(&self.endpoint_of(connection.number)).await?);
+        let new = self.connect(&self.endpoint_of(connection.number)).await?;
+        let mut client = self.share(connection.number, new);
         self.connection.send_if_modified(|current| {
             if current.number == connection.number {
                 client = current.client.get_or_insert_with(|| client.clone()).clone();
@@ -244,6 +250,16 @@ impl EtcdClient {
             false
         });
         Ok(client)
+    }
+
+    /// The client that other attempts on that connection are using, or else the new one. A client
+    /// connects on first use, so one that is dropped here has cost little.
+    fn share(&self, number: usize, new: Client) -> Arc<Client> {
+        let mut in_use = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
+        in_use.retain(|_, client| client.strong_count() > 0);
+        let client = in_use.get(&number).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(new));
+        in_use.insert(number, Arc::downgrade(&client));
+        client
     }
 
     /// Replaces the shared connection if its number is outdated. Several requests may notice a
