@@ -26,6 +26,11 @@ impl Registry {
         }
     }
 
+    /// The same registry, through a queue of its own that lets so many requests reach etcd at once.
+    pub fn limited_to(&self, requests: usize) -> Self {
+        Self { etcd: self.etcd.limited_to(requests), ..self.clone() }
+    }
+
     /// Names the members to use from now on. A connection that works is kept.
     pub fn set_endpoints(&self, endpoints: Vec<String>) {
         self.etcd.set_endpoints(endpoints);

@@ -47,7 +47,7 @@ impl Routes {
     pub fn new(service: Service, page_size: NonZeroU16) -> Self {
         let Self { router, service } = Self::grpc_only(service);
         let http = crate::http::router(service.clone(), page_size);
-        let workers = WorkersServer::new(WorkersApi { service: service.clone() })
+        let workers = WorkersServer::new(WorkersApi::new(&service))
             .max_decoding_message_size(MAX_REQUEST_BYTES);
         let path = format!("/{}/{{method}}", workers_server::SERVICE_NAME);
         Self { router: router.merge(http).route_service(&path, workers), service }

@@ -13,8 +13,26 @@ use crate::service::Service;
 
 type RpcResult<T> = Result<Response<T>, Status>;
 
+/// How many requests etcd is given at once from each of the two queues.
+const REQUESTS_AT_ONCE: usize = 16;
+
+/// Workers' calls queue here and not in etcd. There they would time out and be repeated, and a burst
+/// from many workers would keep etcd from ever catching up.
 pub(crate) struct WorkersApi {
-    pub service: Service,
+    /// For sessions and locks, which must not wait behind the rest.
+    urgent: Service,
+    /// For assignments and reports.
+    bulk: Service,
+}
+
+impl WorkersApi {
+    pub fn new(service: &Service) -> Self {
+        let with_own_queue = || Service {
+            registry: service.registry.limited_to(REQUESTS_AT_ONCE),
+            ..service.clone()
+        };
+        Self { urgent: with_own_queue(), bulk: with_own_queue() }
+    }
 }
 
 #[tonic::async_trait]
@@ -22,18 +40,18 @@ impl Workers for WorkersApi {
     type WatchAssignmentsStream = BoxStream<'static, Result<pb::WatchAssignmentsResponse, Status>>;
 
     async fn probe(&self, _: Request<pb::Empty>) -> RpcResult<pb::ProbeResponse> {
-        let host = self.service.calling_worker().await?;
-        Ok(Response::new(self.service.probe(&host.machine).await?))
+        let host = self.urgent.calling_worker().await?;
+        Ok(Response::new(self.urgent.probe(&host.machine).await?))
     }
 
     async fn register(&self, request: Request<pb::RegisterRequest>) -> RpcResult<pb::Session> {
-        let host = self.service.calling_worker().await?;
-        Ok(Response::new(self.service.register_worker(&host, request.into_inner()).await?))
+        let host = self.urgent.calling_worker().await?;
+        Ok(Response::new(self.urgent.register_worker(&host, request.into_inner()).await?))
     }
 
     async fn heartbeat(&self, request: Request<pb::Session>) -> RpcResult<pb::HeartbeatResponse> {
-        let host = self.service.calling_worker().await?;
-        Ok(Response::new(self.service.renew_worker(&host.machine, request.into_inner()).await?))
+        let host = self.urgent.calling_worker().await?;
+        Ok(Response::new(self.urgent.renew_worker(&host.machine, request.into_inner()).await?))
     }
 
     async fn confirm_heartbeat(
@@ -41,10 +59,10 @@ impl Workers for WorkersApi {
         request: Request<pb::ConfirmHeartbeatRequest>,
     ) -> RpcResult<pb::ConfirmHeartbeatResponse> {
         let received = Instant::now();
-        let host = self.service.calling_worker().await?;
+        let host = self.urgent.calling_worker().await?;
         let request = request.into_inner();
         Ok(Response::new(
-            self.service.confirm_worker_heartbeat(&host.machine, request, received).await?,
+            self.urgent.confirm_worker_heartbeat(&host.machine, request, received).await?,
         ))
     }
 
@@ -52,14 +70,14 @@ impl Workers for WorkersApi {
         &self,
         request: Request<pb::UpdatePresenceRequest>,
     ) -> RpcResult<pb::Empty> {
-        let host = self.service.calling_worker().await?;
-        self.service.update_worker_presence(&host.machine, request.into_inner()).await?;
+        let host = self.urgent.calling_worker().await?;
+        self.urgent.update_worker_presence(&host.machine, request.into_inner()).await?;
         Ok(Response::new(pb::Empty {}))
     }
 
     async fn leave(&self, request: Request<pb::Session>) -> RpcResult<pb::Empty> {
-        let host = self.service.calling_worker().await?;
-        self.service.let_worker_leave(&host.machine, request.into_inner()).await?;
+        let host = self.urgent.calling_worker().await?;
+        self.urgent.let_worker_leave(&host.machine, request.into_inner()).await?;
         Ok(Response::new(pb::Empty {}))
     }
 
@@ -67,8 +85,8 @@ impl Workers for WorkersApi {
         &self,
         request: Request<pb::WatchAssignmentsRequest>,
     ) -> RpcResult<Self::WatchAssignmentsStream> {
-        let host = self.service.calling_worker().await?;
-        let news = self.service.watch_worker_assignments(host, request.into_inner()).await?;
+        let host = self.bulk.calling_worker().await?;
+        let news = self.bulk.watch_worker_assignments(host, request.into_inner()).await?;
         let responses = news.map_ok(|news| pb::WatchAssignmentsResponse { news: Some(news) });
         Ok(Response::new(responses.map_err(Status::from).boxed()))
     }
@@ -77,19 +95,17 @@ impl Workers for WorkersApi {
         &self,
         request: Request<pb::Session>,
     ) -> RpcResult<pb::ReadReportsResponse> {
-        let host = self.service.calling_worker().await?;
-        Ok(Response::new(
-            self.service.read_worker_reports(&host.machine, request.into_inner()).await?,
-        ))
+        let host = self.bulk.calling_worker().await?;
+        Ok(Response::new(self.bulk.read_worker_reports(&host.machine, request.into_inner()).await?))
     }
 
     async fn write_reports(
         &self,
         request: Request<pb::WriteReportsRequest>,
     ) -> RpcResult<pb::WriteReportsResponse> {
-        let host = self.service.calling_worker().await?;
+        let host = self.bulk.calling_worker().await?;
         Ok(Response::new(
-            self.service.write_worker_reports(&host.machine, request.into_inner()).await?,
+            self.bulk.write_worker_reports(&host.machine, request.into_inner()).await?,
         ))
     }
 
@@ -97,9 +113,9 @@ impl Workers for WorkersApi {
         &self,
         request: Request<pb::ClaimLocksRequest>,
     ) -> RpcResult<pb::ClaimLocksResponse> {
-        let host = self.service.calling_worker().await?;
+        let host = self.urgent.calling_worker().await?;
         Ok(Response::new(
-            self.service.claim_worker_locks(&host.machine, request.into_inner()).await?,
+            self.urgent.claim_worker_locks(&host.machine, request.into_inner()).await?,
         ))
     }
 
@@ -107,8 +123,8 @@ impl Workers for WorkersApi {
         &self,
         request: Request<pb::ReleaseLocksRequest>,
     ) -> RpcResult<pb::Empty> {
-        let host = self.service.calling_worker().await?;
-        self.service.release_worker_locks(&host.machine, request.into_inner()).await?;
+        let host = self.urgent.calling_worker().await?;
+        self.urgent.release_worker_locks(&host.machine, request.into_inner()).await?;
         Ok(Response::new(pb::Empty {}))
     }
 
@@ -116,8 +132,8 @@ impl Workers for WorkersApi {
         &self,
         request: Request<v1::RotationProgress>,
     ) -> RpcResult<pb::Empty> {
-        let host = self.service.calling_worker().await?;
-        self.service.report_rotation(&host.machine, request.into_inner()).await?;
+        let host = self.bulk.calling_worker().await?;
+        self.bulk.report_rotation(&host.machine, request.into_inner()).await?;
         Ok(Response::new(pb::Empty {}))
     }
 
@@ -126,15 +142,15 @@ impl Workers for WorkersApi {
         request: Request<pb::FetchAuthorityKeyRequest>,
     ) -> RpcResult<pb::FetchAuthorityKeyResponse> {
         let host = calling_host()?;
-        Ok(Response::new(self.service.hand_over_authority_key(&host, request.into_inner()).await?))
+        Ok(Response::new(self.urgent.hand_over_authority_key(&host, request.into_inner()).await?))
     }
 
     async fn await_lock_change(
         &self,
         request: Request<pb::AwaitLockChangeRequest>,
     ) -> RpcResult<pb::Empty> {
-        let host = self.service.calling_worker().await?;
-        self.service.await_worker_lock_change(&host.machine, request.into_inner()).await?;
+        let host = self.bulk.calling_worker().await?;
+        self.bulk.await_worker_lock_change(&host.machine, request.into_inner()).await?;
         Ok(Response::new(pb::Empty {}))
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use etcd_client::{Client, ConnectOptions, GetOptions, GetResponse, Txn, TxnResponse};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 use tonic::Code;
 
@@ -53,6 +53,8 @@ pub(crate) struct EtcdClient {
     endpoints: watch::Sender<Vec<String>>,
     /// A limit on the time that the first attempt at a request is given.
     first_attempt_limit: Duration,
+    /// Requests wait here for their turn, before their time begins to run.
+    turns: Arc<Semaphore>,
     /// Whether a member that has no leader should refuse requests and end its streams.
     needs_leader: bool,
     backpressure: watch::Sender<Backpressure>,
@@ -69,6 +71,7 @@ impl EtcdClient {
             endpoints: watch::Sender::new(settings.endpoints.clone()),
             settings: Arc::new(settings),
             first_attempt_limit: Duration::MAX,
+            turns: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
             needs_leader: true,
             backpressure: watch::Sender::default(),
             connection: watch::Sender::default(),
@@ -79,6 +82,11 @@ impl EtcdClient {
     /// A client on the same connection that tries the next member after this long at most.
     pub fn impatient(&self, first_attempt_limit: Duration) -> Self {
         Self { first_attempt_limit, ..self.clone() }
+    }
+
+    /// A client on the same connection that makes at most so many requests at once, with its clones.
+    pub fn limited_to(&self, requests: usize) -> Self {
+        Self { turns: Arc::new(Semaphore::new(requests)), ..self.clone() }
     }
 
     /// A client with a new connection to the same members, for requests that take this long.
@@ -155,6 +163,8 @@ impl EtcdClient {
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
+        // The semaphore is never closed, so this always holds a permit.
+        let _turn = self.turns.acquire().await;
         let mut attempts = FuturesUnordered::new();
         let mut failures = NoAnswer::default();
         let mut untried = 0;
