@@ -61,6 +61,8 @@ fn control_hosts_join_past_a_proxy_and_none_is_removed_at_the_cost_of_the_quorum
     assert_eq!(c.workloads(), before);
 
     c.ctl("remove-machine host3");
+    // The rotation that this begins restarts etcd, which would undo the stop.
+    c.await_rotation();
     c.on(2, "systemctl stop fleet-etcd");
     eventually_refused(&c, "remove-machine host2", "has lost its quorum");
 }

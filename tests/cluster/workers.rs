@@ -25,7 +25,7 @@ fn connected_to(c: &Cluster, host: usize, port: u16) -> Vec<usize> {
     (1..=c.hosts.len()).filter(has_connection).collect()
 }
 
-/// The one control host that the worker has a connection to.
+/// The one control host that the worker has a connection to, once it has dropped its spare ones.
 fn control_host_of(c: &Cluster, worker: usize) -> usize {
     let mut hosts = Vec::new();
     becomes(1, || {

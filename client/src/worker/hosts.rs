@@ -33,7 +33,7 @@ pub(super) const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
 const RETURN_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// How long connections to the other hosts are kept after the last call that needed them. In a busy
 /// cluster the next call will be late too, and new handshakes would make the cluster busier still.
-const SPARE_TIME: Duration = Duration::from_secs(60);
+const SPARE_TIME: Duration = Duration::from_secs(20);
 /// A machine's first update has all its texts.
 const MAX_RESPONSE_BYTES: usize = 1024 * 1024 * 1024;
 
