@@ -10,6 +10,7 @@
 //! | `report` | A pure function from all three to each unit's status. |
 //! | `run` | The loop: wait for an event, diff, act, report. Start reading here. |
 //! | `prepare` | Gets new versions ready beside the loop, before anything is touched. |
+//! | `inputs` | Fetches, caches and installs units' files, artifacts and secrets. |
 //! | `driver` | Carries out the diff's steps, and observes what systemd does. |
 //! | `storage` | Unit files and the agent's own state on disk. |
 //! | `systemd` | The D-Bus client behind [`manager::Manager`]. `simulated` stands in for it. |
@@ -19,6 +20,7 @@ mod diff;
 mod driver;
 mod fence;
 mod health;
+mod inputs;
 pub mod manager;
 mod names;
 mod placement;

@@ -146,7 +146,9 @@ pub enum JobKind {
     Start,
     /// It stops the unit.
     Stop,
-    /// It does something else, such as a reload. The agent queues no such job.
+    /// It tells the unit's process to read its files again.
+    Reload,
+    /// It does something else. The agent queues no such job.
     Other,
 }
 

@@ -14,8 +14,12 @@ pub struct AgentSettings {
     pub units_directory: PathBuf,
     /// Where the agent keeps state that outlives the daemon, but not a reboot.
     pub state_directory: PathBuf,
-    /// Where the agent keeps the little that must outlast a reboot.
+    /// Where the agent keeps what must outlast a reboot, such as units' files.
     pub lasting_directory: PathBuf,
+    /// `/run/fleet`, or a user's own. Units find their files and secrets below it.
+    pub runtime_directory: PathBuf,
+    /// How long a file or an artifact stays cached once nothing needs it.
+    pub cache_retention: Duration,
     /// Where systemd looks for runtime units.
     pub links_directory: PathBuf,
     /// The path of this program, which the fence's guard runs.

@@ -70,6 +70,7 @@ impl SimulatedSystemd {
         let id = state.last_job_id;
         let has_changed = match kind {
             JobKind::Start => state.active.insert(name.clone(), id).is_none(),
+            JobKind::Reload => true,
             JobKind::Stop | JobKind::Other => state.active.remove(name).is_some(),
         };
         if has_changed {

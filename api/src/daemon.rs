@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fleet_client::SecretKeys;
 use fleet_link::{Registration, Reports, SessionState};
 use fleet_model::{MachineId, Rotation};
 use fleet_pki::{Identity, ServerFiles};
@@ -22,6 +23,8 @@ pub struct Daemon {
     pub systemd_user: bool,
     /// The host's keys, if it has joined with a token or founded the cluster.
     pub identity: Option<Identity>,
+    /// The keys that encrypt secrets.
+    pub secret_keys: SecretKeys,
     /// The rotation whose step this host has last taken.
     pub rotation: watch::Receiver<Option<Rotation>>,
     /// The lifetime of the certificates that this daemon signs.

@@ -3,7 +3,7 @@
 use std::io;
 
 use fleet_link::LinkError;
-use fleet_model::stack::{InvalidStack, StackError};
+use fleet_model::stack::{InvalidStack, StackError, UnusableSecret};
 use fleet_model::{InvalidName, Rejection, UnitName, UnknownMachine};
 use fleet_registry::{Error as RegistryError, InvalidBackup};
 
@@ -80,6 +80,10 @@ pub(crate) enum ApiError {
     #[error(transparent)]
     Pki(#[from] fleet_pki::Error),
     #[error(transparent)]
+    SecretKey(#[from] fleet_client::SecretKeyError),
+    #[error(transparent)]
+    UnusableSecret(#[from] UnusableSecret),
+    #[error(transparent)]
     TaskFailed(#[from] tokio::task::JoinError),
 
     // These add context or advice to their cause.
@@ -130,6 +134,8 @@ impl ApiError {
             | Self::WriteConflict(_)
             | Self::FeatureNotAllowed(_)
             | Self::ControlRefused(_)
+            | Self::SecretKey(_)
+            | Self::UnusableSecret(_)
             | Self::NothingToBackUp(_) => ErrorKind::FailedPrecondition,
             Self::StillJoining
             | Self::NotJoined(_)
@@ -166,6 +172,9 @@ fn kind_of_registry_error(error: &RegistryError) -> ErrorKind {
         | RegistryError::WatchEnded(_)
         | RegistryError::Restoring
         | RegistryError::Contended => ErrorKind::Unavailable,
+        RegistryError::MissingFile(_)
+        | RegistryError::MissingValue(_)
+        | RegistryError::SecretKey(_) => ErrorKind::FailedPrecondition,
         _ if error.is_denial() => ErrorKind::PermissionDenied,
         _ => ErrorKind::Internal,
     }

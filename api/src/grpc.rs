@@ -15,7 +15,7 @@ use crate::error::{ApiError, ErrorKind};
 use crate::machines::{Cordon, parse_metadata_change};
 use crate::recovery::MAX_BACKUP_BYTES;
 use crate::service::Service;
-use crate::units::{InspectStream, parse_commands};
+use crate::units::{InspectStream, parse_commands, parse_contents};
 
 type RpcResult<T> = Result<Response<T>, Status>;
 type ResponseStream<T> = BoxStream<'static, Result<T, Status>>;
@@ -75,8 +75,9 @@ impl Fleet for GrpcApi {
         &self,
         request: Request<pb::ExecuteRequest>,
     ) -> RpcResult<pb::ExecuteResponse> {
-        let commands = parse_commands(request.into_inner().commands)?;
-        let outcomes = self.service.execute(&commands).await?;
+        let pb::ExecuteRequest { commands, file_contents } = request.into_inner();
+        let commands = parse_commands(commands)?;
+        let outcomes = self.service.execute(&commands, &parse_contents(file_contents)?).await?;
         Ok(Response::new(pb::ExecuteResponse { outcomes }))
     }
 
@@ -201,6 +202,59 @@ impl Fleet for GrpcApi {
     ) -> RpcResult<pb::SetIgnoredResponse> {
         self.service.set_ignored(request.into_inner()).await?;
         Ok(Response::new(pb::SetIgnoredResponse {}))
+    }
+
+    async fn set_secret(
+        &self,
+        request: Request<pb::SetSecretRequest>,
+    ) -> RpcResult<pb::SetSecretResponse> {
+        Ok(Response::new(self.service.set_secret(request.into_inner()).await?))
+    }
+
+    async fn list_secrets(
+        &self,
+        request: Request<pb::ListSecretsRequest>,
+    ) -> RpcResult<pb::ListSecretsResponse> {
+        Ok(Response::new(self.service.list_secrets(request.into_inner()).await?))
+    }
+
+    async fn assign_secret(
+        &self,
+        request: Request<pb::AssignSecretRequest>,
+    ) -> RpcResult<pb::AssignSecretResponse> {
+        self.service.assign_secret(request.into_inner()).await?;
+        Ok(Response::new(pb::AssignSecretResponse {}))
+    }
+
+    async fn delete_secret(
+        &self,
+        request: Request<pb::DeleteSecretRequest>,
+    ) -> RpcResult<pb::DeleteSecretResponse> {
+        let name = request.into_inner().name.parse().map_err(ApiError::from)?;
+        self.service.delete_secret(&name).await?;
+        Ok(Response::new(pb::DeleteSecretResponse {}))
+    }
+
+    async fn rotate_secret_key(
+        &self,
+        _: Request<pb::RotateSecretKeyRequest>,
+    ) -> RpcResult<pb::RotateSecretKeyResponse> {
+        Ok(Response::new(self.service.rotate_secret_key().await?))
+    }
+
+    async fn export_secret_keys(
+        &self,
+        _: Request<pb::ExportSecretKeysRequest>,
+    ) -> RpcResult<pb::SecretKeys> {
+        Ok(Response::new(self.service.export_secret_keys().await?))
+    }
+
+    async fn import_secret_keys(
+        &self,
+        request: Request<pb::SecretKeys>,
+    ) -> RpcResult<pb::ImportSecretKeysResponse> {
+        self.service.import_secret_keys(request.into_inner()).await?;
+        Ok(Response::new(pb::ImportSecretKeysResponse {}))
     }
 
     async fn backup(&self, _: Request<pb::BackupRequest>) -> RpcResult<Self::BackupStream> {

@@ -69,6 +69,8 @@ async fn boot(host: Host, way: Way<'_>, folder: &Path, parts: &mut JoinSet<Strin
         units_directory: folder.join("units"),
         state_directory: folder.join("state"),
         lasting_directory: folder.join("lasting"),
+        runtime_directory: folder.join("run"),
+        cache_retention: resync_interval,
         links_directory: folder.join("links"),
         program: "fleetd".into(),
         resync_interval,
@@ -94,7 +96,9 @@ async fn boot(host: Host, way: Way<'_>, folder: &Path, parts: &mut JoinSet<Strin
                 endpoints: vec![url.into()],
                 ..EtcdSettings::default()
             });
-            machine.start(RegistryLink { registry, registration, session: state }, parts);
+            let secret_keys = fleet_client::SecretKeys::FromOperator(folder.join("secret.key"));
+            machine
+                .start(RegistryLink { registry, registration, session: state, secret_keys }, parts);
         }
         Way::Worker(token) => {
             let identity = join(token, &registration.id, &folder).await?;

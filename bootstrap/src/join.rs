@@ -5,7 +5,7 @@
 use std::net::{AddrParseError, IpAddr};
 
 use anyhow::{Context, Result, bail, ensure};
-use fleet_client::Pem;
+use fleet_client::{Pem, SecretKeys};
 use fleet_model::FeatureLevel;
 use fleet_pki::{JoinToken, Mark, split_certificates};
 use fleet_proto::v1::{EnrolRequest, EnrolResponse};
@@ -155,6 +155,7 @@ fn store_identity(
     if response.control && !response.authority_key.is_empty() {
         identity.store_authority_key(&response.authority_key)?;
         identity.store_links(&response.links)?;
+        SecretKeys::OfControlHost(identity.clone()).add_here(&response.secret_keys.parse()?)?;
     }
     let authorities =
         if response.authorities.is_empty() { &token.authority } else { &response.authorities };

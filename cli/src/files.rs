@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::output;
 
-const STANDARD_STREAM: &str = "-";
+pub(crate) const STANDARD_STREAM: &str = "-";
 /// Credentials and backups hold secrets, so only their owner may read them.
 const PRIVATE_MODE: u32 = 0o600;
 
@@ -18,6 +18,24 @@ const PRIVATE_MODE: u32 = 0o600;
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let contents = if path == STANDARD_STREAM { read_stdin() } else { std::fs::read(path) };
     contents.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads a file that must be small. No more of a large one is read than shows that it is.
+pub(crate) fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let read = || -> io::Result<Vec<u8>> {
+        let source: Box<dyn Read> = if path == STANDARD_STREAM {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
+        let mut contents = Vec::new();
+        source.take(limit as u64 + 1).read_to_end(&mut contents)?;
+        if contents.len() > limit {
+            return Err(io::Error::other(format!("it is over {limit} bytes, which is the limit")));
+        }
+        Ok(contents)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn read_stdin() -> io::Result<Vec<u8>> {

@@ -14,6 +14,7 @@ mod dial;
 mod endpoint;
 mod error;
 mod rpc;
+mod secret_keys;
 mod subscription;
 mod tls;
 mod worker;
@@ -23,6 +24,7 @@ pub use config::{Config, ConfigError, RequestObserver};
 pub use dial::{Dialer, Stream, Tunnel, through_tunnel};
 pub use endpoint::Endpoint;
 pub use error::{Error, Route, Server};
+pub use secret_keys::{SecretKeyError, SecretKeys};
 pub use subscription::{MAX_OUTAGE, Subscription};
 pub use tls::{Pem, Tls};
 /// The messages of a streaming call. Read them with [`Client::next`], which has a deadline.

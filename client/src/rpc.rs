@@ -1,7 +1,9 @@
 //! One method for each call of the API. The `.proto` files say what each call does.
 
 use fleet_model::stack::{Stack, StackName};
-use fleet_model::{FeatureLevel, MachineId, OperationId, Pace, Request, UnitName};
+use fleet_model::{
+    FeatureLevel, FileContents, MachineId, OperationId, Pace, Request, SecretName, UnitName,
+};
 use fleet_proto::v1::control_rollout_request::Control;
 use fleet_proto::v1::roll_request::Order;
 use fleet_proto::{MAX_REQUEST_BYTES, v1 as pb};
@@ -60,8 +62,12 @@ impl Client {
     }
 
     /// Stores all of the commands or none. The outcomes are in the order of the commands.
-    pub async fn execute(&self, commands: Vec<pb::Command>) -> Result<Vec<pb::Outcome>> {
-        let request = pb::ExecuteRequest { commands };
+    pub async fn execute(
+        &self,
+        commands: Vec<pb::Command>,
+        files: &FileContents,
+    ) -> Result<Vec<pb::Outcome>> {
+        let request = pb::ExecuteRequest { commands, file_contents: files.to_list() };
         if request.encoded_len() > MAX_REQUEST_BYTES {
             return Err(Error::RequestTooLarge);
         }
@@ -326,5 +332,46 @@ impl Client {
     /// Compacts and defragments etcd.
     pub async fn reclaim_space(&self) -> Result<pb::ReclaimSpaceResponse> {
         self.call(self.stub().reclaim_space(pb::ReclaimSpaceRequest {})).await
+    }
+}
+
+/// Secrets.
+impl Client {
+    /// Stores a value. The leader rolls it out, if units use the secret.
+    pub async fn set_secret(&self, request: pb::SetSecretRequest) -> Result<pb::SetSecretResponse> {
+        self.call(self.stub().set_secret(request)).await
+    }
+
+    /// Every secret with its units, or else the one of that name without them.
+    pub async fn list_secrets(&self, name: Option<&SecretName>) -> Result<pb::ListSecretsResponse> {
+        let request = pb::ListSecretsRequest { name: fleet_proto::format_optional(name) };
+        self.call(self.stub().list_secrets(request)).await
+    }
+
+    /// Says which stacks a secret belongs to.
+    pub async fn assign_secret(&self, name: &SecretName, stacks: Vec<String>) -> Result<()> {
+        let request = pb::AssignSecretRequest { name: name.to_string(), stacks };
+        self.call(self.stub().assign_secret(request)).await.map(drop)
+    }
+
+    /// Deletes a secret that no unit uses.
+    pub async fn delete_secret(&self, name: &SecretName) -> Result<()> {
+        let request = pb::DeleteSecretRequest { name: name.to_string() };
+        self.call(self.stub().delete_secret(request)).await.map(drop)
+    }
+
+    /// Encrypts every value with a new key.
+    pub async fn rotate_secret_key(&self) -> Result<pb::RotateSecretKeyResponse> {
+        self.call(self.stub().rotate_secret_key(pb::RotateSecretKeyRequest {})).await
+    }
+
+    /// The text of a key file that has all of the cluster's keys.
+    pub async fn export_secret_keys(&self) -> Result<String> {
+        Ok(self.call(self.stub().export_secret_keys(pb::ExportSecretKeysRequest {})).await?.keys)
+    }
+
+    /// Gives every control host the keys in that text.
+    pub async fn import_secret_keys(&self, keys: String) -> Result<()> {
+        self.call(self.stub().import_secret_keys(pb::SecretKeys { keys })).await.map(drop)
     }
 }

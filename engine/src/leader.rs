@@ -99,7 +99,7 @@ impl Leader {
         if is_resync {
             self.housekeeper.after_resync(&self.leadership, records).await?;
         }
-        self.housekeeper.delete_unused_texts(&self.leadership, records).await
+        self.housekeeper.delete_unused(&self.leadership, records).await
     }
 
     async fn schedule(&mut self) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fleet_model::{Assignment, Global, Machine, MachineSettings, UnitName, UnitSpec};
+use fleet_model::{Assignment, Global, Machine, MachineSettings, Unit, UnitName, UnitSpec};
 
 use crate::position::Position;
 
@@ -31,11 +31,15 @@ pub struct MachineAssignments {
 }
 
 impl MachineAssignments {
+    /// The regular units, and then the globals.
+    pub fn units(&self) -> impl Iterator<Item = &Unit> {
+        let regular = self.assigned.iter().map(|assignment| &assignment.unit);
+        regular.chain(self.globals.iter().map(|global| &global.unit))
+    }
+
     /// The templates that the sockets among these units start for each connection.
     pub fn connection_templates(&self) -> BTreeSet<UnitName> {
-        let regular = self.assigned.iter().map(|assignment| &assignment.unit);
-        let globals = self.globals.iter().map(|global| &global.unit);
-        regular.chain(globals).filter_map(|unit| unit.spec.connection_template()).collect()
+        self.units().filter_map(|unit| unit.spec.connection_template()).collect()
     }
 
     /// Takes out the texts that the machine has no business reading: the globals that are meant for

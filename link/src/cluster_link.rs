@@ -7,7 +7,10 @@ use std::time::Instant;
 use fleet_model::UnitName;
 use tokio::sync::watch;
 
-use crate::{Delivery, LinkError, LockClaims, Progress, Reports, SessionId, SessionState};
+use crate::{
+    Delivery, InputRequest, Inputs, LinkError, LockClaims, Progress, Reports, SessionId,
+    SessionState,
+};
 
 /// One machine's connection to the cluster.
 ///
@@ -36,6 +39,12 @@ pub trait ClusterLink: Clone + Send + Sync + 'static {
         session: SessionId,
         reports: watch::Receiver<Option<Reports>>,
     ) -> impl Future<Output = Infallible> + Send;
+
+    /// Fetches files and secrets of a unit that is assigned to the machine.
+    fn fetch_inputs(
+        &self,
+        request: &InputRequest,
+    ) -> impl Future<Output = Result<Inputs, LinkError>> + Send;
 
     /// Whether the session is certain to last one TTL from the heartbeat that was sent at `sent`.
     fn confirm_heartbeat(

@@ -10,6 +10,7 @@
 mod assignments;
 mod cluster_link;
 mod error;
+mod inputs;
 mod keep_registered;
 mod locks;
 mod position;
@@ -21,6 +22,7 @@ mod session;
 pub use assignments::{ClusterId, Delivery, MachineAssignments};
 pub use cluster_link::ClusterLink;
 pub use error::LinkError;
+pub use inputs::{InputRequest, Inputs};
 pub use keep_registered::{
     Heartbeat, HeartbeatKind, SessionStore, heartbeat_timeout, stay_registered,
 };

@@ -68,6 +68,8 @@ pub enum Feature {
     Confine,
     /// The replacement of the certificate authority.
     Rotation,
+    /// Secrets, and the options that give a unit files, artifacts and secrets.
+    Inputs,
 }
 
 impl Feature {
@@ -78,7 +80,8 @@ impl Feature {
             | Self::Stateful
             | Self::Overlap
             | Self::Confine
-            | Self::Rotation => FeatureLevel(2),
+            | Self::Rotation
+            | Self::Inputs => FeatureLevel(2),
         }
     }
 }
@@ -91,6 +94,7 @@ impl fmt::Display for Feature {
             Self::Overlap => "Overlap=",
             Self::Confine => "Confine=",
             Self::Rotation => "`fleetctl rotate ca`",
+            Self::Inputs => "files, artifacts or secrets",
         })
     }
 }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `unit_file/` | The syntax of a unit file, and its digests. |
 //! | `options/` | The `[X-Fleet]` section. A new option goes here. |
+//! | `inputs/` | The files, artifacts and secrets that a unit is given. |
 //! | `unit/` | A unit: its spec, what is asked of it, and what machines report of it. |
 //! | `lint/` | The checks that a new unit file must pass. |
 //! | [`systemd`] | What systemd itself would make of a unit file. |
@@ -25,6 +26,7 @@ mod admission;
 mod cluster;
 mod event;
 mod feature_level;
+mod inputs;
 mod label;
 mod lint;
 mod machine;
@@ -59,6 +61,15 @@ pub use cluster::settled::{Invalidated, SettledMachine, SettledMachines};
 pub use cluster::state::{Cluster, Holds};
 pub use event::{Event, is_done_by};
 pub use feature_level::{Feature, FeatureLevel};
+pub use inputs::artifact::{Artifact, Compression, InvalidArtifact, Packing};
+pub use inputs::file::{
+    FileBudget, FileContents, FilePath, MAX_STORED_FILE_BYTES, StoredFile, StoredFiles,
+    TooLargeToStore,
+};
+pub use inputs::manifest::{FileChange, Manifest};
+pub use inputs::secret::{
+    Generation, MAX_SECRET_BYTES, SealedValue, SecretName, SecretUse, SecretValue, ValueId,
+};
 pub use lint::checker::{Checked, Checker, check, check_as};
 pub use lint::limits::MAX_FILE_BYTES;
 pub use lint::requirements::untied_requirements;
@@ -77,7 +88,7 @@ pub use operation::step::{MoveOrder, Stage, Step, Steps};
 pub use options::confinement::Confinement;
 pub use options::health::{HealthCheck, InvalidHealthCheck};
 pub use options::placement::{OnMachineLoss, PlacementOptions};
-pub use options::runtime::RuntimeOptions;
+pub use options::runtime::{OnFileChange, RuntimeOptions};
 pub use problem::{Problem, Severity};
 pub use record_change::{RecordChange, Transition};
 pub use resources::amounts::{InvalidResource, Resources};
@@ -92,13 +103,14 @@ pub use text::suggest::closest;
 pub use text::words::parse_boolean;
 pub use unit::command::{Command, Decision, FileOutcome, Rejection, Replace, Verb, Write, decide};
 pub use unit::history::History;
+pub use unit::inputs::{InvalidFiles, named_files};
 pub use unit::install::Install;
 pub use unit::intent::{DesiredState, Intent, Nonce, Rank};
 pub use unit::record::Unit;
 pub use unit::spec::UnitSpec;
 pub use unit::status::{FinishedRun, Phase, Refusal, RefusalKind, SystemdState, UnitStatus};
-pub use unit::version::{Input, InputKind, Manifest, Version};
-pub use unit_file::digest::{TextId, UnitHash};
+pub use unit::version::Version;
+pub use unit_file::digest::{ContentDigest, TextId, UnitHash};
 pub use unit_file::file::UnitFile;
 pub use unit_file::option::UnitOption;
 pub use unit_file::reading::Reading;

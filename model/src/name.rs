@@ -104,6 +104,14 @@ impl UnitName {
         self.instance() == Some("")
     }
 
+    /// The service in which the unit's `Validate=` runs. Its output counts as part of the unit's log.
+    pub fn validation_service(&self) -> String {
+        const MAX_STEM_CHARS: usize = 230;
+        let name = self.as_str();
+        let stem = name.strip_suffix(".service").unwrap_or(name);
+        format!("fleet-validate-{stem:.MAX_STEM_CHARS$}.service")
+    }
+
     /// The template of an instance: `web@.service` for `web@1.service`.
     pub fn template(&self) -> Option<UnitName> {
         if self.instance()?.is_empty() {

@@ -37,6 +37,7 @@ fn rendered(toml: &str, overrides: &[(&str, &str)]) -> Result<Rendered, InvalidS
         origin: "app/s.toml".into(),
         text: toml.into(),
         files: pairs(&files),
+        attachments: Default::default(),
         overrides: pairs(overrides),
     };
     let inherited = Vars::from([("version".into(), "0".into()), ("copies".into(), 2.into())]);

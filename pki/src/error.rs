@@ -12,6 +12,9 @@ use tokio_rustls::rustls;
 /// a field, and is not also returned by `source`, which would have it printed twice.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A file of keys for secrets cannot be read.
+    #[error("{}: {cause}", path.display())]
+    Keyring { path: PathBuf, cause: KeyringError },
     /// A file cannot be read, written or understood.
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: FileError },
@@ -69,4 +72,19 @@ impl From<rcgen::Error> for Error {
     fn from(cause: rcgen::Error) -> Self {
         Self::Signing(cause)
     }
+}
+
+/// Why a keyring cannot be read, or cannot seal or open a value.
+#[derive(Debug, thiserror::Error)]
+pub enum KeyringError {
+    #[error("line {0} is not a key that fleetctl has written")]
+    BadLine(usize),
+    #[error("there is no key")]
+    Empty,
+    #[error("the key {0} is missing")]
+    UnknownKey(String),
+    #[error("the value has been altered, or is another secret's")]
+    Forged,
+    #[error("the system gives no random numbers")]
+    NoRandomness,
 }

@@ -47,6 +47,11 @@ impl Identity {
         self.0.join("host.key")
     }
 
+    /// The keys that encrypt the cluster's secrets. Only a control host has them.
+    pub fn secret_key_file(&self) -> PathBuf {
+        self.0.join("secret.key")
+    }
+
     /// The certificate of a control host's etcd member.
     pub fn etcd_certificate_file(&self) -> PathBuf {
         self.0.join("etcd.pem")

@@ -7,6 +7,7 @@
 pub mod assignment_sync;
 pub mod codec;
 mod fields;
+mod inputs;
 mod moves;
 pub mod reports;
 mod revisions;
@@ -17,6 +18,7 @@ mod stacks;
 pub use fields::{
     DecodeError, Malformed, format_optional, format_set, meaning, number, parse_optional, parse_set,
 };
+pub use inputs::{decode_files, encode_files};
 pub use revisions::{parse_vars, vars_as_json};
 pub use roles::{ROLES, decode_grants, encode_grants};
 

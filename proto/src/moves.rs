@@ -14,7 +14,8 @@ use crate::v1 as pb;
 use crate::v1::request::r#move::{Metadata, To};
 use crate::v1::request::{Drain, Kind, Move, Rebalance};
 
-/// `Stage::Finishing` has no value of its own. It is encoded as `Stopping` with a flag.
+/// Clients of the first release know only these stages. So `Finishing` is encoded as `Stopping` with a
+/// flag, and `Preparing` as `Starting` with a flag.
 const STAGES: [(Stage, pb::step::Stage); 8] = [
     (Stage::Queued, pb::step::Stage::Queued),
     (Stage::Starting, pb::step::Stage::Starting),
@@ -151,14 +152,18 @@ impl TryFrom<pb::Operation> for Operation {
 impl From<&Step> for pb::Step {
     fn from(step: &Step) -> Self {
         let Step { units, from, to, stage, order, detail, broken, cut_short } = step;
-        let finishing = *stage == Stage::Finishing;
-        let stage = if finishing { Stage::Stopping } else { *stage };
+        let plain_stage = match stage {
+            Stage::Finishing => Stage::Stopping,
+            Stage::Preparing => Stage::Starting,
+            other => *other,
+        };
         Self {
             units: format_set(units),
             from: from.to_string(),
             to: format_optional(to.as_ref()),
-            stage: number(&STAGES, stage),
-            finishing,
+            stage: number(&STAGES, plain_stage),
+            finishing: *stage == Stage::Finishing,
+            preparing: *stage == Stage::Preparing,
             stops_first: *order == MoveOrder::StopFirst,
             cut_short: format_set(cut_short),
             detail: detail.clone(),
@@ -171,13 +176,30 @@ impl TryFrom<pb::Step> for Step {
     type Error = Malformed;
 
     fn try_from(step: pb::Step) -> Result<Self, Malformed> {
-        let pb::Step { units, from, to, stage, detail, broken, finishing, cut_short, stops_first } =
-            step;
+        let pb::Step {
+            units,
+            from,
+            to,
+            stage,
+            detail,
+            broken,
+            finishing,
+            preparing,
+            cut_short,
+            stops_first,
+        } = step;
+        let stage = if finishing {
+            Stage::Finishing
+        } else if preparing {
+            Stage::Preparing
+        } else {
+            meaning(&STAGES, stage)?
+        };
         Ok(Self {
             units: parse_set(&units)?,
             from: parse(&from)?,
             to: parse_optional(&to)?,
-            stage: if finishing { Stage::Finishing } else { meaning(&STAGES, stage)? },
+            stage,
             order: if stops_first { MoveOrder::StopFirst } else { MoveOrder::StartFirst },
             cut_short: parse_set(&cut_short)?,
             detail,
@@ -237,7 +259,7 @@ mod tests {
     #[test]
     fn every_stage_round_trips() {
         let mut stages = STAGES.map(|(stage, _)| stage).to_vec();
-        stages.push(Stage::Finishing);
+        stages.extend([Stage::Finishing, Stage::Preparing]);
         for stage in stages {
             let queued = Step::queued(set_of("a.service"), machine(), Some(machine()));
             let step = Step {

@@ -7,6 +7,7 @@ use fleet_model::stack::{Change, Group, Instance, Policy, Revision, Source, Unit
 use fleet_model::{DesiredState, Reading, TextId, UnitFile};
 
 use crate::fields::{Malformed, format_optional, meaning, number, parse, parse_optional};
+use crate::inputs::{decode_files, encode_files, encode_manifest, with_stored_manifest};
 use crate::v1 as pb;
 use crate::v1::revision::version::State;
 
@@ -28,8 +29,9 @@ pub fn parse_vars(json: BTreeMap<String, String>) -> Result<Vars, Malformed> {
 
 impl From<Source> for pb::StackSource {
     fn from(source: Source) -> Self {
-        let Source { origin, text, files, overrides, machines } = source;
-        Self { origin, text, files, overrides, machines: format_optional(machines) }
+        let Source { origin, text, files, attachments, overrides, machines } = source;
+        let attachments = encode_files(&attachments);
+        Self { origin, text, files, attachments, overrides, machines: format_optional(machines) }
     }
 }
 
@@ -37,8 +39,16 @@ impl TryFrom<pb::StackSource> for Source {
     type Error = Malformed;
 
     fn try_from(source: pb::StackSource) -> Result<Self, Malformed> {
-        let pb::StackSource { origin, text, files, overrides, machines } = source;
-        Ok(Self { origin, text, files, overrides, machines: parse_optional(&machines)? })
+        let pb::StackSource { origin, text, files, attachments, overrides, machines } = source;
+        let attachments = decode_files(&attachments)?;
+        Ok(Self {
+            origin,
+            text,
+            files,
+            attachments,
+            overrides,
+            machines: parse_optional(&machines)?,
+        })
     }
 }
 
@@ -56,6 +66,7 @@ impl From<&Revision> for pb::Revision {
             texts: encoder.texts,
             pace: pace.clone(),
             systemd_readings: encoder.systemd_readings,
+            manifests: encoder.manifests,
         }
     }
 }
@@ -64,9 +75,18 @@ impl TryFrom<pb::Revision> for Revision {
     type Error = Malformed;
 
     fn try_from(revision: pb::Revision) -> Result<Self, Malformed> {
-        let pb::Revision { source, parent, inherited, vars, groups, texts, pace, systemd_readings } =
-            revision;
-        let decoder = GroupDecoder::new(texts, &systemd_readings)?;
+        let pb::Revision {
+            source,
+            parent,
+            inherited,
+            vars,
+            groups,
+            texts,
+            pace,
+            systemd_readings,
+            manifests,
+        } = revision;
+        let decoder = GroupDecoder::new(texts, &systemd_readings, &manifests)?;
         let groups = groups.into_iter().map(|group| decoder.group(group));
         Ok(Self {
             source: source.map(TryInto::try_into).transpose()?,
@@ -86,6 +106,7 @@ struct GroupEncoder {
     indexes: BTreeMap<TextId, u32>,
     /// The indexes of the texts that are stored with the mark of systemd's reading.
     systemd_readings: Vec<u32>,
+    manifests: BTreeMap<u32, pb::Manifest>,
 }
 
 impl GroupEncoder {
@@ -127,6 +148,7 @@ impl GroupEncoder {
             if file.reading().needs_mark() {
                 self.systemd_readings.push(index);
             }
+            self.manifests.extend(encode_manifest(file).map(|manifest| (index, manifest)));
             index
         })
     }
@@ -138,12 +160,16 @@ struct GroupDecoder {
 }
 
 impl GroupDecoder {
-    fn new(texts: Vec<String>, systemd_readings: &[u32]) -> Result<Self, Malformed> {
+    fn new(
+        texts: Vec<String>,
+        systemd_readings: &[u32],
+        manifests: &BTreeMap<u32, pb::Manifest>,
+    ) -> Result<Self, Malformed> {
         let mut files = Vec::with_capacity(texts.len());
         for (index, text) in (0..).zip(texts) {
             let reading = Reading::of_stored(systemd_readings.contains(&index));
             let file = UnitFile::parse_as(text, reading).map_err(Malformed::new)?;
-            files.push(Arc::new(file));
+            files.push(Arc::new(with_stored_manifest(file, manifests.get(&index))?));
         }
         Ok(Self { files })
     }

@@ -19,13 +19,14 @@ use crate::revisions::{parse_vars, vars_as_json};
 use crate::v1 as pb;
 use crate::v1::rollout::{self, flight};
 
-const PURPOSES: [(Purpose, rollout::Purpose); 6] = [
+const PURPOSES: [(Purpose, rollout::Purpose); 7] = [
     (Purpose::Apply, rollout::Purpose::Apply),
     (Purpose::Follow, rollout::Purpose::Follow),
     (Purpose::Scale, rollout::Purpose::Scale),
     (Purpose::Restart, rollout::Purpose::Restart),
     (Purpose::Undo, rollout::Purpose::Undo),
     (Purpose::Delete, rollout::Purpose::Delete),
+    (Purpose::Secret, rollout::Purpose::Secret),
 ];
 
 const STATES: [(State, rollout::State); 6] = [

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_link::LinkError;
-use fleet_model::{InvalidSnapshot, MachineId, Problem, UnitName};
+use fleet_model::{ContentDigest, InvalidSnapshot, MachineId, Problem, SecretName, UnitName};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -42,6 +42,12 @@ pub enum Error {
          /etc/machine-id, run systemd-machine-id-setup and reboot"
     )]
     DuplicateMachine { id: MachineId, this: String, other: String },
+    #[error("the file with the SHA-256 {0} is not stored, and has not been sent")]
+    MissingFile(ContentDigest),
+    #[error("that value of the secret {0} is no longer stored")]
+    MissingValue(SecretName),
+    #[error(transparent)]
+    SecretKey(Arc<fleet_client::SecretKeyError>),
     #[error("this daemon's lease or leadership has passed on")]
     Superseded,
 }

@@ -30,7 +30,7 @@ use crate::schema::kind::{Kind, Topic};
 /// A set of records that is read or watched together.
 #[derive(Clone, Debug)]
 pub enum Scope {
-    /// All records but the events.
+    /// All records but the events, the files and the secrets' values.
     Everything,
     /// What one machine is to run. It does not grow with the cluster.
     Agent {
@@ -59,6 +59,8 @@ pub enum Scope {
     Operations,
     /// One operation, with its steps.
     Operation(OperationId),
+    /// All secrets, without their values.
+    Secrets,
     /// All stacks, without their revisions.
     Stacks,
     /// All stacks, with the revisions of this one.
@@ -76,6 +78,7 @@ pub(crate) enum Pass {
     Watched,
 }
 
+/// Files and secret values sort after the events, and are left out with them.
 const ALL_BUT_EVENTS: Selection = Selection::Before(EventsRecord::FOLDER);
 
 fn about(topic: Topic) -> Vec<Selection> {
@@ -113,6 +116,7 @@ impl Scope {
                 about(Topic::Rotation).into_iter().chain(hosts).collect()
             }
             Self::Operations => about(Topic::Operations),
+            Self::Secrets => about(Topic::Secrets),
             Self::Stacks => about(Topic::Stacks),
             Self::Enrolment(machine) => {
                 let own = Selection::One(EnrolmentRecord::key(machine));

@@ -40,7 +40,10 @@ const ROUTES: &[(Needs, &[&str])] = &[
     (Needs::Reader, &["GET @/state", "GET @/state/web.service"]),
     (Needs::Text, &["Snapshot", "GET @/units", "GET @/units/web.service", "GET /v1-alpha/units"]),
     (Needs::Logs, &["Inspect"]),
-    (Needs::Deployer, &["ControlRollout", "Execute", "Roll"]),
+    (Needs::Reader, &["ListSecrets"]),
+    (Needs::Deployer, &["ControlRollout", "DeleteSecret", "Execute", "Roll", "SetSecret"]),
+    (Needs::Admin, &["AssignSecret", "ExportSecretKeys", "ImportSecretKeys", "RotateSecretKey"]),
+    (Needs::Certificate, &["ExchangeSecretKeys", "FetchInputs"]),
     (
         Needs::Admin,
         &["CancelOperation", "Import", "Operate", "SetCordon", "SetIgnored", "SetMetadata"],

@@ -3,11 +3,13 @@
 //! Hosts are numbered from 1, as their names and machine IDs are. Unit names may leave out
 //! `.service`. Arguments for fleetctl and etcdctl are one string, which is split at blanks.
 
+use std::cell::RefCell;
 use std::fmt::{Debug, Display};
 use std::io::Write;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Once;
 
 use anyhow::ensure;
 use fleet_lab::{Blueprint, Finished, Host, Lab, Transcript, eventually, finish};
@@ -22,8 +24,34 @@ pub const TTL_SECONDS: u64 = 5;
 pub const SLEEP: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
 
 /// How the names of a host's own services begin. All others are workloads.
-const HOST_SERVICES: [&str; 7] =
-    ["systemd-", "dbus.", "fleet.", "fleet-fence.", "fleet-etcd.", "user@", "ssh."];
+const HOST_SERVICES: [&str; 10] = [
+    "systemd-",
+    "dbus.",
+    "fleet.",
+    "fleet-fence.",
+    "fleet-etcd.",
+    "fleet-validate-",
+    "noexec.",
+    "user@",
+    "ssh.",
+    "lab-",
+];
+
+thread_local! {
+    static LAST_PANIC: RefCell<String> = RefCell::default();
+}
+
+/// Has each panic's message kept in [`LAST_PANIC`], as well as printed.
+fn remember_panics() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            LAST_PANIC.set(panic.to_string());
+            print(panic);
+        }));
+    });
+}
 
 /// A lab that prints each live host's fleetd log if the test fails.
 pub struct Cluster(pub Lab);
@@ -42,6 +70,8 @@ impl Drop for Cluster {
             for host in self.hosts.iter().filter(|host| host.is_on()) {
                 eprintln!("--- {}\n{}", host.name, host.diagnosis());
             }
+            // Whoever sees only the end of a long output must still learn what has failed.
+            eprintln!("--- the failure, again\n{}", LAST_PANIC.take());
         }
     }
 }
@@ -49,6 +79,7 @@ impl Drop for Cluster {
 /// Describes a lab with the binaries under test. Each entry is a host, and holds that host's own
 /// lines of fleet.conf.
 pub fn blueprint(hosts: &[&str]) -> Blueprint {
+    remember_panics();
     let binaries = Path::new(env!("CARGO_BIN_EXE_fleetd")).parent().unwrap();
     let settings = hosts.iter().map(|own| format!("agent_ttl={TTL_SECONDS}\n{own}"));
     Blueprint::new(binaries, settings)
@@ -235,9 +266,11 @@ impl Cluster {
     /// Leads from this process to an address on the lab's network, through host 1.
     pub fn dialer_to(&self, address: &str) -> fleet_client::Dialer {
         let name = address.replace(':', "-");
-        self.on(1, &format!("systemd-run socat UNIX-LISTEN:/shared/{name},fork TCP:{address}"));
-        let socket = self.shared().join(name);
-        becomes(true, || socket.exists());
+        let socket = self.shared().join(&name);
+        if !socket.exists() {
+            self.on(1, &format!("systemd-run socat UNIX-LISTEN:/shared/{name},fork TCP:{address}"));
+            becomes(true, || socket.exists());
+        }
         std::sync::Arc::new(move |_| {
             let stream = std::os::unix::net::UnixStream::connect(&socket)?;
             stream.set_nonblocking(true)?;
@@ -264,8 +297,7 @@ impl Cluster {
         for (host, number) in self.hosts.iter().zip(1..) {
             for (name, pids) in host.processes() {
                 if !HOST_SERVICES.iter().any(|prefix| name.starts_with(prefix)) {
-                    let first_process = pids.into_iter().min().unwrap();
-                    workloads.push((number, name, first_process));
+                    workloads.push((number, name, pids[0]));
                 }
             }
         }

@@ -45,6 +45,7 @@ fn a_deposed_leaders_writes_fail() {
         registry: registry.clone(),
         registration: registration.clone(),
         session: sender.subscribe(),
+        secret_keys: fleet_client::SecretKeys::FromOperator(c.shared().join("secret.key")),
     };
     Runtime::new().unwrap().block_on(async {
         tokio::select! {

@@ -123,6 +123,20 @@ fn client(c: &Cluster, tls: &Tls) -> WorkersClient<Channel> {
     WorkersClient::new(channel.unwrap())
 }
 
+impl Cluster {
+    /// Makes one call of the workers' API on host 1, with that host's key.
+    pub fn call_as_host<T>(
+        &self,
+        host: usize,
+        call: impl AsyncFnOnce(WorkersClient<Channel>) -> Result<tonic::Response<T>, tonic::Status>,
+    ) -> Result<T, tonic::Status> {
+        let response = Runtime::new()
+            .unwrap()
+            .block_on(async { call(client(self, &tls_of(self, host))).await });
+        response.map(tonic::Response::into_inner)
+    }
+}
+
 fn session_of(c: &Cluster, host: usize) -> pb::Session {
     let request = format!("get {PREFIX}alive/{} --write-out fields", c.host(host).machine_id);
     let fields = c.etcd_as(1, 1, &request).ok().unwrap();

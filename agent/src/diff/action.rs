@@ -17,6 +17,10 @@ pub(crate) enum Step {
     Remove,
     /// Put the wanted version's files in place.
     Install,
+    /// Put the wanted version's files and secrets in place under a unit that stays as it is.
+    Switch,
+    /// Have systemd tell a running unit that its files have been switched.
+    Reload,
     /// Note the request as served, with nothing for systemd to do.
     Acknowledge,
     Start,
@@ -39,6 +43,8 @@ pub(crate) enum Action {
     WaitForPreparationOf(UnitName),
     /// The unit is stopping, or others that were stopped with it are.
     WaitForStop,
+    /// The unit is being reloaded, or has another job that must end before it can be.
+    WaitForReload,
     /// This other unit conflicts with it or holds its resources, and must be removed first.
     WaitForConflict(UnitName),
     /// The unit's start needs this other unit, which is not in place yet.

@@ -8,7 +8,9 @@ use fleet_model::{DesiredState, Nonce, Unit, UnitName, UnitSpec};
 use super::action::{Action, Step};
 use crate::manager::JobKind;
 use crate::names;
-use crate::state::{DesiredUnits, HostState, InstalledUnit, PreparationState, StartState};
+use crate::state::{
+    DesiredUnits, HostState, InstalledUnit, PreparationState, ReloadState, StartState,
+};
 
 /// What one diff knows when it decides on a unit.
 pub(super) struct Lifecycle<'a> {
@@ -28,7 +30,7 @@ impl Lifecycle<'_> {
             Some(other) => Action::WaitForConflict(other.name.clone()),
             None => Action::Take(Step::Install),
         };
-        if spec.manifest.is_empty() { action } else { self.once_prepared(&spec.name, action) }
+        if spec.has_inputs() { self.once_prepared(&spec.name, action) } else { action }
     }
 
     /// The next action of an installed unit whose version must go. `successor` is what is wanted
@@ -36,7 +38,10 @@ impl Lifecycle<'_> {
     pub fn retire(&self, unit: &InstalledUnit, successor: Option<&Unit>) -> Action {
         let action = self.tear_down(unit);
         let Some(successor) = successor else { return action };
-        let has_inputs = !successor.spec.manifest.is_empty();
+        if self.can_switch(unit, successor) {
+            return self.switch(unit);
+        }
+        let has_inputs = successor.spec.has_inputs();
         let needs_preparation = match action {
             Action::Take(Step::Stop) => {
                 let is_launched = successor.intent.state == DesiredState::Launched;
@@ -50,11 +55,26 @@ impl Lifecycle<'_> {
         if needs_preparation { self.once_prepared(&unit.spec.name, action) } else { action }
     }
 
+    /// Whether the unit's process can go on as the successor, with new files.
+    fn can_switch(&self, unit: &InstalledUnit, successor: &Unit) -> bool {
+        successor.spec.can_reload_from(&unit.spec)
+            && unit.observed.is_active()
+            && unit.checkpoint.run == Some(successor.intent.run)
+            && !self.host.is_locked_out(unit)
+    }
+
+    /// The result of an earlier reload must be in first, or it would pass for that of the next.
+    fn switch(&self, unit: &InstalledUnit) -> Action {
+        let is_reloading = unit.has_job(JobKind::Reload);
+        let action = if is_reloading { Action::WaitForReload } else { Action::Take(Step::Switch) };
+        self.once_prepared(&unit.spec.name, action)
+    }
+
     /// `action` if the unit's wanted version is prepared, and otherwise what gets it prepared.
     fn once_prepared(&self, name: &UnitName, action: Action) -> Action {
         match self.host.preparations.get(name) {
             None => Action::Take(Step::Prepare),
-            Some(PreparationState::Running) => Action::WaitForPreparation,
+            Some(PreparationState::Running(_)) => Action::WaitForPreparation,
             Some(PreparationState::Ready) => action,
         }
     }
@@ -76,8 +96,20 @@ impl Lifecycle<'_> {
     pub fn converge(&self, unit: &InstalledUnit, wanted: &Unit) -> Option<Action> {
         let checkpoint = &unit.checkpoint;
         let intent = &wanted.intent;
-        if checkpoint.run.is_some_and(|run| run != intent.run) {
+        let is_run_over = checkpoint.run.is_some_and(|run| run != intent.run);
+        // A restart must not stop a unit that could not start again, but a stop waits for nothing.
+        if unit.lacks_inputs && (!is_run_over || intent.state == DesiredState::Launched) {
+            return Some(self.switch(unit));
+        }
+        if is_run_over {
             return Some(Action::Take(Step::Stop));
+        }
+        if needs_reload(unit, wanted) {
+            return Some(if unit.is_busy() {
+                Action::WaitForReload
+            } else {
+                Action::Take(Step::Reload)
+            });
         }
 
         let is_new_request = checkpoint.request != intent.request;
@@ -133,6 +165,16 @@ impl Lifecycle<'_> {
             matches!(unit.checkpoint.start, StartState::Failed(_)) && names::is_socket(name);
         unit.is_started() || was_only_replaced || is_failed_socket
     }
+}
+
+/// A reload that has failed is tried again for each new request.
+fn needs_reload(unit: &InstalledUnit, wanted: &Unit) -> bool {
+    let is_due = match unit.checkpoint.reload {
+        ReloadState::Done => false,
+        ReloadState::Due => true,
+        ReloadState::Failed => unit.checkpoint.request != wanted.intent.request,
+    };
+    is_due && unit.observed.is_active()
 }
 
 /// Whether the stop of a running unit is only a means to replace or restart it, and so may be put

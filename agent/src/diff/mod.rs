@@ -1,6 +1,7 @@
 //! The agent's decisions: desired and actual state in, each unit's next action out.
 //!
 //! A unit is replaced by going through the steps in order: prepare, stop, remove, install, start.
+//! With `OnFileChange=reload`, they are prepare, switch and reload if only its files change.
 //! Nothing remembers how far it has come. Each call of [`diff`] works that out again, so the agent
 //! can be killed at any point.
 

@@ -23,6 +23,7 @@ impl<M: Manager> Driver<'_, M> {
             Step::Stop => self.stop_batch(&names).await,
             Step::Remove => self.remove_batch(&names).await,
             Step::Install => self.install_batch(&names).await,
+            Step::Switch | Step::Reload => self.switch_or_reload_batch(step, &names).await,
             Step::Acknowledge => self.acknowledge_batch(&names),
             Step::Start => self.start_batch(names).await,
         }
@@ -78,6 +79,23 @@ impl<M: Manager> Driver<'_, M> {
         // What was missing for a start may be here now.
         if has_installed_any {
             self.host.allow_retries();
+        }
+        Ok(())
+    }
+
+    async fn switch_or_reload_batch(
+        &mut self,
+        step: Step,
+        names: &[UnitName],
+    ) -> Result<(), BusError> {
+        for name in names {
+            let Some(wanted) = self.desired.wanted.get(name) else { continue };
+            log_step(step, name);
+            let outcome = match step {
+                Step::Switch => self.switch(wanted),
+                _ => self.reload_unit(wanted).await,
+            };
+            self.finish_step(name, outcome)?;
         }
         Ok(())
     }

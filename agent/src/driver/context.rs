@@ -4,6 +4,9 @@ use fleet_model::{Phase, RefusalKind, UnitName};
 
 use super::client::SystemdClient;
 use super::error::StepError;
+use crate::inputs::collect::Collector;
+use crate::inputs::error::InputError;
+use crate::inputs::layout::Layout;
 use crate::manager::{BusError, Job};
 use crate::placement::PlacementFacts;
 use crate::prepare::{Preparations, PrepareError};
@@ -16,6 +19,8 @@ use crate::watchdog::Watchdog;
 pub(crate) struct Driver<'a, M> {
     pub systemd: SystemdClient<'a, M>,
     pub files: &'a UnitFiles,
+    pub inputs: &'a Layout,
+    pub collector: &'a mut Collector,
     pub store: &'a StateStore,
     pub timer_stamps: &'a TimerStamps,
     pub watchdog: &'a Watchdog,
@@ -68,6 +73,7 @@ impl<M> Driver<'_, M> {
             phase: self.phase_after(name, &error),
             detail,
             may_retry: false,
+            is_final: error.of_inputs().is_some_and(InputError::is_final),
         };
         self.host.step_failures.insert(name.clone(), failure);
         Ok(())
@@ -77,7 +83,7 @@ impl<M> Driver<'_, M> {
         match error {
             StepError::NameTaken { .. } => Phase::Refused(RefusalKind::NameTaken),
             // The fault is this machine's, so the engine is asked to find another.
-            StepError::Disk(_) if self.could_go_elsewhere(name) => {
+            _ if error.is_of_disk() && self.could_go_elsewhere(name) => {
                 Phase::Refused(RefusalKind::NotAdmitted)
             }
             _ => Phase::Failed,
@@ -109,6 +115,7 @@ impl<M> Driver<'_, M> {
             }
             // With nothing installed, this is the same fault as a failure to install.
             PrepareError::Disk(error) if !self.host.installed.contains_key(name) => error.into(),
+            error if !self.host.installed.contains_key(name) => StepError::NotPreparedAtAll(error),
             error => StepError::NotPrepared(error),
         }
     }

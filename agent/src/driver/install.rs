@@ -6,8 +6,9 @@ use super::context::Driver;
 use super::error::StepError;
 use super::reload::linked_units;
 use crate::manager::{Manager, ObservedState, unless_refused};
+use crate::prepare::Prepared;
 use crate::state::{InstalledUnit, UnitCheckpoint};
-use crate::storage::disk::log_failure;
+use crate::storage::disk::{DiskError, log_failure};
 
 impl<M: Manager> Driver<'_, M> {
     /// Installs the wanted version. `before` is what systemd has under its name beforehand.
@@ -38,15 +39,26 @@ impl<M: Manager> Driver<'_, M> {
             unless_refused(self.systemd.reset_failed(name).await)?;
         }
 
-        let staged = self.preparations.take_staged(name);
-        if let Err(error) = self.files.install(spec, staged) {
-            let removed = self.files.remove(spec);
+        if let Err(error) = self.place_files(spec) {
+            let removed = self.files.remove(spec).and_then(|()| self.inputs.uninstall(name));
             log_failure(removed.and_then(|()| self.store.remove_checkpoint(name)));
             return Err(error.into());
         }
         let unit = InstalledUnit::new(spec.clone(), checkpoint, ObservedState::default());
         self.host.installed.insert(unit);
         Ok(())
+    }
+
+    /// The inputs come first, because a socket or a timer may start the unit once its own file is there.
+    fn place_files(&mut self, spec: &UnitSpec) -> Result<(), DiskError> {
+        let Some(Prepared { file, inputs }) = self.preparations.take_prepared(&spec.name) else {
+            return self.files.install(spec, None);
+        };
+        if spec.has_inputs() {
+            self.inputs.install(spec, inputs)?;
+            self.collector.note_installed(spec);
+        }
+        self.files.install(spec, Some(file))
     }
 
     async fn check_aliases_are_free(&self, spec: &UnitSpec) -> Result<(), StepError> {

@@ -2,7 +2,8 @@
 //!
 //! The driver queues jobs and never waits for one. Each file here adds one group of methods to
 //! [`Driver`], and calls only those of the files before it in this list: `context`, `observe`,
-//! `reload`, `uninstall`, `ownership`, `install`, `stop`, `sockets`, `start`, `signals`, `batch`.
+//! `reload`, `uninstall`, `ownership`, `install`, `stop`, `sockets`, `start`, `switch`, `signals`,
+//! `batch`.
 
 mod batch;
 mod client;
@@ -16,6 +17,7 @@ mod signals;
 mod sockets;
 mod start;
 mod stop;
+mod switch;
 mod uninstall;
 
 pub(crate) use client::SystemdClient;

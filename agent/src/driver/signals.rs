@@ -149,7 +149,8 @@ impl<M: Manager> Driver<'_, M> {
                 }
             }
             JobKind::Stop => self.stop_job_ended(name, result).await?,
-            // The agent awaits only starts and stops.
+            JobKind::Reload => self.reload_job_ended(name, result),
+            // The agent awaits no other job.
             JobKind::Other => {}
         }
         Ok(())

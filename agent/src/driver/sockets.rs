@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use fleet_model::{UnitName, UnitSpec};
+use fleet_model::{InvalidFiles, UnitName, UnitSpec};
 
 use super::context::Driver;
 use super::error::StepError;
@@ -76,6 +76,9 @@ impl<M: Manager> Driver<'_, M> {
         }
         // A template that has been destroyed stays for as long as its socket does.
         let Some(template) = stored else { return Ok(()) };
+        if template.has_inputs() {
+            return Err(InvalidFiles::PerConnection(name.clone()).into());
+        }
         self.files.install_template(template, &connection_options(socket, template))?;
         log_failure(self.files.announce_changes());
         self.host.templates.insert(name.clone(), template.clone());

@@ -19,7 +19,8 @@ impl<M: Manager> Driver<'_, M> {
         let was_pulled_in_by_this_batch = unit.is_started()
             && unit.checkpoint.request == wanted.intent.request
             && unit.checkpoint.fence_trips >= self.host.fences.trips;
-        if was_pulled_in_by_this_batch {
+        // A unit that has just been found to lack its inputs is given them first, by the next diff.
+        if was_pulled_in_by_this_batch || unit.lacks_inputs {
             return Ok(());
         }
         let load_error = unit.observed.failure_cause.clone().filter(|_| !unit.observed.is_loaded());
@@ -108,6 +109,7 @@ impl<M: Manager> Driver<'_, M> {
             start: if is_launched { StartState::Started } else { StartState::NotYet },
             is_start_pending: unit.has_job(JobKind::Start),
             fence_trips: self.host.fences.trips.max(unit.checkpoint.fence_trips),
+            reload: unit.checkpoint.reload,
         };
         self.update_checkpoint(name, |checkpoint| *checkpoint = served);
     }

@@ -15,6 +15,10 @@ impl<M> Driver<'_, M> {
         self.host.outdated.extend(linked_units(spec));
         self.host.outdated.insert(name.in_systemd());
         self.files.remove(spec)?;
+        // A unit whose file was removed by hand may have had inputs, whatever is known of it now.
+        if spec.has_inputs() || unit.has_lost_its_text() {
+            self.inputs.uninstall(name)?;
+        }
 
         // The cluster keeps a regular timer's last trigger, and a stamp left here would grow stale.
         let is_leaving_machine = !self.desired.is_assigned(name);

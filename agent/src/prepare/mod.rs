@@ -6,7 +6,7 @@
 mod preparer;
 mod tasks;
 
-pub(crate) use preparer::{FileStager, PrepareError};
+pub(crate) use preparer::{FileStager, InputPreparer, PrepareError, Prepared};
 #[cfg(test)]
-pub(crate) use preparer::{Preparation, Preparer};
+pub(crate) use preparer::{Preparation, Preparer, Tell};
 pub(crate) use tasks::Preparations;

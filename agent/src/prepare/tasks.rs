@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fleet_model::{UnitName, UnitSpec};
+use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use tokio::time::timeout;
 
-use super::preparer::{PrepareError, Preparer};
+use super::preparer::{PrepareError, Prepared, Preparer};
 use crate::state::{DesiredUnits, HostState, PreparationState};
-use crate::storage::StagedFile;
 
 /// How long the loop waits for the next preparation of a batch to end, before it goes on without.
 ///
@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_millis(20);
 /// A batch that is this old gets no more grace, however steadily its preparations end.
 const MAX_BATCH_AGE: Duration = Duration::from_millis(500);
 
-type TaskResult = Result<StagedFile, PrepareError>;
+type TaskResult = Result<Prepared, PrepareError>;
 
 /// All of the machine's preparations. A unit has at most one. Dropping this cancels them all.
 pub(crate) struct Preparations {
@@ -32,19 +32,23 @@ pub(crate) struct Preparations {
     /// The tasks of the latest batch that are still running.
     batch: HashSet<Id>,
     batch_started_at: Instant,
+    /// It is notified when a preparation has news.
+    has_news: Arc<Notify>,
 }
 
 struct Entry {
     /// The version that is being prepared.
     spec: Arc<UnitSpec>,
     stage: Stage,
+    /// What the preparation last said that it was doing.
+    activity: watch::Receiver<String>,
 }
 
 enum Stage {
     Running(AbortHandle),
     /// The task has ended, and [`Preparations::take_outcomes`] has yet to tell of it.
     Ended(TaskResult),
-    Ready(StagedFile),
+    Ready(Prepared),
 }
 
 /// How one unit's preparation has ended.
@@ -62,6 +66,7 @@ impl Preparations {
             running: HashMap::new(),
             batch: HashSet::new(),
             batch_started_at: Instant::now(),
+            has_news: Arc::default(),
         }
     }
 
@@ -69,10 +74,16 @@ impl Preparations {
     pub fn start_batch<'a>(&mut self, specs: impl Iterator<Item = &'a Arc<UnitSpec>>) {
         self.batch.clear();
         for spec in specs {
-            let task = self.tasks.spawn(self.preparer.prepare(spec.clone()));
+            let (sender, activity) = watch::channel(String::new());
+            let has_news = self.has_news.clone();
+            let tell = move |news| {
+                sender.send_replace(news);
+                has_news.notify_one();
+            };
+            let task = self.tasks.spawn(self.preparer.prepare(spec.clone(), Box::new(tell)));
             self.running.insert(task.id(), spec.name.clone());
             self.batch.insert(task.id());
-            let entry = Entry { spec: spec.clone(), stage: Stage::Running(task) };
+            let entry = Entry { spec: spec.clone(), stage: Stage::Running(task), activity };
             self.entries.insert(spec.name.clone(), entry);
         }
         self.batch_started_at = Instant::now();
@@ -87,11 +98,11 @@ impl Preparations {
         }
     }
 
-    /// Waits until a task ends, which is for ever if none is running. It is safe to cancel.
+    /// Waits until a task ends or has news, which is for ever if none is running. It is safe to cancel.
     pub async fn wait_for_any(&mut self) {
-        match self.tasks.join_next_with_id().await {
-            Some(joined) => self.store_result(joined),
-            None => std::future::pending().await,
+        tokio::select! {
+            Some(joined) = self.tasks.join_next_with_id() => self.store_result(joined),
+            () = self.has_news.notified() => {}
         }
     }
 
@@ -128,7 +139,7 @@ impl Preparations {
             self.store_result(joined);
         }
         let mut outcomes = Vec::new();
-        for (name, Entry { spec, stage }) in std::mem::take(&mut self.entries) {
+        for (name, Entry { spec, stage, activity }) in std::mem::take(&mut self.entries) {
             let stage = match stage {
                 Stage::Ended(Ok(staged)) => {
                     outcomes.push(Outcome { name: name.clone(), result: Ok(()) });
@@ -140,7 +151,7 @@ impl Preparations {
                 }
                 unchanged => unchanged,
             };
-            self.entries.insert(name, Entry { spec, stage });
+            self.entries.insert(name, Entry { spec, stage, activity });
         }
         outcomes
     }
@@ -148,14 +159,16 @@ impl Preparations {
     /// How far each preparation has come, as plain values for the diff.
     pub fn states(&self) -> BTreeMap<UnitName, PreparationState> {
         let state = |entry: &Entry| match entry.stage {
-            Stage::Running(_) | Stage::Ended(_) => PreparationState::Running,
+            Stage::Running(_) | Stage::Ended(_) => {
+                PreparationState::Running(entry.activity.borrow().clone())
+            }
             Stage::Ready(_) => PreparationState::Ready,
         };
         self.entries.iter().map(|(name, entry)| (name.clone(), state(entry))).collect()
     }
 
-    /// Hands over the unit's staged file for its installation, if one is ready.
-    pub fn take_staged(&mut self, name: &UnitName) -> Option<StagedFile> {
+    /// Hands over what has been prepared for the unit, if that is ready.
+    pub fn take_prepared(&mut self, name: &UnitName) -> Option<Prepared> {
         let entry = self.entries.remove(name)?;
         if let Stage::Ready(staged) = entry.stage {
             return Some(staged);
@@ -170,6 +183,8 @@ fn is_still_needed(spec: &UnitSpec, desired: &DesiredUnits, host: &HostState) ->
     // Two texts that differ only in comments have one version, but not one file.
     let is_wanted =
         wanted.spec.version() == spec.version() && wanted.spec.file.id() == spec.file.id();
-    let is_installed = host.installed.get(&spec.name).is_some_and(|unit| unit.has_version_of(spec));
+    let installed = host.installed.get(&spec.name);
+    let is_installed =
+        installed.is_some_and(|unit| unit.has_version_of(spec) && !unit.lacks_inputs);
     is_wanted && !is_installed
 }

@@ -11,7 +11,7 @@ use fleet_model::{FinishedRun, Nonce, Phase, RefusalKind, Unit, UnitName, UnitSp
 
 use crate::diff::{Action, Actions};
 use crate::names;
-use crate::state::{DesiredUnits, HostState, InstalledUnit};
+use crate::state::{DesiredUnits, HostState, InstalledUnit, PreparationState};
 use phase::{ConvergedUnit, Verdict};
 pub(crate) use unobserved::report_unobserved;
 
@@ -83,6 +83,11 @@ impl Subject<'_> {
             && let Some(refusal) = desired.refused.get(self.name)
         {
             return Verdict::because(Phase::Refused(RefusalKind::NotAdmitted), &refusal.reason);
+        }
+        if self.action == Some(&Action::WaitForPreparation)
+            && let Some(PreparationState::Running(activity)) = host.preparations.get(self.name)
+        {
+            return Verdict::because(Phase::Preparing, activity);
         }
         if let Some(action) = self.action {
             return Verdict::during(action);

@@ -7,7 +7,7 @@ use fleet_model::{DesiredState, Phase, Unit, UnitName, UnitSpec};
 use crate::diff::{Action, Step};
 use crate::driver::StepError;
 use crate::manager::JobKind;
-use crate::state::{DesiredUnits, Health, InstalledUnit, StartState};
+use crate::state::{DesiredUnits, Health, InstalledUnit, ReloadState, StartState};
 
 /// A phase, with its cause.
 pub(super) struct Verdict {
@@ -38,8 +38,13 @@ impl Verdict {
             Action::Take(Step::Stop | Step::Remove) | Action::WaitForStop => {
                 Self::plain(Phase::Stopping)
             }
-            Action::Take(Step::Install | Step::Acknowledge) => Self::plain(Phase::Loading),
+            Action::Take(Step::Install | Step::Switch | Step::Acknowledge) => {
+                Self::plain(Phase::Loading)
+            }
             Action::Take(Step::Start) => Self::plain(Phase::Starting),
+            Action::Take(Step::Reload) | Action::WaitForReload => {
+                Self::because(Phase::Starting, "it is being reloaded")
+            }
             Action::WaitForFence(Some(holder)) => Self::because(
                 Phase::Waiting,
                 format!("it is fenced, and machine {} may still be running it", holder.short()),
@@ -87,6 +92,10 @@ impl ConvergedUnit<'_> {
         }
         if unit.runs.failed_stop == Some(intent.request) && unit.is_up() {
             return Verdict::because(Phase::Failed, StepError::WillNotStop.to_string());
+        }
+        if unit.checkpoint.reload == ReloadState::Failed && unit.observed.is_active() {
+            let detail = "its reload has failed, so it may still be using its old files";
+            return Verdict::because(Phase::Failed, detail);
         }
         if unit.runs.has_lost_listener {
             let detail = "it was masked on its host, which has closed it; unmask and restart it";

@@ -9,6 +9,8 @@ use tokio::sync::watch;
 use crate::driver::{Driver, SystemdClient};
 use crate::fence;
 use crate::health::Probes;
+use crate::inputs::collect::Collector;
+use crate::inputs::layout::Layout;
 use crate::prepare::{FileStager, Preparations};
 use crate::settings::AgentSettings;
 use crate::state::{BootUnits, DesiredUnits, FenceState, HostState};
@@ -33,6 +35,8 @@ pub struct Agent {
     pub(super) objection: Option<MachineCondition>,
 
     pub(super) files: UnitFiles,
+    inputs: Layout,
+    pub(super) collector: Collector,
     pub(super) store: StateStore,
     timer_stamps: TimerStamps,
 
@@ -69,6 +73,9 @@ impl Agent {
         fence::exchange(&fences, &DesiredUnits::default(), &mut host);
         log_failure(store.save_instance());
 
+        let collector = Collector::open(&settings);
+        collector.flush_adopted(host.installed.values().map(|unit| &*unit.spec));
+
         Ok(Self {
             presence: Presence::default(),
             desired: None,
@@ -76,6 +83,8 @@ impl Agent {
             is_leaving: false,
             objection: None,
             timer_stamps: TimerStamps::new(&settings),
+            inputs: Layout::new(&settings),
+            collector,
             preparations: Preparations::new(FileStager(files.staging_area())),
             probes: Probes::new(&settings),
             watchdog: Watchdog::default(),
@@ -105,6 +114,8 @@ impl Agent {
         Driver {
             systemd: SystemdClient(systemd),
             files: &self.files,
+            inputs: &self.inputs,
+            collector: &mut self.collector,
             store: &self.store,
             timer_stamps: &self.timer_stamps,
             watchdog: &self.watchdog,

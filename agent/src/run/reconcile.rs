@@ -12,6 +12,7 @@ use crate::driver::StepError;
 use crate::fence;
 use crate::manager::{BusError, Manager};
 use crate::report::report;
+use crate::state::DesiredUnits;
 use crate::storage::disk::log_failure;
 
 /// A pass that has taken this many batches of steps on the same assignments is going in circles.
@@ -137,7 +138,22 @@ impl Agent {
         }
         self.host.allow_retries();
         log_failure(self.store.save_instance());
+        self.collect_inputs();
         self.repair_and_observe(systemd).await
+    }
+
+    /// A machine that is shutting down wants nothing, but will need all of it again at the next boot.
+    fn collect_inputs(&mut self) {
+        let is_certain =
+            |desired: &&DesiredUnits| !desired.is_unknown && desired.unreadable.is_empty();
+        let Some(desired) = self.desired.as_ref().filter(is_certain) else { return };
+        if self.is_leaving {
+            return;
+        }
+        let installed = self.host.installed.values().map(|unit| &*unit.spec);
+        let present: Vec<_> =
+            installed.chain(desired.wanted.values().map(|unit| &*unit.spec)).collect();
+        self.collector.collect(&present, Instant::now());
     }
 
     /// Brings the files, systemd and what the agent knows of both back in line.

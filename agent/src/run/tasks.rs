@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_link::{ClusterLink, Delivery, Progress, Registration, Reports, SessionState};
@@ -13,7 +14,9 @@ use super::agent::Agent;
 use super::event_loop::Departure;
 use super::inputs::{Exit, Inputs};
 use crate::fence::Keeper;
+use crate::inputs::gather::Gatherer;
 use crate::manager::{Manager, Reply, Signals};
+use crate::prepare::{FileStager, InputPreparer, Preparations};
 use crate::report::report_unobserved;
 use crate::storage::{boot_units, last_assignments};
 
@@ -31,6 +34,10 @@ impl Agent {
         exit: watch::Receiver<Option<Exit>>,
     ) -> Departure {
         self.presence = registration.presence;
+        self.preparations = Preparations::new(InputPreparer {
+            stager: FileStager(self.files.staging_area()),
+            gatherer: Arc::new(Gatherer::new(link.clone(), &self.settings)),
+        });
         let deliveries = watch::Sender::new(None);
         let is_alone = watch::Sender::new(false);
         let mut inputs = Inputs {

@@ -7,14 +7,14 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use fleet_link::{ClusterId, Delivery, MachineAssignments, Reports};
-use fleet_model::{Assignment, Input, InputKind, Manifest, Phase, Unit, UnitSpec, UnitStatus};
+use fleet_model::{Assignment, Phase, Unit, UnitSpec, UnitStatus};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::agent::Agent;
 use super::event_loop::Departure;
 use super::inputs::{Exit, Inputs};
-use crate::prepare::{FileStager, Preparation, Preparations, Preparer};
+use crate::prepare::{FileStager, Preparation, Preparations, Preparer, Tell};
 use crate::settings::{AgentSettings, SystemdScope};
 use crate::simulated::SimulatedSystemd;
 use crate::storage::disk::DiskContext;
@@ -57,11 +57,11 @@ struct GatedPreparer {
 }
 
 impl Preparer for GatedPreparer {
-    fn prepare(&self, spec: Arc<UnitSpec>) -> Preparation {
+    fn prepare(&self, spec: Arc<UnitSpec>, tell: Tell) -> Preparation {
         if spec.name != name("slow") {
-            return self.stager.prepare(spec);
+            return self.stager.prepare(spec, tell);
         }
-        let staging = self.stager.prepare(spec);
+        let staging = self.stager.prepare(spec, tell);
         let mut gate = self.gate.clone();
         Box::pin(async move {
             let outcome = *gate.wait_for(|gate| *gate != Gate::Hangs).await.unwrap();
@@ -90,6 +90,8 @@ impl Running {
             units_directory: folder.join("units"),
             state_directory: folder.join("state"),
             lasting_directory: folder.join("lasting"),
+            runtime_directory: folder.join("run"),
+            cache_retention: Duration::ZERO,
             links_directory: folder.join("links"),
             program: "fleetd".into(),
             systemd_scope: SystemdScope::System,
@@ -155,10 +157,8 @@ impl Running {
     }
 }
 
-fn with_file(mut unit: Unit, digest: &str) -> Unit {
-    let file = Input { kind: InputKind::File, name: "a.conf".into(), identity: digest.into() };
-    Arc::make_mut(&mut unit.spec).manifest = Manifest::from_iter([file]);
-    unit
+fn with_file(unit: Unit, contents: &str) -> Unit {
+    Unit { spec: Arc::new(crate::tests::host::with_file(&unit.spec, contents)), ..unit }
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! A unit's checkpoint: what systemd forgets and the agent must not, even when it restarts.
 //!
 //! systemd drops a unit from memory once it has finished, and so cannot tell "has run" from "has
-//! never run". Both types here are stored formats, so their stored names are fixed.
+//! never run". The types here are stored formats, so their stored names are fixed.
 
 use fleet_model::{Nonce, UnitName};
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,26 @@ pub(crate) struct UnitCheckpoint {
     /// How often the fence had tripped when the unit was started.
     #[serde(rename = "trips")]
     pub fence_trips: u64,
+    #[serde(default, skip_serializing_if = "ReloadState::is_done")]
+    pub reload: ReloadState,
+}
+
+/// Whether the unit's process has been told of files that were switched under it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ReloadState {
+    /// It has been, or there was no need.
+    #[default]
+    Done,
+    /// It has yet to be, or the result is not in.
+    Due,
+    Failed,
+}
+
+impl ReloadState {
+    fn is_done(&self) -> bool {
+        *self == Self::Done
+    }
 }
 
 /// What has become of the start of the unit's current run.

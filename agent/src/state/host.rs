@@ -30,9 +30,10 @@ pub(crate) struct HostState {
 }
 
 /// How far a preparation has come. One that has failed is a [`StepFailure`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum PreparationState {
-    Running,
+    /// It holds a few words on what is being done, or none.
+    Running(String),
     Ready,
 }
 
@@ -46,6 +47,8 @@ pub(crate) struct StepFailure {
     pub detail: String,
     /// Whether something has changed since, so that the step is worth another try.
     pub may_retry: bool,
+    /// Whether only a new request is reason enough, because each try costs a whole download.
+    pub is_final: bool,
 }
 
 impl HostState {
@@ -54,10 +57,10 @@ impl HostState {
         self.step_failures.get(name).filter(|failure| failure.request == request)
     }
 
-    /// Lets every failed step be tried once more.
+    /// Lets every failed step be tried once more, unless its failure is final.
     pub fn allow_retries(&mut self) {
         for failure in self.step_failures.values_mut() {
-            failure.may_retry = true;
+            failure.may_retry = !failure.is_final;
         }
     }
 
@@ -104,7 +107,7 @@ impl HostState {
         for unit in self.installed.values_mut().filter(|unit| unit.has_lost_its_text()) {
             if let Some(wanted) = wanted.get(&unit.spec.name)
                 && wanted.intent.request == unit.checkpoint.request
-                && wanted.spec.manifest == unit.spec.manifest
+                && wanted.spec.file.manifest() == unit.spec.file.manifest()
             {
                 unit.spec = wanted.spec.clone();
             }

@@ -10,7 +10,7 @@ mod installed_units;
 mod unit;
 
 pub(crate) use boot::BootUnits;
-pub(crate) use checkpoint::{StartState, UnitCheckpoint};
+pub(crate) use checkpoint::{ReloadState, StartState, UnitCheckpoint};
 pub(crate) use desired::DesiredUnits;
 pub(crate) use fences::FenceState;
 pub(crate) use host::{HostState, PreparationState, StepFailure};

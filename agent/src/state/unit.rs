@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fleet_model::{Nonce, UnitSpec};
 
-use super::checkpoint::{StartState, UnitCheckpoint};
+use super::checkpoint::{ReloadState, StartState, UnitCheckpoint};
 use super::crash_loop::Crashes;
 use crate::manager::{Job, JobKind, ObservedState};
 use crate::names;
@@ -39,6 +39,8 @@ pub(crate) struct InstalledUnit {
     pub runs: RunHistory,
     /// When a `Persistent=true` timer last fired, in microseconds since 1970.
     pub last_trigger: Option<u64>,
+    /// Whether someone has removed the unit's folder of files or its secrets.
+    pub lacks_inputs: bool,
 }
 
 /// How a unit has fared since the agent last started or stopped it.
@@ -80,6 +82,7 @@ impl InstalledUnit {
             health: Health::Unknown,
             runs: RunHistory::default(),
             last_trigger: None,
+            lacks_inputs: false,
         }
     }
 
@@ -109,6 +112,11 @@ impl InstalledUnit {
         jobs.any(|job| job.kind == kind)
     }
 
+    /// Whether the unit has any job, or the agent still waits for the result of one.
+    pub fn is_busy(&self) -> bool {
+        self.observed.job.is_some() || self.awaited_job.is_some()
+    }
+
     /// Whether the unit is on its way down, whoever has caused that.
     pub fn is_stopping(&self) -> bool {
         self.has_job(JobKind::Stop) || self.observed.state.active == "deactivating"
@@ -136,7 +144,9 @@ impl InstalledUnit {
             StartState::Failed(_) if self.has_come_up_since(previous) => StartState::Started,
             unchanged => unchanged.clone(),
         };
-        UnitCheckpoint { start, is_start_pending, ..self.checkpoint }
+        // Whatever starts the unit next gives it the files as they are now.
+        let reload = if self.is_up() { self.checkpoint.reload } else { ReloadState::Done };
+        UnitCheckpoint { start, is_start_pending, reload, ..self.checkpoint }
     }
 
     /// Why a unit whose start job is over counts as failed, if it does.

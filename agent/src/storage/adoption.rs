@@ -65,11 +65,11 @@ pub(crate) fn adopt(files: &UnitFiles, store: &StateStore) -> Result<HostState, 
 
 /// Puts together a unit's whole version: the text from its file, and the manifest from its
 /// checkpoint.
-fn adopt_unit(mut spec: UnitSpec, store: &StateStore) -> InstalledUnit {
+fn adopt_unit(spec: UnitSpec, store: &StateStore) -> InstalledUnit {
     let stored = store.load_checkpoint(&spec.name).unwrap_or_else(|error| {
         tracing::warn!("{error}");
         StoredCheckpoint::default()
     });
-    spec.manifest = stored.manifest;
+    let spec = spec.with_manifest(stored.manifest);
     InstalledUnit::new(Arc::new(spec), stored.checkpoint, ObservedState::default())
 }

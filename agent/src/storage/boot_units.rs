@@ -52,14 +52,14 @@ impl SavedSpec {
             name: spec.name.clone(),
             text: spec.file.text().to_owned(),
             systemd_reading: spec.file.reading().needs_mark(),
-            manifest: spec.manifest.clone(),
+            manifest: spec.file.manifest().clone(),
         }
     }
 
     fn parse(self) -> Result<Arc<UnitSpec>, Problem> {
         let file = UnitFile::parse_as(self.text, Reading::of_stored(self.systemd_reading))?;
         let spec = UnitSpec::new(self.name, Arc::new(file))?;
-        Ok(Arc::new(UnitSpec { manifest: self.manifest, ..spec }))
+        Ok(Arc::new(spec.with_manifest(self.manifest)))
     }
 }
 

@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempPath;
 
@@ -58,6 +60,17 @@ pub(crate) fn write_atomically(path: &Path, contents: &[u8]) -> Result<(), DiskE
         outcome => outcome,
     };
     outcome.context("write", path)
+}
+
+/// Replaces a file that must outlast a power cut, and that only its owner may read.
+pub(crate) fn write_durably(path: &Path, contents: &[u8]) -> Result<(), DiskError> {
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(path.with_file_name(""))?;
+        let mut file = AtomicWriteFile::options().mode(0o600).preserve_mode(false).open(path)?;
+        file.write_all(contents)?;
+        file.commit()
+    };
+    write().context("write", path)
 }
 
 /// Writes a new file in the folder, which is made if it is missing. The file is removed when the
@@ -156,6 +169,13 @@ pub(crate) fn free_bytes(folder: &Path) -> u64 {
         return 0;
     }
     stats.blocks_free().saturating_mul(stats.fragment_size())
+}
+
+/// Reads one of the kernel's random IDs.
+pub(crate) fn kernel_id(name: &str) -> Result<String, DiskError> {
+    let path = Path::new("/proc/sys/kernel/random").join(name);
+    let text = fs::read_to_string(&path).context("read", &path)?;
+    Ok(text.trim().to_owned())
 }
 
 #[cfg(test)]

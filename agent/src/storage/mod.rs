@@ -7,7 +7,7 @@ pub(crate) mod last_assignments;
 mod state_store;
 mod timer_stamps;
 mod unit_files;
-mod versioned;
+pub(crate) mod versioned;
 
 pub(crate) use state_store::StateStore;
 pub(crate) use timer_stamps::TimerStamps;

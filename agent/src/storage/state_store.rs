@@ -50,14 +50,14 @@ impl StateStore {
 
         let random_id = match disk::read_if_present(&folder.join(INSTANCE))? {
             Some(saved) => saved,
-            None => kernel_id("uuid")?,
+            None => disk::kernel_id("uuid")?,
         };
         Ok(Self { folder: folder.to_owned(), random_id, _lock: lock })
     }
 
     /// An ID that is the same for every daemon of one boot of one host, and for no other.
     pub fn instance(&self) -> Result<String, DiskError> {
-        Ok(format!("{}/{}", kernel_id("boot_id")?, self.random_id))
+        Ok(format!("{}/{}", disk::kernel_id("boot_id")?, self.random_id))
     }
 
     /// Saves the random part of [`instance`](Self::instance) for the next daemon.
@@ -124,8 +124,10 @@ impl StateStore {
         spec: &UnitSpec,
         checkpoint: &UnitCheckpoint,
     ) -> Result<(), DiskError> {
-        let stored =
-            StoredCheckpoint { checkpoint: checkpoint.clone(), manifest: spec.manifest.clone() };
+        let stored = StoredCheckpoint {
+            checkpoint: checkpoint.clone(),
+            manifest: spec.file.manifest().clone(),
+        };
         versioned::write(&self.checkpoint_path(&spec.name), &stored)
     }
 
@@ -148,19 +150,13 @@ fn lock(folder: &Path) -> Result<File, DiskError> {
     Ok(handle)
 }
 
-/// Reads one of the kernel's random IDs.
-fn kernel_id(name: &str) -> Result<String, DiskError> {
-    let path = Path::new("/proc/sys/kernel/random").join(name);
-    let text = fs::read_to_string(&path).context("read", &path)?;
-    Ok(text.trim().to_owned())
-}
-
 #[cfg(test)]
 mod tests {
-    use fleet_model::{Input, InputKind, Nonce};
+    use fleet_model::Nonce;
 
     use super::*;
     use crate::state::StartState;
+    use crate::tests::host::with_file;
 
     fn spec() -> UnitSpec {
         UnitSpec::best_effort("a.service".parse().unwrap(), "")
@@ -187,6 +183,7 @@ mod tests {
                 start,
                 is_start_pending: true,
                 fence_trips: 3,
+                reload: Default::default(),
             };
             store.save_checkpoint(&spec, &checkpoint).unwrap();
             assert_eq!(fs::read_to_string(dir.path().join("memory/a.service")).unwrap(), text);
@@ -200,13 +197,12 @@ mod tests {
     fn a_manifest_is_stored_with_the_checkpoint() {
         let dir = tempfile::tempdir().unwrap();
         let store = StateStore::open(dir.path()).unwrap();
-        let input = Input { kind: InputKind::File, name: "a.conf".into(), identity: "1f".into() };
-        let spec = UnitSpec { manifest: Manifest::from_iter([input]), ..spec() };
+        let spec = with_file(&spec(), "1f");
         store.save_checkpoint(&spec, &UnitCheckpoint::default()).unwrap();
 
-        let text = r#"{"format":1,"run":null,"request":0,"start":"not_yet","pending":false,"trips":0,"manifest":[{"kind":"file","name":"a.conf","identity":"1f"}]}"#;
+        let text = r#"{"format":1,"run":null,"request":0,"start":"not_yet","pending":false,"trips":0,"manifest":{"files":{"a.conf":{"digest":"20af2e45e35866cd1f34e50fd5eafda74d788071bf14617e65e375692704c7a7","size":2,"is_executable":false}},"secrets":{}}}"#;
         assert_eq!(fs::read_to_string(store.checkpoint_path(&spec.name)).unwrap(), text);
-        assert_eq!(store.load_checkpoint(&spec.name).unwrap().manifest, spec.manifest);
+        assert_eq!(store.load_checkpoint(&spec.name).unwrap().manifest, *spec.file.manifest());
     }
 
     #[test]

@@ -9,6 +9,7 @@ use tempfile::TempPath;
 
 use super::disk::{self, DiskContext, DiskError};
 use crate::fence::unit_text::{GUARD_UNIT, binding_options};
+use crate::inputs::credentials;
 
 /// What follows this line in a file is the agent's own.
 const ADDITION_MARK: &str = "\n\n# fleetd has added the rest of this file.\n";
@@ -264,20 +265,23 @@ fn create_folder(folder: &Path) -> Result<PathBuf, DiskError> {
 /// What the unit's file holds.
 fn file_text(spec: &UnitSpec) -> String {
     let text = spec.file.installed_text();
-    // A fenced unit is bound both here and in a drop-in, because `systemctl revert` deletes the
-    // drop-in, and a file in `/etc` hides this one.
-    if spec.is_fenced() {
-        return format!("{text}{ADDITION_MARK}{}", binding_options(spec));
-    }
-    text.to_owned()
+    let addition = addition(spec);
+    if addition.is_empty() { text.to_owned() } else { format!("{text}{ADDITION_MARK}{addition}") }
 }
 
-/// The text as it was submitted. The agent adds only to templates and fenced units, so in any
-/// other file the mark is the user's own.
+/// The options that the agent adds to the unit's own. Most units have none.
+fn addition(spec: &UnitSpec) -> String {
+    // A fenced unit is bound both here and in a drop-in, because `systemctl revert` deletes the
+    // drop-in, and a file in `/etc` hides this one.
+    let for_fence = if spec.is_fenced() { binding_options(spec) } else { String::new() };
+    for_fence + &credentials::unit_options(spec)
+}
+
+/// The text as it was submitted. In a file that the agent adds nothing to, the mark is the user's own.
 fn without_addition<'a>(name: &UnitName, text: &'a str) -> &'a str {
     let Some((submitted, _addition)) = text.rsplit_once(ADDITION_MARK) else { return text };
     let has_addition =
-        name.is_template() || UnitSpec::best_effort(name.clone(), submitted).is_fenced();
+        name.is_template() || !addition(&UnitSpec::best_effort(name.clone(), submitted)).is_empty();
     if has_addition { submitted } else { text }
 }
 

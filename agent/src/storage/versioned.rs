@@ -1,15 +1,12 @@
 //! The JSON in which the agent's state is stored: an object with a `format` number.
 
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt as _;
+use std::io;
 use std::path::Path;
 
-use atomic_write_file::AtomicWriteFile;
-use atomic_write_file::unix::OpenOptionsExt as _;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::disk::{DiskContext, DiskError, read_if_present, write_atomically};
+use super::disk::{DiskContext, DiskError, read_if_present, write_atomically, write_durably};
 
 /// The format that this daemon writes, and the newest that it reads.
 const FORMAT: u32 = 1;
@@ -22,7 +19,7 @@ struct Versioned<T> {
 }
 
 /// Reads a file. A missing file stands for the default value.
-pub(super) fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T, DiskError> {
+pub(crate) fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T, DiskError> {
     match read_if_present(path)? {
         Some(text) => decode(&text).context("read", path),
         None => Ok(T::default()),
@@ -30,20 +27,14 @@ pub(super) fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Disk
 }
 
 /// Replaces a file that need not outlast a reboot.
-pub(super) fn write(path: &Path, contents: &impl Serialize) -> Result<(), DiskError> {
+pub(crate) fn write(path: &Path, contents: &impl Serialize) -> Result<(), DiskError> {
     let bytes = encode(contents).context("write", path)?;
     write_atomically(path, &bytes)
 }
 
 /// Replaces a file that must outlast a power cut, and that only its owner may read.
-pub(super) fn write_lasting(path: &Path, contents: &impl Serialize) -> Result<(), DiskError> {
-    let write = || -> io::Result<()> {
-        std::fs::create_dir_all(path.with_file_name(""))?;
-        let mut file = AtomicWriteFile::options().mode(0o600).preserve_mode(false).open(path)?;
-        file.write_all(&encode(contents)?)?;
-        file.commit()
-    };
-    write().context("write", path)
+pub(crate) fn write_lasting(path: &Path, contents: &impl Serialize) -> Result<(), DiskError> {
+    write_durably(path, &encode(contents).context("write", path)?)
 }
 
 /// The bytes that a file with these contents holds.

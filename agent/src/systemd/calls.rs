@@ -51,7 +51,11 @@ impl Manager for Systemd {
     }
 
     async fn enqueue(&self, name: &SystemdName, kind: JobKind) -> Result<Enqueued, BusError> {
-        let verb = if kind == JobKind::Stop { "stop" } else { "start" };
+        let verb = match kind {
+            JobKind::Stop => "stop",
+            JobKind::Reload => "reload",
+            JobKind::Start | JobKind::Other => "start",
+        };
         let (id, .., affected) =
             self.manager.enqueue_unit_job(name.to_string(), verb.into(), "replace".into()).await?;
         let others = affected.into_iter().filter_map(|(id, _, unit, _, verb)| {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fleet_model::{DesiredState, Intent, Nonce, Phase, SystemdState, Unit, UnitName, UnitSpec};
+use fleet_model::{FileContents, Manifest};
 
 use crate::diff::{Action, diff};
 use crate::manager::{Job, JobKind, ObservedState};
@@ -72,7 +73,7 @@ impl Host {
     }
 
     pub fn is_being_prepared(&mut self, short: &str) {
-        self.state.preparations.insert(name(short), PreparationState::Running);
+        self.state.preparations.insert(name(short), PreparationState::Running(String::new()));
     }
 
     pub fn is_prepared(&mut self, short: &str) {
@@ -86,6 +87,7 @@ impl Host {
             phase: Phase::Failed,
             detail: String::new(),
             may_retry: false,
+            is_final: false,
         };
         self.state.step_failures.insert(name(short), failure);
     }
@@ -98,4 +100,13 @@ impl Host {
         let actions = diff(&self.desired, &self.state, self.now);
         report(&self.desired, &self.state, &actions, self.now).units[&name(short)].phase
     }
+}
+
+/// The same unit, with one stored file that has these contents.
+pub(crate) fn with_file(spec: &UnitSpec, contents: &str) -> UnitSpec {
+    let file = FileContents::default().add(contents.as_bytes());
+    spec.with_manifest(Manifest {
+        files: [("a.conf".parse().unwrap(), file)].into(),
+        ..Manifest::default()
+    })
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use fleet_model::{DesiredState, Input, InputKind, Manifest, Nonce, Phase};
+use fleet_model::{DesiredState, Nonce, Phase};
 
-use super::host::{Host, V1, V2, name};
+use super::host::{Host, V1, V2, name, with_file};
 use crate::diff::Action::{Take, WaitForPreparation, WaitForPreparationOf};
 use crate::diff::Step;
+use crate::state::ReloadState;
 
 /// A host that runs version 1 of `a`, and is to run version 2.
 fn host_with_a_change() -> Host {
@@ -17,9 +18,8 @@ fn host_with_a_change() -> Host {
 }
 
 fn give_a_file(host: &mut Host, short: &str) {
-    let file = Input { kind: InputKind::File, name: "a.conf".into(), identity: "1f".into() };
     let wanted = host.desired.wanted.get_mut(&name(short)).unwrap();
-    Arc::make_mut(&mut wanted.spec).manifest = Manifest::from_iter([file]);
+    wanted.spec = Arc::new(with_file(&wanted.spec, "1f"));
 }
 
 #[test]
@@ -85,4 +85,46 @@ fn a_stop_that_would_take_down_an_unprepared_unit_waits_for_it() {
 
     host.is_prepared("app");
     assert_eq!(host.next("db"), Some(Take(Step::Stop)));
+}
+
+const RELOADS: &str = "[Service]\nExecStart=/bin/one\nExecReload=/bin/hup\n\
+                       [X-Fleet]\nOnFileChange=reload\n";
+
+/// A host on which the unit's file has changed, and is prepared.
+fn host_with_a_new_file(text: &str, active: &str) -> Host {
+    let mut host = Host::new();
+    host.has("a", text, active);
+    host.want("a", text);
+    give_a_file(&mut host, "a");
+    host.is_prepared("a");
+    host
+}
+
+#[test]
+fn new_files_are_switched_only_under_a_running_unit_that_asks_for_that() {
+    assert_eq!(host_with_a_new_file(RELOADS, "active").next("a"), Some(Take(Step::Switch)));
+    assert_eq!(host_with_a_new_file(RELOADS, "failed").next("a"), Some(Take(Step::Remove)));
+    assert_eq!(host_with_a_new_file(V1, "active").next("a"), Some(Take(Step::Stop)));
+}
+
+#[test]
+fn a_reload_that_has_failed_is_reported_and_is_repeated_for_a_new_request() {
+    let mut host = Host::new();
+    host.has("a", RELOADS, "active").checkpoint.reload = ReloadState::Failed;
+    host.want("a", RELOADS);
+    assert_eq!(host.next("a"), None);
+    assert_eq!(host.phase("a"), Phase::Failed);
+    host.want("a", RELOADS).request = Nonce(2);
+    assert_eq!(host.next("a"), Some(Take(Step::Reload)));
+}
+
+#[test]
+fn a_unit_that_has_lost_its_files_gets_them_back_before_it_is_restarted() {
+    let mut host = Host::new();
+    host.has("a", V1, "active").lacks_inputs = true;
+    host.want("a", V1).run = Nonce(2);
+    assert_eq!(host.next("a"), Some(Take(Step::Prepare)));
+    host.want("a", V1).state = DesiredState::Loaded;
+    host.desired.wanted.get_mut(&name("a")).unwrap().intent.run = Nonce(2);
+    assert_eq!(host.next("a"), Some(Take(Step::Stop)));
 }

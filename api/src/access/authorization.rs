@@ -52,10 +52,9 @@ impl Requirement {
             "Diagnose" | "Events" | "Explain" | "GetRotation" | "Headroom" | "Roll"
             | "Snapshot" => Self::Reader,
             "Follow" | "FollowOperation" | "FollowOverview" | "FollowStacks" => Self::Reader,
-            "ListMachines" | "ListOperations" | "ListStacks" | "ListUnitStates" | "ListUnits" => {
-                Self::Reader
-            }
-            "ControlRollout" | "Execute" => Self::Deployer,
+            "ListMachines" | "ListOperations" | "ListSecrets" | "ListStacks" | "ListUnitStates"
+            | "ListUnits" => Self::Reader,
+            "ControlRollout" | "DeleteSecret" | "Execute" | "SetSecret" => Self::Deployer,
             _ => Self::Admin,
         }
     }

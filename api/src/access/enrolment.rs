@@ -1,7 +1,7 @@
 //! Lets machines join, renews their certificates, and hears where control hosts have moved to.
 
 use fleet_model::{Credential, Enrolment, Event, FeatureLevel, MachineId, Metadata, Role};
-use fleet_pki::{Applicant, Authority, CertifiedHost, Identity, Mark, etcd_url};
+use fleet_pki::{Applicant, Authority, CertifiedHost, Identity, Keyring, Mark, etcd_url};
 use fleet_proto::v1 as pb;
 use fleet_registry::{Audit, Scope, now};
 
@@ -90,7 +90,10 @@ impl Service {
         }
         // A rotation waits for the host from now on, so the files are at most one step behind it.
         let authority = read_authority()?;
+        let secret_keys =
+            if has_control_token { daemon.secret_keys.load()? } else { Keyring::default() };
         Ok(pb::EnrolResponse {
+            secret_keys: secret_keys.expose(),
             certificate: authority.certify(&machine, &certified)?,
             authorities: identity.trusted()?.concat(),
             links: identity.links()?,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use fleet_model::{Enrolment, Feature, FeatureLevel, MachineId, Presence, UnitName};
+use fleet_model::{Enrolment, Feature, FeatureLevel, MachineId, Presence};
 
 /// With an own etcd every machine may need an upgrade, and a message must still be readable.
 const MAX_HOSTS_NAMED: usize = 10;
@@ -26,11 +26,11 @@ pub(crate) struct HostList(Vec<Host>);
 /// A unit needs a feature that not every control host has.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{unit} uses {feature}, which needs feature level {}, and the cluster is at level {level}; upgrade fleetd on {outdated}",
+    "{subject} uses {feature}, which needs feature level {}, and the cluster is at level {level}; upgrade fleetd on {outdated}",
     .feature.level()
 )]
 pub(crate) struct FeatureNotAllowed {
-    unit: UnitName,
+    subject: String,
     feature: Feature,
     level: FeatureLevel,
     outdated: HostList,
@@ -96,15 +96,19 @@ impl HostLevels {
         self.control_hosts().map(|host| host.level).min().unwrap_or(FeatureLevel::CURRENT)
     }
 
-    /// Fails unless the cluster's level allows the feature that `unit` uses.
-    pub fn check(&self, unit: &UnitName, feature: Feature) -> Result<(), FeatureNotAllowed> {
+    /// Fails unless the cluster's level allows the feature that `subject`, such as a unit, uses.
+    pub fn check(
+        &self,
+        subject: impl fmt::Display,
+        feature: Feature,
+    ) -> Result<(), FeatureNotAllowed> {
         let level = self.cluster_level();
         if level.allows(feature) {
             return Ok(());
         }
         let outdated = self.control_hosts().filter(|host| !host.level.allows(feature));
         let outdated = HostList(outdated.cloned().collect());
-        Err(FeatureNotAllowed { unit: unit.clone(), feature, level, outdated })
+        Err(FeatureNotAllowed { subject: subject.to_string(), feature, level, outdated })
     }
 
     /// Says which hosts are behind the others, if any is. Workers count here, because one that is
@@ -178,7 +182,7 @@ mod tests {
 
         /// The message with which a stateful unit is refused, if it is.
         fn refusal(&self) -> Option<String> {
-            let outcome = self.levels().check(&"db.service".parse().unwrap(), Feature::Stateful);
+            let outcome = self.levels().check("db.service", Feature::Stateful);
             outcome.err().map(|error| error.to_string())
         }
     }

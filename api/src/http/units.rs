@@ -6,6 +6,7 @@ use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::IntoResponse;
+use fleet_model::FileContents;
 use fleet_model::{Command, DesiredState, Reading, Replace, UnitFile, UnitName, UnitSpec, Verb};
 use fleet_proto::v1 as pb;
 use fleet_registry::Scope;
@@ -83,7 +84,7 @@ pub(super) async fn get(State(api): State<HttpApi>, Path(name): Path<String>) ->
 pub(super) async fn delete(State(api): State<HttpApi>, Path(name): Path<String>) -> HttpResult {
     let name = name.parse().map_err(|_| unit_not_found())?;
     let command = Command { name, verb: Verb::Destroy, spec: None, replace: Replace::Never };
-    let outcomes = api.service.execute(&[command]).await?;
+    let outcomes = api.service.execute(&[command], &FileContents::default()).await?;
     let existed = outcomes.iter().any(|outcome| outcome.before() != pb::State::Unspecified);
     if !existed {
         return Err(unit_not_found());
@@ -105,7 +106,7 @@ pub(super) async fn put(
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     let status = if command.spec.is_some() { StatusCode::CREATED } else { StatusCode::NO_CONTENT };
-    for outcome in api.service.execute(&[command]).await? {
+    for outcome in api.service.execute(&[command], &FileContents::default()).await? {
         if outcome.before() == pb::State::Launched && outcome.after() == pb::State::Loaded {
             api.recent_stops.insert(&outcome.name);
         }
@@ -152,7 +153,8 @@ fn parse_put(name_in_url: &str, body: UnitBody) -> Result<PutRequest, HttpError>
     let desired = parse_desired_state(&body.desired_state)?;
     let options = body.options.iter().map(|line| [&*line.section, &*line.name, &*line.value]);
     let text = UnitFile::compose(options).map_err(HttpError::bad_request)?;
-    let spec = if text.is_empty() { None } else { Some(parse_spec(&name, &text)?) };
+    let spec =
+        if text.is_empty() { None } else { Some(parse_spec(&name, &text, &Default::default())?) };
     Ok(PutRequest { name, desired, spec })
 }
 

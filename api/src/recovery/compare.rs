@@ -3,18 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_link::ClusterId;
-use fleet_model::{Admission, Cluster, Machine, MachineId, UnitName, UnitStatus};
+use fleet_model::{Admission, Cluster, Machine, MachineId, SecretName, UnitName, UnitStatus};
 use fleet_registry::Records;
 
 use super::rewind::rewound_machines;
 
 /// Whether the live cluster has anything that a restore of the cluster `saved_id` must not replace.
-///
-/// What a restore has left unfinished, or what machines have found rewound, is in nobody's use.
 pub(super) fn is_in_use(live: &Records, saved_id: &ClusterId) -> bool {
     let is_empty = live.unit_names().next().is_none() && declared_stacks(live) == 0;
+    !is_empty && !is_abandoned(live, saved_id)
+}
+
+/// A secret that a restore of the cluster `saved_id` must not replace. Its value may exist nowhere else.
+pub(super) fn secret_in_the_way<'a>(
+    live: &'a Records,
+    saved_id: &ClusterId,
+) -> Option<&'a SecretName> {
+    let (name, _) = live.secrets().next()?;
+    (!is_abandoned(live, saved_id)).then_some(name)
+}
+
+/// What a restore has left unfinished, or what machines have found rewound, is in nobody's use.
+fn is_abandoned(live: &Records, saved_id: &ClusterId) -> bool {
     let is_rewound = live.cluster_id() == Some(saved_id) && rewound_machines(live).next().is_some();
-    !is_empty && !is_rewound && !live.is_being_restored()
+    is_rewound || live.is_being_restored()
 }
 
 /// How many stacks come from stack files. The rollout history of a template or a lone unit is stored

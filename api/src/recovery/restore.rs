@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use fleet_link::ClusterId;
 use fleet_model::{Cluster, Event};
-use fleet_proto::v1 as pb;
+use fleet_proto::{format_set, v1 as pb};
 use fleet_registry::{Backup, Error, InvalidBackup, Records, Scope};
 
 use super::compare::{
-    declared_stacks, disturbed_units, is_in_use, silent_machines, unheard_machines,
+    declared_stacks, disturbed_units, is_in_use, secret_in_the_way, silent_machines,
+    unheard_machines,
 };
 use crate::access::RestoredAccess;
 use crate::blocking::run_blocking;
@@ -65,14 +66,24 @@ impl Service {
         let access = self.withhold_revoked_access(&mut saved.backup, &saved.records, &live).await?;
         let saved =
             run_blocking(move || saved.decode_again().map_err(ApiError::UnusableBackup)).await?;
+        let locked_secrets = format_set(&self.locked_secrets(&saved.backup).await?);
         if dry_run {
-            return Ok(describe_restore(&live, &saved, access));
+            return Ok(pb::RestoreResponse {
+                locked_secrets,
+                ..describe_restore(&live, &saved, access)
+            });
+        }
+        if !force && let Some(secret) = locked_secrets.first() {
+            return Err(refusal(&format!(
+                "this cluster lacks the key of the secret {secret}. Give it the old cluster's, with `fleetctl secret key import`. If that is lost, restore with --force, and set each secret again"
+            )));
         }
 
         // Workers can say what they run only once they are enrolled again.
         self.registry.readmit(&live, &saved.records).await?;
         let live = self.wait_for_unit_reports(live, &saved).await?;
-        let response = describe_restore(&live, &saved, access);
+        let response =
+            pb::RestoreResponse { locked_secrets, ..describe_restore(&live, &saved, access) };
         if !force && let Some(risk) = first_risk(&response) {
             return Err(refusal(&format!("{risk}. --dry-run lists all such, and --force goes on")));
         }
@@ -93,6 +104,11 @@ impl Service {
                 "this cluster is in use, with {} units and {} stacks. Restore into an empty etcd, or remove them first",
                 live.unit_names().count(),
                 declared_stacks(&live)
+            )));
+        }
+        if let Some(secret) = secret_in_the_way(&live, saved_id) {
+            return Err(refusal(&format!(
+                "it would delete this cluster's secret {secret}; delete that first"
             )));
         }
         Ok(live)
@@ -154,6 +170,7 @@ fn describe_restore(
         readmitted: access.readmitted,
         still_revoked: access.still_revoked,
         disabled: access.disabled,
+        locked_secrets: Vec::new(),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::UnitName;
-use fleet_model::stack::Vars;
+use fleet_model::stack::{Revision, Vars};
+use fleet_model::{ContentDigest, FileChange, UnitName};
 use fleet_proto::v1 as pb;
 use fleet_registry::Records;
 use fleet_scheduler::rollout::Draft;
@@ -25,7 +25,25 @@ pub(super) fn describe_draft(records: &Records, draft: &Draft) -> pb::RollRespon
         variables: changed_variables(records, draft),
         children: children.collect(),
         destroyed: Vec::new(),
+        file_contents: Vec::new(),
     }
+}
+
+/// The files that a unit has on one side of a change, and does not have at that path on the other.
+pub(super) fn changed_files(draft: &Draft) -> BTreeSet<ContentDigest> {
+    let revisions = draft.children.iter().map(|(_, revision)| revision).chain([&draft.revision]);
+    let mut digests = BTreeSet::new();
+    for change in revisions.flat_map(Revision::changes) {
+        let Some((before, after)) = change.before.as_ref().zip(change.after.as_ref()) else {
+            continue;
+        };
+        for FileChange { old, new, .. } in
+            before.file.manifest().changed_files(after.file.manifest())
+        {
+            digests.extend(old.iter().chain(&new).map(|file| file.digest));
+        }
+    }
+    digests
 }
 
 /// Names the units that the rollout leaves alone, and that are not well. Otherwise the client would

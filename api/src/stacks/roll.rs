@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use fleet_model::stack::{RevisionId, Stack, StackWrite};
-use fleet_model::{Event, Grant, Team, UnitName};
+use fleet_model::{Event, FileContents, Grant, Team, UnitName};
 use fleet_proto::v1::{self as pb, roll_request};
 use fleet_registry::{Audit, Records, Scope};
 use fleet_scheduler::rollout::{
     Confining, Draft, EarlierValues, RolloutInput, RolloutOptions, RolloutRequest, Stamp, draft,
 };
 
-use super::describe::describe_draft;
+use super::describe::{changed_files, describe_draft};
 use super::renderer::SandboxRenderer;
 use crate::access::Caller;
 use crate::blocking::run_blocking;
@@ -19,7 +19,7 @@ use crate::error::ApiError;
 use crate::events::{audit, log};
 use crate::feature_level::check_revisions;
 use crate::service::Service;
-use crate::units::parse_spec;
+use crate::units::{parse_contents, parse_spec};
 
 /// All that stays the same from one attempt to store a rollout to the next.
 struct Drafter {
@@ -78,6 +78,7 @@ impl Service {
             (None, true) => caller.require_read(Grant::Text, "the cluster's units", None)?,
             (None, false) => caller.require_admin()?,
         }
+        let sent_files = parse_contents(request.file_contents)?;
         let request = parse_request(request.order)?;
         let registry = self.joined_registry().await?;
         let renderer = SandboxRenderer::new();
@@ -96,11 +97,15 @@ impl Service {
             let drafter = drafter.clone();
             let (draft, records) =
                 run_blocking(move || Ok((drafter.draft(&mut records)?, records))).await?;
-            let response = describe_draft(&records, &draft);
-            let write = match draft.write {
-                Some(write) if !is_dry_run => write,
-                _ => return Ok(response),
-            };
+            let mut response = describe_draft(&records, &draft);
+            let mut files = sent_files.clone();
+            files.merge(&draft.files);
+            if is_dry_run {
+                response.file_contents = self.changed_contents(&draft, files).await?.to_list();
+                return Ok(response);
+            }
+            let Some(write) = draft.write else { return Ok(response) };
+            let write = StackWrite { files, ..write };
 
             let is_deletion = write.stack.as_ref().is_some_and(Stack::is_being_deleted);
             let audit = audit(rollout_event(&write));
@@ -120,6 +125,20 @@ impl Service {
             lost_attempt = Some(attempt);
         }
         Err(ApiError::WriteConflict("others keep changing the stacks; try again".into()))
+    }
+
+    /// The old and the new contents of the files that the draft changes. `known` need not be read.
+    async fn changed_contents(
+        &self,
+        draft: &Draft,
+        known: FileContents,
+    ) -> Result<FileContents, ApiError> {
+        let mut changed = changed_files(draft);
+        let mut contents: FileContents =
+            changed.iter().filter_map(|it| known.get(it).cloned()).collect();
+        changed.retain(|digest| known.get(digest).is_none());
+        contents.merge(&self.registry.read_files(&changed).await?);
+        Ok(contents)
     }
 }
 
@@ -156,12 +175,12 @@ fn parse_request(order: Option<roll_request::Order>) -> Result<RolloutRequest, A
     };
     Ok(match order {
         Order::Apply(source) => RolloutRequest::Apply(source.try_into()?),
-        Order::Update(Update { name, contents }) => {
-            RolloutRequest::Update(parse_spec(&name.parse()?, &contents)?)
+        Order::Update(Update { name, contents, files }) => {
+            RolloutRequest::Update(parse_spec(&name.parse()?, &contents, &files)?)
         }
-        Order::Scale(Scale { template, count, contents }) => {
+        Order::Scale(Scale { template, count, contents, files }) => {
             let template = template.parse()?;
-            let local = contents.map(|text| parse_spec(&template, &text)).transpose()?;
+            let local = contents.map(|text| parse_spec(&template, &text, &files)).transpose()?;
             RolloutRequest::Scale { template, count, local }
         }
         Order::Restart(Restart { units }) => {

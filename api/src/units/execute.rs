@@ -1,10 +1,12 @@
 //! Executes commands: it decides each, checks the new texts, and stores them together.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use fleet_model::stack::Secrets;
 use fleet_model::{
-    Command, Decision, Event, FileOutcome, Nonce, Replace, Unit, UnitName, UnitSpec, Verb, Write,
-    decide,
+    Command, Decision, Event, FileContents, FileOutcome, Nonce, Replace, Unit, UnitName, UnitSpec,
+    Verb, Write, decide,
 };
 use fleet_proto::v1 as pb;
 use fleet_registry::{Audit, Records, Scope, WriteOutcome};
@@ -68,10 +70,15 @@ impl<'a> Batch<'a> {
     }
 
     /// Decides each pending command, and returns those that have something to store.
-    fn decide(&mut self, records: &Records) -> Result<Vec<CommandWrite<'a>>, ApiError> {
+    fn decide(
+        &mut self,
+        records: &Records,
+        secrets: &Secrets,
+    ) -> Result<Vec<CommandWrite<'a>>, ApiError> {
         let mut writes = Vec::new();
         for (&command, turn) in self.pending.iter().zip(records.next_turn()..) {
-            let (write, outcome) = decide_command(records, command, self.nonce, turn)?;
+            let bound = with_secrets(records, secrets, command)?;
+            let (write, outcome) = decide_command(records, &bound, self.nonce, turn)?;
             self.outcomes.insert(&command.name, outcome);
             if write != Write::Nothing {
                 writes.push(CommandWrite { command, write });
@@ -102,8 +109,13 @@ impl<'a> Batch<'a> {
 }
 
 impl Service {
-    /// Stores the commands, and returns their outcomes in the same order.
-    pub(crate) async fn execute(&self, commands: &[Command]) -> Result<Vec<pb::Outcome>, ApiError> {
+    /// Stores the commands, and returns their outcomes in the same order. `files` are the contents of
+    /// the files that have come with them.
+    pub(crate) async fn execute(
+        &self,
+        commands: &[Command],
+        files: &FileContents,
+    ) -> Result<Vec<pb::Outcome>, ApiError> {
         check_one_command_per_unit(commands)?;
         let registry = self.joined_registry().await?;
         let mut batch = Batch::new(commands);
@@ -111,14 +123,15 @@ impl Service {
             let records = registry.read(&batch.scope()).await?;
             batch.drop_applied(&records);
             check_rights(&Caller::current(), &records, &batch.pending)?;
-            let writes = batch.decide(&records)?;
+            let secrets = self.read_secrets_for(&batch.pending).await?;
+            let writes = batch.decide(&records, &secrets)?;
 
             let new_specs = specs_with_new_text(&records, &writes);
             self.check_features(&new_specs).await?;
             self.check_unambiguous(&new_specs).await?;
 
             let audit = batch.audit(writes.iter().map(|each| each.command));
-            let outcomes = self.store_writes(&records, &writes, &audit).await?;
+            let outcomes = self.store_writes(&records, &writes, files, &audit).await?;
             batch.settle(&writes, &outcomes);
             if batch.pending.is_empty() {
                 log(batch.audit(commands.iter().filter(|it| batch.written.contains(&it.name))));
@@ -132,16 +145,26 @@ impl Service {
         Err(ApiError::WriteConflict(format!("others keep changing {names}; try again")))
     }
 
+    /// It reads nothing unless a command's text names a secret.
+    async fn read_secrets_for(&self, commands: &[&Command]) -> Result<Secrets, ApiError> {
+        let specs = commands.iter().flat_map(|command| &command.spec);
+        if specs.flat_map(|spec| spec.secret_names()).next().is_none() {
+            return Ok(Secrets::new());
+        }
+        Ok(self.registry.read(&Scope::Secrets).await?.copy_secrets())
+    }
+
     /// Stores each write whose unit is still as `seen`, and says for each whether it was.
     async fn store_writes(
         &self,
         seen: &Records,
         writes: &[CommandWrite<'_>],
+        files: &FileContents,
         audit: &Audit,
     ) -> Result<Vec<WriteOutcome>, ApiError> {
         let by_name: Vec<_> = writes.iter().map(|each| (&each.command.name, &each.write)).collect();
         let only_deletes = writes.iter().all(|each| each.write == Write::Delete);
-        match self.registry.store_units(seen, &by_name, audit).await {
+        match self.registry.store_units(seen, &by_name, files, audit).await {
             // A full etcd takes only deletions, so the leader cannot clean up after these units.
             Err(error) if error.is_out_of_space() && only_deletes => {
                 let names: Vec<_> = writes.iter().map(|each| each.command.name.clone()).collect();
@@ -249,6 +272,27 @@ fn specs_with_new_text<'a>(records: &Records, writes: &'a [CommandWrite]) -> Vec
         }
     }
     specs
+}
+
+/// The command, with its text given the values of its secrets.
+fn with_secrets(
+    records: &Records,
+    secrets: &Secrets,
+    command: &Command,
+) -> Result<Command, ApiError> {
+    let name = &command.name;
+    let Some(spec) = command.spec.as_ref().filter(|spec| spec.secret_names().next().is_some())
+    else {
+        return Ok(command.clone());
+    };
+    match spec.with_secrets(secrets, &records.ownership(name).stack_of(name)) {
+        Ok(bound) => Ok(Command { spec: Some(Arc::new(bound)), ..command.clone() }),
+        // The text is not going to be used, so it must not keep the stored one from starting.
+        Err(_) if command.replace == Replace::Never && records.intent(name).is_some() => {
+            Ok(command.clone())
+        }
+        Err(unusable) => Err(unusable.into()),
+    }
 }
 
 /// Decides what one command stores, and what its client is told.

@@ -150,6 +150,7 @@ fn journal_command(daemon: &Daemon, unit: &UnitName, journal: &Journal) -> Comma
     let mut command = systemd_command(daemon, "journalctl");
     // Each value is joined to its flag, so that none can be taken for another flag.
     command.arg(format!("--unit={unit}"));
+    command.arg(format!("--unit={}", unit.validation_service()));
     command.arg(format!("--lines={}", journal.lines));
     command.arg(format!("--output={}", journal.output));
     if journal.follow {

@@ -1,8 +1,10 @@
 //! Lists units, and what machines report of them.
 
+use std::collections::BTreeMap;
+
 use fleet_model::{Grant, MachineId, Phase, RefusalKind, SystemdState, Unit, UnitName, UnitStatus};
-use fleet_proto::format_optional;
 use fleet_proto::v1 as pb;
+use fleet_proto::{encode_files, format_optional};
 use fleet_registry::{Records, Scope};
 
 use crate::access::Caller;
@@ -75,6 +77,7 @@ pub(super) fn describe_unit(records: &Records, unit: &Unit) -> pb::Unit {
         description: spec.file.description().unwrap_or_default().to_owned(),
         contents: String::new(),
         legacy_contents: String::new(),
+        files: BTreeMap::new(),
     }
 }
 
@@ -83,6 +86,7 @@ fn describe_with_contents(records: &Records, unit: &Unit) -> pb::Unit {
     pb::Unit {
         contents: file.text().to_owned(),
         legacy_contents: file.legacy_text().unwrap_or_default().into(),
+        files: encode_files(&file.manifest().files),
         ..describe_unit(records, unit)
     }
 }

@@ -11,4 +11,4 @@ mod progress;
 
 pub(crate) use inspect::InspectStream;
 pub(crate) use list::list_units_in;
-pub(crate) use parse::{parse_commands, parse_spec};
+pub(crate) use parse::{parse_commands, parse_contents, parse_spec};

@@ -125,6 +125,9 @@ fn copy_progress(records: &Records, unit: &Unit, machine: &MachineId) -> Progres
         Phase::Failed => at_stage(Stage::Failed, &status.detail),
         Phase::Unhealthy => at_stage(Stage::Unhealthy, &status.detail),
         Phase::Refused(RefusalKind::NotAdmitted) => at_stage(Stage::Unplaced, status.to_string()),
+        Phase::Preparing if !status.detail.is_empty() => {
+            Progress { preparing: true, ..at_stage(Stage::Pending, status.to_string()) }
+        }
         _ => at_stage(Stage::Pending, status.to_string()),
     };
     on_machine(records, machine, progress)

@@ -26,11 +26,7 @@ impl Service {
         request: pb::WatchAssignmentsRequest,
     ) -> Result<impl Stream<Item = Result<News, ApiError>> + use<>, ApiError> {
         let machine = host.machine.clone();
-        // Globals are chosen by the metadata that operators can see, and not by a private claim.
-        let presence =
-            self.registry.presence_of(&machine).await?.ok_or_else(|| {
-                ApiError::FailedPrecondition("the machine is not registered".into())
-            })?;
+        let presence = self.registered_presence(&machine).await?;
         let position = decode_position(request.position.unwrap_or_default());
         let progress = watch::Sender::new(Progress { position: position.clone(), rewound: false });
         let adopted = parse_set(&request.adopted)?;

@@ -145,6 +145,22 @@ impl Workers for WorkersApi {
         Ok(Response::new(self.urgent.hand_over_authority_key(&host, request.into_inner()).await?))
     }
 
+    async fn fetch_inputs(
+        &self,
+        request: Request<pb::FetchInputsRequest>,
+    ) -> RpcResult<pb::FetchInputsResponse> {
+        let host = self.bulk.calling_worker().await?;
+        Ok(Response::new(self.bulk.fetch_worker_inputs(&host.machine, request.into_inner()).await?))
+    }
+
+    async fn exchange_secret_keys(
+        &self,
+        request: Request<v1::SecretKeys>,
+    ) -> RpcResult<v1::SecretKeys> {
+        self.urgent.check_is_control_host(&calling_host()?).await?;
+        Ok(Response::new(self.urgent.exchange_secret_keys(request.get_ref())?))
+    }
+
     async fn await_lock_change(
         &self,
         request: Request<pb::AwaitLockChangeRequest>,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fleet_link::{Registration, SessionId};
-use fleet_model::{Enrolment, MachineId};
+use fleet_model::{Enrolment, MachineId, Presence};
 use fleet_pki::CertifiedHost;
 use fleet_proto::workers as pb;
 
@@ -42,6 +42,16 @@ impl Service {
         self.read_enrolment(host).await.map(drop)
     }
 
+    /// Whoever has an authority's key can sign any certificate, as a control host that was removed
+    /// can. So only the key that etcd has on record for a control host will do.
+    pub(super) async fn check_is_control_host(&self, host: &CertifiedHost) -> Result<(), ApiError> {
+        let enrolment = self.registry.enrolment_of(&host.machine).await?;
+        if enrolment.is_some_and(|it| it.is_control && it.public_key == host.public_key) {
+            return Ok(());
+        }
+        Err(ApiError::PermissionDenied("only a control host may do this".into()))
+    }
+
     /// The host's enrolment as etcd has it now. It fails unless that has the host's key. If the key
     /// has replaced the enrolled one, it is enrolled first, which shuts the old one out.
     pub(super) async fn read_enrolment(&self, host: &CertifiedHost) -> Result<Enrolment, ApiError> {
@@ -69,6 +79,15 @@ impl Service {
             "permission denied: the cluster does not know machine {} with this key. If it was removed, stop fleet here, or run `fleetd join` with a new token. If etcd was emptied, restore it",
             host.machine.short()
         )))
+    }
+
+    /// Globals are chosen by the metadata that operators can see, and not by a private claim.
+    pub(super) async fn registered_presence(
+        &self,
+        machine: &MachineId,
+    ) -> Result<Presence, ApiError> {
+        let presence = self.registry.presence_of(machine).await?;
+        presence.ok_or_else(|| ApiError::FailedPrecondition("the machine is not registered".into()))
     }
 
     /// The session, if it is the machine's own and has not ended. Sessions' numbers can be guessed,

@@ -6,6 +6,7 @@
 mod assignments;
 mod grpc;
 mod identify;
+mod inputs;
 mod locks;
 mod reports;
 mod rotation;

@@ -22,17 +22,12 @@ impl Service {
         Ok(self.registry.store_rotation_progress(machine, &progress).await?)
     }
 
-    /// Whoever has the old authority's key can sign any certificate, so only the key that etcd has
-    /// on record for a control host will do.
     pub(super) async fn hand_over_authority_key(
         &self,
         host: &CertifiedHost,
         request: pb::FetchAuthorityKeyRequest,
     ) -> Result<pb::FetchAuthorityKeyResponse, ApiError> {
-        let enrolment = self.registry.enrolment_of(&host.machine).await?;
-        if !enrolment.is_some_and(|it| it.is_control && it.public_key == host.public_key) {
-            return Err(ApiError::PermissionDenied("only a control host may do this".into()));
-        }
+        self.check_is_control_host(host).await?;
         let key =
             self.identity().map(|identity| identity.key_of(&request.authority)).transpose()?;
         Ok(pb::FetchAuthorityKeyResponse { key: key.flatten().ok_or(ApiError::OtherAuthority)? })

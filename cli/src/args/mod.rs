@@ -4,6 +4,7 @@
 //! The crate's own documentation gives the steps for adding a command.
 
 pub(crate) mod access;
+pub(crate) mod artifacts;
 pub(crate) mod backup;
 pub(crate) mod capacity;
 mod common;
@@ -18,6 +19,7 @@ pub(crate) mod moves;
 pub(crate) mod operations;
 pub(crate) mod rollouts;
 pub(crate) mod rotation;
+pub(crate) mod secrets;
 pub(crate) mod ssh;
 pub(crate) mod stacks;
 pub(crate) mod ui;
@@ -215,6 +217,17 @@ pub(crate) enum Command {
     /// List and delete stacks
     #[command(subcommand, after_help = examples!("stack list", "stack delete platform --cascade"))]
     Stack(stacks::StackCommand),
+    /// Set, list and delete the secrets that units name with Secret=
+    #[command(subcommand, after_help = examples!(
+        "secret set db-password",
+        "secret set db-password --generate",
+        "secret set tls-key key.pem",
+        "secret key export /safe/place/secret.key",
+    ))]
+    Secret(secrets::SecretCommand),
+    /// Work with the downloads that units name with Artifact=
+    #[command(subcommand, after_help = examples!("artifact pin https://example.com/api-2.1.tar.gz"))]
+    Artifact(artifacts::ArtifactCommand),
     /// Say who changed what, and why units were placed, moved or failed
     #[command(after_help = examples!(
         "events",
@@ -243,7 +256,7 @@ pub(crate) enum Command {
     ))]
     Credential(access::CredentialCommand),
     /// Replace the cluster's keys. No unit is restarted
-    #[command(subcommand, after_help = examples!("rotate ca", "rotate status"))]
+    #[command(subcommand, after_help = examples!("rotate ca", "rotate status", "rotate secret-key"))]
     Rotate(rotation::RotateCommand),
     /// Save all units, placements, stacks and settings to a file
     #[command(after_help = examples!(

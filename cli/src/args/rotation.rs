@@ -11,4 +11,6 @@ pub(crate) enum RotateCommand {
     Ca(Wait),
     /// Say how far the latest rotation has got, and which hosts are behind
     Status(Format),
+    /// Encrypt every secret with a new key
+    SecretKey,
 }

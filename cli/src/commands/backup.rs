@@ -73,6 +73,7 @@ fn restore_json(response: &RestoreResponse) -> Value {
         "readmitted": response.readmitted,
         "stillRevoked": response.still_revoked,
         "disabled": response.disabled,
+    "lockedSecrets": response.locked_secrets,
     })
 }
 
@@ -94,6 +95,11 @@ fn print_restore(response: &RestoreResponse, args: &Restore) {
     for name in &response.disabled {
         complain!(
             "This host cannot know whether the credential {name} was revoked since. It is disabled until `fleetctl credential confirm {name}`."
+        );
+    }
+    for name in &response.locked_secrets {
+        complain!(
+            "This cluster lacks the key of the secret {name}; see `fleetctl secret key import`."
         );
     }
     for id in &response.unheard {

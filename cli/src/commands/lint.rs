@@ -65,7 +65,7 @@ fn read_unit(file: &str) -> Result<UnitSource> {
 }
 
 async fn check_stack(file: &str) -> Result<()> {
-    let StackFile { source, outline } = stack_file::load(file, &[]).await?;
+    let StackFile { source, outline, .. } = stack_file::load(file, &[]).await?;
     if let Some(parent) = outline.parent {
         fleet_render::stack::check_without_parent(&source).await?;
         complain!(

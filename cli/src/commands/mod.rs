@@ -4,6 +4,7 @@
 //! The crate's own documentation gives the steps for adding a command.
 
 mod access;
+mod artifacts;
 mod backup;
 mod capacity;
 mod doctor;
@@ -19,6 +20,7 @@ mod moves;
 mod operations;
 mod rollouts;
 mod rotation;
+mod secrets;
 mod ssh;
 mod stacks;
 mod ui;
@@ -81,6 +83,8 @@ pub(crate) async fn run(cli: &Cli) -> Result<Exit> {
         Command::Diff(args) => stacks::diff(&client()?, args).await,
         Command::Scale(args) => stacks::scale(client()?, args).await,
         Command::Stack(command) => stacks::stack(client()?, command).await,
+        Command::Secret(command) => secrets::secret(connection, command).await,
+        Command::Artifact(command) => artifacts::artifact(command).await,
 
         Command::Rollout(command) => rollouts::rollout(client()?, command).await,
         Command::Ignore(args) => rollouts::ignore(&client()?, args).await,

@@ -27,6 +27,7 @@ pub(super) async fn rotate(client: Client, command: &RotateCommand) -> Result<Ex
     match command {
         RotateCommand::Ca(wait) => rotate_authority(&client, wait).await,
         RotateCommand::Status(format) => status(&client, *format).await,
+        RotateCommand::SecretKey => super::secrets::rotate_key(&client).await,
     }
 }
 

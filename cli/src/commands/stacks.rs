@@ -3,7 +3,9 @@
 
 use anyhow::{Context, Result, ensure};
 use fleet_client::Client;
+use fleet_model::FileContents;
 use fleet_model::stack::StackName;
+use fleet_proto::encode_files;
 use fleet_proto::v1::RollRequest;
 use fleet_proto::v1::roll_request::{self, EarlierValues, Order};
 
@@ -11,7 +13,8 @@ use super::rollouts::{self, request_for};
 use crate::args::Wait;
 use crate::args::stacks::{Apply, ApplyInput, Delete, Diff, Scale, StackCommand};
 use crate::exit::Exit;
-use crate::input::{SystemdRefusals, UnitArg, review_for_systemd, stack_file};
+use crate::input::stack_file::{self, StackFile};
+use crate::input::{SourceText, SystemdRefusals, UnitArg, review_for_systemd};
 use crate::output::problems;
 
 /// Rolls out a stack file, or a changed unit file or template.
@@ -41,12 +44,16 @@ pub(super) async fn diff(client: &Client, args: &Diff) -> Result<Exit> {
 pub(super) async fn scale(client: Client, args: &Scale) -> Result<Exit> {
     let template = UnitArg::parse(&args.template)?;
     let is_stored = !client.find_units([&template.name]).await?.is_empty();
+    let local = if is_stored { None } else { checked_local_text(&template)? };
+    let attachments = local.as_ref().map(|text| text.attachments.clone()).unwrap_or_default();
     let scale = roll_request::Scale {
         template: template.name.to_string(),
         count: args.count,
-        contents: if is_stored { None } else { checked_local_text(&template)? },
+        contents: local.map(|text| text.contents),
+        files: encode_files(&attachments.files),
     };
-    rollouts::start(client, request_for(Order::Scale(scale)), &args.options).await
+    let request = request_with(Order::Scale(scale), &attachments.contents);
+    rollouts::start(client, request, &args.options).await
 }
 
 /// Runs a subcommand of `stack`.
@@ -64,14 +71,17 @@ async fn delete(client: Client, args: &Delete) -> Result<Exit> {
 }
 
 async fn read_input(input: &ApplyInput) -> Result<RollRequest> {
-    if stack_file::is_stack_file(&input.file) {
-        read_stack_file(input).await
-    } else {
-        read_unit_file(input)
+    match stack_file::find(&input.file)? {
+        Some(path) => read_stack_file(&path, input).await,
+        None => read_unit_file(input),
     }
 }
 
-async fn read_stack_file(input: &ApplyInput) -> Result<RollRequest> {
+fn request_with(order: Order, files: &FileContents) -> RollRequest {
+    RollRequest { file_contents: files.to_list(), ..request_for(order) }
+}
+
+async fn read_stack_file(path: &str, input: &ApplyInput) -> Result<RollRequest> {
     let earlier_values = if input.reuse_values {
         EarlierValues::Keep
     } else if input.reset_values {
@@ -79,13 +89,13 @@ async fn read_stack_file(input: &ApplyInput) -> Result<RollRequest> {
     } else {
         EarlierValues::Unspecified
     };
-    let source = stack_file::load(&input.file, &input.set).await?.source;
+    let StackFile { source, contents, .. } = stack_file::load(path, &input.set).await?;
     Ok(RollRequest {
         adopt: input.adopt,
         machines: (input.unconfined || !input.machines.is_empty())
             .then(|| input.machines.join(",")),
         earlier_values: earlier_values.into(),
-        ..request_for(Order::Apply(source.into()))
+        ..request_with(Order::Apply(source.into()), &contents)
     })
 }
 
@@ -100,21 +110,29 @@ fn read_unit_file(input: &ApplyInput) -> Result<RollRequest> {
         "--set, --reuse-values, --reset-values and --adopt are for stack files, which end in .toml"
     );
     let unit = UnitArg::parse(file)?;
-    let contents = checked_local_text(&unit)?.with_context(|| {
-        let path = unit.path.display();
-        format!("there is no file {path}; give a unit file, or a stack file that ends in .toml")
-    })?;
-    Ok(request_for(Order::Update(roll_request::Update { name: unit.name.to_string(), contents })))
+    let SourceText { contents, attachments, .. } =
+        checked_local_text(&unit)?.with_context(|| {
+            let path = unit.path.display();
+            format!("there is no file {path}; give a unit file, or a stack file that ends in .toml")
+        })?;
+    let files = encode_files(&attachments.files);
+    let update = roll_request::Update { name: unit.name.to_string(), contents, files };
+    Ok(request_with(Order::Update(update), &attachments.contents))
 }
 
 /// The local file, if there is one, once its problems have been shown.
-fn checked_local_text(unit: &UnitArg) -> Result<Option<String>> {
+fn checked_local_text(unit: &UnitArg) -> Result<Option<SourceText>> {
     let Some(text) = unit.local_text()? else { return Ok(None) };
     let checked = fleet_model::check(&unit.name, &text.contents);
     let warnings = review_for_systemd(&unit.name, &text.contents, SystemdRefusals::Warn);
-    for problem in checked.problems.iter().chain(&warnings) {
+    let missing = checked.spec.as_ref().and_then(|spec| text.missing_files(spec));
+    for problem in checked.problems.iter().chain(&missing).chain(&warnings) {
         problems::show(problem, &text);
     }
-    ensure!(checked.spec.is_some(), "{} cannot be used; nothing was changed", text.origin);
-    Ok(Some(text.contents))
+    ensure!(
+        checked.spec.is_some() && missing.is_none(),
+        "{} cannot be used; nothing was changed",
+        text.origin
+    );
+    Ok(Some(text))
 }

@@ -71,13 +71,26 @@ impl UnitArg {
 
     /// The file at the path, or else the template beside it.
     pub fn local_text(&self) -> Result<Option<SourceText>> {
+        self.local_text_with(&mut LocalTemplates::new())
+    }
+
+    /// The same. `templates` keeps a template's files from being read again for each instance.
+    pub(super) fn local_text_with(
+        &self,
+        templates: &mut LocalTemplates,
+    ) -> Result<Option<SourceText>> {
         UnsupportedType::check(self.name.as_str())?;
-        if let Some(text) = SourceText::read(&self.path)? {
+        if let Some(text) = SourceText::read_unit(&self.path)? {
             return Ok(Some(text));
         }
-        match self.name.template() {
-            Some(template) => SourceText::read(&self.path.with_file_name(template.as_str())),
-            None => Ok(None),
+        let Some(template) = self.name.template() else { return Ok(None) };
+        let path = self.path.with_file_name(template.as_str());
+        if !templates.contains_key(&path) {
+            templates.insert(path.clone(), SourceText::read_unit(&path)?);
         }
+        Ok(templates[&path].clone())
     }
 }
+
+/// The templates that have been looked for, by path.
+pub(super) type LocalTemplates = BTreeMap<PathBuf, Option<SourceText>>;

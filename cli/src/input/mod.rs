@@ -1,6 +1,7 @@
 //! The unit files and stack files that a command line names: finding, reading and checking them.
 
 mod argument;
+mod attachments;
 mod resolve;
 mod review;
 pub(crate) mod stack_file;
@@ -8,6 +9,7 @@ mod stored;
 mod text;
 
 pub(crate) use argument::{UnitArg, UnitSource};
+
 pub(crate) use resolve::{resolve, warn_differs};
 pub(crate) use review::{FileProblem, SystemdRefusals, review, review_for_systemd};
 pub(crate) use stored::{Store, StoredUnits, warn_of_legacy_readings};

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use fleet_model::{Checker, Replace, UnitFile, UnitName};
+use fleet_proto::decode_files;
 use fleet_proto::v1::Unit;
 
-use super::argument::{UnitArg, UnitSource};
+use super::argument::{LocalTemplates, UnitArg, UnitSource};
+use super::attachments::Attachments;
 use super::review::{SystemdRefusals, review};
 use super::stored::{Store, StoredUnits, effective_text, warn_of_legacy_readings};
 use super::text::SourceText;
@@ -23,8 +25,9 @@ pub(crate) async fn resolve(
     warn_of_legacy_readings(stored.values());
 
     let mut sources = Vec::new();
+    let mut templates = LocalTemplates::new();
     for unit in units {
-        let text = choose_text(unit, &stored, replace)?;
+        let text = choose_text(unit, unit.local_text_with(&mut templates)?, &stored, replace)?;
         sources.push(UnitSource { unit: unit.clone(), text });
     }
 
@@ -50,6 +53,7 @@ pub(crate) async fn resolve(
 /// The text to submit, or `None` if the stored unit is to stay as it is.
 fn choose_text(
     unit: &UnitArg,
+    local: Option<SourceText>,
     stored: &StoredUnits,
     replace: Replace,
 ) -> Result<Option<SourceText>> {
@@ -57,17 +61,17 @@ fn choose_text(
     let replaces = !matches!(replace, Replace::Never);
     let is_stored = stored.contains_key(name.as_str());
     let stored_template = name.template().and_then(|template| stored.get(template.as_str()));
-    match (unit.local_text()?, stored_template) {
+    match (local, stored_template) {
         // The local text is a template's. A new instance is to be like those that exist already.
         (Some(local), Some(template)) if !is_stored && !replaces && !unit.path.exists() => {
-            let parsed = UnitFile::parse(local.contents);
-            if !parsed.is_ok_and(|file| file.hash().to_string() == template.hash) {
+            let stored = text_of(template)?;
+            if !means_the_same(&local, &stored) {
                 warn_differs(&template.name, &local.origin);
             }
-            Ok(Some(text_of(template)))
+            Ok(Some(stored))
         }
         (Some(local), _) => Ok(Some(local)),
-        (None, Some(template)) if !is_stored || replaces => Ok(Some(text_of(template))),
+        (None, Some(template)) if !is_stored || replaces => Ok(Some(text_of(template)?)),
         (None, _) if is_stored => Ok(None),
         (None, _) => {
             let nor_template = match name.template() {
@@ -82,11 +86,20 @@ fn choose_text(
     }
 }
 
-fn text_of(template: &Unit) -> SourceText {
-    SourceText {
+fn text_of(template: &Unit) -> Result<SourceText> {
+    let attachments =
+        Attachments { files: decode_files(&template.files)?, ..Attachments::default() };
+    Ok(SourceText {
         origin: format!("the stored {}", template.name),
         contents: effective_text(template).to_owned(),
-    }
+        attachments: attachments.into(),
+    })
+}
+
+/// Comments and layout do not count.
+fn means_the_same(one: &SourceText, other: &SourceText) -> bool {
+    let hash = |text: &SourceText| UnitFile::parse(&text.contents).ok().map(|file| file.hash());
+    hash(one) == hash(other) && one.attachments.files == other.attachments.files
 }
 
 /// The units that the texts require, or must share a machine with. The review needs those too.

@@ -46,6 +46,7 @@ pub(crate) fn review<'a>(
         let Checked { spec, mut problems } = checker.check(&unit.name, &text.contents);
         if let Some(spec) = &spec {
             problems.extend(untied_requirements(spec, |name: &UnitName| known.find(name, unit)));
+            problems.extend(text.missing_files(spec));
         }
         reported.keep_new(text, &mut problems);
 

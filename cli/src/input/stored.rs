@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use fleet_client::Client;
 use fleet_model::{Snapshot, UnitFile, UnitName, UnitSpec};
+use fleet_proto::encode_files;
 use fleet_proto::v1::Unit;
 
 use crate::output::complain;
@@ -42,6 +43,7 @@ fn as_listed(spec: &UnitSpec) -> Unit {
         hash: spec.version().to_string(),
         contents: spec.file.text().to_owned(),
         legacy_contents: spec.file.legacy_text().unwrap_or_default().to_owned(),
+        files: encode_files(&spec.file.manifest().files),
         ..Unit::default()
     }
 }

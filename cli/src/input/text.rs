@@ -3,15 +3,21 @@
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
-use fleet_model::MAX_FILE_BYTES;
+use fleet_model::{MAX_FILE_BYTES, Problem, UnitSpec};
+
+use super::attachments::Attachments;
 
 /// A text, and where it came from.
+#[derive(Clone)]
 pub(crate) struct SourceText {
     /// A path, or words such as "the stored web@.service". It is only for messages.
     pub origin: String,
     pub contents: String,
+    /// The files that its `File=` names. The instances of a template share them.
+    pub attachments: Rc<Attachments>,
 }
 
 impl SourceText {
@@ -34,7 +40,19 @@ impl SourceText {
                 bail!("{origin}:{line}: this is not UTF-8 text; save the file as UTF-8");
             }
         };
-        Ok(Some(Self { origin, contents }))
+        Ok(Some(Self { origin, contents, attachments: Rc::default() }))
+    }
+
+    /// Reads a unit file, if it exists, with the files that it names.
+    pub(super) fn read_unit(path: &Path) -> Result<Option<Self>> {
+        let Some(text) = Self::read(path)? else { return Ok(None) };
+        let attachments = Rc::new(Attachments::read(path, &text.contents)?);
+        Ok(Some(Self { attachments, ..text }))
+    }
+
+    /// Why the unit cannot be given the files that it names, if it cannot.
+    pub fn missing_files(&self, spec: &UnitSpec) -> Option<Problem> {
+        spec.problem_with_files(&self.attachments.files)
     }
 }
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use anstyle::AnsiColor;
+use fleet_model::FileContents;
 use fleet_model::stack::{Change, Group, Revision, StackName};
 use serde_json::{Value, json};
 use similar::TextDiff;
 
+use super::input_diff::InputDiffs;
 use super::safe_text::SafeText;
 use super::write::{print, say};
 
@@ -24,6 +26,8 @@ pub(crate) struct Plan {
     pub variables: Vec<String>,
     /// The descendants that would roll in turn.
     pub children: Vec<Plan>,
+    /// The old and the new contents of the files that change.
+    pub files: FileContents,
 }
 
 /// What happens to one unit. The summary counts them in this order.
@@ -68,7 +72,7 @@ impl Action {
 
 impl Plan {
     /// A plan of which only the revision is known, as a child's is.
-    pub fn new(name: StackName, revision: Revision) -> Self {
+    pub fn new(name: StackName, revision: Revision, files: FileContents) -> Self {
         Self {
             name,
             revision,
@@ -77,6 +81,7 @@ impl Plan {
             restarts: false,
             variables: Vec::new(),
             children: Vec::new(),
+            files,
         }
     }
 
@@ -111,14 +116,20 @@ impl Plan {
     /// The same as JSON.
     pub fn json(&self) -> Value {
         let mut units = Vec::new();
+        let mut memo = InputDiffs::default();
         for group in &self.revision.groups {
             for change in group.changes() {
-                units.push(json!({
+                let mut unit = json!({
                     "group": group.name,
                     "name": change.name,
                     "action": self.action(change).label(),
                     "diff": text_diff(change),
-                }));
+                });
+                let inputs = memo.of(change, &self.files);
+                if !inputs.is_empty() {
+                    unit["inputs"] = inputs.iter().map(|it| (&it.name, it.diff.as_str())).collect();
+                }
+                units.push(unit);
             }
         }
         json!({
@@ -153,14 +164,19 @@ impl Plan {
     fn print_group(&self, group: &Group) {
         say!("Group {}", group.name);
         let mut diffs = Vec::new();
+        let mut memo = InputDiffs::default();
         for change in group.changes() {
             let action = self.action(change);
             say!("  {:<10}{}{}", action.label(), change.name, state_change(change));
-            if action != Action::Ignore
-                && let Some(diff) = text_diff(change)
-            {
-                // Instances of a template differ alike, so that is shown once.
-                let file_and_diff = (StackName::of(&change.name), diff);
+            if action == Action::Ignore {
+                continue;
+            }
+            let unit = StackName::of(&change.name);
+            let of_text = text_diff(change).map(|diff| (unit.to_string(), diff));
+            let inputs = memo.of(change, &self.files).iter();
+            let of_inputs = inputs.map(|it| (format!("{} of {unit}", it.name), it.diff.clone()));
+            // Instances of a template differ alike, so that is shown once.
+            for file_and_diff in of_text.into_iter().chain(of_inputs) {
                 if !diffs.contains(&file_and_diff) {
                     diffs.push(file_and_diff);
                 }

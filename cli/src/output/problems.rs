@@ -52,7 +52,11 @@ mod tests {
 
     #[test]
     fn the_mark_stays_under_its_word_when_text_before_it_is_escaped() {
-        let text = SourceText { origin: "a.service".into(), contents: "[A]\nB=\x1b word\n".into() };
+        let text = SourceText {
+            origin: "a.service".into(),
+            contents: "[A]\nB=\x1b word\n".into(),
+            attachments: Default::default(),
+        };
         let problem = Problem {
             severity: Severity::Error,
             message: "this is wrong".into(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleet_model::stack::{Catalog, Rollout, StackName, Stacks, State, UpdatePhase, ZoneProgress};
+use tokio::time::Instant;
 
 use super::format::non_empty;
 use super::rollouts::{activity, state_sentence, title};
@@ -43,6 +44,8 @@ pub(crate) struct ProgressPrinter<'a> {
 struct Obstacle {
     text: String,
     is_printed: bool,
+    /// When the wait began, or was last printed. A download's text changes all the while.
+    since: Instant,
 }
 
 /// A line of output.
@@ -94,6 +97,11 @@ impl<'a> ProgressPrinter<'a> {
         self.obstacle.as_ref().is_some_and(|obstacle| !obstacle.is_printed)
     }
 
+    /// Since when the rollout has been waiting with nothing printed of that.
+    pub fn obstacle_since(&self) -> Instant {
+        self.obstacle.as_ref().map_or_else(Instant::now, |obstacle| obstacle.since)
+    }
+
     /// Prints what the rollout waits for. Most waits are brief, so the caller chooses when.
     pub fn print_obstacle(&mut self) {
         if let Some(obstacle) = &mut self.obstacle {
@@ -105,7 +113,10 @@ impl<'a> ProgressPrinter<'a> {
     fn note_obstacle(&mut self, text: Option<&str>) {
         let known = self.obstacle.as_ref().map(|obstacle| obstacle.text.as_str());
         if text != known {
-            self.obstacle = text.map(|text| Obstacle { text: text.to_owned(), is_printed: false });
+            let unprinted = self.obstacle.as_ref().filter(|obstacle| !obstacle.is_printed);
+            let since = unprinted.map_or_else(Instant::now, |obstacle| obstacle.since);
+            self.obstacle =
+                text.map(|text| Obstacle { text: text.to_owned(), is_printed: false, since });
         }
     }
 

@@ -33,6 +33,11 @@ impl Spinner {
         Self(bar)
     }
 
+    /// Whether anyone can see it.
+    pub fn is_visible(&self) -> bool {
+        !self.0.is_hidden()
+    }
+
     /// Says what is being waited for.
     pub fn set_message(&self, message: &str) {
         self.0.set_message(printable::line(message));

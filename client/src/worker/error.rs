@@ -20,6 +20,8 @@ pub enum WorkerError {
     ChangedHosts,
     #[error("a control host's answer cannot be used: {0}")]
     Malformed(#[from] Malformed),
+    #[error("a control host's keys cannot be used: {0}")]
+    Keys(#[from] fleet_pki::KeyringError),
     #[error("this host knows no control host; run `fleetd join` with a new token")]
     NoControlHosts,
     #[error(transparent)]
@@ -54,7 +56,7 @@ impl Contact {
 }
 
 impl WorkerError {
-    pub(super) fn of_call(address: IpAddr, status: Status) -> Self {
+    pub(crate) fn of_call(address: IpAddr, status: Status) -> Self {
         // A status has a source only if the transport has failed, and not if the host has sent it.
         let sources = std::iter::successors(status.source(), |&cause| cause.source());
         match sources.last() {
@@ -67,7 +69,7 @@ impl WorkerError {
         }
     }
 
-    pub(super) fn no_answer(address: IpAddr) -> Self {
+    pub(crate) fn no_answer(address: IpAddr) -> Self {
         Self::Unreachable { address, cause: "it gives no answer".into(), contact: Contact::None }
     }
 

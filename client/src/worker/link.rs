@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use fleet_link::{
-    ClusterLink, Delivery, Heartbeat, HeartbeatKind, LinkError, LockClaims, Progress, Registration,
-    ReportChanges, ReportStore, Reports, SessionId, SessionState, SessionStore, StoredReports,
-    heartbeat_timeout, keep_published, retry,
+    ClusterLink, Delivery, Heartbeat, HeartbeatKind, InputRequest, Inputs, LinkError, LockClaims,
+    Progress, Registration, ReportChanges, ReportStore, Reports, SessionId, SessionState,
+    SessionStore, StoredReports, heartbeat_timeout, keep_published, retry,
 };
 use fleet_model::UnitName;
 use fleet_proto::codec::encode_presence;
@@ -162,6 +162,12 @@ impl ClusterLink for WorkerLink {
         reports: watch::Receiver<Option<Reports>>,
     ) -> Infallible {
         keep_published(self, session, reports).await
+    }
+
+    async fn fetch_inputs(&self, request: &InputRequest) -> Result<Inputs, LinkError> {
+        let request = pb::FetchInputsRequest::from(request);
+        let call = |mut stub: Stub| async move { stub.fetch_inputs(request).await };
+        Ok(self.hosts.call_current(call).await?.try_into().map_err(WorkerError::from)?)
     }
 
     async fn confirm_heartbeat(

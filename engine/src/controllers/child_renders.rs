@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_link::retry;
-use fleet_model::stack::{InvalidStack, Revision, StackError, StackName};
+use fleet_model::stack::{InvalidStack, Rendered, StackError, StackName};
 use fleet_scheduler::rollout::{FinishedRender, FinishedRenders, RenderInput};
 use tokio::sync::Notify;
 use tokio::sync::oneshot::{self, error::TryRecvError};
@@ -26,7 +26,7 @@ pub(crate) struct ChildRenders {
 struct Running {
     input: RenderInput,
     task: AbortHandle,
-    outcome: oneshot::Receiver<Result<Revision, InvalidStack>>,
+    outcome: oneshot::Receiver<Result<Rendered, InvalidStack>>,
 }
 
 impl ChildRenders {
@@ -90,10 +90,10 @@ impl ChildRenders {
 }
 
 /// Tries until there is a verdict on the stack itself, since the verdict is stored for good.
-async fn render(name: StackName, input: RenderInput) -> Result<Revision, InvalidStack> {
+async fn render(name: StackName, input: RenderInput) -> Result<Rendered, InvalidStack> {
     let attempt = || async {
         match fleet_render::stack::render(&input.source, &input.inherited).await {
-            Ok(rendered) => Ok(Ok(rendered.revision)),
+            Ok(rendered) => Ok(Ok(rendered)),
             Err(StackError::Invalid(why)) => Ok(Err(why)),
             Err(StackError::Unavailable(why) | StackError::Forbidden(why)) => Err(why),
         }

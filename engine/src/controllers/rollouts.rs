@@ -7,7 +7,7 @@ use fleet_model::stack::{Catalog, StackWrite};
 use fleet_model::{Cluster, MachineId, UnitName};
 use fleet_registry::{Error, Leadership, Records, Stored};
 use fleet_scheduler::rollout::{
-    Clock, RolloutInput, RolloutPlan, RolloutScope, Stamp, roll, scope,
+    Clock, RolloutInput, RolloutPlan, RolloutScope, SecretWrite, Stamp, roll, scope,
 };
 use tokio::sync::Notify;
 
@@ -21,6 +21,7 @@ pub(crate) struct RolloutController {
 /// What rollouts have decided, and is yet to be stored.
 pub(crate) struct RolloutWrites {
     stacks: Vec<StackWrite>,
+    secrets: Vec<SecretWrite>,
     /// The staged versions of globals that no rollout needs any more.
     stale: Vec<(MachineId, UnitName)>,
 }
@@ -33,7 +34,7 @@ impl RolloutController {
 
     /// Whether the next step may concern any unit, and so also those on settled machines.
     pub fn needs_whole_cluster(&self, records: &Records) -> bool {
-        scope(records.stacks()) == RolloutScope::Everything
+        scope_of(records) == RolloutScope::Everything
     }
 
     /// Decides the next step of every rollout, and notes in the cluster which units must not move.
@@ -44,16 +45,15 @@ impl RolloutController {
         now: Instant,
     ) -> RolloutWrites {
         // The catalog costs a pass over all units, and most plans have no rollout to advance.
-        let has_rollouts =
-            scope(records.stacks()) != RolloutScope::Nothing || !cluster.staged.is_empty();
+        let has_rollouts = scope_of(records) != RolloutScope::Nothing || !cluster.staged.is_empty();
         let catalog = if has_rollouts { records.catalog() } else { Catalog::default() };
         self.clock.set(now);
         let input = RolloutInput { cluster, catalog: &catalog };
-        let RolloutPlan { writes, holds, stale, renders } =
+        let RolloutPlan { writes, secrets, holds, stale, renders } =
             roll(input, self.child_renders.finished(), &mut self.clock, Stamp::now());
         self.child_renders.reconcile(renders);
         cluster.holds = holds;
-        RolloutWrites { stacks: writes, stale }
+        RolloutWrites { stacks: writes, secrets, stale }
     }
 
     /// When a watch time or a timeout ends, and so a step is due even if no record changes.
@@ -62,8 +62,17 @@ impl RolloutController {
     }
 }
 
+fn scope_of(records: &Records) -> RolloutScope {
+    scope(records.stacks(), records.secrets().map(|(_, secret)| secret))
+}
+
 impl RolloutWrites {
     pub async fn store(&self, leadership: &Leadership, seen: &Records) -> Result<Stored, Error> {
-        leadership.store_rollouts(seen, &self.stacks, &self.stale).await
+        let mut stored = leadership.store_rollouts(seen, &self.stacks, &self.stale).await?;
+        for SecretWrite { name, secret, rollout } in &self.secrets {
+            let latest = leadership.store_secret_progress(seen, name, secret, rollout.as_ref());
+            stored = stored.max(latest.await?);
+        }
+        Ok(stored)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::options::table::{SECTION, is_fleet_option};
+use crate::options::table::{SECTION, is_common_word, is_fleet_option};
 use crate::problem::Problem;
 use crate::systemd::catalog;
 use crate::text::suggest::closest;
@@ -49,6 +49,12 @@ fn in_wrong_section(option: &UnitOption, file: &UnitFile) -> Option<Problem> {
     if section == "Unit" && name == "Conflicts" && !value.contains(['*', '?', '[']) {
         return None;
     }
+    if is_common_word(name) {
+        let is_lost = catalog::is_section(section);
+        let message = format!("{name}= has no effect in [{section}]");
+        return is_lost
+            .then(|| Problem::error(message, format!("move it to [{SECTION}]")).at(span));
+    }
     let message = format!("{name}= does not affect scheduling in [{section}]");
     let problem = Problem::error(message, format!("move it to [{SECTION}]")).at(span);
     // Another tool's section may use the same word. In a file with no [X-Fleet], though, that
@@ -75,7 +81,12 @@ fn header_name(line: &str) -> Option<&str> {
 
 fn swallowed_line(option: &UnitOption) -> Option<Problem> {
     let mut continuation = option.written().lines().skip(1);
-    let line = continuation.find(|line| is_fleet_line(line))?;
+    // A command's argument may well begin with `File=`.
+    let may_be_argument = |line: &str| {
+        let name = line.split('=').next().unwrap_or_default();
+        option.section != SECTION && is_common_word(name.trim())
+    };
+    let line = continuation.find(|line| is_fleet_line(line) && !may_be_argument(line))?;
     let message = format!("`{}` has become part of {}=", line.trim(), option.name);
     Some(Problem::error(message, "remove the `\\` from the line before it").at(&option.span))
 }

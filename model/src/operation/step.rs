@@ -43,6 +43,8 @@ pub enum Stage {
     Queued,
     /// The group's timers and paths are paused, and its running jobs are given time to finish.
     Finishing,
+    /// The new machine is getting the group's files, artifacts and secrets, and starts nothing yet.
+    Preparing,
     /// The new copy is getting ready. With [`MoveOrder::StopFirst`], that begins with the old one's
     /// stop.
     Starting,
@@ -63,7 +65,10 @@ pub enum Stage {
 impl Stage {
     /// Whether the step has begun and not ended.
     pub fn is_in_flight(self) -> bool {
-        matches!(self, Self::Finishing | Self::Starting | Self::Stopping | Self::Undoing)
+        matches!(
+            self,
+            Self::Finishing | Self::Preparing | Self::Starting | Self::Stopping | Self::Undoing
+        )
     }
 
     /// Whether the step has ended, well or not.
@@ -77,6 +82,7 @@ impl fmt::Display for Stage {
         f.write_str(match self {
             Self::Queued => "queued",
             Self::Finishing => "finishing",
+            Self::Preparing => "preparing",
             Self::Starting => "starting",
             Self::Stopping => "stopping",
             Self::Undoing => "undoing",
@@ -137,6 +143,7 @@ impl fmt::Display for Step {
         match self.stage {
             Stage::Queued => write!(f, "Queued {units} on {from}")?,
             Stage::Finishing => write!(f, "Letting {units} finish on {from}")?,
+            Stage::Preparing => write!(f, "Preparing {units} on {to}")?,
             Stage::Starting if stops_first => {
                 write!(f, "Stopping {units} on {from} before starting on {to}")?;
             }

@@ -7,6 +7,7 @@
 //! | [`runtime`] | How it runs there. Only the agent acts on these. |
 //! | [`reader`] | Fills in those two from a unit file. |
 //! | [`terms`] | Splits an option's value into terms for the reader. |
+//! | [`inputs`] | Reads the options that give a unit files, artifacts and secrets. |
 //! | [`contradictions`] | The combinations of options that are refused. |
 //! | [`comparison`], [`confinement`], [`glob`], [`health`] | The values that have a syntax of their own. |
 //!
@@ -16,8 +17,8 @@
 //!    a unit that has the option, and the feature keeps such a unit away from it. Its level is
 //!    one above the last release's, and goes into the table in `docs/how-to/upgrade.md`.
 //! 2. In `table.rs`, add a variant to `Key`, and a row to `OPTIONS` that names the feature. If
-//!    systemd has an option of that name too, add an exception to `lint/lost_options.rs`, which
-//!    refuses the table's names in systemd's own sections.
+//!    other tools may use that name too, add it to `is_common_word`, because
+//!    `lint/lost_options.rs` refuses the table's other names outside `[X-Fleet]`.
 //! 3. Add a field to [`PlacementOptions`](placement::PlacementOptions) if the option decides where
 //!    or when the unit is placed, and otherwise to [`RuntimeOptions`](runtime::RuntimeOptions).
 //!    If a change to a placement option should not make a running unit compete for its machine
@@ -37,6 +38,7 @@ pub(crate) mod confinement;
 mod contradictions;
 pub(crate) mod glob;
 pub(crate) mod health;
+mod inputs;
 pub(crate) mod placement;
 pub(crate) mod reader;
 pub(crate) mod runtime;

@@ -12,7 +12,7 @@ use super::health::{EXEC_PREFIX, HealthCheck};
 use super::placement::{OnMachineLoss, PlacementOptions};
 use super::runtime::RuntimeOptions;
 use super::table::{Key, OPTIONS, SECTION, is_fleet_option, option_names};
-use super::{contradictions, terms};
+use super::{contradictions, inputs, terms};
 use crate::feature_level::Feature;
 use crate::machine::id::MachineId;
 use crate::machine::metadata::check_key;
@@ -42,6 +42,7 @@ impl FleetOptions {
         };
         reader.read_section(file);
         reader.refuse_contradictions();
+        reader.check_inputs(file);
         reader.placement.stateful = reader.is_stateful(file);
         reader.placement.newest_feature = newest_feature(file);
         reader.refuse_unknown_options(file);
@@ -107,6 +108,11 @@ impl Reader<'_> {
             Key::Overlap => self.placement.overlap = Some(boolean(term)?),
             Key::Confine => self.placement.confinement = Some(confinement(term)?.into()),
             Key::HealthCheck => self.runtime.health_checks.push(health_check(self.unit, term)?),
+            Key::File => self.runtime.files.push(inputs::file(term)?),
+            Key::Artifact => self.read_artifact(term, option)?,
+            Key::Secret => inputs::add_secrets(&mut self.runtime.secrets, term)?,
+            Key::OnFileChange => self.runtime.on_file_change = inputs::on_file_change(term)?,
+            Key::Validate => self.runtime.validations.push(term.to_owned()),
         }
         Ok(())
     }
@@ -201,6 +207,19 @@ impl Reader<'_> {
         Ok(())
     }
 
+    fn read_artifact(&mut self, value: &str, option: &UnitOption) -> Result<(), Problem> {
+        let artifact = inputs::artifact(value)?;
+        if artifact.sends_secret_in_the_clear() {
+            self.warn(
+                option,
+                "the secret would cross the network unencrypted".into(),
+                "use https://",
+            );
+        }
+        self.runtime.artifacts.push(artifact);
+        Ok(())
+    }
+
     fn read_spread(&mut self, key: &str, option: &UnitOption) -> Result<(), Problem> {
         let help = "name a metadata key, as in Spread=az";
         check_key(key).map_err(|error| Problem::error(error.to_string(), help))?;
@@ -246,6 +265,18 @@ impl Reader<'_> {
         for contradiction in contradictions::find(&self.placement) {
             let span = self.given.get(&contradiction.blamed).cloned();
             self.problems.push(Problem { span, ..contradiction.problem });
+        }
+    }
+
+    fn check_inputs(&mut self, file: &UnitFile) {
+        let found = [
+            (Key::Secret, inputs::refusal_of_secrets(self.unit)),
+            (Key::OnFileChange, inputs::doubt_about_reload(file, &self.runtime)),
+        ];
+        for (key, problem) in found {
+            if let Some((problem, span)) = problem.zip(self.given.get(&key)) {
+                self.problems.push(problem.at(span));
+            }
         }
     }
 

@@ -22,6 +22,11 @@ pub(super) enum Key {
     Stateful,
     Overlap,
     Confine,
+    File,
+    Artifact,
+    Secret,
+    OnFileChange,
+    Validate,
 }
 
 /// One name under which an option may be written.
@@ -51,6 +56,11 @@ pub(super) const OPTIONS: &[Spelling] = &[
     with_feature("Stateful", Key::Stateful, Feature::Stateful),
     with_feature("Overlap", Key::Overlap, Feature::Overlap),
     with_feature("Confine", Key::Confine, Feature::Confine),
+    with_feature("File", Key::File, Feature::Inputs),
+    with_feature("Artifact", Key::Artifact, Feature::Inputs),
+    with_feature("Secret", Key::Secret, Feature::Inputs),
+    with_feature("OnFileChange", Key::OnFileChange, Feature::Inputs),
+    with_feature("Validate", Key::Validate, Feature::Inputs),
     // These are fleet's deprecated spellings. A new option goes above them.
     in_every_release("X-ConditionMachineID", Key::MachineId),
     in_every_release("X-ConditionMachineBootID", Key::MachineId),
@@ -89,6 +99,11 @@ pub(super) fn option_names() -> impl Iterator<Item = &'static str> {
 /// Whether `[X-Fleet]` has an option of this name.
 pub(crate) fn is_fleet_option(name: &str) -> bool {
     Key::of(name).is_some()
+}
+
+/// Whether the name is that of an option, and is also a word that other tools use for their own.
+pub(crate) fn is_common_word(name: &str) -> bool {
+    matches!(Key::of(name), Some(Key::File | Key::Artifact | Key::Secret | Key::Validate))
 }
 
 /// The name that an option has today, given any spelling. An unknown name stays as it is.

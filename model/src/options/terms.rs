@@ -5,7 +5,7 @@ use super::health::EXEC_PREFIX;
 use super::table::Key;
 use crate::name::UnitName;
 use crate::problem::Problem;
-use crate::text::words::words;
+use crate::text::words::{append_for_shell, words};
 
 /// The terms of one assignment. For most options they are its words, which may be quoted.
 pub(super) fn split(unit: &UnitName, key: Key, value: &str) -> Result<Vec<String>, Problem> {
@@ -23,6 +23,10 @@ pub(super) fn split(unit: &UnitName, key: Key, value: &str) -> Result<Vec<String
     if key == Key::Resources && !terms.is_empty() {
         return Ok(vec![terms.join(" ")]);
     }
+    // The words of these two belong together.
+    if matches!(key, Key::Artifact | Key::Secret) && !terms.is_empty() {
+        return Ok(vec![value]);
+    }
     Ok(terms)
 }
 
@@ -34,6 +38,9 @@ fn expand_specifiers(unit: &UnitName, key: Key, value: &str) -> String {
         }
         // A check is split from its list first, as only then is it known to be a command.
         Key::HealthCheck => value.to_owned(),
+        // The instances of a template share one manifest, and a URL has a `%` of its own.
+        Key::File | Key::Artifact | Key::Secret => value.to_owned(),
+        Key::Validate => unit.expand_with(value, append_for_shell),
         _ => unit.expand(value),
     }
 }
@@ -47,7 +54,7 @@ fn is_one_term(key: Key, value: &str) -> bool {
             !has_quote_or_comment && count_operators(value) == 1
         }
         Key::HealthCheck => value.starts_with(EXEC_PREFIX),
-        Key::Confine => !value.is_empty(),
+        Key::Confine | Key::Validate => !value.is_empty(),
         _ => false,
     }
 }

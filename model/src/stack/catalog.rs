@@ -8,7 +8,9 @@ use super::name::StackName;
 use super::ownership::Ownership;
 use super::record::Stack;
 use super::revision::{Revision, RevisionId};
+use super::secret::Secrets;
 use crate::cluster::assignment::Global;
+use crate::inputs::file::FileContents;
 use crate::machine::id::MachineId;
 use crate::name::UnitName;
 use crate::text::suggest::closest;
@@ -29,6 +31,7 @@ pub struct Catalog {
     pub ownerships: BTreeMap<UnitName, Ownership>,
     /// These stacks' own records cannot be read.
     pub unreadable: BTreeSet<StackName>,
+    pub secrets: Secrets,
 }
 
 /// One unit's write.
@@ -47,6 +50,8 @@ pub struct StackWrite {
     pub stack: Option<Stack>,
     /// This revision is stored with it.
     pub revision: Option<(RevisionId, Arc<Revision>)>,
+    /// These are the contents of those of the revision's files that may not be stored yet.
+    pub files: FileContents,
     pub edits: Vec<Edit>,
     /// Each of these machines gets its own version of a global.
     pub staged: Vec<(MachineId, Global)>,
@@ -58,7 +63,14 @@ impl StackWrite {
 
     /// A write of the stack alone.
     pub fn of(name: StackName, stack: Stack) -> Self {
-        Self { name, stack: Some(stack), revision: None, edits: Vec::new(), staged: Vec::new() }
+        Self {
+            name,
+            stack: Some(stack),
+            revision: None,
+            files: FileContents::default(),
+            edits: Vec::new(),
+            staged: Vec::new(),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ mod render;
 mod renderer;
 mod revision;
 mod rollout;
+mod secret;
 mod size;
 mod source;
 mod vars;
@@ -35,5 +36,6 @@ pub use revision::{Change, Group, Instance, Revision, RevisionId, UnitTarget};
 pub use rollout::{
     CanaryGate, InFlight, InstanceId, Purpose, Rollout, State, UpdatePhase, ZoneProgress,
 };
-pub use source::Source;
+pub use secret::{Secret, SecretChange, SecretRollout, Secrets, UnusableSecret};
+pub use source::{JINJA_SUFFIX, Source};
 pub use vars::Vars;

@@ -16,6 +16,11 @@ pub struct Ownership {
 }
 
 impl Ownership {
+    /// The stack that the unit rolls under: its owner, or else its own name or its template's.
+    pub fn stack_of(&self, unit: &UnitName) -> StackName {
+        self.owner.clone().unwrap_or_else(|| StackName::of(unit))
+    }
+
     /// Fails unless an operator's command may do what it has decided to.
     pub fn permit(&self, name: &UnitName, decision: &Decision) -> Result<(), Rejection> {
         let deletes = decision.write == Write::Delete;

@@ -1,5 +1,6 @@
 //! What one rollout is to do. Only its variables change once it is stored.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{fmt, iter};
 
@@ -10,7 +11,8 @@ use super::vars::Vars;
 use crate::name::UnitName;
 use crate::unit::intent::DesiredState;
 use crate::unit::record::Unit;
-use crate::unit::version::{Manifest, Version};
+use crate::unit::version::Version;
+use crate::unit_file::digest::ContentDigest;
 use crate::unit_file::file::UnitFile;
 
 /// A revision's number. They count up from 1 within a stack.
@@ -81,7 +83,12 @@ impl UnitTarget {
 
     /// All that a machine acts on. Comments and layout are no part of it.
     pub fn effect(&self) -> (Version, DesiredState) {
-        (Version::of(self.file.hash(), &Manifest::default()), self.state)
+        (self.file.version(), self.state)
+    }
+
+    /// The part of the effect that a release decides. Secrets change apart from releases.
+    pub fn released_effect(&self) -> (Version, DesiredState) {
+        (self.file.version_without_secrets(), self.state)
     }
 
     /// Whether the unit is loaded or launched.
@@ -140,6 +147,20 @@ impl Revision {
     /// The changes of all its groups.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.groups.iter().flat_map(Group::changes)
+    }
+
+    /// The unit files on both sides of its changes, each once.
+    pub fn unit_files(&self) -> impl Iterator<Item = &UnitFile> {
+        let targets = self.changes().flat_map(|change| change.before.iter().chain(&change.after));
+        let mut seen = BTreeSet::new();
+        targets.map(|target| &*target.file).filter(move |file| seen.insert(file.id()))
+    }
+
+    /// The stored files that it takes to roll it out, to roll it back, or to render it again.
+    pub fn digests(&self) -> BTreeSet<ContentDigest> {
+        let attached = self.source.iter().flat_map(|source| source.attachments.values());
+        let given = self.unit_files().flat_map(|file| file.manifest().digests());
+        attached.map(|file| file.digest).chain(given).collect()
     }
 
     /// The policy that the group is rolled by. The pace was checked before it was stored.

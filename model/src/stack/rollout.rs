@@ -47,7 +47,7 @@ pub struct Rollout {
     pub warnings: Vec<String>,
 }
 
-/// What has started a rollout. All but `Follow` are the commands of those names.
+/// What has started a rollout. All but `Follow` and `Secret` are the commands of those names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Apply,
@@ -57,6 +57,8 @@ pub enum Purpose {
     Restart,
     Undo,
     Delete,
+    /// A secret that its units use has a new value.
+    Secret,
 }
 
 /// Whether a rollout is going on, and if not, why.
@@ -224,7 +226,7 @@ impl State {
 impl Purpose {
     /// Whether its revision says what the stack is to be.
     pub fn declares(self) -> bool {
-        !matches!(self, Self::Restart | Self::Delete)
+        !matches!(self, Self::Restart | Self::Delete | Self::Secret)
     }
 }
 
@@ -237,6 +239,7 @@ impl fmt::Display for Purpose {
             Self::Restart => "restart",
             Self::Undo => "undo",
             Self::Delete => "delete",
+            Self::Secret => "secret",
         })
     }
 }

@@ -8,6 +8,7 @@ use super::name::StackName;
 use super::revision::Revision;
 use super::source::Source;
 use super::vars::Vars;
+use crate::inputs::file::FileBudget;
 use crate::name::UnitName;
 use crate::unit_file::digest::TextId;
 use crate::unit_file::file::UnitFile;
@@ -23,6 +24,8 @@ const BYTES_PER_ENTRY: usize = 32;
 const BYTES_PER_GROUP: usize = 512;
 /// What protobuf adds to each of a source's files and overrides, at most.
 const BYTES_PER_PAIR: usize = 16;
+/// What an attachment takes up besides its path, at most.
+const BYTES_PER_ATTACHMENT: usize = 56;
 
 /// An upper bound on the bytes that it takes to store what has been added.
 ///
@@ -68,7 +71,7 @@ impl Size {
     pub fn add_text(&mut self, file: &UnitFile) {
         let is_new = self.texts.insert(file.id());
         if is_new {
-            self.add_entry(file.text().len());
+            self.add_entry(file.text().len() + file.manifest().stored_bytes());
         }
     }
 
@@ -94,13 +97,22 @@ impl Source {
     pub fn check_size(&self) -> Result<(), InvalidStack> {
         let mut size = Size::default();
         size.add_source(self);
-        size.check(&self.origin)
+        size.check(&self.origin)?;
+
+        let mut budget = FileBudget::default();
+        for (path, file) in &self.attachments {
+            budget.spend(path, file.size).map_err(|why| InvalidStack(why.to_string()))?;
+        }
+        Ok(())
     }
 
     fn bytes(&self) -> usize {
         let mut bytes = self.origin.len() + self.text.len();
         for (key, value) in self.files.iter().chain(&self.overrides) {
             bytes += key.len() + value.len() + BYTES_PER_PAIR;
+        }
+        for path in self.attachments.keys() {
+            bytes += path.len() + BYTES_PER_ATTACHMENT;
         }
         bytes
     }

@@ -5,7 +5,11 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use super::error::InvalidStack;
+use crate::inputs::file::StoredFile;
 use crate::machine::selector::MachineSelector;
+
+/// Only a file whose name ends in this is rendered.
+pub const JINJA_SUFFIX: &str = ".j2";
 
 /// All that a stack is made from, apart from its parent's variables.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,8 +18,11 @@ pub struct Source {
     pub origin: String,
     /// This is the stack file itself.
     pub text: String,
-    /// These are the unit files, by their paths as the stack file gives them.
+    /// These are the unit files, and the templates among the attachments. Each is found by its path
+    /// from the stack file.
     pub files: BTreeMap<String, String>,
+    /// These are the files that the units' `File=` names, found in the same way.
+    pub attachments: BTreeMap<String, StoredFile>,
     /// These are the variables that were given with `--set`.
     pub overrides: BTreeMap<String, String>,
     /// If the stack is confined, each of its units is given a `Confine=` with these machines.
@@ -36,6 +43,11 @@ impl Source {
     /// An error that names the line of the stack file on which the span starts.
     pub(super) fn error_at(&self, span: Range<usize>, message: impl Display) -> InvalidStack {
         InvalidStack(format!("{}: {message}", self.line_at(span)))
+    }
+
+    /// What comes before the path in a `File=` of that unit file, to make it an attachment's path.
+    pub fn folder_of(unit_file: &str) -> &str {
+        &unit_file[..unit_file.rfind('/').map_or(0, |slash| slash + 1)]
     }
 
     /// The path of a file that the stack file names. A relative one is beside the stack file.

@@ -150,7 +150,9 @@ pub fn decide(
         && !ends_run(verb, old_state, new_state)
     {
         intent.run = stored.intent.run;
-        intent.is_put_back = stored.intent.is_put_back && stored.spec.version() == spec.version();
+        let is_same_work =
+            stored.spec.file.version_without_secrets() == spec.file.version_without_secrets();
+        intent.is_put_back = stored.intent.is_put_back && is_same_work;
     }
     let rank = if spec.placement.global {
         // New constraints go to the back of the order, so that they cannot displace a running unit.

@@ -3,6 +3,7 @@
 pub(crate) mod command;
 pub(crate) mod dependencies;
 pub(crate) mod history;
+pub(crate) mod inputs;
 pub(crate) mod install;
 pub(crate) mod intent;
 pub(crate) mod record;

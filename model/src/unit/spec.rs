@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::install::Install;
-use super::version::{Manifest, Version};
+use super::version::Version;
 use crate::name::UnitName;
 use crate::options::glob::Glob;
 use crate::options::placement::{OnMachineLoss, PlacementOptions};
@@ -21,8 +21,7 @@ pub struct UnitSpec {
     pub name: UnitName,
     /// The instances of a template share one file.
     pub file: Arc<UnitFile>,
-    /// The manifest lists what the unit is given besides its text.
-    pub manifest: Manifest,
+
     /// These are most of a spec's size, so units whose options are equal may share them.
     pub placement: Arc<PlacementOptions>,
     pub runtime: RuntimeOptions,
@@ -54,12 +53,12 @@ impl UnitSpec {
         let FleetOptions { placement, runtime } = FleetOptions::read(&instance, &file, problems);
         let install = Install::read(&instance, &file, problems);
         let placement = Arc::new(placement);
-        Self { name, file, manifest: Manifest::default(), placement, runtime, install }
+        Self { name, file, placement, runtime, install }
     }
 
     /// The identity of all that the unit is given.
     pub fn version(&self) -> Version {
-        Version::of(self.file.hash(), &self.manifest)
+        self.file.version()
     }
 
     /// Whether the unit has a `Conflicts=`.

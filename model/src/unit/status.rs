@@ -172,6 +172,6 @@ pub struct FinishedRun {
 impl FinishedRun {
     /// The run that the unit's intent asks for.
     pub fn of(unit: &Unit) -> Self {
-        Self { hash: unit.spec.version(), run: unit.intent.run }
+        Self { hash: unit.spec.file.version_without_secrets(), run: unit.intent.run }
     }
 }

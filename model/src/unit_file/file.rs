@@ -1,13 +1,18 @@
 //! A parsed unit file.
 
-use super::digest::{TextId, UnitHash};
+use super::digest::{ContentDigest, TextId, UnitHash};
 use super::legacy::{self, Legacy};
 use super::option::{UnitOption, canonical, has_resets, in_force, meaning};
 use super::reading::Reading;
 use super::syntax::{Anomaly, Header, Syntax};
+use crate::inputs::manifest::Manifest;
 use crate::problem::{Problem, line_number};
+use crate::unit::version::Version;
 
-/// The text of a unit, with what it has been read to mean.
+/// The text of a unit, with what it has been read to mean and the manifest of what comes with it.
+///
+/// The two are stored and sent as one, so nothing can give a unit one version's text and another's
+/// files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UnitFile {
     text: String,
@@ -19,6 +24,9 @@ pub struct UnitFile {
     reading: Reading,
     id: TextId,
     hash: UnitHash,
+    manifest: Manifest,
+    /// Versions are compared often, so this is worked out once.
+    manifest_digest: Option<ContentDigest>,
 }
 
 impl UnitFile {
@@ -56,6 +64,8 @@ impl UnitFile {
             headers: syntax.headers,
             anomalies: syntax.anomalies,
             reading: Reading::Unambiguous,
+            manifest: Manifest::default(),
+            manifest_digest: None,
         };
         let Some(legacy) = legacy else { return Ok(file) };
         if file.agrees_with(&legacy) {
@@ -165,7 +175,32 @@ impl UnitFile {
 
     /// What the registry stores the text under.
     pub fn id(&self) -> TextId {
-        self.id
+        self.manifest_digest.map_or(self.id, |manifest| self.id.with_manifest(manifest))
+    }
+
+    /// The same text, with this manifest in place of its own.
+    pub fn with_manifest(&self, manifest: Manifest) -> Self {
+        Self { manifest_digest: manifest.digest(), manifest, ..self.clone() }
+    }
+
+    /// The files and the secrets that come with the text.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The identity of the options and the manifest together.
+    pub fn version(&self) -> Version {
+        Version::of(self.hash, self.manifest_digest)
+    }
+
+    /// The version that it would have with no secrets. A new password is no new release, and no
+    /// reason to run a migration again.
+    pub fn version_without_secrets(&self) -> Version {
+        if self.manifest.secrets.is_empty() {
+            return self.version();
+        }
+        let files = Manifest { files: self.manifest.files.clone(), ..Manifest::default() };
+        Version::of(self.hash, files.digest())
     }
 
     /// The digest of the options. Comments and layout do not change it.
@@ -181,6 +216,12 @@ impl UnitFile {
     /// The unit's `Description=`.
     pub fn description(&self) -> Option<&str> {
         self.values("Unit", "Description").next()
+    }
+
+    /// Whether systemd has a way to tell the service that its files have changed.
+    pub fn is_reloadable(&self) -> bool {
+        self.values("Service", "ExecReload").next().is_some()
+            || self.values("Service", "Type").last() == Some("notify-reload")
     }
 
     /// Every assignment in a section, also those that a later one resets.

@@ -50,7 +50,7 @@ impl Anomaly {
 
 /// What a file holds. Every text has one, however malformed it is.
 #[derive(Default)]
-pub(super) struct Syntax {
+pub(crate) struct Syntax {
     pub options: Vec<UnitOption>,
     pub headers: Vec<Header>,
     pub anomalies: Vec<Anomaly>,

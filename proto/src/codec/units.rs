@@ -8,6 +8,7 @@ use fleet_model::{
 };
 
 use crate::fields::{DecodeError, meaning, number};
+use crate::inputs::{encode_manifest, with_stored_manifest};
 use crate::records as pb;
 
 pub const DESIRED_STATES: [(DesiredState, pb::DesiredState); 3] = [
@@ -31,11 +32,16 @@ pub const PHASES: [(Phase, pb::Phase); 11] = [
 ];
 
 pub fn encode_text(file: &Arc<UnitFile>) -> pb::Text {
-    pb::Text { contents: file.text().to_owned(), systemd_reading: file.reading().needs_mark() }
+    pb::Text {
+        contents: file.text().to_owned(),
+        systemd_reading: file.reading().needs_mark(),
+        manifest: encode_manifest(file),
+    }
 }
 
 pub fn decode_text(id: &TextId, stored: pb::Text) -> Result<Arc<UnitFile>, DecodeError> {
     let file = UnitFile::parse_as(stored.contents, Reading::of_stored(stored.systemd_reading))?;
+    let file = with_stored_manifest(file, stored.manifest.as_ref())?;
     if file.id() != *id {
         return Err("it does not match its checksum".into());
     }

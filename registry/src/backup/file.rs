@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use fleet_link::ClusterId;
-use fleet_model::{Credential, CredentialName, MachineId, TextId};
+use fleet_model::{Credential, CredentialName, MachineId, SealedValue, TextId, ValueId};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,8 @@ use sha2::{Digest, Sha256};
 
 use crate::kinds::credential::CredentialRecord;
 use crate::kinds::enrolment::EnrolmentRecord;
+use crate::kinds::file::FileRecord;
+use crate::kinds::secret_value::SecretValueRecord;
 use crate::kinds::text::TextRecord;
 use crate::records::Records;
 use crate::schema::catalog::kind_of;
@@ -51,6 +53,8 @@ pub enum InvalidBackup {
     Damaged(String),
     #[error("the text {0} is missing")]
     MissingText(TextId),
+    #[error("the record {0} is missing")]
+    MissingInput(String),
     #[error(transparent)]
     Descriptors(#[from] prost_reflect::DescriptorError),
 }
@@ -174,7 +178,7 @@ impl Backup {
         Ok(Self { cluster: ClusterId(cluster), created, values })
     }
 
-    /// It fails unless every record can be read, and every text that they name is there.
+    /// It fails unless every record can be read, and every text, file and value that they name is there.
     pub fn records(&self) -> Result<Records, InvalidBackup> {
         let mut records = Records::default();
         for (key, bytes) in &self.values {
@@ -184,10 +188,24 @@ impl Backup {
             return Err(InvalidBackup::Damaged(damage));
         }
         let missing = records.texts_in_use().find(|id| !records.table::<TextRecord>().exists(id));
-        match missing {
-            Some(id) => Err(InvalidBackup::MissingText(id)),
+        if let Some(id) = missing {
+            return Err(InvalidBackup::MissingText(id));
+        }
+        let files = records.files_in_use().into_iter().map(|digest| FileRecord::key(&digest));
+        let values = records.values_in_use().into_iter().map(|id| SecretValueRecord::key(&id));
+        match files.chain(values).find(|key| !self.values.contains_key(key)) {
+            Some(key) => Err(InvalidBackup::MissingInput(key.to_string())),
             None => Ok(records),
         }
+    }
+
+    /// The values of its secrets, as they are encrypted.
+    pub fn sealed_values(&self) -> impl Iterator<Item = (ValueId, SealedValue)> {
+        self.values.iter().filter_map(|(key, bytes)| {
+            let id = SecretValueRecord::id_in(key.path())?;
+            let sealed = SecretValueRecord::decode(&id, bytes).ok()?;
+            Some((id, sealed))
+        })
     }
 
     /// For a restore, which must not bring back access that has been taken away since.

@@ -11,10 +11,12 @@ use crate::audit::Audit;
 use crate::clock::now;
 use crate::clock::since_epoch;
 use crate::error::{Error, Unreadable};
+use crate::etcd::list::ListOptions;
 use crate::etcd::transaction::{Transaction, WriteOutcome};
 use crate::kinds::assignment::AssignmentRecord;
 use crate::kinds::cluster::FORMAT;
 use crate::kinds::cluster::{ClusterRecord, Contents, Header};
+use crate::kinds::input_writes::InputWritesRecord;
 use crate::kinds::leader::LeaderRecord;
 use crate::kinds::stack_writes::StackWritesRecord;
 use crate::kinds::unit_writes::UnitWritesRecord;
@@ -40,14 +42,18 @@ impl Registry {
         let mut values = BTreeMap::new();
         // Only enough is decoded to tell whether the cluster is fit to be backed up.
         let mut state = Records::default();
-        let keep = |path: &str, kv: &KeyValue| {
+        let mut keep = |path: &str, kv: &KeyValue| {
             if [ClusterRecord::FOLDER, UnitWritesRecord::FOLDER].contains(&path) {
                 state.insert(path, kv.into());
             } else if kind_of(path).is_some_and(|kind| kind.backup != InBackups::No) {
                 values.insert(Key::new(path), kv.value().to_vec());
             }
         };
-        self.list(&Scope::Everything.selections(), keep).await?;
+        let revision = Some(self.list(&Scope::Everything.selections(), &mut keep).await?);
+        // Files are asked for by their keys, because a whole page of them could be a gigabyte.
+        let inputs: Vec<_> =
+            self.list_input_keys(revision).await?.into_keys().map(Selection::One).collect();
+        self.list_with(ListOptions { revision, keys_only: false }, &inputs, keep).await?;
         state.check_usable()?;
         state.check_not_emptied()?;
         let cluster = state.cluster_id().ok_or(Unreadable::NoCluster)?.clone();
@@ -150,6 +156,7 @@ impl Registry {
         txn.if_not_written_after(&ClusterRecord::key(&Singleton), seen.revision);
         txn.if_not_written_after(&UnitWritesRecord::key(&Singleton), seen.revision);
         txn.if_not_written_after(&StackWritesRecord::key(&Singleton), seen.revision);
+        txn.if_not_written_after(&InputWritesRecord::key(&Singleton), seen.revision);
         txn.delete(&LeaderRecord::key(&Singleton));
         let replaced = catalog::select(|kind| {
             matches!(kind.backup, InBackups::Replaced { .. })

@@ -1,6 +1,7 @@
 //! `~event/ID`: a few events that were recorded together.
 //!
-//! This folder sorts last, so that the cluster can be read and watched as one range without them.
+//! Only files and sealed values sort after this folder, so that the cluster can be read and watched
+//! as one range without any of the three.
 
 use fleet_model::{RecordChange, Transition};
 use fleet_proto::{records as pb, v1};

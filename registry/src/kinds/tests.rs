@@ -103,8 +103,10 @@ fn ids_of_several_parts_keep_their_spelling() {
 }
 
 #[test]
-fn events_sort_last_and_every_backed_up_message_exists() {
-    assert_eq!(kinds().last().unwrap().folder, EventsRecord::FOLDER);
+fn only_what_is_not_watched_sorts_from_the_events_on_and_every_backed_up_message_exists() {
+    let folders = kinds().iter().map(|kind| kind.folder);
+    let unwatched: Vec<_> = folders.filter(|folder| *folder >= EventsRecord::FOLDER).collect();
+    assert_eq!(unwatched, ["~event/", "~file/", "~secret/"]);
     let messages = DescriptorPool::decode(fleet_proto::DESCRIPTORS).unwrap();
     for kind in kinds() {
         if let Some(message) = kind.backup.message() {

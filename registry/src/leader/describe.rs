@@ -1,9 +1,12 @@
 //! The leader's writes in words. Each function logs a write that has been stored, and gives the
 //! events that the history should get for it.
 
-use fleet_model::stack::{Stack, StackWrite};
-use fleet_model::{Event, Location, OperationId, OperationUpdate, UnitUpdate, WaitReason};
+use fleet_model::stack::{Secret, Stack, StackWrite};
+use fleet_model::{
+    Event, Location, OperationId, OperationUpdate, SecretName, UnitUpdate, WaitReason,
+};
 
+use crate::kinds::secret::SecretRecord;
 use crate::kinds::stack::StackRecord;
 use crate::metrics::METRICS;
 use crate::records::Records;
@@ -73,4 +76,19 @@ pub(super) fn stack_write(seen: &Records, write: &StackWrite) -> Vec<Event> {
         events.push(logged(format!("{subject}: {}", rollout.status())));
     }
     events
+}
+
+pub(super) fn secret_write(seen: &Records, name: &SecretName, secret: &Secret) -> Vec<Event> {
+    let Some(before) = seen.table::<SecretRecord>().get(name) else { return Vec::new() };
+    let mut lines: Vec<_> = secret.problems.iter().skip(before.problems.len()).cloned().collect();
+    match &secret.change {
+        Some(change) => {
+            lines.extend(change.rollout.iter().map(|it| format!("began to roll {}", it.stack)))
+        }
+        None if secret.in_force != before.in_force => {
+            lines.push("the new value is in force".into())
+        }
+        None => lines.push("the new value is not in force".into()),
+    }
+    lines.into_iter().map(|line| logged(format!("secret {name}: {line}"))).collect()
 }

@@ -8,16 +8,25 @@ use fleet_model::TextId;
 
 use crate::error::{Error, RefusalKind, allowing};
 use crate::etcd::transaction::WriteOutcome;
+use crate::kinds::file::FileRecord;
+use crate::kinds::input_writes::InputWritesRecord;
+use crate::kinds::secret_value::SecretValueRecord;
 use crate::kinds::text::TextRecord;
 use crate::kinds::unit_writes::UnitWritesRecord;
 use crate::leader::election::Leadership;
 use crate::records::Records;
 use crate::registry::Registry;
 use crate::schema::ids::Singleton;
+use crate::schema::key::Key;
 use crate::schema::kind::Kind;
+use crate::writes::secrets::if_users_unchanged;
 
-/// Texts, each with the revision that wrote it.
-type Texts = BTreeMap<TextId, i64>;
+/// Records, each with the revision that wrote it.
+type Written<Id> = BTreeMap<Id, i64>;
+type Texts = Written<TextId>;
+
+/// How many files and values one transaction deletes.
+const INPUTS_AT_ONCE: usize = 500;
 
 pub struct Housekeeper {
     /// How much history to keep. `None` leaves compaction to whoever runs etcd.
@@ -28,6 +37,9 @@ pub struct Housekeeper {
     unused: Texts,
     /// The texts that were unused at two resyncs in a row.
     to_delete: Texts,
+    /// The same two, for files and secret values.
+    unused_inputs: Written<Key>,
+    inputs_to_delete: Written<Key>,
 }
 
 /// When etcd was at which revision.
@@ -52,10 +64,24 @@ impl RevisionLog {
     }
 }
 
-/// The texts that are in both, and have not been written again in between.
-fn in_both(earlier: &Texts, later: &Texts) -> Texts {
+/// The records that are in both, and have not been written again in between.
+fn in_both<Id: Ord + Clone>(earlier: &Written<Id>, later: &Written<Id>) -> Written<Id> {
     let unchanged = later.iter().filter(|(id, written_at)| earlier.get(id) == Some(written_at));
-    unchanged.map(|(id, written_at)| (*id, *written_at)).collect()
+    unchanged.map(|(id, written_at)| (id.clone(), *written_at)).collect()
+}
+
+/// Those of the files and values that no record refers to.
+fn unused_among(mut inputs: Written<Key>, seen: &Records) -> Written<Key> {
+    // A record that cannot be read may refer to any of them.
+    if inputs.is_empty() || seen.has_damage() {
+        return Written::new();
+    }
+    let files = seen.files_in_use().into_iter().map(|digest| FileRecord::key(&digest));
+    let values = seen.values_in_use().into_iter().map(|id| SecretValueRecord::key(&id));
+    for key in files.chain(values) {
+        inputs.remove(&key);
+    }
+    inputs
 }
 
 impl Housekeeper {
@@ -65,6 +91,8 @@ impl Housekeeper {
             revisions: RevisionLog::default(),
             unused: Texts::new(),
             to_delete: Texts::new(),
+            unused_inputs: Written::new(),
+            inputs_to_delete: Written::new(),
         }
     }
 
@@ -80,6 +108,10 @@ impl Housekeeper {
         self.unused = unused;
 
         let registry = &leadership.registry;
+        let unused = unused_among(registry.list_input_keys(None).await?, seen);
+        self.inputs_to_delete = in_both(&self.unused_inputs, &unused);
+        self.unused_inputs = unused;
+
         if let Some(kept) = self.compact_after
             && let Some(revision) = self.revisions.advance(Instant::now(), seen.revision, kept)
         {
@@ -92,9 +124,41 @@ impl Housekeeper {
         registry.commit_guarded(&leadership.while_leading(), writes).await.map(drop)
     }
 
-    /// Deletes the texts that are due. This is tried after every change, because a deletion loses to
-    /// a write to any unit, and so a busy cluster may need many tries.
-    pub async fn delete_unused_texts(
+    /// Deletes the texts, files and values that are due. This is tried after every change, because a
+    /// deletion loses to a write to any unit, and so a busy cluster may need many tries.
+    pub async fn delete_unused(
+        &mut self,
+        leadership: &Leadership,
+        seen: &Records,
+    ) -> Result<(), Error> {
+        self.delete_unused_texts(leadership, seen).await?;
+        self.delete_unused_inputs(leadership, seen).await
+    }
+
+    async fn delete_unused_inputs(
+        &mut self,
+        leadership: &Leadership,
+        seen: &Records,
+    ) -> Result<(), Error> {
+        self.inputs_to_delete = unused_among(std::mem::take(&mut self.inputs_to_delete), seen);
+        let due: Vec<_> = self.inputs_to_delete.keys().take(INPUTS_AT_ONCE).cloned().collect();
+        if due.is_empty() {
+            return Ok(());
+        }
+        let mut txn = leadership.while_leading();
+        if_users_unchanged(&mut txn, seen);
+        // A command that has just found one of these stored loses to this mark, and stores it again.
+        txn.put::<InputWritesRecord>(&Singleton, &());
+        for key in &due {
+            txn.delete(key);
+        }
+        if leadership.registry.commit(txn).await?.outcome().is_stored() {
+            self.inputs_to_delete.retain(|key, _| due.binary_search(key).is_err());
+        }
+        Ok(())
+    }
+
+    async fn delete_unused_texts(
         &mut self,
         leadership: &Leadership,
         seen: &Records,

@@ -1,7 +1,7 @@
 //! Storing the progress of rollouts.
 
-use fleet_model::stack::StackWrite;
-use fleet_model::{MachineId, UnitName};
+use fleet_model::stack::{Secret, StackWrite};
+use fleet_model::{MachineId, SecretName, UnitName};
 
 use super::describe;
 use crate::error::Error;
@@ -11,6 +11,7 @@ use crate::leader::election::{Leadership, Stored};
 use crate::records::Records;
 use crate::schema::ids::UnitOnMachine;
 use crate::schema::kind::Kind;
+use crate::writes::secrets::{add_secret_write, if_users_unchanged};
 use crate::writes::stacks::add_stack_write;
 
 impl Leadership {
@@ -33,6 +34,7 @@ impl Leadership {
 
         // Each goes alone, because two may carry the same text, and etcd refuses to put a key twice.
         for write in writes {
+            self.store_files_if_possible(write).await?;
             let mut txn = self.while_leading();
             add_stack_write(&mut txn, seen, write);
             let committed = self.registry.commit(txn).await?;
@@ -42,5 +44,41 @@ impl Leadership {
             }
         }
         Ok(Stored(revision))
+    }
+
+    /// Stores how far a secret's new value has got, with the rollout that begins for it, if any does.
+    pub async fn store_secret_progress(
+        &self,
+        seen: &Records,
+        name: &SecretName,
+        secret: &Secret,
+        rollout: Option<&StackWrite>,
+    ) -> Result<Stored, Error> {
+        let mut txn = self.while_leading();
+        add_secret_write(&mut txn, seen, name, Some(secret));
+        if let Some(write) = rollout {
+            add_stack_write(&mut txn, seen, write);
+        }
+        // A change ends only if no unit has just been given the other value.
+        if secret.change.is_none() {
+            if_users_unchanged(&mut txn, seen);
+        }
+        let committed = self.registry.commit(txn).await?;
+        if committed.outcome().is_stored() {
+            self.registry.record(ENGINE, describe::secret_write(seen, name, secret)).await;
+        }
+        Ok(Stored(committed.revision))
+    }
+
+    /// A file that someone has deleted from etcd fails the unit that needs it, when that is prepared.
+    /// It must not hold up the leader.
+    async fn store_files_if_possible(&self, write: &StackWrite) -> Result<(), Error> {
+        match self.registry.store_files_of(write).await {
+            Err(missing @ Error::MissingFile(_)) => {
+                tracing::warn!("{}: {missing}", write.name);
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 }

@@ -72,6 +72,7 @@ pub(crate) enum Topic {
     Controls,
     Operations,
     Rotation,
+    Secrets,
     Stacks,
 }
 

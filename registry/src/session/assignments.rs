@@ -14,6 +14,12 @@ use crate::schema::catalog::followed_by;
 use crate::scope::Scope;
 
 impl Registry {
+    /// The machine's assignments as they are now.
+    pub async fn read_assignments(&self, machine: &MachineId) -> Result<MachineAssignments, Error> {
+        let nothing = BTreeSet::new();
+        self.read(&scope(machine, &nothing, &nothing)).await?.assignments_of(machine)
+    }
+
     pub(super) async fn watch_assignments(
         &self,
         machine: &MachineId,

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Instant;
 
+use fleet_client::SecretKeys;
 use fleet_link::{
-    ClusterLink, Delivery, Heartbeat, HeartbeatKind, LinkError, LockClaims, Progress, Registration,
-    ReportChanges, ReportStore, Reports, SessionId, SessionState, SessionStore, StoredReports,
-    keep_published,
+    ClusterLink, Delivery, Heartbeat, HeartbeatKind, InputRequest, Inputs, LinkError, LockClaims,
+    Progress, Registration, ReportChanges, ReportStore, Reports, SessionId, SessionState,
+    SessionStore, StoredReports, keep_published,
 };
 use fleet_model::UnitName;
 use tokio::sync::watch;
@@ -22,6 +23,7 @@ pub struct RegistryLink {
     pub registration: Registration,
     /// The state that [`fleet_link::stay_registered`] keeps.
     pub session: watch::Receiver<SessionState>,
+    pub secret_keys: SecretKeys,
 }
 
 impl ClusterLink for RegistryLink {
@@ -45,6 +47,10 @@ impl ClusterLink for RegistryLink {
         reports: watch::Receiver<Option<Reports>>,
     ) -> Infallible {
         keep_published(self, session, reports).await
+    }
+
+    async fn fetch_inputs(&self, request: &InputRequest) -> Result<Inputs, LinkError> {
+        Ok(self.registry.fetch_inputs(request, &self.secret_keys).await?)
     }
 
     async fn confirm_heartbeat(

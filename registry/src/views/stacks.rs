@@ -11,7 +11,7 @@ use crate::records::Records;
 impl Records {
     /// What rollouts need to know. It is whole only from the records of `Scope::Everything`.
     pub fn catalog(&self) -> Catalog {
-        let mut catalog = Catalog::default();
+        let mut catalog = Catalog { secrets: self.copy_secrets(), ..Catalog::default() };
         for (name, stack) in self.stacks() {
             catalog.stacks.insert(name.clone(), stack.clone());
         }

@@ -6,10 +6,12 @@
 mod cluster;
 mod credentials;
 mod enrolments;
+pub(crate) mod files;
 pub(crate) mod import;
 mod machines;
 pub(crate) mod operations;
 mod purge;
 mod rotation;
+pub(crate) mod secrets;
 pub(crate) mod stacks;
 pub(crate) mod units;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fleet_model::stack::{Edit, Stack, StackName, StackWrite};
 use fleet_model::{Global, Write};
 
+use super::files::if_inputs_unchanged;
 use super::units::{add_unit_write, if_unit_unchanged};
 use crate::audit::Audit;
 use crate::error::Error;
@@ -33,10 +34,17 @@ impl Registry {
         audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
         self.ensure_cluster(seen).await?;
+        self.store_files_of(write).await?;
         let mut txn = self.transaction();
         add_stack_write(&mut txn, seen, write);
         txn.audit(audit);
         Ok(self.commit(txn).await?.outcome())
+    }
+
+    /// Stores the files of the write's new revision, if it has one.
+    pub(crate) async fn store_files_of(&self, write: &StackWrite) -> Result<(), Error> {
+        let Some((_, revision)) = &write.revision else { return Ok(()) };
+        self.store_files(&revision.digests(), &write.files).await
     }
 
     pub(crate) fn deletions_of_old_rollouts(&self, seen: &Records) -> Vec<Transaction<'_>> {
@@ -57,7 +65,7 @@ impl Registry {
 
 /// Adds a stack's write, on the condition that the stack and the units that it edits are as `seen`.
 pub(crate) fn add_stack_write(txn: &mut Transaction, seen: &Records, write: &StackWrite) {
-    let StackWrite { name, stack, revision, edits, staged } = write;
+    let StackWrite { name, stack, revision, edits, staged, files: _ } = write;
     add_stack_record(txn, seen, name, stack.as_ref());
     let changes_ownership = revision.is_some() || stack.is_none();
     if changes_ownership {
@@ -65,6 +73,7 @@ pub(crate) fn add_stack_write(txn: &mut Transaction, seen: &Records, write: &Sta
         txn.put::<StackWritesRecord>(&Singleton, &());
     }
     if let Some((id, revision)) = revision {
+        if_inputs_unchanged(txn, seen);
         txn.put::<RevisionRecord>(
             &StackRevisionId::new(name, *id),
             &Arc::new(Clone::clone(revision)),

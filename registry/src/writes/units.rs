@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use fleet_model::stack::Ownership;
-use fleet_model::{Unit, UnitName, Write};
+use fleet_model::{FileContents, Unit, UnitName, UnitSpec, Write};
 
+use super::files::if_inputs_unchanged;
 use crate::audit::{Audit, Subject};
 use crate::error::Error;
 use crate::etcd::transaction::{Transaction, WriteOutcome};
@@ -23,8 +24,12 @@ impl Registry {
         &self,
         seen: &Records,
         writes: &[(&UnitName, &Write)],
+        files: &FileContents,
         audit: &Audit,
     ) -> Result<Vec<WriteOutcome>, Error> {
+        let specs = writes.iter().filter_map(|(_, write)| with_new_inputs(seen, write));
+        let needed = specs.flat_map(|spec| spec.file.manifest().digests()).collect();
+        self.store_files(&needed, files).await?;
         self.store_texts(seen, writes.iter().map(|(_, write)| *write).collect()).await?;
         let writes = writes
             .iter()
@@ -68,6 +73,9 @@ impl Registry {
                 txn.if_none_written_after(&GlobalRecord::all(), seen.revision);
             }
         }
+        if with_new_inputs(seen, write).is_some() {
+            if_inputs_unchanged(&mut txn, seen);
+        }
         add_unit_write(&mut txn, seen, name, write, &seen.ownership(name));
         txn
     }
@@ -106,6 +114,13 @@ impl Registry {
         }
         self.commit_each(puts).await.map(drop)
     }
+}
+
+/// The unit that the write stores, if that has inputs and is not the one that is stored.
+fn with_new_inputs<'a>(seen: &Records, write: &'a Write) -> Option<&'a UnitSpec> {
+    let Write::Put(Unit { spec, intent }, _) = write else { return None };
+    let is_new = seen.intent(&spec.name).is_none_or(|stored| stored.text != intent.text);
+    (is_new && spec.has_inputs()).then_some(spec)
 }
 
 /// Adds the condition that the unit's record is as `seen`, or absent if it was.

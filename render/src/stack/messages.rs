@@ -57,6 +57,8 @@ pub(super) struct RenderedMessage {
     revision: pb::Revision,
     #[prost(string, repeated, tag = "2")]
     warnings: Vec<String>,
+    #[prost(bytes = "vec", repeated, tag = "3")]
+    files: Vec<Vec<u8>>,
 }
 
 impl From<Outline> for OutlineMessage {
@@ -80,8 +82,8 @@ impl TryFrom<OutlineMessage> for Outline {
 }
 
 impl From<Rendered> for RenderedMessage {
-    fn from(Rendered { revision, warnings }: Rendered) -> Self {
-        Self { revision: (&revision).into(), warnings }
+    fn from(Rendered { revision, files, warnings }: Rendered) -> Self {
+        Self { revision: (&revision).into(), files: files.to_list(), warnings }
     }
 }
 
@@ -89,6 +91,10 @@ impl TryFrom<RenderedMessage> for Rendered {
     type Error = fleet_proto::Malformed;
 
     fn try_from(message: RenderedMessage) -> Result<Self, Self::Error> {
-        Ok(Self { revision: message.revision.try_into()?, warnings: message.warnings })
+        Ok(Self {
+            revision: message.revision.try_into()?,
+            files: message.files.into_iter().collect(),
+            warnings: message.warnings,
+        })
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct PlanState<'a> {
     pub fallbacks: Vec<Fallback<'a>>,
     /// Timers and paths that must start no more jobs on a machine, as they are about to leave it.
     pub paused_triggers: BTreeSet<(UnitName, MachineId)>,
+    /// Units whose incoming copies are only to fetch what they need, and not to start.
+    pub preparing: BTreeSet<UnitName>,
     pub spread: SpreadCounts<'a>,
     pub totals: ResourceTotals<'a>,
     /// Each placed unit's machine. The units of settled machines are not listed.
@@ -72,6 +74,7 @@ impl<'a> PlanState<'a> {
             bindings: HashMap::default(),
             fallbacks: Vec::new(),
             paused_triggers: BTreeSet::new(),
+            preparing: BTreeSet::new(),
             spread: SpreadCounts::default(),
             placed: HashMap::default(),
             surge_copies: BTreeSet::new(),

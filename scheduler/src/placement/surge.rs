@@ -110,7 +110,7 @@ pub(super) fn starting_steps<'a>(
     state: &PlanState<'a>,
 ) -> impl Iterator<Item = &'a Step> + use<'a> {
     let steps = state.cluster.operations.values().flat_map(|(_, steps)| steps.values());
-    steps.filter(|step| step.stage == Stage::Starting)
+    steps.filter(|step| matches!(step.stage, Stage::Preparing | Stage::Starting))
 }
 
 /// The copies that operations are starting.

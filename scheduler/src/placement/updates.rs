@@ -256,12 +256,16 @@ impl UnitDiff<'_> {
 
     /// Writes the assignments of surge copies that are new, or incoming and not yet told to start.
     fn assign_surge_copies(&self, writes: &mut AssignmentWrites) {
+        let mut intent = self.unit.intent;
+        if self.state.preparing.contains(self.name) {
+            intent = intent.superseded();
+        }
         for &machine in self.kept_copies {
             let needs_write = self.assignment_on(machine).is_none_or(|stored| {
-                self.is_incoming(machine) && stored.unit.intent.state < self.unit.intent.state
+                self.is_incoming(machine) && stored.unit.intent.state < intent.state
             });
             if needs_write {
-                writes.assign.push((machine.clone(), self.unit.clone()));
+                writes.assign.push((machine.clone(), Unit { intent, ..self.unit.clone() }));
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::stack::{
-    InvalidStack, Purpose, Revision, Source, Stack, StackName, StackWrite, State, Vars,
+    InvalidStack, Purpose, Rendered, Revision, Source, Stack, StackName, StackWrite, State, Vars,
 };
 
 use super::input::{RolloutInput, Stamp};
@@ -22,8 +22,8 @@ pub struct RenderInput {
 pub struct FinishedRender {
     /// What was rendered. The result is of no use once the child or its parent has changed.
     pub input: RenderInput,
-    /// The revision, or why the child cannot be rendered.
-    pub outcome: Result<Revision, InvalidStack>,
+    /// The revision and its files, or why the child cannot be rendered.
+    pub outcome: Result<Rendered, InvalidStack>,
 }
 
 /// The renders that earlier passes asked for, by child.
@@ -116,7 +116,7 @@ impl<'a> ChildUpdates<'a> {
         name: &StackName,
         source: &Source,
         inherited: &Vars,
-    ) -> Option<Result<Revision, InvalidStack>> {
+    ) -> Option<Result<Rendered, InvalidStack>> {
         let wanted = RenderInput { source: source.clone(), inherited: inherited.clone() };
         let finished = self.finished_renders.get(name).filter(|render| render.input == wanted);
         self.wanted_renders.insert(name.clone(), wanted);
@@ -129,13 +129,16 @@ impl<'a> ChildUpdates<'a> {
         name: &StackName,
         child: &Stack,
         current: &Revision,
-        next: Revision,
+        Rendered { revision: next, files, .. }: Rendered,
     ) -> Result<StackWrite, InvalidStack> {
         if has_same_units(current, &next) && !child.rollout.state.is_open() {
             return Ok(amend_variables(name, child, current, next));
         }
         let revision = complete(self.input, name, next, UnownedUnits::Refuse)?;
-        Ok(begin_rollout(self.input, name, revision, Purpose::Follow, self.stamp))
+        Ok(StackWrite {
+            files,
+            ..begin_rollout(self.input, name, revision, Purpose::Follow, self.stamp)
+        })
     }
 }
 

@@ -28,6 +28,11 @@ impl<'a> RolloutInput<'a> {
         self.cluster.units.values().chain(globals).chain(self.catalog.inactive.values())
     }
 
+    /// The stack that a unit rolls under.
+    pub(super) fn stack_of(self, unit: &UnitName) -> StackName {
+        self.catalog.ownership(unit).stack_of(unit)
+    }
+
     /// The revision that is being rolled out, or else the current one.
     pub(super) fn revision_in_force(self, name: &StackName) -> Option<&'a Revision> {
         let stack = self.catalog.stacks.get(name)?;

@@ -26,6 +26,8 @@
 //!    (`request/undo.rs`).
 //!
 //! Meanwhile an operator may pause, resume, promote or reverse the rollout with [`control`].
+//!
+//! A secret's new value goes out by rollouts too, which the leader begins (`secrets/`).
 
 mod advance;
 mod batch;
@@ -37,6 +39,7 @@ mod removals;
 mod request;
 mod revision;
 mod roll;
+mod secrets;
 
 pub use children::{FinishedRender, FinishedRenders, RenderInput};
 pub use clock::Clock;
@@ -44,3 +47,8 @@ pub use control::{Control, control};
 pub use input::{RolloutInput, Stamp};
 pub use request::{Confining, Draft, EarlierValues, RolloutOptions, RolloutRequest, draft};
 pub use roll::{RolloutPlan, RolloutScope, roll, scope};
+pub use secrets::change::SecretWrite;
+pub use secrets::request::{
+    SetSecret, assign_secret, check_secret_is_unused, is_teams_secret, set_secret,
+};
+pub use secrets::users::units_by_secret;

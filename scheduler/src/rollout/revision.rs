@@ -14,6 +14,7 @@ use fleet_model::stack::{
 
 use super::input::{RolloutInput, Stamp};
 use super::removals::add_removals;
+use super::secrets::bind::bind_secrets;
 
 /// What a stack does with a unit that it declares, which exists already and has no owner.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub(super) fn complete(
     unowned: UnownedUnits,
 ) -> Result<Revision, InvalidStack> {
     revision.check_declared_size(name)?;
+    bind_secrets(&input.catalog.secrets, name, &mut revision)?;
     if name.is_declared() {
         add_removals(input, name, &mut revision);
     }
@@ -170,9 +172,15 @@ pub(super) fn begin_rollout(
     write
 }
 
-/// Whether two revisions ask for the same units, with the same texts and states.
+/// Whether two revisions ask for the same units, with the same texts, files and states. Which values
+/// their secrets had is no part of a release.
 pub(super) fn has_same_units(one: &Revision, other: &Revision) -> bool {
-    declared_units(one) == declared_units(other)
+    let is_same = |one: &UnitTarget, other: &UnitTarget| {
+        one.released_effect() == other.released_effect() && one.file.text() == other.file.text()
+    };
+    let ones = declared_units(one);
+    let others = declared_units(other);
+    ones.keys().eq(others.keys()) && ones.values().zip(others.values()).all(|(a, b)| is_same(a, b))
 }
 
 fn declared_units(revision: &Revision) -> BTreeMap<&UnitName, &UnitTarget> {

@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use fleet_model::stack::{Stack, StackName, StackWrite};
+use fleet_model::stack::{Secret, SecretChange, Stack, StackName, StackWrite};
 use fleet_model::{Holds, MachineId, UnitName};
 
 use super::advance::advance_rollout;
 use super::children::{ChildUpdates, FinishedRenders, RenderInput};
 use super::clock::Clock;
 use super::input::{RolloutInput, Stamp};
+use super::secrets::change::{SecretWrite, advance_secret};
 
 /// What one pass has decided.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct RolloutPlan {
     /// One write for each stack that changes.
     pub writes: Vec<StackWrite>,
+    /// One write for each secret whose new value gets further.
+    pub secrets: Vec<SecretWrite>,
     /// The units that placement must not move or stop just now.
     pub holds: Holds,
     /// The staged versions of globals whose rollout is over, which are to be deleted.
@@ -30,12 +33,22 @@ pub enum RolloutScope {
     Nothing,
     /// It looks only at the units that the open rollouts name.
     RollingUnits,
-    /// A child is about to follow its parent, and may then name any unit.
+    /// A child is about to follow its parent, or a secret to go to its next stack. Either may then
+    /// name any unit.
     Everything,
 }
 
 /// Says how much of the cluster the leader must load before it calls [`roll`].
-pub fn scope<'a>(stacks: impl Iterator<Item = (&'a StackName, &'a Stack)>) -> RolloutScope {
+pub fn scope<'a>(
+    stacks: impl Iterator<Item = (&'a StackName, &'a Stack)>,
+    secrets: impl Iterator<Item = &'a Secret>,
+) -> RolloutScope {
+    let scope_of_change = |change: &SecretChange| match change.rollout {
+        Some(_) => RolloutScope::RollingUnits,
+        None => RolloutScope::Everything,
+    };
+    let for_secrets = secrets.filter_map(|secret| secret.change.as_ref()).map(scope_of_change);
+
     let stacks: BTreeMap<_, _> = stacks.collect();
     let scope_of = |stack: &&Stack| {
         let parent = stack.parent.as_ref().and_then(|parent| stacks.get(parent));
@@ -47,7 +60,7 @@ pub fn scope<'a>(stacks: impl Iterator<Item = (&'a StackName, &'a Stack)>) -> Ro
             RolloutScope::Nothing
         }
     };
-    stacks.values().map(scope_of).max().unwrap_or(RolloutScope::Nothing)
+    stacks.values().map(scope_of).chain(for_secrets).max().unwrap_or(RolloutScope::Nothing)
 }
 
 /// Makes one pass over all stacks. `renders` holds the results that earlier passes asked for.
@@ -69,8 +82,16 @@ pub fn roll(
             writes.push(write);
         }
     }
+    let secrets = input.catalog.secrets.iter();
+    let secrets = secrets.filter_map(|(name, secret)| advance_secret(input, name, secret, stamp));
     let stale = stale_staged_globals(input);
-    RolloutPlan { writes, holds, stale, renders: children.wanted_renders }
+    RolloutPlan {
+        writes,
+        secrets: secrets.collect(),
+        holds,
+        stale,
+        renders: children.wanted_renders,
+    }
 }
 
 /// Finds the staged versions that no rollout uses. One whose shared record cannot be read is kept,

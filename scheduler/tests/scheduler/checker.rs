@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::Cluster;
+use fleet_model::{Assignment, Cluster, DesiredState};
 
 use crate::world::short;
 
@@ -26,6 +26,8 @@ pub struct UnitFacts {
     pub fenced: bool,
     /// It has `Overlap=false`.
     pub is_singleton: bool,
+    /// Its machine must fetch or check something before it starts.
+    pub has_inputs: bool,
     pub spread: Option<String>,
     pub resources: Amounts,
     pub machine_id: Option<String>,
@@ -191,7 +193,7 @@ impl Facts {
     }
 
     /// Asserts that what each live machine has been assigned breaks no rule, with every copy of a
-    /// moving unit counted, and that no fenced unit has two copies.
+    /// moving unit counted, and that no fenced unit is launched twice.
     #[track_caller]
     pub fn assert_assignments_are_valid(&self, cluster: &Cluster) {
         for machine in cluster.machines.keys() {
@@ -200,7 +202,10 @@ impl Facts {
             assert_eq!(self.broken_rule(&copies), None);
         }
         for (unit, on) in &cluster.assignments {
-            let copies = on.keys().filter(|machine| cluster.machines.contains_key(machine)).count();
+            // A copy that is only being prepared is loaded, and not launched.
+            let is_launched = |it: &Assignment| it.unit.intent.state == DesiredState::Launched;
+            let live = on.iter().filter(|(machine, _)| cluster.machines.contains_key(machine));
+            let copies = live.filter(|(_, assignment)| is_launched(assignment)).count();
             assert!(copies <= 1 || !self.unit(short(unit)).unwrap().fenced, "{unit} is fenced");
         }
     }

@@ -145,6 +145,7 @@ impl History {
         unit.fenced = !unit.waits && self.one_in(6);
         unit.spread = self.rng.bool().then(|| "zone".into());
         unit.is_singleton = self.one_in(6);
+        unit.has_inputs = self.one_in(4);
         unit.machine_id = self.pick_some(&MACHINES, 10).pop_first();
         unit
     }
@@ -189,6 +190,9 @@ pub fn options_for(unit: &UnitFacts) -> String {
     }
     if unit.is_singleton {
         lines.push("Overlap=false".into());
+    }
+    if unit.has_inputs {
+        lines.push("Validate=true".into());
     }
     if unit.fenced {
         lines.push("OnMachineLoss=fence".into());

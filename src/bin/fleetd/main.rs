@@ -25,8 +25,8 @@ use crate::logging::Program;
 const EXIT_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
-    // This program is also the child process in which templates are rendered.
-    if let Some(code) = fleet_render::run_if_child() {
+    // This program is also the child process in which templates are rendered, or artifacts fetched.
+    if let Some(code) = fleet_render::run_if_child().or_else(fleet_artifact::child::run_if_child) {
         return code;
     }
     let args = match Args::from_command_line() {

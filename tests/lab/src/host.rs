@@ -17,7 +17,12 @@ use crate::sandbox::Sandbox;
 use crate::shell::finish;
 
 /// Without `basic.target`, shutdown would not be ordered as it is on a real host.
-const TARGET: &str = "[Unit]\nWants=basic.target dbus.service systemd-journald.service\n";
+const TARGET: &str =
+    "[Unit]\nWants=basic.target dbus.service systemd-journald.service noexec.service\n";
+
+/// Debian and Ubuntu mount `/run` so that no program in it can be run, and systemd-nspawn does not.
+const NOEXEC: &str = "[Unit]\nDefaultDependencies=no\nBefore=sysinit.target\n\
+    [Service]\nType=oneshot\nExecStart=mount -o remount,bind,nosuid,nodev,noexec /run\n";
 /// systemd runs its generators once at boot and once for each reload.
 const RELOAD_COUNTER: &str = "#!/bin/sh\necho >>/run/lab-reloads\n";
 
@@ -71,6 +76,7 @@ impl Host {
 
         // What is enabled then starts at boot, without all that the distribution's target wants.
         self.write("/etc/systemd/system/lab.target", TARGET)?;
+        self.write("/etc/systemd/system/noexec.service", NOEXEC)?;
         fs::create_dir(self.path("/etc/systemd/system/lab.target.wants"))?;
         symlink("lab.target.wants", self.path("/etc/systemd/system/multi-user.target.wants"))?;
 
@@ -180,10 +186,7 @@ impl Host {
     /// The ID, outside the host, of its first process.
     pub fn init_pid(&self) -> Result<u32> {
         let pids = pids_in(&self.cgroup().join("payload/init.scope"));
-        let is_first = |pid: &u32| {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-            status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
-        };
+        let is_first = |pid: &u32| pid_in_host(*pid) == Some(1);
         pids.into_iter().find(is_first).with_context(|| format!("{} has not booted", self.name))
     }
 
@@ -213,15 +216,17 @@ impl Host {
         finish(&mut self.command(script)?)?.ok().with_context(|| format!("{}: {script}", self.name))
     }
 
-    /// Each service's processes, by their IDs outside the host. They come from the kernel, and so
-    /// do not depend on what fleetd or systemd believe.
+    /// Each service's processes, oldest first, by their IDs outside the host. They come from the
+    /// kernel, and so do not depend on what fleetd or systemd believe.
     pub fn processes(&self) -> BTreeMap<String, Vec<u32>> {
         let mut found = BTreeMap::new();
         let mut pending = vec![self.cgroup()];
         while let Some(cgroup) = pending.pop() {
             let name = cgroup.file_name().unwrap_or_default().to_string_lossy().into_owned();
             if name.ends_with(".service") {
-                let pids = pids_in(&cgroup);
+                let mut pids = pids_in(&cgroup);
+                // The outer IDs wrap round in a long run, and those in a host's namespace do not.
+                pids.sort_by_cached_key(|&pid| pid_in_host(pid).unwrap_or(u32::MAX));
                 if !pids.is_empty() {
                     found.insert(name, pids);
                 }
@@ -236,9 +241,9 @@ impl Host {
         Ok(fs::read_to_string(format!("/proc/{}/{name}", self.init_pid()?))?)
     }
 
-    /// The lowest ID among a service's processes.
+    /// A service's oldest process.
     pub fn main_process(&self, service: &str) -> Option<u32> {
-        self.processes().get(service)?.iter().min().copied()
+        self.processes().get(service)?.first().copied()
     }
 
     /// How many times systemd has reloaded since it booted.
@@ -260,6 +265,13 @@ impl Host {
 /// unless `LAB_ROOT` names another.
 fn distribution() -> PathBuf {
     std::env::var_os("LAB_ROOT").map_or("/".into(), PathBuf::from)
+}
+
+/// The ID that a process has in its own host. One that has ended has none.
+fn pid_in_host(pid: u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let ids = status.lines().find(|line| line.starts_with("NSpid:"))?;
+    ids.rsplit('\t').next()?.parse().ok()
 }
 
 /// The processes that are directly in a cgroup. One that has vanished has none.

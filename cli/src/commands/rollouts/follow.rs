@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use fleet_client::{Client, Subscription, decode};
 use fleet_model::stack::{Catalog, Purpose, Rollout, Stack, StackName, Stacks, State};
 use fleet_proto::v1::ListStacksResponse;
-use tokio::time::sleep;
+use tokio::time::sleep_until;
 
 use crate::args::Format;
 use crate::exit::Exit;
@@ -19,7 +19,7 @@ const BRIEF_WAIT: Duration = Duration::from_secs(3);
 
 /// Prints what happens after the state `followed`. It succeeds if the rollout ends as `goal` and
 /// no child has failed, or if the rollout comes to wait for promotion.
-pub(super) async fn follow(
+pub(crate) async fn follow(
     client: &Client,
     name: &StackName,
     followed: &Rollout,
@@ -62,7 +62,7 @@ async fn next_listing(
         let on_retry = |error: &_| printer.spinner.set_message(&describe_client_error(error));
         tokio::select! {
             listing = subscription.next(|| client.follow_stacks(name), on_retry) => break listing?,
-            () = sleep(BRIEF_WAIT), if has_news => {}
+            () = sleep_until(printer.obstacle_since() + BRIEF_WAIT), if has_news => {}
         }
         // During an outage, what was last heard may no longer be true.
         if !subscription.is_reconnecting() {

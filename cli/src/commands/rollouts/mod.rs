@@ -9,6 +9,7 @@ mod status;
 use anyhow::Result;
 pub(super) use control::{ignore, unignore};
 use fleet_client::Client;
+pub(super) use follow::follow;
 pub(super) use start::{request_for, restart, send, start};
 pub(super) use status::{list, stack_name};
 

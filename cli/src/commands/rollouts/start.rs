@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use fleet_client::{Client, decode};
-use fleet_model::UnitName;
 use fleet_model::stack::{Rollout, StackName, State};
+use fleet_model::{FileContents, UnitName};
 use fleet_proto::v1::roll_request::{self, Order};
 use fleet_proto::v1::{RollRequest, RollResponse};
 
@@ -128,16 +128,17 @@ impl Answer {
     fn decode(response: RollResponse) -> Result<Self> {
         let name = response.name.parse()?;
         let revision = response.revision.unwrap_or_default().try_into()?;
+        let files: FileContents = response.file_contents.into_iter().collect();
         let mut children = Vec::new();
         for (child, revision) in response.children {
-            children.push(Plan::new(child.parse()?, revision.try_into()?));
+            children.push(Plan::new(child.parse()?, revision.try_into()?, files.clone()));
         }
         let plan = Plan {
             ignored: response.ignored,
             unfinished: response.unfinished,
             variables: response.variables,
             children,
-            ..Plan::new(name, revision)
+            ..Plan::new(name, revision, files)
         };
         let rollout = response.rollout.map(Rollout::try_from).transpose()?;
         Ok(Self { plan, rollout, destroyed: response.destroyed })

@@ -5,7 +5,8 @@
 
 use anyhow::{Result, anyhow};
 use fleet_client::Client;
-use fleet_model::{Replace, UnitName, UnsupportedType};
+use fleet_model::{FileContents, Replace, UnitName, UnsupportedType};
+use fleet_proto::encode_files;
 use fleet_proto::v1::command::Verb;
 use fleet_proto::v1::outcome::File;
 use fleet_proto::v1::{Command, Outcome, Progress, State};
@@ -196,9 +197,18 @@ async fn execute(
         name: source.unit.name.to_string(),
         verb: verb.into(),
         contents: source.text.as_ref().map(|text| text.contents.clone()),
+        files: source
+            .text
+            .as_ref()
+            .map(|text| encode_files(&text.attachments.files))
+            .unwrap_or_default(),
         replace,
     });
-    let outcomes = client.execute(commands.collect()).await?;
+    let mut files = FileContents::default();
+    for text in sources.iter().flat_map(|source| &source.text) {
+        files.merge(&text.attachments.contents);
+    }
+    let outcomes = client.execute(commands.collect(), &files).await?;
     for (outcome, source) in outcomes.iter().zip(sources) {
         let name = &outcome.name;
         for warning in &outcome.warnings {

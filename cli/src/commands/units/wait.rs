@@ -1,6 +1,7 @@
 //! Waiting for units to reach a state.
 
 use std::collections::BTreeMap;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -79,7 +80,12 @@ impl<'a> Waiter<'a> {
         while !self.pending.is_empty() {
             let report = self.next_report(&mut subscription, &spinner).await;
             match report.context("the request stands, but its outcome is unknown")? {
-                Some(progress) => self.update(progress, &mut on_reached),
+                Some(progress) => {
+                    if !spinner.is_visible() {
+                        self.print_preparation(&progress);
+                    }
+                    self.update(progress, &mut on_reached);
+                }
                 None => self.give_up_on_overdue(),
             }
         }
@@ -125,6 +131,16 @@ impl<'a> Waiter<'a> {
             }
         }
         report
+    }
+
+    /// A download can take minutes, so a log shows how it gets on, as the spinner would.
+    fn print_preparation(&self, progress: &Progress) {
+        let Progress { name, detail, preparing, .. } = progress;
+        let is_news =
+            self.pending.get(name.as_str()).is_some_and(|unit| unit.last.detail != *detail);
+        if *preparing && is_news {
+            complain!("Unit {name}{} is {detail}", on_machine(progress));
+        }
     }
 
     /// Prints what is new in a report, and ends the wait for its unit if it is final.

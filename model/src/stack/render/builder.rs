@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::attachments::RenderedFiles;
 use super::colocation::{bind_to_sockets, colocate, triggers};
 use super::context::Context;
 use super::files::{RenderedUnit, unit_name};
@@ -17,6 +18,7 @@ use crate::stack::policy::Policy;
 use crate::stack::revision::{Change, Group, Instance, UnitTarget};
 use crate::stack::size::Size;
 use crate::stack::vars::lost_digits;
+use crate::unit::inputs::InvalidFiles;
 use crate::unit::intent::DesiredState;
 use crate::unit::spec::UnitSpec;
 
@@ -29,6 +31,7 @@ pub(super) struct Builder<'a> {
     /// These are the units of every instance so far.
     declared: BTreeMap<UnitName, RenderedUnit<'a>>,
     pub groups: Vec<Group>,
+    pub rendered_files: RenderedFiles,
     pub warnings: Vec<String>,
 }
 
@@ -41,6 +44,7 @@ impl<'a> Builder<'a> {
             size,
             declared: BTreeMap::new(),
             groups: Vec::new(),
+            rendered_files: RenderedFiles::default(),
             warnings: Vec::new(),
         }
     }
@@ -168,6 +172,12 @@ impl<'a> Builder<'a> {
             for unit in &mut units {
                 unit.append(SECTION, &format!("Confine={confinement}"))?;
             }
+        }
+        for unit in &mut units {
+            if unit.spec.has_inputs() && per_connection.contains(&unit.spec.name) {
+                return Err(unit.origin.error(InvalidFiles::PerConnection(unit.spec.name.clone())));
+            }
+            self.rendered_files.attach(self.context, unit)?;
         }
         Ok(units)
     }

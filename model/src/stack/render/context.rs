@@ -5,7 +5,7 @@ use std::ops::Range;
 use minijinja::value::Serde;
 use toml::Spanned;
 
-use super::jinja::Jinja;
+use super::jinja::{Jinja, TemplateError};
 use crate::stack::error::InvalidStack;
 use crate::stack::source::{LineIndex, Source};
 use crate::stack::vars::{self, Vars};
@@ -45,6 +45,13 @@ impl<'a> Context<'a> {
     /// Does the same as [`Source::line_at`], without reading the stack file again.
     pub fn line_at(&self, span: Range<usize>) -> String {
         self.source.line(self.lines.line_number(span))
+    }
+
+    /// Renders the template that the source has under the path `file`.
+    pub fn render_template(&self, file: &str, template: &str) -> Result<String, InvalidStack> {
+        self.jinja.render(file, template).map_err(|TemplateError { line, message }| {
+            InvalidStack(format!("{}:{line}: {message}", self.source.path_of(file)))
+        })
     }
 
     /// Evaluates a value of the stack file. Text is an expression over the variables.

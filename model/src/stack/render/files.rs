@@ -3,17 +3,14 @@
 use toml::Spanned;
 
 use super::context::Context;
-use super::jinja::TemplateError;
+
 use crate::lint::checker::check;
 use crate::name::UnitName;
 use crate::problem::Problem;
 use crate::stack::error::InvalidStack;
-use crate::stack::source::Source;
+use crate::stack::source::{JINJA_SUFFIX, Source};
 use crate::systemd::review::review;
 use crate::unit::spec::UnitSpec;
-
-/// Only a file whose name ends in this is rendered.
-const JINJA_SUFFIX: &str = ".j2";
 
 /// Where a unit's text has come from, for messages about it.
 #[derive(Clone, Copy)]
@@ -83,9 +80,7 @@ impl<'a> RenderedUnit<'a> {
         let full_path = source.path_of(file);
         (context.progress)(&full_path);
         let text = if file.ends_with(JINJA_SUFFIX) {
-            context.jinja.render(file, written).map_err(|TemplateError { line, message }| {
-                InvalidStack(format!("{full_path}:{line}: {message}"))
-            })?
+            context.render_template(file, written)?
         } else {
             if names_a_variable(context, written) {
                 warnings.push(format!(

@@ -1,11 +1,13 @@
 //! From a stack's source to its units, each checked as if it were submitted.
 //!
 //! [`groups`] reads each `[[group]]`, [`files`] renders and checks its unit files, [`colocation`]
-//! ties those to each other, and [`builder`] makes the instances.
+//! ties those to each other, [`attachments`] gives them their files, and [`builder`] makes the
+//! instances.
 //!
 //! A hostile template can abort or hang the process that runs this, so programs call it through
 //! a [`Renderer`](super::Renderer).
 
+mod attachments;
 mod builder;
 mod colocation;
 pub(super) mod context;
@@ -22,11 +24,15 @@ use super::revision::Revision;
 use super::size::Size;
 use super::source::Source;
 use super::vars::{self, Vars};
+use crate::inputs::file::FileContents;
 
 /// A stack's units, and what its author should know about them.
+#[derive(Clone)]
 pub struct Rendered {
     /// The revision says only what is to be. No change has its `before` yet.
     pub revision: Revision,
+    /// These are the files that have come from templates.
+    pub files: FileContents,
     pub warnings: Vec<String>,
 }
 
@@ -71,7 +77,7 @@ fn build(
     progress(&source.origin);
     builder.warn_of_untied_requirements();
 
-    let Builder { groups, warnings, .. } = builder;
+    let Builder { groups, warnings, rendered_files, .. } = builder;
     let revision = Revision {
         source: Some(source.clone()),
         parent: outline.parent,
@@ -80,7 +86,7 @@ fn build(
         groups,
         pace: PolicyValues::new(),
     };
-    Ok(Rendered { revision, warnings })
+    Ok(Rendered { revision, files: rendered_files.contents, warnings })
 }
 
 /// The stack's own variables hide its parent's, and `--set` hides both.

@@ -5,6 +5,7 @@ use fleet_model::{OperationId, OperationUpdate, Outcome, Request, Stage, Steps, 
 use super::drain::DrainProgress;
 use super::jobs::pause_triggers;
 use super::pass::{OperationPass, StepsInFlight};
+use super::prepare::hold_back_prepared_copies;
 use crate::placement::state::PlanState;
 
 /// Advances every operation, the oldest first, and returns the progress to store.
@@ -37,6 +38,7 @@ pub(in crate::placement) fn advance_operations(
         progress.extend(pass.updates.into_iter().map(|update| (id, update)));
     }
     pause_triggers(state, &in_flight);
+    hold_back_prepared_copies(state, &in_flight);
     progress
 }
 

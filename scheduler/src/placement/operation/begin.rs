@@ -62,6 +62,9 @@ impl<'a> OperationPass<'a, '_> {
         }
         match to {
             Ok(to) if self.is_fallback_of_a_step(to) => None,
+            Ok(to) if self.needs_preparation(&group) => {
+                Some(self.begin_preparation(step, &group, to))
+            }
             Ok(to) => Some(self.start_new_copy(step, &group, to)),
             Err(why) => Some(self.give_up(Step { to: None, ..step }, &group, why)),
         }
@@ -107,7 +110,7 @@ impl<'a> OperationPass<'a, '_> {
     }
 
     /// Assigns the group to its new machine, and returns the step at `Stage::Starting`.
-    fn start_new_copy(
+    pub(super) fn start_new_copy(
         &mut self,
         mut step: Step,
         group: &[&'a UnitSpec],
@@ -162,10 +165,10 @@ impl<'a> OperationPass<'a, '_> {
         })
     }
 
-    /// The steps, of all operations, whose groups are down while they move.
+    /// The steps, of all operations, whose groups are down while they move, or are about to be.
     fn steps_with_downtime(&self) -> impl Iterator<Item = &Step> {
         self.in_flight.values().filter(|step| {
-            matches!(step.stage, Stage::Starting | Stage::Undoing)
+            matches!(step.stage, Stage::Preparing | Stage::Starting | Stage::Undoing)
                 && stops_first(&self.members(step))
         })
     }

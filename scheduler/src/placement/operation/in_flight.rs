@@ -5,35 +5,12 @@
 
 use fleet_model::{MachineId, Phase, Stage, Step, UnitSpec, UnitStatus};
 
-use super::pass::OperationPass;
+use super::pass::{OperationPass, Readiness, StepInFlight};
 use super::route::group_of;
 use super::stop::{stops_first, try_evict};
 use crate::placement::feasibility::check_fit;
-use crate::placement::group::{Group, names};
+use crate::placement::group::names;
 use crate::placement::state::UnitCopy;
-
-/// A stored step that is in flight.
-struct StepInFlight<'a> {
-    index: u32,
-    step: &'a Step,
-    /// The step's units that are still loaded or launched.
-    group: Group<'a>,
-    /// Whether it has been at its stage for longer than the operation's `ready_timeout`.
-    is_overdue: bool,
-}
-
-impl StepInFlight<'_> {
-    fn at(&self, stage: Stage, detail: impl Into<String>) -> Step {
-        self.step.clone().at(stage, detail)
-    }
-}
-
-/// How the copy on the new machine is doing.
-enum Readiness {
-    Pending,
-    Ready,
-    Failed(String),
-}
 
 impl<'a> OperationPass<'a, '_> {
     /// The step at its next stage, if that is due.
@@ -51,13 +28,14 @@ impl<'a> OperationPass<'a, '_> {
         };
         match (step.stage, &step.to) {
             (Stage::Finishing, _) => self.await_jobs(&moving),
+            (Stage::Preparing, Some(to)) => self.await_preparation(&moving, to),
             (Stage::Starting, Some(to)) => self.await_new_copy(&moving, to),
             (Stage::Undoing, Some(to)) => self.await_undo(&moving, to),
             _ => self.await_old_copy_stopping(&moving),
         }
     }
 
-    fn is_placed_on(&self, group: &[&UnitSpec], machine: &MachineId) -> bool {
+    pub(super) fn is_placed_on(&self, group: &[&UnitSpec], machine: &MachineId) -> bool {
         !group.is_empty() && group.iter().all(|unit| self.state.is_placed_on(&unit.name, machine))
     }
 
@@ -101,25 +79,38 @@ impl<'a> OperationPass<'a, '_> {
     /// Waits for a second copy, while the old one goes on running.
     fn await_surge_copy(&mut self, moving: &StepInFlight<'a>, to: &'a MachineId) -> Option<Step> {
         let step = moving.step;
-        let next = if !self.is_surge_intact(moving, to) {
-            // No harm has been done, so the step can simply begin again.
-            moving.at(Stage::Queued, "")
-        } else if self.why_called_off(step).is_some() {
-            moving.at(Stage::Undoing, "")
-        } else {
-            match self.readiness(moving, to) {
+        let next = match self.abandon_surge(moving, to) {
+            Some(next) => next,
+            None => match self.readiness(moving, to) {
                 Readiness::Pending => return None,
                 Readiness::Failed(why) => moving.at(Stage::Undoing, why),
                 Readiness::Ready => {
                     self.switch_over(step, &moving.group, to);
                     self.with_jobs_cut_short(step.clone()).at(Stage::Stopping, "")
                 }
-            }
+            },
         };
+        self.remove_surge_copies(step, to);
+        Some(next)
+    }
+
+    /// The step's next stage, if its second copy is no longer of use or no longer wanted.
+    pub(super) fn abandon_surge(
+        &self,
+        moving: &StepInFlight<'a>,
+        to: &'a MachineId,
+    ) -> Option<Step> {
+        if !self.is_surge_intact(moving, to) {
+            // No harm has been done, so the step can simply begin again.
+            return Some(moving.at(Stage::Queued, ""));
+        }
+        self.why_called_off(moving.step).map(|_| moving.at(Stage::Undoing, ""))
+    }
+
+    pub(super) fn remove_surge_copies(&mut self, step: &'a Step, to: &'a MachineId) {
         for name in &step.units {
             self.state.remove_surge_copy(name, to);
         }
-        Some(next)
     }
 
     /// Whether the group, its old machine and its new one are still as the step found them.
@@ -178,9 +169,7 @@ impl<'a> OperationPass<'a, '_> {
 
     /// What the new machine's reports say of the group as a whole.
     fn readiness(&self, moving: &StepInFlight, to: &MachineId) -> Readiness {
-        let failed = |unit: &UnitSpec, what: String| {
-            Readiness::Failed(format!("on {}, {} {what}", to.short(), unit.name))
-        };
+        let failed = |unit: &UnitSpec, what| Readiness::failed_on(to, unit, what);
         let mut readiness = Readiness::Ready;
         for unit in &moving.group {
             match self.readiness_of_member(moving.step, unit, to) {

@@ -12,7 +12,7 @@ use crate::placement::state::PlanState;
 /// Pauses the triggers of the steps whose groups have yet to leave their machine.
 pub(super) fn pause_triggers(state: &mut PlanState, in_flight: &StepsInFlight) {
     for step in in_flight.values() {
-        if !matches!(step.stage, Stage::Finishing | Stage::Starting) {
+        if !matches!(step.stage, Stage::Finishing | Stage::Preparing | Stage::Starting) {
             continue;
         }
         for name in &step.units {

@@ -5,9 +5,9 @@
 //! on.
 //!
 //! ```text
-//! Queued -> (Finishing) -> Starting -> Stopping -> Moved
-//!                             |
-//!                             +------> Undoing --> Failed or Skipped
+//! Queued -> (Finishing) -> (Preparing) -> Starting -> Stopping -> Moved
+//!                               |            |
+//!                               +------------+------> Undoing --> Failed or Skipped
 //! ```
 //!
 //! A step is *in flight* between `Queued` and its end. A group moves in one of two ways:
@@ -24,6 +24,7 @@
 //! | `in_flight.rs` | Takes a step in flight to its next stage. |
 //! | `drain.rs` | Ends a drain, once its steps are over. |
 //! | `jobs.rs` | Lets running jobs finish before their units leave. |
+//! | `prepare.rs` | Has the new machine fetch a group's inputs before anything is started or stopped. |
 //! | `route.rs` | Says which units a step takes, and where to. |
 //! | `stop.rs` | Says when a group is stopped in order to move, or because it cannot. |
 //! | `pass.rs` | Holds what these share during one plan. |
@@ -34,6 +35,7 @@ mod drain;
 mod in_flight;
 mod jobs;
 mod pass;
+mod prepare;
 pub(super) mod route;
 pub(super) mod stop;
 

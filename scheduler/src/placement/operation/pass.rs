@@ -14,6 +14,35 @@ use crate::placement::state::PlanState;
 /// The steps in flight, by their operation and their index in it.
 pub(super) type StepsInFlight = BTreeMap<(OperationId, u32), Step>;
 
+/// A stored step that is in flight.
+pub(super) struct StepInFlight<'a> {
+    pub index: u32,
+    pub step: &'a Step,
+    /// The step's units that are still loaded or launched.
+    pub group: Group<'a>,
+    /// Whether it has been at its stage for longer than the operation's `ready_timeout`.
+    pub is_overdue: bool,
+}
+
+impl StepInFlight<'_> {
+    pub fn at(&self, stage: Stage, detail: impl Into<String>) -> Step {
+        self.step.clone().at(stage, detail)
+    }
+}
+
+/// How the copy on the new machine is doing.
+pub(super) enum Readiness {
+    Pending,
+    Ready,
+    Failed(String),
+}
+
+impl Readiness {
+    pub fn failed_on(machine: &MachineId, unit: &UnitSpec, what: String) -> Self {
+        Self::Failed(format!("on {}, {} {what}", machine.short(), unit.name))
+    }
+}
+
 /// One operation, while one plan advances it. The other files of this module add its stages.
 pub(super) struct OperationPass<'a, 's> {
     pub state: &'s mut PlanState<'a>,

@@ -154,7 +154,10 @@ impl RolloutPass<'_> {
         policy: &Policy,
     ) -> UpdateOutcome {
         let condition = &instance.condition;
-        if self.is_past_healthy_deadline(instance, policy) {
+        // A download takes as long as it takes. The agent gives up on one that makes no progress.
+        if condition.is_preparing {
+            self.stack.rollout.obstacle.get_or_insert_with(|| condition.detail.clone());
+        } else if self.is_past_healthy_deadline(instance, policy) {
             // The old version may find no machine either, which must not stall the rollback.
             if condition.readiness == Readiness::Unplaced && !self.is_rolling_back() {
                 self.stack.rollout.were_down.insert(instance.id.clone());

@@ -1,9 +1,9 @@
 //! Takes a rollout through its groups in order, and stalls or reverses it when it cannot go on.
 
-use fleet_model::Holds;
 use fleet_model::stack::{
     Group, OnFailure, Purpose, Revision, Stack, StackName, StackWrite, State, UnitTarget,
 };
+use fleet_model::{FileContents, Holds};
 
 use super::pass::{Halt, RolloutPass};
 use super::progress::{GroupProgress, LaterGroups};
@@ -157,7 +157,8 @@ impl<'a> RolloutPass<'a> {
         let is_deleted =
             stack.rollout.purpose == Purpose::Delete && stack.rollout.state == State::Done;
         let stack = if is_deleted { None } else { Some(stack) };
-        Some(StackWrite { name: name.clone(), stack, revision: None, edits, staged })
+        let files = FileContents::default();
+        Some(StackWrite { name: name.clone(), stack, revision: None, files, edits, staged })
     }
 }
 

@@ -58,6 +58,8 @@ pub(super) struct Condition {
     pub running_jobs: Vec<UnitName>,
     /// Whether what has failed is a run that a timer, path or socket began, and no rollout asked for.
     pub is_failed_run: bool,
+    /// Whether its machine is still getting the new version ready, as by a download.
+    pub is_preparing: bool,
 }
 
 impl Condition {
@@ -71,7 +73,9 @@ impl Condition {
         let machine = self.machine.clone().or_else(|| other.machine.clone());
         let is_long_running = self.is_long_running || other.is_long_running;
         let running_jobs = [&*self.running_jobs, &other.running_jobs].concat();
-        let worse = if other.readiness > self.readiness { other } else { self };
+        // A download is the more telling of two waits.
+        let rank = |condition: &Self| (condition.readiness, condition.is_preparing);
+        let worse = if rank(&other) > rank(&self) { other } else { self };
         Self { starts, machine, is_long_running, running_jobs, ..worse }
     }
 
@@ -165,6 +169,7 @@ impl Condition {
             condition.running_jobs = vec![name.clone()];
         }
         condition.is_failed_run = status.is_failed_run;
+        condition.is_preparing = status.phase == Phase::Preparing;
         condition
     }
 }
@@ -192,6 +197,8 @@ fn describe(status: &UnitStatus) -> String {
         _ => format!("is {status}"),
     };
     match &status.installed {
+        // systemd's state is that of the old version.
+        Some(_) if status.phase == Phase::Preparing => words,
         Some((_, SystemdState { active, sub, .. })) => format!("{words} (systemd: {active}/{sub})"),
         None => words,
     }

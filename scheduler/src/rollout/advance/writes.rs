@@ -112,9 +112,13 @@ impl RolloutPass<'_> {
         let would_run_once = spec.runs_once() && target.state == DesiredState::Launched;
         if would_run_once && self.restores_earlier_versions() {
             let stored = self.input.unit(&change.name);
-            match stored.filter(|stored| UnitTarget::of(stored).effect() == target.effect()) {
-                Some(unchanged) => intent.request = unchanged.intent.request,
-                None => intent.is_put_back = true,
+            match stored.map(|stored| (UnitTarget::of(stored), stored.intent.request)) {
+                Some((same, request)) if same.effect() == target.effect() => {
+                    intent.request = request
+                }
+                // Only a secret differs, so the unit has run or not as it had before.
+                Some((same, _)) if same.released_effect() == target.released_effect() => {}
+                _ => intent.is_put_back = true,
             }
         }
         Ok(record)
@@ -125,7 +129,7 @@ impl RolloutPass<'_> {
         let finished = self.input.cluster.history(spec).finished?;
         let is_removed =
             self.input.unit(&spec.name).is_none() && self.stack.removed.contains(&spec.name);
-        (is_removed && finished.hash == spec.version()).then_some(finished.run)
+        (is_removed && finished.hash == spec.file.version_without_secrets()).then_some(finished.run)
     }
 
     /// Whoever rolls a migration back should learn that its effects stay.

@@ -127,13 +127,13 @@ pub(super) fn restart(
 ) -> Result<(StackName, Revision), InvalidStack> {
     let units = launched_units(input, names)?;
     let Some(first) = units.first() else { return Err(InvalidStack("name a unit".into())) };
-    let stack = stack_of(input, first);
-    if let Some(other) = units.iter().find(|unit| stack_of(input, unit) != stack) {
+    let stack = input.stack_of(&first.spec.name);
+    if let Some(other) = units.iter().find(|unit| input.stack_of(&unit.spec.name) != stack) {
         return Err(InvalidStack(format!(
             "{} rolls with {stack}, and {} with {}; restart them apart",
             first.spec.name,
             other.spec.name,
-            stack_of(input, other)
+            input.stack_of(&other.spec.name)
         )));
     }
 
@@ -179,12 +179,6 @@ fn launched_units<'a>(
     Ok(units)
 }
 
-/// The stack that a unit rolls under: its owner, or else its own name or its template's.
-fn stack_of(input: RolloutInput, unit: &Unit) -> StackName {
-    let owner = input.catalog.ownership(&unit.spec.name).owner.clone();
-    owner.unwrap_or_else(|| StackName::of(&unit.spec.name))
-}
-
 /// The group that the stack's file puts the unit in, if the stack has a file.
 fn declared_group<'a>(
     input: RolloutInput<'a>,
@@ -198,7 +192,7 @@ fn declared_group<'a>(
     current.groups.iter().find(|group| group.changes().any(|change| change.name == *unit))
 }
 
-/// The unit itself, or a template's instances, with `web@2` before `web@10`.
+/// The unit itself, or a template's instances by number.
 fn units_named<'a>(input: RolloutInput<'a>, name: &UnitName) -> Vec<&'a Unit> {
     if !name.is_template() {
         return input.unit(name).into_iter().collect();
@@ -207,8 +201,13 @@ fn units_named<'a>(input: RolloutInput<'a>, name: &UnitName) -> Vec<&'a Unit> {
     let is_instance =
         |unit: &&Unit| unit.spec.name.family() == name.family() && !unit.spec.name.is_template();
     let mut instances: Vec<_> = input.units().filter(is_instance).collect();
-    instances.sort_by_key(|unit| (unit.spec.name.as_str().len(), &unit.spec.name));
+    sort_by_number(&mut instances);
     instances
+}
+
+/// Puts `web@2` before `web@10`.
+pub(in crate::rollout) fn sort_by_number(instances: &mut [&Unit]) {
+    instances.sort_by_key(|unit| (unit.spec.name.as_str().len(), &unit.spec.name));
 }
 
 /// The template goes last, so that no new instance is made from text that has yet to prove itself.
@@ -224,7 +223,7 @@ fn store_template_last(revision: &mut Revision, template: &UnitSpec) {
 
 /// The instances of a revision, before they are put in groups. Each is one unit.
 #[derive(Default)]
-struct Changes {
+pub(in crate::rollout) struct Changes {
     regular: Vec<Instance>,
     global: Vec<Instance>,
 }
@@ -232,7 +231,11 @@ struct Changes {
 impl Changes {
     /// Asks that the unit `name` have the text of `spec`, and that state.
     fn set(&mut self, name: UnitName, spec: &UnitSpec, state: DesiredState) {
-        let target = UnitTarget { file: spec.file.clone(), state };
+        self.add(name, spec, UnitTarget { file: spec.file.clone(), state });
+    }
+
+    /// Asks that the unit `name` be as `target` says. `spec` is what that means.
+    pub fn add(&mut self, name: UnitName, spec: &UnitSpec, target: UnitTarget) {
         let instance = Instance::alone(Change::to(name, Some(target)));
         if spec.placement.global {
             self.global.push(instance);
@@ -242,7 +245,7 @@ impl Changes {
     }
 
     /// The regular units make one group with the given name, and each global makes one of its own.
-    fn into_revision(self, group_name: &str, policy: &Policy) -> Revision {
+    pub fn into_revision(self, group_name: &str, policy: &Policy) -> Revision {
         let mut groups = Vec::new();
         if !self.regular.is_empty() {
             groups.push(Group {

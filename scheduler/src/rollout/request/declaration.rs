@@ -1,5 +1,6 @@
 //! Works out what a request asks for, with no regard yet to what the units are now.
 
+use fleet_model::FileContents;
 use fleet_model::stack::{
     Catalog, InvalidStack, Outline, Purpose, Renderer, Revision, RevisionId, Source, StackError,
     StackName, State, Vars,
@@ -19,11 +20,13 @@ pub(super) struct Declaration {
     pub revision: Revision,
     /// See [`Undo::back_to`].
     pub back_to: Option<RevisionId>,
+    /// The files that have been rendered for it.
+    pub files: FileContents,
 }
 
 impl Declaration {
     fn new(name: StackName, purpose: Purpose, revision: Revision) -> Self {
-        Self { name, purpose, revision, back_to: None }
+        Self { name, purpose, revision, back_to: None, files: FileContents::default() }
     }
 }
 
@@ -39,27 +42,14 @@ pub(super) fn declare(
         RolloutRequest::Apply(source) => {
             let outline = renderer.outline(source)?;
             let machines = options.machines(input.confinement(&outline.name));
-            render(
-                input,
-                Source { machines, ..source.clone() },
-                outline,
-                options,
-                renderer,
-                warnings,
-            )
+            let source = Source { machines, ..source.clone() };
+            render(input, source, outline, options, renderer, warnings)
         }
         RolloutRequest::Retry(name) => {
-            let source = source_to_retry(input, name)?;
-            let outline = renderer.outline(source)?;
-            let machines = options.machines(source.machines.as_ref());
-            render(
-                input,
-                Source { machines, ..source.clone() },
-                outline,
-                options,
-                renderer,
-                warnings,
-            )
+            let earlier = source_to_retry(input, name)?;
+            let machines = options.machines(earlier.machines.as_ref());
+            let source = Source { machines, ..earlier.clone() };
+            render(input, source, renderer.outline(earlier)?, options, renderer, warnings)
         }
         RolloutRequest::Update(spec) => {
             let revision = adhoc::update(input, spec);
@@ -75,7 +65,7 @@ pub(super) fn declare(
         }
         RolloutRequest::Undo(name, to) => {
             let Undo { revision, back_to } = undo::declare(input, name, *to, warnings)?;
-            Ok(Declaration { name: name.clone(), purpose: Purpose::Undo, revision, back_to })
+            Ok(Declaration { back_to, ..Declaration::new(name.clone(), Purpose::Undo, revision) })
         }
         RolloutRequest::Delete { stack, cascade } => {
             check_is_stack(input, stack)?;
@@ -111,7 +101,8 @@ fn render(
         rendered = renderer.render(&source, &inherited)?;
     }
     warnings.extend(rendered.warnings);
-    Ok(Declaration::new(outline.name, Purpose::Apply, rendered.revision))
+    let declaration = Declaration::new(outline.name, Purpose::Apply, rendered.revision);
+    Ok(Declaration { files: rendered.files, ..declaration })
 }
 
 fn inherited_vars(

@@ -6,10 +6,11 @@ use fleet_model::stack::{
     Change, InvalidStack, Policy, Purpose, Renderer, Revision, Stack, StackError, StackName,
     StackWrite,
 };
-use fleet_model::{UnitName, UnitSpec};
+use fleet_model::{FileContents, UnitName, UnitSpec};
 
 use super::declaration::{Declaration, declare};
 use super::options::{RolloutOptions, RolloutRequest};
+use super::preview::Descendants;
 use super::{overrides, preview, team};
 use crate::rollout::input::{RolloutInput, Stamp};
 use crate::rollout::revision::{
@@ -22,6 +23,8 @@ pub struct Draft {
     pub name: StackName,
     /// What each unit is, and what it is to be.
     pub revision: Revision,
+    /// The files that have been rendered, for it and for its descendants.
+    pub files: FileContents,
     /// The units that it would skip, because they or others of their instance are ignored.
     pub ignored: BTreeSet<UnitName>,
     /// The units that an earlier rollout left unfinished, which it would see to.
@@ -46,7 +49,7 @@ pub fn draft(
         team::check_request(team, request, options)?;
     }
     let mut warnings = Vec::new();
-    let Declaration { name, purpose, revision, back_to } =
+    let Declaration { name, purpose, revision, back_to, mut files } =
         declare(input, request, options, renderer, &mut warnings)?;
     match &options.team {
         Some(team) if purpose == Purpose::Restart => team::check_owns(team, &name)?,
@@ -67,8 +70,9 @@ pub fn draft(
 
     warnings.extend(preview::unknown_zone_keys(input, &revision));
     warnings.extend(preview::unplaceable_units(input, &revision));
-    let children =
+    let Descendants { rollouts: children, files: childrens_files } =
         preview::descendants(input, &name, purpose, &revision.vars, renderer, &mut warnings);
+    files.merge(&childrens_files);
     if !children.is_empty() && !options.policy.is_empty() {
         let warning = format!("the pace that is given is for {name} alone; each child has its own");
         warnings.push(warning);
@@ -88,7 +92,7 @@ pub fn draft(
         stack.rollout.back_to = back_to;
     }
     let Work { ignored, unfinished, .. } = work;
-    Ok(Draft { name, revision, ignored, unfinished, warnings, children, write })
+    Ok(Draft { name, revision, files, ignored, unfinished, warnings, children, write })
 }
 
 fn check_no_open_rollout(input: RolloutInput, name: &StackName) -> Result<(), InvalidStack> {

@@ -1,6 +1,6 @@
 //! The API's side of a rollout: an operator's request is checked whole, before anything is written.
 
-mod adhoc;
+pub(super) mod adhoc;
 mod declaration;
 mod draft;
 mod options;

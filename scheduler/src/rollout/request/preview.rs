@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fleet_model::stack::{
-    Catalog, Change, Purpose, Renderer, Revision, Stack, StackError, StackName, Vars,
+    Catalog, Change, Purpose, Rendered, Renderer, Revision, Stack, StackError, StackName, Vars,
 };
-use fleet_model::{Cluster, FailureDomain, Intent, Nonce, Unit, UnitName, UnitSpec};
+use fleet_model::{Cluster, FailureDomain, FileContents, Intent, Nonce, Unit, UnitName, UnitSpec};
 
 use crate::rollout::children::current_source;
 use crate::rollout::input::RolloutInput;
@@ -76,6 +76,14 @@ fn is_predictable(name: &UnitName, simulated: &Cluster) -> bool {
     unit.spec.placement.machine_of.iter().all(exists)
 }
 
+/// What a change would do to a stack's descendants.
+#[derive(Default)]
+pub(super) struct Descendants {
+    pub rollouts: Vec<(StackName, Revision)>,
+    /// The files that have been rendered for those.
+    pub files: FileContents,
+}
+
 /// Returns the descendants that would roll in turn, each with its revision. There is a warning for
 /// each that could not.
 pub(super) fn descendants(
@@ -85,19 +93,20 @@ pub(super) fn descendants(
     vars: &Vars,
     renderer: &dyn Renderer,
     warnings: &mut Vec<String>,
-) -> Vec<(StackName, Revision)> {
+) -> Descendants {
     if purpose == Purpose::Delete {
         let deleted = Catalog::descendants(&input.catalog.stacks, name);
-        return deleted.map(|(child, _)| (child.clone(), deletion(input, child))).collect();
+        let rollouts = deleted.map(|(child, _)| (child.clone(), deletion(input, child))).collect();
+        return Descendants { rollouts, ..Descendants::default() };
     }
     if !purpose.declares() {
-        return Vec::new();
+        return Descendants::default();
     }
     let mut walk = DescendantWalk {
         input,
         renderer,
         changed_parents: vec![(name, vars.clone())],
-        rollouts: Vec::new(),
+        found: Descendants::default(),
     };
     while let Some((parent, vars)) = walk.changed_parents.pop() {
         for (child, stack) in input.catalog.children(parent) {
@@ -107,7 +116,7 @@ pub(super) fn descendants(
             }
         }
     }
-    walk.rollouts
+    walk.found
 }
 
 /// Follows a change of variables down the tree of stacks.
@@ -116,8 +125,7 @@ struct DescendantWalk<'a> {
     renderer: &'a dyn Renderer,
     /// The stacks whose children have yet to be visited, each with its new variables.
     changed_parents: Vec<(&'a StackName, Vars)>,
-    /// The rollouts that have been found so far.
-    rollouts: Vec<(StackName, Revision)>,
+    found: Descendants,
 }
 
 impl<'a> DescendantWalk<'a> {
@@ -128,11 +136,12 @@ impl<'a> DescendantWalk<'a> {
         inherited: &Vars,
     ) -> Result<(), StackError> {
         let (current, source) = current_source(self.input, name, child)?;
-        let next = self.renderer.preview(source, inherited)?.revision;
+        let Rendered { revision: next, files, .. } = self.renderer.preview(source, inherited)?;
         self.changed_parents.push((name, next.vars.clone()));
         if !has_same_units(current, &next) {
             let revision = complete(self.input, name, next, UnownedUnits::Refuse)?;
-            self.rollouts.push((name.clone(), revision));
+            self.found.rollouts.push((name.clone(), revision));
+            self.found.files.merge(&files);
         }
         Ok(())
     }

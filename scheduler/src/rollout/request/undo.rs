@@ -91,8 +91,8 @@ fn previous_release(input: RolloutInput, name: &StackName, stack: &Stack) -> Opt
 /// The revision that takes back those changes of `release` that still stand.
 fn inverse(input: RolloutInput, release: &Revision) -> Revision {
     let still_stands = |change: &Change| {
-        let stored = input.unit(&change.name).map(|unit| UnitTarget::of(unit).effect());
-        stored == change.after.as_ref().map(UnitTarget::effect)
+        let stored = input.unit(&change.name).map(|unit| UnitTarget::of(unit).released_effect());
+        stored == change.after.as_ref().map(UnitTarget::released_effect)
     };
     let mut inverse = release.clone();
     for group in &mut inverse.groups {

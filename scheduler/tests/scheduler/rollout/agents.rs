@@ -6,14 +6,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
-    Availability, Cluster, DesiredState, MachineId, Nonce, Obstacle, Phase, RefusalKind, Unit,
-    UnitName, UnitStatus,
+    Availability, Cluster, DesiredState, Generation, MachineId, Nonce, Obstacle, Phase,
+    RefusalKind, Unit, UnitName, UnitStatus,
 };
 
 /// For how many seconds the version `slow` is unhealthy.
 const WARM_UP: u64 = 4;
 /// After how many seconds the versions `crash` and `flap` show their faults.
 const LIFETIME: u64 = 5;
+/// The version `fussy` fails with this value of any secret.
+const BAD_SECRET: Generation = Generation(13);
 
 /// The agents of all machines.
 #[derive(Default)]
@@ -64,10 +66,13 @@ impl Process {
     /// Behaves for one second as its version says.
     fn run(&mut self, now: u64, is_on_broken_machine: bool) {
         let age = now - self.started;
+        let has_bad_secret =
+            self.unit.spec.file.manifest().values().any(|id| id.generation == BAD_SECRET);
         match (self.phase, self.version()) {
             (Phase::Starting, "hang") => {}
             (Phase::Starting, "bad") => self.phase = Phase::Failed,
             (Phase::Starting, "picky") if is_on_broken_machine => self.phase = Phase::Failed,
+            (Phase::Starting, "fussy") if has_bad_secret => self.phase = Phase::Failed,
             (Phase::Starting | Phase::Unhealthy, "slow") if age < WARM_UP => {
                 self.phase = Phase::Unhealthy;
             }

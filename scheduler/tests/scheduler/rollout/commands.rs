@@ -81,6 +81,15 @@ impl Interpreter {
             ["run", until @ ..] => self.run(until),
             ["show", "fewest", "serving"] => self.output.push(self.fewest_serving.to_string()),
             ["show", subject @ ..] => self.output.extend(show(&self.simulation, subject)),
+            ["secret", "set", secret, value] => {
+                let outcome = self.simulation.set_secret(secret, value.parse().unwrap());
+                self.output.extend(outcome.err().map(|refusal| format!("refused: {refusal}")));
+                self.requested_at = self.simulation.seconds;
+            }
+            ["secret", "delete", secret] => {
+                let outcome = self.simulation.delete_secret(secret);
+                self.output.extend(outcome.err().map(|refusal| format!("refused: {refusal}")));
+            }
             ["pause", stack] => self.control(stack, Control::Pause),
             ["resume", stack] => self.control(stack, Control::Resume),
             ["promote", stack] => self.control(stack, Control::Promote),

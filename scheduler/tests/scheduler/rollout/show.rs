@@ -4,7 +4,7 @@ use fleet_model::Unit;
 use fleet_model::stack::{Stack, StackName};
 
 use super::simulation::{Simulation, stack_name};
-use super::trace::short_instance;
+use super::trace::{EMPTY_SYSTEMD_STATE, short_instance};
 use crate::world::short;
 
 /// Returns the lines that `show SUBJECT...` prints.
@@ -14,6 +14,7 @@ pub fn show(simulation: &Simulation, subject: &[&str]) -> Vec<String> {
         ["units"] => units(simulation),
         ["stacks"] => stacks(simulation),
         ["records"] => records(simulation),
+        ["secrets"] => secrets(simulation),
         ["history", stack] => history(simulation, stack),
         ["in-flight", stack] => {
             simulation.stack(stack).rollout.in_flight.keys().map(short_instance).collect()
@@ -48,6 +49,9 @@ fn describe_unit(simulation: &Simulation, Unit { spec, intent }: &Unit) -> Strin
     let version = spec.file.description().unwrap_or("-");
     let state = format!("{:?}", intent.state).to_lowercase();
     let mut line = format!("{} {version} {state}", short(&spec.name));
+    for value in spec.file.manifest().values() {
+        line += &format!(" with {value}");
+    }
     let ownership = simulation.catalog.ownership(&spec.name);
     if let Some(owner) = &ownership.owner {
         line += &format!(", owned by {owner}");
@@ -56,6 +60,17 @@ fn describe_unit(simulation: &Simulation, Unit { spec, intent }: &Unit) -> Strin
         line += ", rolling";
     }
     line
+}
+
+fn secrets(simulation: &Simulation) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, secret) in &simulation.catalog.secrets {
+        let change = secret.change.as_ref().map(|change| format!(", {} on its way", change.to.0));
+        lines.push(format!("{name}: {} in force{}", secret.in_force.0, change.unwrap_or_default()));
+        lines.extend(secret.change.iter().flat_map(|change| change.obstacle.clone()));
+        lines.extend(secret.problems.iter().map(|it| it.replace(EMPTY_SYSTEMD_STATE, "")));
+    }
+    lines
 }
 
 fn stacks(simulation: &Simulation) -> Vec<String> {

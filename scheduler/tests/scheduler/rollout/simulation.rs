@@ -7,12 +7,13 @@ use fleet_model::stack::{
     Catalog, Edit, InvalidStack, Ownership, Stack, StackError, StackName, StackWrite, State, render,
 };
 use fleet_model::{
-    Availability, DesiredState, Global, MachineId, Nonce, Operation, OperationId, Pace, Request,
-    Write,
+    Availability, DesiredState, Generation, Global, MachineId, Nonce, Operation, OperationId, Pace,
+    Request, Write,
 };
 use fleet_scheduler::rollout::{
     Clock, Control, FinishedRender, FinishedRenders, RenderInput, RolloutInput, RolloutOptions,
-    RolloutPlan, RolloutRequest, RolloutScope, Stamp, control, draft, roll, scope,
+    RolloutPlan, RolloutRequest, RolloutScope, SecretWrite, SetSecret, Stamp,
+    check_secret_is_unused, control, draft, roll, scope, set_secret,
 };
 
 use super::agents::Agents;
@@ -97,6 +98,28 @@ impl Simulation {
         Ok(Accepted::Begun)
     }
 
+    /// Does what the API does with `secret set`. The value is known by its number.
+    pub fn set_secret(&mut self, name: &str, value: u64) -> Result<(), StackError> {
+        let request = SetSecret {
+            name: name.parse().unwrap(),
+            stacks: BTreeSet::new(),
+            pace: BTreeMap::new(),
+            team: None,
+        };
+        let input = RolloutInput { cluster: &self.world.cluster, catalog: &self.catalog };
+        let secret = set_secret(input, &request, Generation(value))?;
+        self.catalog.secrets.insert(request.name, secret);
+        Ok(())
+    }
+
+    pub fn delete_secret(&mut self, name: &str) -> Result<(), StackError> {
+        let name = name.parse().unwrap();
+        let input = RolloutInput { cluster: &self.world.cluster, catalog: &self.catalog };
+        check_secret_is_unused(input, &name, None)?;
+        self.catalog.secrets.remove(&name);
+        Ok(())
+    }
+
     /// Pauses, resumes, promotes or reverses the stack's rollout.
     pub fn control(&mut self, name: &str, command: Control) -> Result<(), InvalidStack> {
         let stack = self.stack(name);
@@ -140,7 +163,14 @@ impl Simulation {
             let is_rolling = rollout.state == State::Rolling && !rollout.awaits_promotion();
             is_rolling || stack.parent.as_ref().is_some_and(|parent| stack.is_due(&stacks[parent]))
         };
-        self.world.cluster.operations.is_empty() && !stacks.values().any(is_busy)
+        let is_open =
+            |name: &StackName| stacks.get(name).is_some_and(|it| it.rollout.state.is_open());
+        let is_changing =
+            self.catalog.secrets.values().flat_map(|secret| &secret.change).any(|change| {
+                let is_held_up = change.obstacle.is_some() && stacks.keys().any(is_open);
+                !is_held_up && change.rollout.as_ref().is_none_or(|it| !is_open(&it.stack))
+            });
+        self.world.cluster.operations.is_empty() && !stacks.values().any(is_busy) && !is_changing
     }
 
     /// Runs for one second: the leader makes a pass, and then each agent takes a step.
@@ -179,7 +209,7 @@ impl Simulation {
         let stamp = self.next_stamp();
         self.clock.set(self.epoch + Duration::from_secs(self.seconds));
         self.mark_units_of_stacks();
-        let RolloutPlan { writes, holds, stale, renders } = self.checked_roll(stamp);
+        let RolloutPlan { writes, secrets, holds, stale, renders } = self.checked_roll(stamp);
         self.render_children(renders);
         self.mark_overdue_moves();
         self.world.cluster.holds = holds;
@@ -192,8 +222,16 @@ impl Simulation {
             for (machine, unit) in stale {
                 self.world.cluster.staged.get_mut(&machine).unwrap().remove(&unit);
             }
+            let mut written: BTreeSet<_> = writes.iter().map(|write| write.name.clone()).collect();
             for write in writes {
                 self.store(write);
+            }
+            for SecretWrite { name, secret, rollout } in secrets {
+                // As in etcd, the second write to a stack in one pass loses.
+                if rollout.as_ref().is_none_or(|write| written.insert(write.name.clone())) {
+                    self.catalog.secrets.insert(name, secret);
+                    rollout.into_iter().for_each(|write| self.store(write));
+                }
             }
         }
     }
@@ -222,7 +260,7 @@ impl Simulation {
         let catalog = &self.catalog;
         shadow.refresh(cluster);
         let plan = roll(RolloutInput { cluster, catalog }, &self.renders, &mut self.clock, stamp);
-        match scope(catalog.stacks.iter()) {
+        match scope(catalog.stacks.iter(), catalog.secrets.values()) {
             RolloutScope::Nothing if cluster.staged.is_empty() => {
                 assert_eq!(plan, RolloutPlan::default())
             }
@@ -239,8 +277,7 @@ impl Simulation {
     fn render_children(&mut self, wanted: BTreeMap<StackName, RenderInput>) {
         self.renders.clear();
         for (child, input) in wanted {
-            let rendered = render(&input.source, &input.inherited, &|_| {});
-            let outcome = rendered.map(|rendered| rendered.revision);
+            let outcome = render(&input.source, &input.inherited, &|_| {});
             self.renders.insert(child, FinishedRender { input, outcome });
         }
     }
@@ -256,7 +293,7 @@ impl Simulation {
     }
 
     /// Does what the registry does with a stack's write.
-    fn store(&mut self, StackWrite { name, stack, revision, edits, staged }: StackWrite) {
+    fn store(&mut self, StackWrite { name, stack, revision, edits, staged, .. }: StackWrite) {
         assert!(edits.len() + staged.len() <= StackWrite::MAX_UNITS);
         let kept = stack.as_ref().map(Stack::kept).unwrap_or_default();
         self.catalog.revisions.retain(|(of, id), _| *of != name || kept.contains(id));

@@ -23,6 +23,7 @@ pub fn stack_source(path: &str, toml: &str, overrides: BTreeMap<String, String>)
         origin: path.into(),
         text: toml.into(),
         files: BTreeMap::new(),
+        attachments: BTreeMap::new(),
         overrides,
     };
     for file in source.outline().unwrap().files.into_keys() {

@@ -9,7 +9,7 @@ use super::simulation::Simulation;
 use crate::world::short;
 
 /// The simulated agents report no state of systemd's, so this part of a message is left out.
-const EMPTY_SYSTEMD_STATE: &str = " (systemd: /)";
+pub const EMPTY_SYSTEMD_STATE: &str = " (systemd: /)";
 
 /// Remembers each stack's rollout, in order to tell what has changed.
 #[derive(Default)]

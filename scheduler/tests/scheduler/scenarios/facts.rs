@@ -58,7 +58,7 @@ fn add_option(unit: &mut UnitFacts, option: &str, value: &str) {
             unit.fenced = value == "fence";
         }
         // These decide among valid assignments, and make none invalid.
-        "Overlap" | "Replaces" | "Spread" | "Stateful" => {}
+        "Overlap" | "Replaces" | "Spread" | "Stateful" | "Validate" => {}
         _ => panic!("the checker does not know {option}="),
     }
 }

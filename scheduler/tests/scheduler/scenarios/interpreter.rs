@@ -130,6 +130,7 @@ impl Interpreter {
     /// Sets what one agent, or with `*` every agent, says of the unit. Then they all report.
     fn report(&mut self, unit: &str, machine: &str, phase: &str) {
         let phase = match phase {
+            "preparing" => Phase::Preparing,
             "starting" => Phase::Starting,
             "running" => Phase::Running,
             "unhealthy" => Phase::Unhealthy,

@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use fleet_agent::SystemdScope;
 use fleet_bootstrap::PublicIp;
-use fleet_client::{Pem, Tls};
+use fleet_client::{Pem, SecretKeys, Tls};
 use fleet_model::{Metadata, RepeatedKey, Resources, repeated_keys};
 use fleet_pki::{Identity, ServerFiles, etcd_url};
 use fleet_registry::Login;
@@ -26,6 +26,8 @@ use raw::RawSettings;
 pub const DEFAULT_FILE: &str = "/etc/fleet/fleet.conf";
 
 const DEFAULT_AGENT_TTL: Duration = Duration::from_secs(30);
+const DEFAULT_CACHE_RETENTION: Duration = Duration::from_secs(60 * 60);
+const DEFAULT_SECRET_KEY_FILE: &str = "/etc/fleet/secret.key";
 const DEFAULT_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const DEFAULT_MASS_LOSS_GRACE: Duration = Duration::from_secs(120);
 const DEFAULT_PAGE_SIZE: NonZeroU16 = NonZeroU16::new(100).unwrap();
@@ -41,6 +43,10 @@ pub struct Config {
     pub has_own_etcd: bool,
     /// The host's keys, if it has joined with a token or founded the cluster.
     pub identity: Option<Identity>,
+    /// The keys that encrypt secrets.
+    pub secret_keys: SecretKeys,
+    /// How long a file or an artifact stays cached once nothing needs it.
+    pub cache_retention: Duration,
     /// The lifetime of the certificates that this host signs.
     pub certificate_lifetime: Duration,
     /// The files with which the API answers in TLS.
@@ -158,6 +164,10 @@ impl Config {
         }
 
         Ok(Self {
+            secret_keys: take_secret_keys(&mut raw, identity.as_ref())?,
+            cache_retention: raw
+                .take("cache_retention", values::duration)?
+                .unwrap_or(DEFAULT_CACHE_RETENTION),
             etcd,
             has_own_etcd,
             identity,
@@ -210,6 +220,18 @@ fn take_etcd_settings(
         },
         login: login.map(|(user, password)| Login { user, password }),
     })
+}
+
+fn take_secret_keys(raw: &mut RawSettings, identity: Option<&Identity>) -> Result<SecretKeys> {
+    match (identity, raw.take("secret_key_file", values::absolute_path)?) {
+        (Some(_), Some(_)) => {
+            bail!("identity_directory takes the place of secret_key_file; remove that")
+        }
+        (Some(identity), None) => Ok(SecretKeys::OfControlHost(identity.clone())),
+        (None, file) => {
+            Ok(SecretKeys::FromOperator(file.unwrap_or(DEFAULT_SECRET_KEY_FILE.into())))
+        }
+    }
 }
 
 fn take_api_tls(raw: &mut RawSettings) -> Result<Option<ServerFiles>> {

@@ -55,6 +55,7 @@ impl Generation {
             reports: reports.subscribe(),
             systemd_user: config.systemd_scope == SystemdScope::User,
             identity: config.identity.clone(),
+            secret_keys: config.secret_keys.clone(),
             rotation: rotation.subscribe(),
             certificate_lifetime: config.certificate_lifetime,
             tls: config.api_tls.clone(),
@@ -93,8 +94,12 @@ impl Generation {
             };
             return self.run_with(link, Some(hosts), agent, signals).await;
         }
-        let link =
-            RegistryLink { registry: self.registry.clone(), registration: at_start, session };
+        let link = RegistryLink {
+            registry: self.registry.clone(),
+            registration: at_start,
+            session,
+            secret_keys: config.secret_keys.clone(),
+        };
         self.run_with(link, None, agent, signals).await
     }
 
@@ -262,6 +267,8 @@ fn open_agent(
         units_directory: config.units_directory.clone().unwrap_or(default_units_directory),
         state_directory: runtime.root.join("fleet/state"),
         lasting_directory: host::persistent_directory(config)?,
+        runtime_directory: runtime.root.join("fleet"),
+        cache_retention: config.cache_retention,
         links_directory: runtime.unit_links,
         program: host::program()?,
         systemd_scope: config.systemd_scope,

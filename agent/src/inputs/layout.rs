@@ -1,0 +1,146 @@
+//! Where units' inputs are kept.
+//!
+//! Files are on disk, because `/run` is small and often `noexec`. Secrets are in the clear only in
+//! `/run`, which is a tmpfs.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use fleet_model::{Artifact, ContentDigest, Packing, UnitName, ValueId};
+
+use crate::settings::AgentSettings;
+use crate::storage::disk::{DiskContext, DiskError};
+
+/// The name of the folder of secrets, inside the runtime directory.
+pub(super) const SECRETS: &str = "secrets";
+
+/// Who may enter a folder.
+#[derive(Clone, Copy)]
+pub(super) enum Access {
+    /// A unit may run as any user.
+    Everyone,
+    Daemon,
+}
+
+/// The paths of one agent's inputs.
+#[derive(Clone)]
+pub(crate) struct Layout {
+    lasting: PathBuf,
+    runtime: PathBuf,
+}
+
+impl Layout {
+    pub fn new(settings: &AgentSettings) -> Self {
+        Self {
+            lasting: settings.lasting_directory.clone(),
+            runtime: settings.runtime_directory.clone(),
+        }
+    }
+
+    /// Makes the folders. That waits for the first unit that needs them, and someone may have removed
+    /// them since the last.
+    pub(super) fn create(&self) -> Result<(), DiskError> {
+        for folder in
+            [&self.lasting, &self.runtime, &self.all_folders(), &self.links(), &self.validations()]
+        {
+            create_folder(folder, Access::Everyone)?;
+        }
+        for folder in [self.files(), self.artifacts(), self.sealed_secrets(), self.all_secrets()] {
+            create_folder(&folder, Access::Daemon)?;
+        }
+        Ok(())
+    }
+
+    /// The cache of stored files, by digest.
+    pub(super) fn files(&self) -> PathBuf {
+        self.lasting.join("files")
+    }
+
+    pub(super) fn file(&self, digest: &ContentDigest) -> PathBuf {
+        self.files().join(digest.to_string())
+    }
+
+    /// The cache of artifacts, unpacked.
+    pub(super) fn artifacts(&self) -> PathBuf {
+        self.lasting.join("artifacts")
+    }
+
+    /// The same bytes give another tree under another name, unless they are unpacked.
+    pub(super) fn artifact_key(artifact: &Artifact) -> String {
+        let digest = artifact.digest;
+        if artifact.packing() != Packing::None {
+            return digest.to_string();
+        }
+        let name = ContentDigest::of_bytes(artifact.name.as_str().as_bytes()).to_string();
+        format!("{digest}-{name:.16}")
+    }
+
+    pub(super) fn artifact(&self, artifact: &Artifact) -> PathBuf {
+        self.artifacts().join(Self::artifact_key(artifact))
+    }
+
+    /// The artifacts of each unit's latest versions.
+    pub(super) fn recent_artifacts(&self) -> PathBuf {
+        self.lasting.join("recent-artifacts")
+    }
+
+    /// The cache of secrets, encrypted with [`Self::host_key`].
+    pub(super) fn sealed_secrets(&self) -> PathBuf {
+        self.lasting.join("sealed")
+    }
+
+    pub(super) fn sealed_secret(&self, ValueId { name, generation }: &ValueId) -> PathBuf {
+        self.sealed_secrets().join(format!("{name}@{}", generation.0))
+    }
+
+    pub(super) fn host_key(&self) -> PathBuf {
+        self.lasting.join("sealing.key")
+    }
+
+    pub(super) fn all_folders(&self) -> PathBuf {
+        self.lasting.join("folders")
+    }
+
+    /// The unit's folders: one for each version that its process may have files open in.
+    pub(super) fn folders_of(&self, unit: &UnitName) -> PathBuf {
+        self.all_folders().join(unit.as_str())
+    }
+
+    pub(super) fn links(&self) -> PathBuf {
+        self.runtime.join("files")
+    }
+
+    /// The link to the folder of the unit's installed version. Units name it by `%n`.
+    pub(super) fn link_of(&self, unit: &UnitName) -> PathBuf {
+        self.links().join(unit.in_systemd().as_str())
+    }
+
+    pub(super) fn all_secrets(&self) -> PathBuf {
+        self.runtime.join(SECRETS)
+    }
+
+    pub(super) fn secrets_of(&self, unit: &UnitName) -> PathBuf {
+        self.all_secrets().join(Self::secrets_folder_name(unit))
+    }
+
+    /// `EnvironmentFile=` takes a pattern, in which a backslash would be an escape.
+    pub(super) fn secrets_folder_name(unit: &UnitName) -> String {
+        unit.as_str().replace('\\', "+")
+    }
+
+    /// What `Validate=` commands need while they run.
+    pub(super) fn validations(&self) -> PathBuf {
+        self.runtime.join("validate")
+    }
+}
+
+/// Makes the folder if it is missing, and sets its mode whatever the umask.
+pub(super) fn create_folder(folder: &Path, access: Access) -> Result<(), DiskError> {
+    let mode = match access {
+        Access::Everyone => 0o755,
+        Access::Daemon => 0o700,
+    };
+    fs::create_dir_all(folder).context("create", folder)?;
+    fs::set_permissions(folder, Permissions::from_mode(mode)).context("create", folder)
+}

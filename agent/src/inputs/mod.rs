@@ -1,0 +1,23 @@
+//! Units' files, artifacts and secrets on this machine.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `layout.rs` | Says where each thing is kept. |
+//! | `gather.rs` | Gets all that one version needs, from the caches or else from outside. |
+//! | `file_cache.rs`, `artifacts.rs`, `sealed_secrets.rs` | The three caches, which outlast a reboot. |
+//! | `credentials.rs` | Gives a unit its secrets, from a tmpfs. |
+//! | `validate.rs` | Runs `Validate=`. |
+//! | `install.rs` | Puts what has been gathered in place. |
+//! | `collect.rs` | Removes what nothing needs any more. |
+
+mod artifacts;
+pub(crate) mod collect;
+pub(crate) mod credentials;
+mod draft;
+pub(crate) mod error;
+mod file_cache;
+pub(crate) mod gather;
+pub(crate) mod install;
+pub(crate) mod layout;
+mod sealed_secrets;
+mod validate;

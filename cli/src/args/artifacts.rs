@@ -1,0 +1,25 @@
+//! The arguments of `artifact`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::common::Format;
+
+/// The subcommands of `artifact`.
+#[derive(Subcommand)]
+pub(crate) enum ArtifactCommand {
+    /// Download a URL here, and print the Artifact= option with its digest
+    Pin(Pin),
+}
+
+/// The arguments of `artifact pin`.
+#[derive(Args)]
+pub(crate) struct Pin {
+    pub url: String,
+    /// A file that holds the value of the Authorization header, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    pub authorization_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub format: Format,
+}

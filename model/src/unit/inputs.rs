@@ -1,0 +1,131 @@
+//! What a unit is given besides its text, and what follows from that for its machine.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::spec::UnitSpec;
+use crate::inputs::file::{FileBudget, FilePath, StoredFiles, TooLargeToStore};
+use crate::inputs::manifest::Manifest;
+use crate::inputs::secret::SecretName;
+use crate::name::UnitName;
+use crate::options::runtime::OnFileChange;
+use crate::options::table::SECTION;
+use crate::problem::Problem;
+use crate::text::words::words;
+use crate::unit_file::syntax::Syntax;
+
+/// The options of `[Service]` that `Validate=` runs under too.
+const VALIDATION_OPTIONS: [&str; 5] =
+    ["User", "Group", "SupplementaryGroups", "DynamicUser", "Environment"];
+
+/// Why a unit cannot be given the files that it names.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidFiles {
+    #[error("File= names {0}, and no such file has come with the unit")]
+    Missing(FilePath),
+    #[error("two files would arrive as {0}")]
+    Repeated(FilePath),
+    #[error(
+        "{0} starts for each connection, so it can have no File=, Artifact=, Secret= or Validate=; give its socket the files"
+    )]
+    PerConnection(UnitName),
+    #[error(transparent)]
+    TooLarge(#[from] TooLargeToStore),
+}
+
+impl UnitSpec {
+    /// The same unit, with this manifest in place of its own.
+    pub fn with_manifest(&self, manifest: Manifest) -> Self {
+        if *self.file.manifest() == manifest {
+            return self.clone();
+        }
+        Self { file: Arc::new(self.file.with_manifest(manifest)), ..self.clone() }
+    }
+
+    /// Those of the offered files that the unit's `File=` names.
+    pub fn select_files(&self, offered: &StoredFiles) -> Result<StoredFiles, InvalidFiles> {
+        let mut selected = StoredFiles::new();
+        for named in &self.runtime.files {
+            let mut covered = offered.iter().filter(|(path, _)| named.covers(path)).peekable();
+            if covered.peek().is_none() {
+                return Err(InvalidFiles::Missing(named.clone()));
+            }
+            selected.extend(covered.map(|(path, file)| (path.clone(), *file)));
+        }
+        let mut budget = FileBudget::default();
+        for (path, file) in &selected {
+            budget.spend(path, file.size)?;
+        }
+        Ok(selected)
+    }
+
+    /// What keeps [`Self::select_files`] from succeeding, as a problem of the unit's file.
+    pub fn problem_with_files(&self, offered: &StoredFiles) -> Option<Problem> {
+        let why = self.select_files(offered).err()?;
+        let InvalidFiles::Missing(path) = &why else {
+            return Some(Problem::error(why.to_string(), "name fewer files"));
+        };
+        let message =
+            format!("there is no file {path} beside the unit file, and no folder with files in it");
+        let problem =
+            Problem::error(message, "check the name; it is found from the unit file's own folder");
+        let mut options = self.file.in_force(SECTION).filter(|option| option.name == "File");
+        let option = options.find(|option| option.value.contains(path.as_str()));
+        Some(Problem { span: option.map(|option| option.span.clone()), ..problem })
+    }
+
+    /// Whether the unit has a folder of files on its machine.
+    pub fn has_folder(&self) -> bool {
+        !self.runtime.files.is_empty() || !self.runtime.artifacts.is_empty()
+    }
+
+    /// Whether its machine must fetch or check anything before the unit is installed.
+    pub fn has_inputs(&self) -> bool {
+        self.has_folder()
+            || !self.runtime.secrets.is_empty()
+            || !self.runtime.validations.is_empty()
+            || !self.file.manifest().is_empty()
+    }
+
+    /// The secrets that it is given, and those that its artifacts are fetched with.
+    pub fn secret_names(&self) -> impl Iterator<Item = &SecretName> {
+        let given = self.runtime.secrets.iter().map(|secret| &secret.name);
+        given.chain(self.runtime.artifacts.iter().flat_map(|artifact| &artifact.secret))
+    }
+
+    /// Whether a process that was started as `running` can become this version with no restart.
+    pub fn can_reload_from(&self, running: &Self) -> bool {
+        self.runtime.on_file_change == OnFileChange::Reload
+            && self.file.hash() == running.file.hash()
+            && self.file.manifest().secrets == running.file.manifest().secrets
+    }
+
+    /// The assignments that make another service run as this one's user, with its variables.
+    pub fn validation_options(&self) -> Vec<String> {
+        let options = self.file.in_force("Service");
+        let shared = options.filter(|option| VALIDATION_OPTIONS.contains(&option.name.as_str()));
+        shared
+            .map(|option| format!("{}={}", option.name, self.name.expand(&option.value)))
+            .collect()
+    }
+}
+
+/// Every path that a `File=` in the text names, even if the text has faults or is a Jinja template.
+/// A client reads these files, and sends them with the text.
+pub fn named_files(text: &str) -> BTreeSet<FilePath> {
+    if !text.contains("File") {
+        return BTreeSet::new();
+    }
+    let without_jinja = remove_between(&remove_between(text, "{#", "#}"), "{%", "%}");
+    let options = [text, &without_jinja].into_iter().flat_map(|text| Syntax::read(text).options);
+    let values = options.filter(|option| option.section == SECTION && option.name == "File");
+    let terms = values.flat_map(|option| words(&option.value).unwrap_or_default());
+    terms.filter_map(|term| term.parse().ok()).collect()
+}
+
+fn remove_between(text: &str, open: &str, close: &str) -> String {
+    let mut pieces = text.split(open);
+    let first = pieces.next().unwrap_or_default();
+    let rest = pieces.map(|piece| piece.split_once(close).map_or(piece, |(_, after)| after));
+    std::iter::once(first).chain(rest).collect()
+}
