@@ -55,6 +55,7 @@ impl From<ureq::Error> for Interruption {
             ureq::Error::BadUri(_) => {
                 Self::Final(FetchError::Download("a URL is not valid".into()))
             }
+            ureq::Error::Timeout(_) => Self::Transient("the server does not answer".into()),
             other => Self::Transient(other.into_io().to_string()),
         }
     }

@@ -4,6 +4,7 @@ use std::io::{self, PipeReader};
 use std::path::Path;
 
 use fleet_model::Artifact;
+use nix::fcntl::{FcntlArg, fcntl};
 
 use crate::download::{Progress, download};
 use crate::error::FetchError;
@@ -11,6 +12,8 @@ use crate::tree::{Limits, Tree};
 use crate::unpack::unpack;
 
 const MAX_ENTRIES: u64 = 500_000;
+/// With the default of 64 KiB, the two threads spend their time waking each other.
+const PIPE_BYTES: i32 = 1 << 20;
 
 /// Makes `folder`, with the artifact in it. The digest is known only at the end, so after an error
 /// the caller must remove the folder unused.
@@ -23,6 +26,8 @@ pub(crate) fn fetch(
     let mut tree =
         Tree::create(folder, Limits { bytes: artifact.max_bytes, entries: MAX_ENTRIES })?;
     let (reader, writer) = io::pipe().map_err(|error| FetchError::Process(error.to_string()))?;
+    // A host may allow less. The pipe then works as it is, so a refusal needs no answer.
+    fcntl(&writer, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES)).unwrap_or_default();
     let (downloaded, unpacked) = std::thread::scope(|scope| {
         let unpacking = scope.spawn(|| unpack_and_drain(artifact, reader, &mut tree));
         let downloaded =

@@ -14,10 +14,12 @@ mod error;
 mod fetch;
 mod tree;
 mod unpack;
+mod write_back;
 
 pub use download::{Progress, download};
 pub use error::FetchError;
 pub use tree::{Limits, Tree};
+pub use write_back::write_back_slowly;
 
 #[cfg(test)]
 mod tests;

@@ -276,3 +276,31 @@ fn a_value_that_is_typed_at_a_terminal_is_asked_for_twice_and_not_shown() {
     c.ctl("start web");
     assert_eq!(c.variable_of("web", "PW"), "hunter2");
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn secrets_whose_key_is_lost_are_named_and_can_be_set_anew() {
+    let c = Cluster::bare(&[""]);
+    c.init();
+    c.set_secret("a", "old a");
+    c.set_secret("b", "old b");
+    c.unit("two", "Secret=a env=A b env=B");
+    c.ctl("start two");
+    c.ctl("backup backup.jsonl");
+    c.ctl("secret key export saved.key");
+    assert_has(&c.ctl_fails("backup saved.key"), "is no backup");
+
+    let new = Cluster::bare(&[""]);
+    new.share("backup.jsonl", c.shared_text("backup.jsonl")).unwrap();
+    drop(c);
+    new.init();
+    new.ctl("restore --force backup.jsonl");
+    let states = || new.ctl("secret list --no-legend --fields state");
+    assert_eq!(states(), "locked\nlocked\n");
+    assert_has(&new.try_ctl("doctor").stdout, "2 cannot be decrypted");
+
+    new.set_secret("a", "new a");
+    new.set_secret("b", "new b");
+    assert_eq!(["A", "B"].map(|name| new.variable_of("two", name)), ["new a", "new b"]);
+    assert_eq!(states(), "in-force\nin-force\n");
+}

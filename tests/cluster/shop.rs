@@ -37,7 +37,7 @@ fn the_shop_comes_up_on_bare_hosts_and_takes_a_release_a_configuration_and_a_pas
     becomes(true, || c.ctl("journal proxy@1").contains("unknown directive \"lisen\""));
     assert_eq!(untouched(), before);
 
-    c.set_secret("db-password", "it's new\n");
+    c.set_secret("db-password", "it's new\r\n");
     assert_eq!(get("/v2/orders"), "[\"tea\"]\n");
     assert_eq!(c.problems(), "");
 }

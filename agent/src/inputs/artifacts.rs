@@ -127,6 +127,7 @@ pub(super) fn flush_in_background(entry: PathBuf) -> Result<(), DiskError> {
 }
 
 fn flush(entry: &Path) -> Result<(), DiskError> {
+    fleet_artifact::write_back_slowly(entry).context("flush", entry)?;
     let sync = |folder| Ok(nix::unistd::syncfs(folder)?);
     File::open(entry).and_then(sync).context("flush", entry)?;
     write_durably(&entry.join(MARK), FLUSHED.as_bytes())

@@ -27,6 +27,10 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// systemd ends a command at the time limit. This is for a systemd that does not answer.
 const CALL_TIMEOUT: Duration = Duration::from_secs(TIME_LIMIT.as_secs() + 30);
 
+/// systemd ends a command with these codes before it has run.
+const EXIT_GROUP: i32 = 216;
+const EXIT_USER: i32 = 217;
+
 pub(super) async fn validate(
     layout: &Layout,
     scope: SystemdScope,
@@ -123,6 +127,9 @@ fn judge(spec: &UnitSpec, output: &Output, took: Duration) -> Result<(), InputEr
     let complaint = String::from_utf8_lossy(&output.stderr);
     if !complaint.trim().is_empty() {
         return Err(InputError::NotValidated(complaint.trim().to_owned()));
+    }
+    if matches!(output.status.code(), Some(EXIT_GROUP | EXIT_USER)) {
+        return Err(InputError::NotValidated("the host lacks the unit's user or group".into()));
     }
     let outcome = if took >= TIME_LIMIT {
         Rejection::TimedOut(TIME_LIMIT)

@@ -26,6 +26,7 @@ impl Check {
     pub const FEATURE_LEVEL: Self = Self("feature level");
     pub const LEADER: Self = Self("leader");
     pub const MACHINES: Self = Self("machines");
+    pub const SECRETS: Self = Self("secrets");
     pub const UNITS: Self = Self("units");
 
     pub fn ok(self, detail: impl Into<String>) -> Finding {

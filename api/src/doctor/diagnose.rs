@@ -7,6 +7,8 @@ use fleet_pki::{Identity, Mark, Validity};
 use fleet_proto::v1::Finding;
 use fleet_registry::{Error, Scope, now};
 
+use fleet_registry::Records;
+
 use super::certificates::{CertificateFile, CertificateKind, RenewedBy, check_certificate};
 use super::check::Check;
 use super::cluster::{ClusterFacts, check_cluster};
@@ -39,10 +41,25 @@ impl Service {
         }
         findings.extend(self.check_this_host());
         match cluster {
-            Ok(facts) => findings.extend(check_cluster(&facts)),
+            Ok(facts) => {
+                findings.extend(check_cluster(&facts));
+                findings.extend(self.check_secret_keys(&facts.records).await);
+            }
             Err(error) => findings.push(cluster_not_checked(&error, self.identity())),
         }
         findings
+    }
+
+    /// There is a finding only if a value may be lost.
+    async fn check_secret_keys(&self, records: &Records) -> Option<Finding> {
+        let detail = match self.locked_in_force(records).await {
+            Ok(locked) => {
+                format!("{} cannot be decrypted, such as {}", locked.len(), locked.first()?)
+            }
+            Err(error) => error.to_string(),
+        };
+        let advice = "Give the cluster the key with `fleetctl secret key import`, or set each anew";
+        Some(Check::SECRETS.problem(detail, advice))
     }
 
     fn check_this_host(&self) -> Vec<Finding> {

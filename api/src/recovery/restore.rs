@@ -66,7 +66,8 @@ impl Service {
         let access = self.withhold_revoked_access(&mut saved.backup, &saved.records, &live).await?;
         let saved =
             run_blocking(move || saved.decode_again().map_err(ApiError::UnusableBackup)).await?;
-        let locked_secrets = format_set(&self.locked_secrets(&saved.backup).await?);
+        let values = saved.backup.sealed_values().collect();
+        let locked_secrets = format_set(&self.locked_secrets(values).await?);
         if dry_run {
             return Ok(pb::RestoreResponse {
                 locked_secrets,

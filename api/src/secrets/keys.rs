@@ -1,12 +1,12 @@
 //! Makes, rotates, exports and imports the keys that encrypt secrets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_client::{SecretKeyError, SecretKeys};
-use fleet_model::{Event, SecretName};
+use fleet_model::{Event, SealedValue, SecretName, ValueId};
 use fleet_pki::Keyring;
 use fleet_proto::v1 as pb;
-use fleet_registry::Backup;
+use fleet_registry::Records;
 
 use crate::error::ApiError;
 use crate::service::Service;
@@ -88,18 +88,36 @@ impl Service {
         Ok(pb::SecretKeys { keys: all.expose() })
     }
 
-    /// The secrets of a backup that this cluster has no key for. Without a daemon, that is not known.
+    /// The secrets whose value in force this cluster has no key for.
+    pub(crate) async fn locked_in_force(
+        &self,
+        records: &Records,
+    ) -> Result<BTreeSet<SecretName>, ApiError> {
+        let in_force: BTreeMap<_, _> =
+            records.secrets().map(|(name, secret)| (name, secret.in_force)).collect();
+        if in_force.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let mut values = self.registry.sealed_values().await?;
+        values.retain(|value| in_force.get(&value.id.name) == Some(&value.id.generation));
+        self.locked_secrets(values.into_iter().map(|value| (value.id, value.sealed)).collect())
+            .await
+    }
+
+    /// The secrets of those values that this cluster has no key for. Without a daemon, that is not
+    /// known.
     pub(crate) async fn locked_secrets(
         &self,
-        backup: &Backup,
+        mut values: Vec<(ValueId, SealedValue)>,
     ) -> Result<BTreeSet<SecretName>, ApiError> {
-        let values: Vec<_> = backup.sealed_values().collect();
-        let Some(daemon) = self.daemon.as_ref().filter(|_| !values.is_empty()) else {
-            return Ok(BTreeSet::new());
-        };
-        let keyring = daemon.secret_keys.gather().await?;
-        let locked = values.into_iter().filter(|(_, sealed)| !keyring.can_open(sealed));
-        Ok(locked.map(|(id, _)| id.name).collect())
+        let Some(daemon) = &self.daemon else { return Ok(BTreeSet::new()) };
+        let own_keys = daemon.secret_keys.load()?;
+        values.retain(|(_, sealed)| !own_keys.can_open(sealed));
+        if !values.is_empty() {
+            let all_keys = daemon.secret_keys.gather().await?;
+            values.retain(|(_, sealed)| !all_keys.can_open(sealed));
+        }
+        Ok(values.into_iter().map(|(id, _)| id.name).collect())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sets, lists, assigns and deletes secrets. The scheduler's rollouts decide what is allowed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::UNIX_EPOCH;
 
 use fleet_client::SecretKeyError;
@@ -81,11 +81,17 @@ impl Service {
             return Ok(pb::SetSecretResponse { generation: now.0, ..Default::default() });
         }
 
+        let in_force = if stored.is_some() { self.value_in_force(name).await? } else { None };
+        let mut locked = BTreeSet::new();
+        if stored.is_some() && in_force.is_none() {
+            locked = self.locked_in_force(&records).await?;
+            locked.insert(name.clone());
+        }
         let asked = request.clone();
         let (secret, records) =
-            decide(records, move |input| Ok(set_secret(input, &asked, now)?)).await?;
+            decide(records, move |input| Ok(set_secret(input, &asked, &locked, now)?)).await?;
         if let Some(stored) = stored
-            && self.is_in_force(name, value).await?
+            && in_force.as_ref() == Some(value)
         {
             return self.keep_value(&records, name, stored).await;
         }
@@ -105,11 +111,11 @@ impl Service {
         })
     }
 
-    /// A value that cannot be read differs from any other, because setting it anew is the cure.
-    async fn is_in_force(&self, name: &SecretName, value: &SecretValue) -> Result<bool, ApiError> {
+    /// A value that cannot be read is `None` and no error, because setting it anew is the cure.
+    async fn value_in_force(&self, name: &SecretName) -> Result<Option<SecretValue>, ApiError> {
         match self.registry.secret_value(name, None, self.secret_keys()?).await {
-            Err(Error::SecretKey(_) | Error::MissingValue(_) | Error::Unreadable(_)) => Ok(false),
-            outcome => Ok(outcome? == *value),
+            Err(Error::SecretKey(_) | Error::MissingValue(_) | Error::Unreadable(_)) => Ok(None),
+            outcome => Ok(Some(outcome?)),
         }
     }
 
@@ -140,6 +146,8 @@ impl Service {
                     .await?
             }
         };
+        // A command that follows one secret asks ten times a second, and has no use for this.
+        let locked = if only.is_none() { self.locked_in_force(&records).await? } else { [].into() };
         let caller = Caller::current();
         let mut secrets = Vec::new();
         for (name, secret) in records.secrets() {
@@ -148,6 +156,7 @@ impl Service {
                 secrets.push(pb::list_secrets_response::Entry {
                     name: name.to_string(),
                     secret: Some(secret.into()),
+                    locked: locked.contains(name),
                     units: fleet_proto::format_set(&units.remove(name).unwrap_or_default()),
                 });
             }

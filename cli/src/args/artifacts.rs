@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use fleet_model::FilePath;
 
 use super::common::Format;
 
@@ -17,6 +18,9 @@ pub(crate) enum ArtifactCommand {
 #[derive(Args)]
 pub(crate) struct Pin {
     pub url: String,
+    /// The name that it arrives under, if that is not the last part of the URL
+    #[arg(long)]
+    pub name: Option<FilePath>,
     /// A file that holds the value of the Authorization header, or - for standard input
     #[arg(long, value_name = "FILE")]
     pub authorization_file: Option<PathBuf>,

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::args::artifacts::{ArtifactCommand, Pin};
 use crate::exit::Exit;
 use crate::files;
-use crate::output::{Spinner, json, say};
+use crate::output::{Spinner, complain, json, say};
 
 /// Runs a subcommand of `artifact`.
 pub(super) async fn artifact(command: &ArtifactCommand) -> Result<Exit> {
@@ -18,7 +18,9 @@ pub(super) async fn artifact(command: &ArtifactCommand) -> Result<Exit> {
 
 async fn pin(args: &Pin) -> Result<Exit> {
     // A URL that no unit could name is refused before it is downloaded.
-    let words = [args.url.clone(), format!("sha256={}", ContentDigest::default())];
+    let name_word = args.name.as_ref().map(|name| format!("name={name}"));
+    let mut words = vec![args.url.clone(), format!("sha256={}", ContentDigest::default())];
+    words.extend(name_word.clone());
     let artifact = Artifact::from_words(&words).context("this URL cannot be an artifact")?;
     let authorization = read_authorization(args)?;
 
@@ -39,7 +41,11 @@ async fn pin(args: &Pin) -> Result<Exit> {
     if args.format.json {
         json::print(&json!({"url": args.url, "sha256": digest}));
     } else {
-        say!("Artifact={} sha256={digest}", args.url);
+        let name_word = name_word.map(|word| format!(" {word}")).unwrap_or_default();
+        say!("Artifact={} sha256={digest}{name_word}", args.url);
+    }
+    if args.authorization_file.is_some() {
+        complain!("The hosts need the header too: store it as a secret, and add secret=NAME.");
     }
     Ok(Exit::SUCCESS)
 }

@@ -15,11 +15,15 @@ use crate::exit::Exit;
 use crate::files;
 use crate::output::{complain, format, json, say};
 
-/// Writes a backup, unless the file holds one of another cluster.
+/// Writes a backup, unless the file holds anything but an earlier one of this cluster.
 pub(super) async fn backup(client: &Client, args: &Backup) -> Result<Exit> {
     let contents = client.backup().await?;
-    // After a disaster, a nightly job would put an empty cluster in place of the good one.
-    if let Some(old_cluster) = cluster_of_file(&args.file) {
+    if files::has_contents(&args.file) {
+        // The key for secrets is often saved beside the backups, and there may be no other copy.
+        let old_cluster = cluster_of_file(&args.file).with_context(|| {
+            format!("{} is in the way, and is no backup; choose another name", args.file.display())
+        })?;
+        // After a disaster, a nightly job would put an empty cluster in place of the good one.
         ensure!(
             cluster_of(contents.as_slice()) == Some(old_cluster),
             "{} is a backup of another cluster, or of this one before etcd was emptied; choose another name",
@@ -30,11 +34,8 @@ pub(super) async fn backup(client: &Client, args: &Backup) -> Result<Exit> {
     Ok(Exit::SUCCESS)
 }
 
-/// The cluster that the file is a backup of, if it is one. A pipe or a device is not read.
+/// The cluster that the file is a backup of, if it is one.
 fn cluster_of_file(path: &Path) -> Option<Value> {
-    if !path.is_file() {
-        return None;
-    }
     cluster_of(File::open(path).ok()?)
 }
 

@@ -5,11 +5,13 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use fleet_model::{
     FileBudget, FileContents, FilePath, MAX_STORED_FILE_BYTES, StoredFile, StoredFiles, named_files,
 };
 use walkdir::{DirEntry, WalkDir};
+
+use crate::output::complain;
 
 /// The files that come with a unit's text.
 #[derive(Clone, Default)]
@@ -35,9 +37,8 @@ impl Attachments {
             for entry in
                 walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_litter(entry))
             {
-                let entry = entry.map_err(|error| {
-                    anyhow!("cannot read a file of {}: {error}", unit_file.display())
-                })?;
+                let entry = entry
+                    .with_context(|| format!("cannot read a file of {}", unit_file.display()))?;
                 if !entry.file_type().is_dir() {
                     attachments.add(&folder, entry.path(), &mut budget)?;
                 }
@@ -66,9 +67,18 @@ impl Attachments {
             .read_to_end(&mut contents)
             .with_context(cannot_read)?;
         let is_executable = metadata.permissions().mode() & 0o111 != 0;
+        if is_executable && has_crlf_shebang(&contents) {
+            complain!("WARNING: {shown} cannot be run, as its #! line ends in a carriage return");
+        }
         self.files.insert(relative, StoredFile { is_executable, ..self.contents.add(contents) });
         Ok(())
     }
+}
+
+/// The kernel takes the carriage return for a part of the interpreter's name.
+fn has_crlf_shebang(contents: &[u8]) -> bool {
+    let first_line = contents.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    first_line.starts_with(b"#!") && first_line.ends_with(b"\r")
 }
 
 /// Whether an editor, git or a file manager has left it in a folder. Such a file comes and goes, and

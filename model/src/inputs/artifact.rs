@@ -62,6 +62,8 @@ pub enum InvalidArtifact {
     NoUrl,
     #[error("the URL holds a password, which anyone who reads the unit would see; use secret=NAME")]
     Password,
+    #[error("the URL takes no specifiers such as %i, because one digest could not fit them all")]
+    Specifier,
     #[error("it has no sha256=")]
     NoDigest,
     #[error("the URL ends in no file name, so it needs name=NAME")]
@@ -126,6 +128,10 @@ impl Artifact {
 
 fn parse_url(url: &str) -> Result<Uri, InvalidArtifact> {
     let uri = Uri::from_str(url).map_err(|_| InvalidArtifact::NoUrl)?;
+    let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    if !url.split('%').skip(1).all(is_escape) {
+        return Err(InvalidArtifact::Specifier);
+    }
     match (uri.scheme_str(), uri.authority()) {
         (_, Some(authority)) if authority.as_str().contains('@') => Err(InvalidArtifact::Password),
         (Some("http" | "https"), Some(_)) => Ok(uri),

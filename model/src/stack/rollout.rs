@@ -25,7 +25,7 @@ pub struct Rollout {
     /// This is in seconds since 1970. It is only shown, and decides nothing.
     pub created: u64,
     pub state: State,
-    /// It is putting back what it has changed, so the groups go in reverse.
+    /// It is putting back what it has changed.
     pub back: bool,
     /// This counts from 1, and goes up whenever units must be asked again.
     pub attempt: u32,
@@ -170,6 +170,12 @@ impl Rollout {
     pub fn has_made(&self, request: Nonce) -> bool {
         let attempt = request.0.wrapping_sub(self.nonce.0);
         (1..=u64::from(self.attempt)).contains(&attempt)
+    }
+
+    /// Whether the groups go from last to first. A secret's old value goes back from first to last,
+    /// because whatever checks a password must accept it before its clients can pass with it.
+    pub fn is_in_reverse(&self) -> bool {
+        self.back && self.purpose != Purpose::Secret
     }
 
     /// Whether it restarts units that have not changed.

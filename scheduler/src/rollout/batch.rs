@@ -17,7 +17,7 @@ pub(super) fn current_batch<'a>(
 ) -> Vec<IndexedGroup<'a>> {
     let indexed = (0..).zip(&revision.groups);
     let mut groups: Vec<_> = indexed.map(|(index, group)| IndexedGroup { index, group }).collect();
-    if rollout.back {
+    if rollout.is_in_reverse() {
         groups.reverse();
     }
     let finished = groups.len().min(rollout.finished as usize);
@@ -27,14 +27,15 @@ pub(super) fn current_batch<'a>(
     groups
 }
 
-/// Makes the rollout put back what it has changed, beginning with the groups that it has reached.
+/// Makes the rollout put back what it has changed.
 pub(super) fn start_rollback(stack: &mut Stack, revision: &Revision) {
     stack.ground();
     let rollout = &mut stack.rollout;
-    // The groups that it never reached come first in reverse, and have nothing to put back.
     let reached = rollout.finished as usize + current_batch(revision, rollout).len();
-    rollout.finished = revision.groups.len().saturating_sub(reached) as u32;
+    let unreached = revision.groups.len().saturating_sub(reached) as u32;
     rollout.back = true;
+    // The groups that it never reached come first in reverse, and have nothing to put back.
+    rollout.finished = if rollout.is_in_reverse() { unreached } else { 0 };
     rollout.state = State::Rolling;
     rollout.obstacle = None;
     rollout.attempt += 1;

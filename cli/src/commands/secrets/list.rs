@@ -18,11 +18,13 @@ struct Row {
     name: String,
     secret: Secret,
     units: BTreeSet<UnitName>,
+    /// The cluster lacks the key of the value in force.
+    is_locked: bool,
 }
 
 const FIELDS: &[Field<Row>] = &[
     field("name", |row, _| row.name.clone()),
-    field("state", |row, _| state(&row.secret).into()),
+    field("state", |row, _| state(row).into()),
     field("set", |row, _| row.secret.in_force.date()),
     field("stacks", |row, _| format_set(&row.secret.stacks).join(",")),
     // A template stands for its instances.
@@ -39,24 +41,27 @@ pub(super) async fn list(client: &Client, args: &Listing) -> Result<Exit> {
         for line in secret.problems.iter().chain(waits) {
             complain!("WARNING: the last value that was set for {}: {line}", entry.name);
         }
-        rows.push(Row { name: entry.name, secret, units: parse_set(&entry.units)? });
+        let units = parse_set(&entry.units)?;
+        rows.push(Row { name: entry.name, secret, units, is_locked: entry.locked });
     }
     Ok(table.print(&rows, to_json, &listing.unreadable))
 }
 
-fn state(secret: &Secret) -> &'static str {
-    match &secret.change {
+fn state(row: &Row) -> &'static str {
+    match &row.secret.change {
+        None if row.is_locked => "locked",
         None => "in-force",
         Some(change) if change.back => "rolling-back",
         Some(_) => "rolling",
     }
 }
 
-fn to_json(Row { name, secret, units }: &Row) -> Value {
+fn to_json(row: &Row) -> Value {
+    let Row { name, secret, units, .. } = row;
     let rollout = secret.change.as_ref().and_then(|change| change.rollout.as_ref());
     json!({
         "name": name,
-        "state": state(secret),
+        "state": state(row),
         "set": secret.in_force.date(),
         "stacks": format_set(&secret.stacks),
         "units": units,

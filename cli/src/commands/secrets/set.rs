@@ -26,7 +26,14 @@ const GENERATED_CHARS: usize = 32;
 pub(super) async fn set(mut client: Client, args: &Set) -> Result<Exit> {
     let name: SecretName = args.name.parse()?;
     let value = read_value(args, &name)?;
-    ensure!(!value.is_empty(), "the value is empty, so nothing was changed");
+    // `echo $UNSET` gives a line end alone.
+    ensure!(
+        !matches!(&*value, b"" | b"\n" | b"\r\n"),
+        "the value is empty, so nothing was changed"
+    );
+    if value.strip_suffix(b"\r\n").is_some_and(|line| !line.contains(&b'\n')) {
+        complain!("WARNING: the value ends in a carriage return and a line feed, and keeps both");
+    }
     client.set_time_limit(args.wait.limit());
     let request = SetSecretRequest {
         name: name.to_string(),
@@ -155,11 +162,18 @@ impl Follower<'_> {
             Format::TEXT,
         )
         .await?;
-        if find().await?.is_some_and(|rollout| rollout.state.is_open()) {
-            complain!("The new value of {} is not in force until that rollout is done", self.name);
-            return Ok(Some(exit));
+        let Some(open) = find().await?.filter(|rollout| rollout.state.is_open()) else {
+            return Ok(None);
+        };
+        let name = &self.name;
+        if open.back {
+            complain!(
+                "The new value of {name} is given up, but some units have it until that rollback ends"
+            );
+        } else {
+            complain!("The new value of {name} is not in force until that rollout is done");
         }
-        Ok(None)
+        Ok(Some(exit))
     }
 
     fn conclude(&self, secret: &Secret) -> Exit {

@@ -79,8 +79,8 @@ impl ChangePass<'_> {
             self.change.obstacle = Some(format!("{stack} has another rollout under way"));
             return Outcome::Continues(None);
         }
-        let units = outdated.get(stack).map(Vec::as_slice).unwrap_or_default();
-        match self.begin(stack, units, &value, stamp) {
+
+        match self.begin(stack, &value, stamp) {
             Ok(write) => Outcome::Continues(Some(write.into())),
             Err(why) => {
                 self.fail(stack.clone(), why.0);
@@ -98,11 +98,11 @@ impl ChangePass<'_> {
     fn begin(
         &mut self,
         stack: &StackName,
-        outdated: &[&Unit],
+
         value: &ValueId,
         stamp: Stamp,
     ) -> Result<StackWrite, InvalidStack> {
-        let declared = with_value(self.input, stack, outdated, value);
+        let declared = with_value(self.input, stack, value);
         let mut revision =
             complete_without_removals(self.input, stack, declared, UnownedUnits::Refuse)?;
         revision.pace = self.change.pace.clone();
@@ -132,15 +132,20 @@ impl ChangePass<'_> {
         self.change.rollout = None;
     }
 
-    /// Turns the change round. If it is going back already, the stack is left as it is.
+    /// Turns the change round. If it is going back already, or has no old value to go back to, the
+    /// stack is left as it is.
     fn fail(&mut self, stack: StackName, why: String) {
         if self.change.back {
             self.secret
                 .problems
                 .push(format!("{stack} could not be given the old value again: {why}"));
             self.change.done.insert(stack);
+            return;
+        }
+        self.secret.problems.push(format!("{stack} did not take it: {why}"));
+        if self.secret.in_force == self.change.to {
+            self.change.done.insert(stack);
         } else {
-            self.secret.problems.push(format!("{stack} did not take it: {why}"));
             self.change.back = true;
             self.change.done.clear();
         }

@@ -49,10 +49,12 @@ fn check_team(team: Option<&Team>, name: &SecretName, secret: &Secret) -> Result
     }
 }
 
-/// The record of a secret that is given a new value at the time `now`.
+/// The record of a secret that is given a new value at the time `now`. `locked` are the secrets
+/// whose value in force cannot be decrypted.
 pub fn set_secret(
     input: RolloutInput,
     request: &SetSecret,
+    locked: &BTreeSet<SecretName>,
     now: Generation,
 ) -> Result<Secret, StackError> {
     let SetSecret { name, stacks, pace, team } = request;
@@ -89,15 +91,20 @@ pub fn set_secret(
     if outdated.is_empty() {
         return Ok(Secret::new(to, stored.stacks.clone()));
     }
+    // A stack that lacks another secret too could not roll yet. It gets this value with the last one.
+    let others = locked.iter().filter(|other| *other != name);
+    let passed_by = others.flat_map(|other| users_of(input, other).into_keys()).collect();
     let change = SecretChange {
         to,
         back: false,
         pace: pace.clone(),
-        done: BTreeSet::new(),
+        done: passed_by,
         rollout: None,
         obstacle: None,
     };
-    Ok(Secret { change: Some(change), problems: Vec::new(), ..stored.clone() })
+    // A value that cannot be decrypted is nothing to go back to.
+    let in_force = if locked.contains(name) { to } else { stored.in_force };
+    Ok(Secret { in_force, change: Some(change), problems: Vec::new(), ..stored.clone() })
 }
 
 fn create(input: RolloutInput, request: &SetSecret, now: Generation) -> Result<Secret, StackError> {
@@ -123,7 +130,7 @@ fn wrong_stacks(name: &SecretName, stored: &Secret) -> String {
     }
     let flags: Vec<_> = stored.stacks.iter().map(|stack| format!("--stack {stack}")).collect();
     format!(
-        "the secret {name} belongs to {}, whose deployers can read it; to set it, add {}",
+        "the secret {name} belongs to {}, whose deployers can read it; to set it, give exactly {}",
         list(&stored.stacks),
         flags.join(" ")
     )

@@ -1,4 +1,4 @@
-//! The revision that gives one stack's units a value of a secret, and changes nothing else.
+//! The revision that gives one stack's units a value of a secret, and changes no text or file.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,19 +6,18 @@ use std::sync::Arc;
 use fleet_model::stack::{Change, Group, Instance, Policy, Revision, StackName, UnitTarget};
 use fleet_model::{Unit, UnitName, ValueId};
 
-use super::users::has_other_value;
 use crate::rollout::input::RolloutInput;
 use crate::rollout::request::adhoc::{Changes, sort_by_number};
 
-/// `outdated` are those of the stack's units that have another value. They roll in the groups, in
-/// the order and by the policies of the stack's current release.
-pub(super) fn with_value(
-    input: RolloutInput,
-    stack: &StackName,
-    outdated: &[&Unit],
-    value: &ValueId,
-) -> Revision {
-    let mut left: BTreeSet<_> = outdated.iter().map(|unit| &unit.spec.name).collect();
+/// The units that lack a value roll in the groups, in the order and by the policies of the stack's
+/// current release.
+pub(super) fn with_value(input: RolloutInput, stack: &StackName, value: &ValueId) -> Revision {
+    let is_outdated = |unit: &&Unit| {
+        target_with(input, unit, value).file.manifest() != unit.spec.file.manifest()
+            && input.stack_of(&unit.spec.name) == *stack
+    };
+    let outdated = input.units().filter(is_outdated);
+    let mut left: BTreeSet<_> = outdated.map(|unit| &unit.spec.name).collect();
     // Only a revision that comes from a stack file has all of its stack's units.
     let stored = input.catalog.stacks.get(stack).filter(|_| stack.is_declared());
     let current = stored.and_then(|stored| input.current_revision(stack, stored));
@@ -50,7 +49,7 @@ pub(super) fn with_value(
     sort_by_number(&mut others);
     let mut changes = Changes::default();
     for unit in others {
-        changes.add(unit.spec.name.clone(), &unit.spec, target_with(unit, value));
+        changes.add(unit.spec.name.clone(), &unit.spec, target_with(input, unit, value));
     }
     groups.extend(changes.into_revision(stack.as_str(), &Policy::default()).groups);
     Revision { groups, ..Revision::default() }
@@ -59,17 +58,27 @@ pub(super) fn with_value(
 /// The instance as it is now, with the value. It is `None` if its main unit has gone.
 fn instance_with(input: RolloutInput, declared: &Instance, value: &ValueId) -> Option<Instance> {
     let change = |name: &UnitName| {
-        Some(Change::to(name.clone(), Some(target_with(input.unit(name)?, value))))
+        Some(Change::to(name.clone(), Some(target_with(input, input.unit(name)?, value))))
     };
     let companions = declared.companions.iter().filter_map(|companion| change(&companion.name));
     Some(Instance { main: change(&declared.main.name)?, companions: companions.collect() })
 }
 
-fn target_with(unit: &Unit, value: &ValueId) -> UnitTarget {
+/// The unit's other secrets are brought up to date too. If their key was lost, the stack can start
+/// only with new values of them all.
+fn target_with(input: RolloutInput, unit: &Unit, value: &ValueId) -> UnitTarget {
     let mut target = UnitTarget::of(unit);
-    if has_other_value(&target.file, &value.name, value.generation) {
-        let mut manifest = target.file.manifest().clone();
-        manifest.secrets.insert(value.name.clone(), value.generation);
+    let mut manifest = target.file.manifest().clone();
+    for (name, generation) in &mut manifest.secrets {
+        if *name == value.name {
+            *generation = value.generation;
+        } else if let Some(other) = input.catalog.secrets.get(name)
+            && other.change.is_none()
+        {
+            *generation = other.in_force;
+        }
+    }
+    if manifest != *target.file.manifest() {
         target.file = Arc::new(target.file.with_manifest(manifest));
     }
     target

@@ -43,7 +43,7 @@ fn units_where(input: RolloutInput<'_>, test: impl Fn(&UnitSpec) -> bool) -> Uni
     by_stack
 }
 
-pub(super) fn has_other_value(file: &UnitFile, secret: &SecretName, value: Generation) -> bool {
+fn has_other_value(file: &UnitFile, secret: &SecretName, value: Generation) -> bool {
     file.manifest().secrets.get(secret).is_some_and(|given| *given != value)
 }
 

@@ -107,7 +107,7 @@ impl Simulation {
             team: None,
         };
         let input = RolloutInput { cluster: &self.world.cluster, catalog: &self.catalog };
-        let secret = set_secret(input, &request, Generation(value))?;
+        let secret = set_secret(input, &request, &BTreeSet::new(), Generation(value))?;
         self.catalog.secrets.insert(request.name, secret);
         Ok(())
     }
