@@ -255,10 +255,11 @@ fn lint_takes_targets_and_slices_and_refuses_other_suffixes_by_name() {
 #[test]
 fn the_examples_are_clean() {
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("units/examples");
-    let paths = fs::read_dir(examples).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(&examples).unwrap().map(|entry| entry.unwrap().path());
     // The example in `stack` needs its parent, so the lab checks that.
-    let shop = Path::new(env!("CARGO_MANIFEST_DIR")).join("units/examples/shop/shop.toml");
-    let files = paths.filter(|path| path.is_file()).chain([shop]);
+    let stacks =
+        ["shop/shop.toml", "haproxy/hello.toml", "quorum/quorum.toml"].map(|it| examples.join(it));
+    let files = paths.filter(|path| path.is_file()).chain(stacks);
     let finished = finish(Command::new(FLEETCTL).arg("lint").args(files)).unwrap();
     assert_eq!(finished.code, Some(0));
     assert_eq!(finished.stderr, "");

@@ -11,12 +11,14 @@
 //! | `run` | The loop: wait for an event, diff, act, report. Start reading here. |
 //! | `prepare` | Gets new versions ready beside the loop, before anything is touched. |
 //! | `inputs` | Fetches, caches and installs units' files, artifacts and secrets. |
+//! | `discovery` | Ports, names, waits and live files. |
 //! | `driver` | Carries out the diff's steps, and observes what systemd does. |
 //! | `storage` | Unit files and the agent's own state on disk. |
 //! | `systemd` | The D-Bus client behind [`manager::Manager`]. `simulated` stands in for it. |
 //! | `health`, `fence`, `watchdog` | Tasks beside the loop. |
 
 mod diff;
+mod discovery;
 mod driver;
 mod fence;
 mod health;

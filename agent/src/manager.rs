@@ -111,7 +111,12 @@ impl ObservedState {
 
     /// Whether the unit has finished starting, and has not begun to stop.
     pub fn is_active(&self) -> bool {
-        matches!(self.state.active.as_str(), "active" | "reloading" | "refreshing")
+        self.state.active == "active" || is_reload(&self.state.active)
+    }
+
+    /// Whether a change to this active state only begins or ends a reload, so the process goes on.
+    pub fn is_reload_with(&self, next: &str) -> bool {
+        (self.is_active() && is_reload(next)) || (is_reload(&self.state.active) && next == "active")
     }
 
     /// Whether systemd has the unit in its failed state.
@@ -128,6 +133,10 @@ impl ObservedState {
     pub fn is_loaded(&self) -> bool {
         self.state.load == "loaded"
     }
+}
+
+fn is_reload(active_state: &str) -> bool {
+    matches!(active_state, "reloading" | "refreshing")
 }
 
 /// One of systemd's jobs.

@@ -48,6 +48,7 @@ impl Fleet for GrpcApi {
     type BackupStream = ResponseStream<pb::BackupPiece>;
     type FollowStream = ResponseStream<pb::Progress>;
     type FollowStacksStream = ResponseStream<pb::ListStacksResponse>;
+    type FollowServicesStream = ResponseStream<pb::ListServicesResponse>;
     type FollowOperationStream = ResponseStream<pb::OperationState>;
 
     async fn list_machines(
@@ -194,6 +195,20 @@ impl Fleet for GrpcApi {
         request: Request<pb::ListStacksRequest>,
     ) -> RpcResult<Self::FollowStacksStream> {
         Ok(streaming(self.service.follow_stacks(request.into_inner()).await?))
+    }
+
+    async fn list_services(
+        &self,
+        request: Request<pb::ListServicesRequest>,
+    ) -> RpcResult<pb::ListServicesResponse> {
+        Ok(Response::new(self.service.list_services(request.into_inner()).await?))
+    }
+
+    async fn follow_services(
+        &self,
+        request: Request<pb::ListServicesRequest>,
+    ) -> RpcResult<Self::FollowServicesStream> {
+        Ok(streaming(self.service.follow_services(request.into_inner()).await?))
     }
 
     async fn set_ignored(

@@ -2,8 +2,8 @@
 //!
 //! A request is accepted in `server`, authorized in `access`, and decoded in `grpc` or `http`. It
 //! ends in a method of [`Service`]. Those methods are grouped by subject, as the `.proto` files are:
-//! `units`, `machines`, `operations`, `stacks`, `secrets`, `access`, `recovery`, `events`,
-//! `overview` and `doctor`. The calls that workers make have a gRPC service of their own, in `workers`.
+//! `units`, `machines`, `operations`, `stacks`, `secrets`, `services`, `access`, `recovery`,
+//! `events`, `overview` and `doctor`. The calls that workers make have a gRPC service of their own, in `workers`.
 //!
 //! # Adding an RPC
 //!
@@ -41,8 +41,10 @@ mod recovery;
 mod secrets;
 mod server;
 mod service;
+mod services;
 mod stacks;
 mod units;
+mod waits;
 mod workers;
 
 pub use daemon::Daemon;

@@ -1,5 +1,6 @@
 //! One method for each call of the API. The `.proto` files say what each call does.
 
+use fleet_model::ServiceName;
 use fleet_model::stack::{Stack, StackName};
 use fleet_model::{
     FeatureLevel, FileContents, MachineId, OperationId, Pace, Request, SecretName, UnitName,
@@ -220,6 +221,24 @@ impl Client {
     ) -> Result<Streaming<pb::ListStacksResponse>> {
         let request = pb::ListStacksRequest { name: name.to_string() };
         self.call(self.stub().follow_stacks(request)).await
+    }
+
+    /// The instances of every service, or of the one that is named.
+    pub async fn list_services(
+        &self,
+        name: Option<&ServiceName>,
+    ) -> Result<pb::ListServicesResponse> {
+        let request = pb::ListServicesRequest { name: fleet_proto::format_optional(name) };
+        self.call(self.stub().list_services(request)).await
+    }
+
+    /// The same listing, and again after each change.
+    pub async fn follow_services(
+        &self,
+        name: Option<&ServiceName>,
+    ) -> Result<Streaming<pb::ListServicesResponse>> {
+        let request = pb::ListServicesRequest { name: fleet_proto::format_optional(name) };
+        self.call(self.stub().follow_services(request)).await
     }
 
     /// Marks units for rollouts to skip, or removes the mark.

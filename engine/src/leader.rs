@@ -13,6 +13,7 @@ use fleet_registry::{
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 
+use crate::controllers::endpoints::EndpointController;
 use crate::controllers::liveness::{LivenessController, RosterOutcome};
 use crate::controllers::monitor::MonitorController;
 use crate::controllers::placement::{PlacementController, PlanDue};
@@ -29,6 +30,11 @@ pub(crate) struct Leader {
     liveness: LivenessController,
     rollouts: RolloutController,
     placement: PlacementController,
+    endpoints: EndpointController,
+    /// When a plan is due even if no record changes.
+    next_plan_at: Option<Instant>,
+    /// When the cache last woke the leader for an alarm. Those before then have been served.
+    woken_at: Instant,
     housekeeper: Housekeeper,
 }
 
@@ -44,6 +50,9 @@ impl Leader {
             leadership,
             stored: Stored::default(),
             monitor: MonitorController::new(registry.clone()),
+            endpoints: EndpointController::new(registry.clone()),
+            next_plan_at: None,
+            woken_at: Instant::now(),
             liveness: LivenessController::new(registry, session_state, settings),
             rollouts: RolloutController::new(cache.waker()),
             placement: PlacementController::default(),
@@ -78,9 +87,18 @@ impl Leader {
         if let Some(deadline) = self.liveness.next_deadline() {
             self.cache.list_again_by(deadline);
         }
+        self.next_plan_at.take_if(|at| *at <= self.woken_at);
+        let alarms = [self.next_plan_at, self.endpoints.next_deadline()];
+        self.cache.set_alarm(alarms.into_iter().flatten().min());
         let update = self.cache.advance().await?;
+        if update == CacheUpdate::Woken {
+            self.woken_at = Instant::now();
+        }
         let records = &*self.cache.records();
         self.placement.observe(&update, records);
+        // This comes before the rest, because requests fail for as long as a dead instance is published.
+        self.endpoints.observe(&update, records);
+        self.endpoints.reconcile(&self.leadership, records).await?;
         self.monitor.observe(&update, records).await;
 
         if update == CacheUpdate::Listed {
@@ -113,7 +131,7 @@ impl Leader {
         match self.placement.due(Instant::now()) {
             PlanDue::Now => self.plan_and_store().await,
             PlanDue::At(time) => {
-                self.cache.set_alarm(Some(time));
+                self.next_plan_at = Some(time);
                 Ok(())
             }
         }
@@ -142,7 +160,7 @@ impl Leader {
         METRICS.reconciles.inc();
         METRICS.reconcile_seconds.observe(began.elapsed().as_secs_f64());
         let deadlines = [self.placement.next_deadline(), self.rollouts.next_deadline()];
-        self.cache.set_alarm(deadlines.into_iter().flatten().min());
+        self.next_plan_at = deadlines.into_iter().flatten().min();
         Ok(())
     }
 }

@@ -8,8 +8,8 @@ use fleet_model::UnitName;
 use tokio::sync::watch;
 
 use crate::{
-    Delivery, InputRequest, Inputs, LinkError, LockClaims, Progress, Reports, SessionId,
-    SessionState,
+    Delivery, EndpointListing, EndpointQuery, InputRequest, Inputs, LinkError, LockClaims,
+    Progress, Reports, SessionId, SessionState,
 };
 
 /// One machine's connection to the cluster.
@@ -30,6 +30,13 @@ pub trait ClusterLink: Clone + Send + Sync + 'static {
         adopted: BTreeSet<UnitName>,
         progress: watch::Receiver<Progress>,
         deliveries: &watch::Sender<Option<Delivery>>,
+    ) -> impl Future<Output = Infallible> + Send;
+
+    /// Sends the endpoints whenever they change. It sends nothing while they cannot be read.
+    fn watch_endpoints(
+        &self,
+        query: &EndpointQuery,
+        listings: &watch::Sender<Option<EndpointListing>>,
     ) -> impl Future<Output = Infallible> + Send;
 
     /// Keeps the stored reports equal to the latest ones. While those are `None`, the agent has

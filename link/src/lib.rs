@@ -9,6 +9,7 @@
 
 mod assignments;
 mod cluster_link;
+mod endpoints;
 mod error;
 mod inputs;
 mod keep_registered;
@@ -21,6 +22,7 @@ mod session;
 
 pub use assignments::{ClusterId, Delivery, MachineAssignments};
 pub use cluster_link::ClusterLink;
+pub use endpoints::{EndpointListing, EndpointQuery};
 pub use error::LinkError;
 pub use inputs::{InputRequest, Inputs};
 pub use keep_registered::{

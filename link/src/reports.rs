@@ -24,6 +24,7 @@ pub enum ReportSubject {
 
 /// One part of [`Reports`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every report is a status")]
 pub enum Report {
     Status(UnitStatus),
     VacatedFor(OperationId),

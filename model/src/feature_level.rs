@@ -70,6 +70,10 @@ pub enum Feature {
     Rotation,
     /// Secrets, and the options that give a unit files, artifacts and secrets.
     Inputs,
+    /// The options for ports and services, and the records of endpoints.
+    Services,
+    /// The key `surge` of an update policy.
+    Surge,
 }
 
 impl Feature {
@@ -81,7 +85,9 @@ impl Feature {
             | Self::Overlap
             | Self::Confine
             | Self::Rotation
-            | Self::Inputs => FeatureLevel(2),
+            | Self::Inputs
+            | Self::Services
+            | Self::Surge => FeatureLevel(2),
         }
     }
 }
@@ -95,6 +101,8 @@ impl fmt::Display for Feature {
             Self::Confine => "Confine=",
             Self::Rotation => "`fleetctl rotate ca`",
             Self::Inputs => "files, artifacts or secrets",
+            Self::Services => "ports and services",
+            Self::Surge => "`surge`",
         })
     }
 }

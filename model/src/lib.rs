@@ -5,6 +5,7 @@
 //! | `unit_file/` | The syntax of a unit file, and its digests. |
 //! | `options/` | The `[X-Fleet]` section. A new option goes here. |
 //! | `inputs/` | The files, artifacts and secrets that a unit is given. |
+//! | `discovery/` | Services, their ports and endpoints, and live files. |
 //! | `unit/` | A unit: its spec, what is asked of it, and what machines report of it. |
 //! | `lint/` | The checks that a new unit file must pass. |
 //! | [`systemd`] | What systemd itself would make of a unit file. |
@@ -24,9 +25,11 @@
 mod access;
 mod admission;
 mod cluster;
+mod discovery;
 mod event;
 mod feature_level;
 mod inputs;
+mod jinja;
 mod label;
 mod lint;
 mod machine;
@@ -59,6 +62,17 @@ pub use cluster::assignment::{Assignment, Global};
 pub use cluster::placement::{Location, OperationProgress, Placement, UnitUpdate, WaitReason};
 pub use cluster::settled::{Invalidated, SettledMachine, SettledMachines};
 pub use cluster::state::{Cluster, Holds};
+pub use discovery::endpoint::{
+    CONSUMER_DEADLINE, CopyFacts, CopyId, Endpoint, EndpointId, EndpointState, Endpoints,
+    MachineStanding, instances,
+};
+pub use discovery::live::{
+    LiveInput, LiveOutput, NotRendered, ServiceView, Texts, render_live_files,
+};
+pub use discovery::name::{SERVICE_DOMAIN, ServiceName, ServiceOrUnit, is_host_label};
+pub use discovery::port::{PortName, PortRequest, Ports};
+pub use discovery::report::{DiscoveryReport, LiveFilesReport, Offer, OfferState};
+pub use discovery::waits::{WaitCycle, check_waits};
 pub use event::{Event, is_done_by};
 pub use feature_level::{Feature, FeatureLevel};
 pub use inputs::artifact::{Artifact, Compression, InvalidArtifact, Packing};
@@ -88,7 +102,7 @@ pub use operation::step::{MoveOrder, Stage, Step, Steps};
 pub use options::confinement::Confinement;
 pub use options::health::{HealthCheck, InvalidHealthCheck};
 pub use options::placement::{OnMachineLoss, PlacementOptions};
-pub use options::runtime::{OnFileChange, RuntimeOptions};
+pub use options::runtime::{DiscoveryOptions, OnFileChange, RuntimeOptions};
 pub use problem::{Problem, Severity};
 pub use record_change::{RecordChange, Transition};
 pub use resources::amounts::{InvalidResource, Resources};

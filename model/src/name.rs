@@ -147,7 +147,7 @@ impl UnitName {
     }
 
     /// What follows the first `@` of the stem. It is empty for a template.
-    fn instance(&self) -> Option<&str> {
+    pub fn instance(&self) -> Option<&str> {
         self.stem().split_once('@').map(|(_, instance)| instance)
     }
 

@@ -3,7 +3,7 @@
 //! The registry reports these as its watch brings them, and the scheduler decides what each one
 //! invalidates. So neither needs to know the other.
 
-use crate::{MachineCondition, MachineId, Placement, UnitName, UnitStatus};
+use crate::{CopyId, MachineCondition, MachineId, Placement, UnitName, UnitStatus};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RecordChange {
@@ -18,6 +18,9 @@ pub enum RecordChange {
     Machine(MachineId),
     /// The machine reports this condition now, or none.
     Condition(MachineId, Option<MachineCondition>),
+    /// The leader has changed what it expects of this machine: that it is alive, or that it returns.
+    Roster(MachineId),
+    Endpoint(CopyId),
     /// A record has changed that every plan reads afresh, such as an operation or a stack.
     PlanInput,
     /// No plan depends on the record.

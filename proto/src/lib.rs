@@ -6,6 +6,7 @@
 
 pub mod assignment_sync;
 pub mod codec;
+mod endpoints;
 mod fields;
 mod inputs;
 mod moves;

@@ -48,6 +48,7 @@ pub use records::Records;
 pub use registry::Registry;
 pub use scope::Scope;
 pub use session::assignments::AssignmentWatch;
+pub use session::endpoints::EndpointWatch;
 pub use session::link::RegistryLink;
 pub use writes::import::Imported;
 pub use writes::secrets::StoredValue;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use fleet_link::EndpointQuery;
 use fleet_model::stack::StackName;
 use fleet_model::{MachineId, OperationId, UnitName};
 
 use crate::kinds::cluster::ClusterRecord;
 use crate::kinds::control::ControlRecord;
+use crate::kinds::endpoint::EndpointRecord;
 use crate::kinds::enrolment::EnrolmentRecord;
 use crate::kinds::events::EventsRecord;
 use crate::kinds::global::GlobalRecord;
@@ -61,6 +63,10 @@ pub enum Scope {
     Operation(OperationId),
     /// All secrets, without their values.
     Secrets,
+    /// All endpoints.
+    Services,
+    /// The endpoints that an agent has asked for.
+    Endpoints(EndpointQuery),
     /// All stacks, without their revisions.
     Stacks,
     /// All stacks, with the revisions of this one.
@@ -117,6 +123,8 @@ impl Scope {
             }
             Self::Operations => about(Topic::Operations),
             Self::Secrets => about(Topic::Secrets),
+            Self::Services => about(Topic::Services),
+            Self::Endpoints(query) => vec![EndpointRecord::select(query)],
             Self::Stacks => about(Topic::Stacks),
             Self::Enrolment(machine) => {
                 let own = Selection::One(EnrolmentRecord::key(machine));

@@ -7,6 +7,7 @@
 //! `sandbox` runs the process and knows nothing of templates. Each kind of work, such as `stack`,
 //! is a module with a subcommand and messages of its own.
 
+pub mod live;
 mod sandbox;
 pub mod stack;
 
@@ -19,6 +20,7 @@ pub fn run_if_child() -> Option<ExitCode> {
     let subcommand = std::env::args_os().nth(1)?;
     match subcommand.to_str()? {
         stack::SUBCOMMAND => Some(sandbox::serve(stack::child::answer)),
+        live::SUBCOMMAND => Some(sandbox::serve(live::answer)),
         _ => None,
     }
 }

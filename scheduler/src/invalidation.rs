@@ -47,11 +47,11 @@ impl Invalidation {
         context: impl FnOnce(&UnitName) -> UnitContext<'a>,
     ) -> Replan {
         match change {
-            RecordChange::Unrelated => return Replan::NotNeeded,
+            RecordChange::Unrelated | RecordChange::Endpoint(_) => return Replan::NotNeeded,
             RecordChange::Status(unit, machine, status) => {
                 return self.observe_status(unit, machine, status, context(unit));
             }
-            RecordChange::PlanInput => {}
+            RecordChange::PlanInput | RecordChange::Roster(_) => {}
             RecordChange::Global => *self = Self::Everything,
             RecordChange::Unit(unit)
             | RecordChange::Placement(unit, _)

@@ -73,6 +73,13 @@ pub fn incident(change: &RecordChange) -> Option<Event> {
     match change {
         RecordChange::Status(unit, machine, status) => {
             let after = status.after.as_ref()?;
+            let earlier_error =
+                status.before.as_ref().and_then(|it| it.discovery().live_file_error());
+            if let Some(error) =
+                after.discovery().live_file_error().filter(|_| earlier_error.is_none())
+            {
+                return Some(Event::new(error).of(unit).on(machine));
+            }
             let before = status.before.as_ref().map(|before| before.phase);
             let is_new_state = before.map(Phase::word) != Some(after.phase.word());
             let was_down = matches!(before, Some(Phase::Failed | Phase::Unhealthy));

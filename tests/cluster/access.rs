@@ -40,10 +40,11 @@ const ROUTES: &[(Needs, &[&str])] = &[
     (Needs::Reader, &["GET @/state", "GET @/state/web.service"]),
     (Needs::Text, &["Snapshot", "GET @/units", "GET @/units/web.service", "GET /v1-alpha/units"]),
     (Needs::Logs, &["Inspect"]),
-    (Needs::Reader, &["ListSecrets"]),
+    (Needs::Reader, &["ListSecrets", "ListServices", "FollowServices"]),
+    (Needs::Reader, &["GET @/services/prometheus", "GET @/services/traefik"]),
     (Needs::Deployer, &["ControlRollout", "DeleteSecret", "Execute", "Roll", "SetSecret"]),
     (Needs::Admin, &["AssignSecret", "ExportSecretKeys", "ImportSecretKeys", "RotateSecretKey"]),
-    (Needs::Certificate, &["ExchangeSecretKeys", "FetchInputs"]),
+    (Needs::Certificate, &["ExchangeSecretKeys", "FetchInputs", "WatchEndpoints"]),
     (
         Needs::Admin,
         &["CancelOperation", "Import", "Operate", "SetCordon", "SetIgnored", "SetMetadata"],

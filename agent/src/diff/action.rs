@@ -51,6 +51,15 @@ pub(crate) enum Action {
     WaitForDependency(UnitName),
     /// The unit is fenced and may not run yet. The machine holds its lock, if that is the obstacle.
     WaitForFence(Option<MachineId>),
+    /// The unit may not be started yet, for this reason, as when its `WaitFor=` is not met. Any
+    /// version that runs is left running.
+    WaitAtGate(String),
+    /// The unit's live files are being brought up to date, before its process reads them.
+    WaitForLiveFiles,
+    /// The unit is an instance of a service, and its consumers must let go of it before it stops.
+    Withdraw,
+    /// The unit is to be stopped, and this instance needs it until it has been withdrawn.
+    WaitForWithdrawalOf(UnitName),
 }
 
 impl Action {

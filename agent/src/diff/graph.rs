@@ -19,6 +19,17 @@ impl Graph {
         self.edges.entry(from.in_systemd()).or_default().push(to.in_systemd());
     }
 
+    /// The same graph, with every edge turned round.
+    pub fn reversed(&self) -> Self {
+        let mut reversed = Self::default();
+        for (from, targets) in &self.edges {
+            for to in targets {
+                reversed.edges.entry(to.clone()).or_default().push(from.clone());
+            }
+        }
+        reversed
+    }
+
     /// Finds the sources, and every unit that the edges lead to from them.
     ///
     /// Each edge is used up when it is followed. So a cycle ends, and a later search does not go

@@ -9,6 +9,7 @@ mod action;
 mod graph;
 mod lifecycle;
 mod ordering;
+mod services;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -35,7 +36,9 @@ pub(crate) fn diff(desired: &DesiredUnits, host: &HostState, now: Instant) -> Ac
 
     hold_for_fences(&mut actions, desired, host);
     let failed_preparations = drop_failed_steps(&mut actions, desired, host);
+    services::hold_at_gates(&mut actions, desired, host);
     ordering::hold_back_stops(&mut actions, &failed_preparations, desired, host);
+    services::hold_for_withdrawals(&mut actions, host, now);
     ordering::hold_back_starts(&mut actions, desired, host);
     actions
 }

@@ -126,7 +126,7 @@ fn units_where(actions: &Actions, is_match: impl Fn(&Action) -> bool) -> Vec<Uni
 }
 
 /// Edges from each installed unit to the units that cannot be restarted without stopping it.
-fn stop_ties(host: &HostState) -> Graph {
+pub(super) fn stop_ties(host: &HostState) -> Graph {
     let mut ties = Graph::default();
     for (name, unit) in host.installed.iter() {
         for dependency in unit.spec.stops_with() {
@@ -190,7 +190,9 @@ impl StartTies {
     ) -> BlockedStarts {
         let lacks_wanted_file = |name: &&UnitName| {
             let Some(wanted) = desired.wanted.get(*name) else { return false };
-            !host.installed.get(*name).is_some_and(|unit| unit.has_version_of(&wanted.spec))
+            // A unit at its gate may be waiting for the very start that would wait for its file.
+            !host.discovery.closed_gates.contains_key(*name)
+                && !host.installed.get(*name).is_some_and(|unit| unit.has_version_of(&wanted.spec))
         };
         BlockedStarts {
             by_group: self.group.search(awaited.iter().filter(lacks_wanted_file)),

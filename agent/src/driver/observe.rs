@@ -38,7 +38,11 @@ impl<M: Manager> Driver<'_, M> {
             observed.failure_cause = self.systemd.failure_cause(name, &observed).await?;
         }
         // The first look at a unit that was found running is no change.
-        if observed.state.active != unit.observed.state.active && !unit.observed.is_unknown() {
+        let active = &observed.state.active;
+        if *active != unit.observed.state.active
+            && !unit.observed.is_unknown()
+            && !unit.observed.is_reload_with(active)
+        {
             unit.changed_at = Some(Instant::now());
         }
         if !observed.is_active() {

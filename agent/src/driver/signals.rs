@@ -56,8 +56,10 @@ impl<M: Manager> Driver<'_, M> {
                 // Looking at an inactive unit loads it, which itself can send this signal.
                 let known = &unit.observed.state;
                 if active != known.active || sub != known.sub {
-                    unit.changed_at = Some(Instant::now());
-                    unit.active_since = None;
+                    if !unit.observed.is_reload_with(&active) {
+                        unit.changed_at = Some(Instant::now());
+                        unit.active_since = None;
+                    }
                     affected.stale.insert(name);
                 }
                 if active == "active" && active_since.is_some() {

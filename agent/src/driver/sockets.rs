@@ -76,7 +76,7 @@ impl<M: Manager> Driver<'_, M> {
         }
         // A template that has been destroyed stays for as long as its socket does.
         let Some(template) = stored else { return Ok(()) };
-        if template.has_inputs() {
+        if !template.can_serve_connections() {
             return Err(InvalidFiles::PerConnection(name.clone()).into());
         }
         self.files.install_template(template, &connection_options(socket, template))?;

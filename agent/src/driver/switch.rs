@@ -25,8 +25,7 @@ impl<M: Manager> Driver<'_, M> {
         tracing::info!(unit = %name, "switching the files of {name}");
         // The unit's own file stays. It can differ only in its comments.
         unit.spec = Arc::new(unit.spec.with_manifest(wanted.spec.file.manifest().clone()));
-        // What its health checks have shown so far says nothing of the new files.
-        unit.changed_at = Some(Instant::now());
+        unit.mark_switched(Instant::now());
         let reload =
             if unit.spec.file.is_reloadable() { ReloadState::Due } else { ReloadState::Done };
         self.update_checkpoint(name, |checkpoint| checkpoint.reload = reload);
@@ -46,7 +45,7 @@ impl<M: Manager> Driver<'_, M> {
 
     pub(super) fn reload_job_ended(&mut self, name: &UnitName, result: &str) {
         if let Some(unit) = self.host.installed.get_mut(name) {
-            unit.changed_at = Some(Instant::now());
+            unit.mark_switched(Instant::now());
         }
         let reload = if result == "done" { ReloadState::Done } else { ReloadState::Failed };
         self.update_checkpoint(name, |checkpoint| checkpoint.reload = reload);

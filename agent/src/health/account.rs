@@ -7,7 +7,9 @@ use std::io;
 
 use fleet_model::SystemdName;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
-use tokio::process::Command;
+
+use crate::settings::SystemdScope;
+use crate::systemd::tools::systemctl;
 
 const PROPERTIES: &str = "User,Group,SupplementaryGroups,DynamicUser,UID,GID";
 
@@ -26,14 +28,8 @@ pub(super) enum Account {
 impl Account {
     /// It fails if the account cannot be told. The check must then not run at all.
     pub async fn of(unit: &SystemdName) -> io::Result<Self> {
-        let mut show = Command::new("systemctl");
-        show.args(["show", "--property", PROPERTIES, "--", unit.as_str()]).kill_on_drop(true);
-        let output = show.output().await?;
-        if !output.status.success() {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            return Err(io::Error::other(complaint.trim().to_owned()));
-        }
-        let properties = String::from_utf8_lossy(&output.stdout).into_owned();
+        let show = ["show", "--property", PROPERTIES, "--", unit.as_str()];
+        let properties = systemctl(SystemdScope::System, &show).await?;
         // Users may come from a directory service, which can be slow.
         tokio::task::spawn_blocking(move || Self::from_properties(&properties)).await?
     }

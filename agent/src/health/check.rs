@@ -5,7 +5,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_model::{HealthCheck, UnitSpec};
+use fleet_model::{HealthCheck, Ports, UnitSpec};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::timeout;
@@ -30,6 +30,8 @@ enum CheckError {
     Status(StatusCode),
     #[error("{0}")]
     Exit(ExitStatus),
+    #[error("the unit has not been given its port")]
+    NoPort,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -37,22 +39,24 @@ enum CheckError {
 /// The checks of one unit, for one of its starts.
 pub(super) struct Checks {
     spec: Arc<UnitSpec>,
+    ports: Ports,
     /// It is looked up when a command is first run.
     account: Option<Account>,
 }
 
 impl Checks {
-    pub fn new(spec: Arc<UnitSpec>, scope: SystemdScope) -> Self {
+    pub fn new(spec: Arc<UnitSpec>, ports: Ports, scope: SystemdScope) -> Self {
         // A user's own systemd runs every unit as that user.
         let account = (scope == SystemdScope::User).then_some(Account::SameAsDaemon);
-        Self { spec, account }
+        Self { spec, ports, account }
     }
 
     /// Runs the checks in order, up to the first that fails.
     pub async fn run_all(&mut self) -> Health {
         let spec = self.spec.clone();
         for check in &spec.runtime.health_checks {
-            let outcome = timeout(CHECK_TIMEOUT, self.run(check)).await;
+            let check = check.with_ports(&self.ports);
+            let outcome = timeout(CHECK_TIMEOUT, self.run(&check)).await;
             if let Err(cause) = outcome.unwrap_or(Err(CheckError::TimedOut)) {
                 return Health::Failing(format!("HealthCheck={} fails: {cause}", check.outline()));
             }
@@ -75,8 +79,9 @@ impl Checks {
                     Some(account) => account,
                     None => self.account.insert(Account::of(&self.spec.name.in_systemd()).await?),
                 };
-                run_command(command, account).await
+                run_command(command, account, &self.ports).await
             }
+            HealthCheck::WithPorts { .. } => Err(CheckError::NoPort),
         }
     }
 }
@@ -96,13 +101,14 @@ fn get(url: &str) -> Result<(), CheckError> {
     if passes { Ok(()) } else { Err(CheckError::Status(status)) }
 }
 
-async fn run_command(command: &str, account: &Account) -> Result<(), CheckError> {
+async fn run_command(command: &str, account: &Account, ports: &Ports) -> Result<(), CheckError> {
     // timeout(1) ends the command's whole process group, even if this task has gone.
     let mut shell = Command::new("timeout");
     shell.args(["-s", "KILL", &CLEANUP_TIMEOUT.as_secs().to_string()]);
     shell.args(account.command_prefix());
     shell.args(["/bin/sh", "-c", command]);
     shell.current_dir("/").env_clear();
+    shell.envs(ports.iter().map(|(name, number)| (name.variable(), number.to_string())));
     for name in INHERITED_VARIABLES {
         if let Some(value) = std::env::var_os(name) {
             shell.env(name, value);
@@ -133,7 +139,8 @@ mod tests {
         });
         let text = format!("[X-Fleet]\nHealthCheck=http://:{port}/up?full=1\n");
         let spec = UnitSpec::best_effort("a.service".parse().unwrap(), &text);
-        let health = Checks::new(Arc::new(spec), SystemdScope::System).run_all().await;
+        let health =
+            Checks::new(Arc::new(spec), Ports::new(), SystemdScope::System).run_all().await;
         assert_eq!(server.join().unwrap()[0], "GET /up?full=1 HTTP/1.1");
         health
     }

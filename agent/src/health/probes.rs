@@ -48,7 +48,14 @@ impl Probes {
             unit.health = Health::Unknown;
             if unit.observed.is_active() && !unit.spec.runtime.health_checks.is_empty() {
                 let entry = self.running.entry(unit.spec.name.clone());
-                let probe = entry.or_insert_with(|| Probe::start(unit, self.scope, &self.changes));
+                let probe = entry.or_insert_with(|| {
+                    let ports = host.discovery.ports(&unit.spec);
+                    Probe::start(
+                        unit,
+                        Checks::new(unit.spec.clone(), ports, self.scope),
+                        &self.changes,
+                    )
+                });
                 unit.health = probe.health.borrow().clone();
             }
         }
@@ -61,9 +68,9 @@ impl Probes {
 }
 
 impl Probe {
-    fn start(unit: &InstalledUnit, scope: SystemdScope, changes: &Arc<Notify>) -> Self {
+    fn start(unit: &InstalledUnit, checks: Checks, changes: &Arc<Notify>) -> Self {
         let (sender, health) = watch::channel(Health::Unknown);
-        let checks = Checks::new(unit.spec.clone(), scope);
+
         let task = tokio::spawn(keep_probing(checks, sender, changes.clone()));
         Self { unit_changed_at: unit.changed_at, health, task }
     }

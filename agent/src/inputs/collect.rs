@@ -142,12 +142,12 @@ impl Collector {
 }
 
 /// The temporary name of a file that is being replaced begins with a dot.
-fn is_being_written(path: &Path) -> bool {
+pub(crate) fn is_being_written(path: &Path) -> bool {
     is_draft(path) || disk::file_name(path).is_some_and(|name| name.starts_with('.'))
 }
 
 /// A folder is missing until the first unit needs it.
-fn list(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
     if !folder.exists() {
         return Vec::new();
     }

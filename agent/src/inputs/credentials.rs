@@ -21,7 +21,7 @@ const MAX_TOTAL_BYTES: usize = 1024 * 1024;
 
 /// The lines that the agent adds to the file of a unit that has secrets.
 pub(crate) fn unit_options(spec: &UnitSpec) -> String {
-    let folder = format!("%t/fleet/{SECRETS}/{}", Layout::secrets_folder_name(&spec.name));
+    let folder = format!("%t/fleet/{SECRETS}/{}", Layout::plain_name(&spec.name));
     let options = assignments(spec, &folder);
     if options.is_empty() { String::new() } else { format!("[Service]\n{}\n", options.join("\n")) }
 }

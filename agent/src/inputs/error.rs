@@ -31,6 +31,8 @@ pub(crate) enum InputError {
         unit.validation_service()
     )]
     Rejected { unit: UnitName, outcome: Rejection },
+    #[error("{0}")]
+    NotRendered(String),
     #[error("cannot run Validate=: {0}")]
     NotValidated(String),
     /// A task has panicked. That is a bug, but it is this unit's trouble alone.

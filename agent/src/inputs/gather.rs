@@ -17,9 +17,10 @@ use super::draft::Draft;
 use super::error::InputError;
 use super::install::StagedInputs;
 use super::layout::Layout;
-use super::validate::validate;
-use super::{credentials, file_cache, sealed_secrets};
-use crate::settings::{AgentSettings, SystemdScope};
+use super::validate::Candidate;
+use super::{credentials, file_cache, live_files, sealed_secrets};
+use crate::discovery::renderer::LiveContext;
+use crate::settings::AgentSettings;
 
 /// A large batch of units must not start a thread for each.
 const THREADS: usize = 4;
@@ -33,18 +34,18 @@ pub(crate) struct Gatherer<L> {
     link: L,
     layout: Layout,
     machine: MachineId,
-    scope: SystemdScope,
+    live: LiveContext,
     downloads: Downloads,
     threads: Semaphore,
 }
 
 impl<L: ClusterLink> Gatherer<L> {
-    pub fn new(link: L, settings: &AgentSettings) -> Self {
+    pub fn new(link: L, settings: &AgentSettings, live: LiveContext) -> Self {
         Self {
             link,
             layout: Layout::new(settings),
             machine: settings.machine.clone(),
-            scope: settings.systemd_scope,
+            live,
             downloads: Downloads::default(),
             threads: Semaphore::new(THREADS),
         }
@@ -61,10 +62,17 @@ impl<L: ClusterLink> Gatherer<L> {
             self.cache_artifact(spec, artifact, tell).await?;
         }
         let staged = self.on_disk(spec, move |host| host.stage(&inputs)).await?;
+        let folder = staged.folder.as_ref().map(Draft::path);
+        if let Some(folder) = folder.filter(|_| !spec.discovery().live_files.is_empty()) {
+            let texts = self.live.renderer(spec, folder)?.render_when_possible(tell).await;
+            live_files::write(&texts.map_err(InputError::NotRendered)?, folder)?;
+        }
         if !spec.runtime.validations.is_empty() {
             tell("running Validate=".into());
         }
-        validate(&self.layout, self.scope, spec, &staged).await?;
+        let secrets = staged.secrets.as_ref().map(Draft::path);
+        let candidate = Candidate { folder, secrets, ports: &self.live.ports(spec) };
+        self.live.validator.validate(spec, candidate).await?;
         Ok(staged)
     }
 

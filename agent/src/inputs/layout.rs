@@ -14,6 +14,10 @@ use crate::storage::disk::{DiskContext, DiskError};
 
 /// The name of the folder of secrets, inside the runtime directory.
 pub(super) const SECRETS: &str = "secrets";
+/// The same, for the files that hold units' ports as variables.
+pub(crate) const PORTS: &str = "ports";
+/// The same, for the files that units see as `/etc/hosts`.
+pub(crate) const HOSTS: &str = "hosts";
 
 /// Who may enter a folder.
 #[derive(Clone, Copy)]
@@ -112,7 +116,7 @@ impl Layout {
     }
 
     /// The link to the folder of the unit's installed version. Units name it by `%n`.
-    pub(super) fn link_of(&self, unit: &UnitName) -> PathBuf {
+    pub fn link_of(&self, unit: &UnitName) -> PathBuf {
         self.links().join(unit.in_systemd().as_str())
     }
 
@@ -121,12 +125,48 @@ impl Layout {
     }
 
     pub(super) fn secrets_of(&self, unit: &UnitName) -> PathBuf {
-        self.all_secrets().join(Self::secrets_folder_name(unit))
+        self.all_secrets().join(Self::plain_name(unit))
     }
 
-    /// `EnvironmentFile=` takes a pattern, in which a backslash would be an escape.
-    pub(super) fn secrets_folder_name(unit: &UnitName) -> String {
-        unit.as_str().replace('\\', "+")
+    /// The unit's name as a part of a path in its file. There, a backslash would be an escape, and a
+    /// colon may be a separator.
+    pub fn plain_name(unit: &UnitName) -> String {
+        unit.as_str().replace('\\', "+").replace(':', ",")
+    }
+
+    /// The ports that the machine has chosen.
+    pub fn allocated_ports(&self) -> PathBuf {
+        self.lasting.join("ports")
+    }
+
+    pub fn all_port_variables(&self) -> PathBuf {
+        self.runtime.join(PORTS)
+    }
+
+    pub fn port_variables_of(&self, unit: &UnitName) -> PathBuf {
+        self.all_port_variables().join(Self::plain_name(unit))
+    }
+
+    pub fn all_hosts_files(&self) -> PathBuf {
+        self.runtime.join(HOSTS)
+    }
+
+    pub fn hosts_file_of(&self, unit: &UnitName) -> PathBuf {
+        self.all_hosts_files().join(Self::plain_name(unit))
+    }
+
+    /// Marks for the units that have yet to be told of their new live files.
+    pub fn all_reload_marks(&self) -> PathBuf {
+        self.runtime.join("reloads")
+    }
+
+    pub fn reload_mark_of(&self, unit: &UnitName) -> PathBuf {
+        self.all_reload_marks().join(Self::plain_name(unit))
+    }
+
+    /// The last known endpoints of each service that the machine's units use.
+    pub fn saved_services(&self) -> PathBuf {
+        self.lasting.join("services")
     }
 
     /// What `Validate=` commands need while they run.

@@ -4,24 +4,26 @@
 //! and its secrets, and ends whatever the command leaves behind. The output goes to the journal and
 //! not into the status, because it may quote a password and more people may read a status.
 
+use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
-use std::process::{Output, Stdio};
+use std::process::Output;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use fleet_model::UnitSpec;
-use tokio::process::Command;
-use tokio::time::timeout;
+use fleet_model::{Ports, UnitName, UnitSpec};
 
 use super::credentials;
 use super::draft::Draft;
+use super::environment::name_options;
 use super::error::{InputError, Rejection};
-use super::install::StagedInputs;
+
 use super::layout::{Access, Layout, create_folder};
-use crate::settings::SystemdScope;
+use crate::settings::{AgentSettings, SystemdScope};
 use crate::storage::disk::{self, DiskContext, DiskError};
+use crate::systemd::tools;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// systemd ends a command at the time limit. This is for a systemd that does not answer.
@@ -31,31 +33,77 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(TIME_LIMIT.as_secs() + 30);
 const EXIT_GROUP: i32 = 216;
 const EXIT_USER: i32 = 217;
 
-pub(super) async fn validate(
+/// What a version would be given.
+pub(super) struct Candidate<'a> {
+    pub folder: Option<&'a Path>,
+    pub secrets: Option<&'a Path>,
+    pub ports: &'a Ports,
+}
+
+/// Runs the validations of one agent.
+pub(crate) struct Validator {
+    pub(super) layout: Layout,
+    scope: SystemdScope,
+    /// A unit's new version and its live files are checked under one service name, so they take turns.
+    turns: Mutex<HashMap<UnitName, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Validator {
+    pub fn new(settings: &AgentSettings) -> Self {
+        Self {
+            layout: Layout::new(settings),
+            scope: settings.systemd_scope,
+            turns: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn validate(
+        &self,
+        spec: &UnitSpec,
+        candidate: Candidate<'_>,
+    ) -> Result<(), InputError> {
+        if spec.runtime.validations.is_empty() {
+            return Ok(());
+        }
+        let _turn = self.turn_of(&spec.name).lock_owned().await;
+        validate(&self.layout, self.scope, spec, candidate).await
+    }
+
+    fn turn_of(&self, unit: &UnitName) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(unit).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(unit.clone(), Arc::downgrade(&turn));
+        turn
+    }
+}
+
+async fn validate(
     layout: &Layout,
     scope: SystemdScope,
     spec: &UnitSpec,
-    staged: &StagedInputs,
+    candidate: Candidate<'_>,
 ) -> Result<(), InputError> {
-    if spec.runtime.validations.is_empty() {
-        return Ok(());
-    }
     let service = spec.name.validation_service();
     let workspace = Draft::create(&layout.validations(), Access::Everyone)?;
     let script = workspace.path().join("script");
     let mut options = spec.validation_options();
     options.extend([format!("RuntimeMaxSec={}", TIME_LIMIT.as_secs()), "TimeoutStopSec=1".into()]);
-    if let Some(secrets) = &staged.secrets {
-        options.extend(credentials::assignments(spec, &secrets.path().to_string_lossy()));
+    if let Some(secrets) = candidate.secrets {
+        options.extend(credentials::assignments(spec, &secrets.to_string_lossy()));
+    }
+    options.extend(name_options(spec, &layout.hosts_file_of(&spec.name).to_string_lossy()));
+    for (name, number) in candidate.ports {
+        options.push(format!("Environment={}={number}", name.variable()));
     }
     let mut arguments =
         vec!["--wait".into(), "--quiet".into(), "--collect".into(), format!("--unit={service}")];
-    if let Some(folder) = &staged.folder {
-        arguments.push(format!("--setenv=FLEET_FILES={}", folder.path().display()));
+    if let Some(folder) = candidate.folder {
+        arguments.push(format!("--setenv=FLEET_FILES={}", folder.display()));
         // A user's own systemd cannot mount.
         if scope == SystemdScope::System {
             let view = workspace.path().join("files");
-            make_view(layout, spec, folder.path(), &view)?;
+            make_view(layout, spec, folder, &view)?;
             options.push(format!(
                 "BindReadOnlyPaths={}:{}",
                 view.display(),
@@ -108,14 +156,7 @@ async fn run(
     scope: SystemdScope,
     arguments: &[String],
 ) -> Result<Output, InputError> {
-    let mut command = Command::new(program);
-    if scope == SystemdScope::User {
-        command.arg("--user");
-    }
-    command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
-    let output = timeout(CALL_TIMEOUT, command.output())
-        .await
-        .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    let output = tools::run(program, scope, arguments, CALL_TIMEOUT).await;
     output.map_err(|error| InputError::NotValidated(format!("{program}: {error}")))
 }
 

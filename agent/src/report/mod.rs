@@ -1,5 +1,6 @@
 //! What the machine says of each unit. Like the diff, this is a pure function.
 
+mod discovery;
 mod phase;
 mod unobserved;
 
@@ -57,7 +58,13 @@ struct Subject<'a> {
 
 impl Subject<'_> {
     fn status(&self, desired: &DesiredUnits, host: &HostState, now: Instant) -> UnitStatus {
-        let Verdict { phase, detail, is_failed_run } = self.verdict(desired, host, now);
+        let Verdict { phase, mut detail, is_failed_run } = self.verdict(desired, host, now);
+        let discovery = discovery::report_discovery(self.wanted, self.installed, host, now);
+        if matches!(phase, Phase::Running | Phase::Stopping)
+            && let Some(remark) = discovery.as_ref().and_then(discovery::remark)
+        {
+            detail = remark;
+        }
         let installed =
             self.installed.map(|unit| (unit.spec.version(), unit.observed.state.clone()));
         UnitStatus {
@@ -70,6 +77,7 @@ impl Subject<'_> {
             finished: self.finished_run(phase),
             is_running_job: self.is_running_job(),
             is_failed_run,
+            discovery: discovery.map(Box::new),
         }
     }
 

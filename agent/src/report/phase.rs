@@ -52,6 +52,12 @@ impl Verdict {
             Action::WaitForFence(None) => {
                 Self::because(Phase::Waiting, "it is fenced, and needs etcd's consent")
             }
+            Action::WaitAtGate(reason) => Self::because(Phase::Waiting, reason),
+            Action::WaitForLiveFiles => Self::plain(Phase::Starting),
+            Action::Withdraw => Self::because(Phase::Stopping, "it is being withdrawn"),
+            Action::WaitForWithdrawalOf(other) => {
+                Self::because(Phase::Stopping, format!("{other} must be withdrawn first"))
+            }
             Action::WaitForConflict(other) => {
                 Self::because(Phase::Waiting, format!("{other} must stop first"))
             }

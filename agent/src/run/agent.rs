@@ -6,6 +6,7 @@ use fleet_link::{Progress, Reports};
 use fleet_model::{MachineCondition, Presence};
 use tokio::sync::watch;
 
+use crate::discovery::Discovery;
 use crate::driver::{Driver, SystemdClient};
 use crate::fence;
 use crate::health::Probes;
@@ -41,6 +42,7 @@ pub struct Agent {
     timer_stamps: TimerStamps,
 
     pub(super) preparations: Preparations,
+    pub(super) discovery: Discovery,
     pub(super) probes: Probes,
     pub(super) watchdog: Watchdog,
 
@@ -73,6 +75,7 @@ impl Agent {
         fence::exchange(&fences, &DesiredUnits::default(), &mut host);
         log_failure(store.save_instance());
 
+        let discovery = Discovery::open(&settings, &mut host);
         let collector = Collector::open(&settings);
         collector.flush_adopted(host.installed.values().map(|unit| &*unit.spec));
 
@@ -86,6 +89,7 @@ impl Agent {
             inputs: Layout::new(&settings),
             collector,
             preparations: Preparations::new(FileStager(files.staging_area())),
+            discovery,
             probes: Probes::new(&settings),
             watchdog: Watchdog::default(),
             progress: watch::Sender::new(progress),

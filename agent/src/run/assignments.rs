@@ -7,7 +7,7 @@ use super::agent::Agent;
 use super::inputs::Inputs;
 use super::trust;
 use crate::settings::AgentSettings;
-use crate::state::{BootUnits, DesiredUnits};
+use crate::state::{BootUnits, DesiredUnits, HostState};
 use crate::storage::boot_units;
 use crate::storage::disk::{DiskError, log_failure};
 use crate::storage::last_assignments::LastAssignments;
@@ -58,6 +58,7 @@ impl Agent {
             tracing::warn!(
                 "the cluster does not answer, so this machine goes on alone, with the units that cannot have moved"
             );
+            self.discovery.go_alone(&self.presence.metadata);
             self.desired = Some(boot.into_desired());
         }
     }
@@ -90,7 +91,10 @@ impl Agent {
         }
         self.objection = objection;
         match objection {
-            Some(why) => tracing::error!("this machine takes no orders: {why}. {}", why.advice()),
+            Some(why) => {
+                tracing::error!("this machine takes no orders: {why}. {}", why.advice());
+                self.discovery.distrust_cluster();
+            }
             None => tracing::info!("this machine takes orders again"),
         }
     }
@@ -100,6 +104,12 @@ impl Agent {
         let machine = Machine::new(id, &self.presence, assignments.settings.as_ref());
         let mut desired = DesiredUnits::new(&machine, assignments, self.units_with_room());
         desired.mark_strays(&self.host.unclaimed(), assignments);
+        let HostState { installed, discovery, .. } = &self.host;
+        // The leader does not know of allocated ports. It will look for another machine.
+        desired.refuse_where(|spec| {
+            discovery.port_clash(spec).filter(|_| !installed.contains_key(&spec.name))
+        });
+        self.discovery.follow_cluster(assignments, &machine.metadata);
         self.host.recover_lost_texts(&desired.wanted);
         let latest = Some(BootUnits::of(&desired));
         if *self.boot_units.borrow() != latest {

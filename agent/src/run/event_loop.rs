@@ -142,6 +142,7 @@ impl Agent {
             Ok(()) = inputs.fences.changed() => {}
             Ok(()) = inputs.is_alone.changed() => inputs.is_alone.mark_changed(),
             () = self.probes.changed() => {}
+            () = self.discovery.changed() => {}
             () = self.preparations.wait_for_any() => {}
             () = sleep_until(deadline.into()) => {}
         }

@@ -76,7 +76,7 @@ impl Agent {
         }
     }
 
-    /// Takes in what the fence and the preparations have done, and diffs. There are no actions
+    /// Takes in what the tasks beside the loop have done, and diffs. There are no actions
     /// before the first assignments.
     async fn next_actions(
         &mut self,
@@ -94,7 +94,13 @@ impl Agent {
             self.driver(systemd).observe_all().await?;
         }
         self.driver(systemd).sync_preparations()?;
-        Ok(self.desired.as_ref().map(|desired| diff(desired, &self.host, now)))
+        let Some(desired) = &self.desired else { return Ok(None) };
+        self.discovery.provide_ports(desired, &mut self.host, self.is_leaving);
+        self.probes.exchange(&mut self.host);
+        self.discovery.exchange(desired, &mut self.host, now);
+        let actions = diff(desired, &self.host, now);
+        self.discovery.follow_actions(&actions, &mut self.host, now);
+        Ok(Some(actions))
     }
 
     fn check_disk(&mut self) {
@@ -114,7 +120,6 @@ impl Agent {
 
     fn publish(&mut self, actions: &Actions, now: Instant) {
         let Some(desired) = &self.desired else { return };
-        self.probes.exchange(&mut self.host);
         let full_disk = self.host.is_disk_full.then_some(MachineCondition::DiskFull);
         let latest = Some(Reports {
             condition: self.objection.or(full_disk),
@@ -139,6 +144,7 @@ impl Agent {
         self.host.allow_retries();
         log_failure(self.store.save_instance());
         self.collect_inputs();
+        self.discovery.doubt_files();
         self.repair_and_observe(systemd).await
     }
 
@@ -154,6 +160,7 @@ impl Agent {
         let present: Vec<_> =
             installed.chain(desired.wanted.values().map(|unit| &*unit.spec)).collect();
         self.collector.collect(&present, Instant::now());
+        self.discovery.collect(&present);
     }
 
     /// Brings the files, systemd and what the agent knows of both back in line.

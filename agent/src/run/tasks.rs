@@ -36,7 +36,11 @@ impl Agent {
         self.presence = registration.presence;
         self.preparations = Preparations::new(InputPreparer {
             stager: FileStager(self.files.staging_area()),
-            gatherer: Arc::new(Gatherer::new(link.clone(), &self.settings)),
+            gatherer: Arc::new(Gatherer::new(
+                link.clone(),
+                &self.settings,
+                self.discovery.live_context(),
+            )),
         });
         let deliveries = watch::Sender::new(None);
         let is_alone = watch::Sender::new(false);
@@ -56,6 +60,7 @@ impl Agent {
             folder: self.settings.fence_directory(),
         };
         tasks.spawn(keeper.run());
+        tasks.spawn(self.discovery.connect(link.clone(), &self.host));
 
         let adopted =
             report_unobserved(MachineCondition::Stalled, self.host.versions(), std::iter::empty());

@@ -103,6 +103,15 @@ impl DesiredUnits {
         self.strays = strays.cloned().collect();
     }
 
+    /// Hands back each unit for which `obstacle` gives a reason.
+    pub fn refuse_where(&mut self, obstacle: impl Fn(&UnitSpec) -> Option<String>) {
+        let with_reason = |unit: &Unit| obstacle(&unit.spec).map(|reason| (unit.clone(), reason));
+        for (unit, reason) in Vec::from_iter(self.wanted.values().filter_map(with_reason)) {
+            self.wanted.remove(&unit.spec.name);
+            self.refuse(&unit, reason);
+        }
+    }
+
     /// Wants nothing, and hands each regular unit back to the engine once it has stopped.
     pub fn refuse_all(self, reason: &str) -> Self {
         let mut nothing = Self::default();

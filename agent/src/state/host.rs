@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use fleet_model::{Nonce, Phase, SystemdName, Unit, UnitName, UnitSpec, Version};
+use fleet_model::{Nonce, OfferState, Phase, SystemdName, Unit, UnitName, UnitSpec, Version};
 
+use super::discovery::{DiscoveryState, Withdrawal};
 use super::fences::FenceState;
 use super::installed_units::InstalledUnits;
 use super::unit::InstalledUnit;
@@ -22,6 +23,7 @@ pub(crate) struct HostState {
     /// The units whose definition has changed on disk, and which systemd may have in memory.
     pub outdated: BTreeSet<SystemdName>,
     pub fences: FenceState,
+    pub discovery: DiscoveryState,
     /// The templates that are installed for sockets with `Accept=yes`.
     pub templates: BTreeMap<UnitName, Arc<UnitSpec>>,
     /// The files from before this boot, until systemd has been asked whether it runs any of them.
@@ -90,6 +92,15 @@ impl HostState {
             .collect()
     }
 
+    /// Whether the unit could answer a request. An idle service can, for as long as its socket listens.
+    pub fn ability_to_serve(&self, unit: &InstalledUnit, now: Instant) -> OfferState {
+        let is_idle = !unit.observed.is_active() && unit.observed.failure_cause.is_none();
+        if is_idle && self.active_triggers_of(&unit.spec.name).iter().any(names::is_socket) {
+            return OfferState::Ready;
+        }
+        unit.ability_to_serve(now)
+    }
+
     /// For each unit that installed sockets, timers or paths start, those triggers.
     pub fn triggers_by_target(&self) -> BTreeMap<SystemdName, Vec<&UnitSpec>> {
         let mut triggers = BTreeMap::<_, Vec<&UnitSpec>>::new();
@@ -122,6 +133,7 @@ impl HostState {
     /// When the passing of time alone next changes a decision.
     pub fn next_deadline(&self, after: Instant) -> Option<Instant> {
         let deadlines = self.installed.values().flat_map(InstalledUnit::deadlines);
-        deadlines.filter(|deadline| *deadline > after).min()
+        let withdrawals = self.discovery.withdrawals.values().map(Withdrawal::deadline);
+        deadlines.chain(withdrawals).filter(|deadline| *deadline > after).min()
     }
 }

@@ -4,6 +4,7 @@ mod boot;
 mod checkpoint;
 mod crash_loop;
 mod desired;
+mod discovery;
 mod fences;
 mod host;
 mod installed_units;
@@ -12,6 +13,7 @@ mod unit;
 pub(crate) use boot::BootUnits;
 pub(crate) use checkpoint::{ReloadState, StartState, UnitCheckpoint};
 pub(crate) use desired::DesiredUnits;
+pub(crate) use discovery::{LiveFilesState, Withdrawal};
 pub(crate) use fences::FenceState;
 pub(crate) use host::{HostState, PreparationState, StepFailure};
 #[cfg(test)]

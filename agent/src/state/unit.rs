@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Nonce, UnitSpec};
+use fleet_model::{Nonce, OfferState, UnitSpec};
 
 use super::checkpoint::{ReloadState, StartState, UnitCheckpoint};
 use super::crash_loop::Crashes;
@@ -28,6 +28,8 @@ pub(crate) struct InstalledUnit {
     pub awaited_job: Option<Job>,
     /// When the agent last saw the unit's state change.
     pub changed_at: Option<Instant>,
+    /// This equals `changed_at` if the last change was to the files, under a process that went on.
+    pub switched_at: Option<Instant>,
     /// When the unit became active, by systemd's clock. The agent asks if no signal has told it.
     pub active_since: Option<u64>,
     /// When the agent last stopped the unit. All units stopped in one batch share the time.
@@ -76,6 +78,7 @@ impl InstalledUnit {
             observed,
             awaited_job: None,
             changed_at: None,
+            switched_at: None,
             active_since: None,
             stopped_at: None,
             stop_attempts: 0,
@@ -125,6 +128,28 @@ impl InstalledUnit {
     /// Whether the unit has kept its state for [`MIN_ACTIVE_TIME`].
     pub fn is_stable(&self, now: Instant) -> bool {
         self.changed_at.is_none_or(|changed_at| now >= changed_at + MIN_ACTIVE_TIME)
+    }
+
+    /// Notes that the process has new files, of which its health checks have shown nothing yet.
+    pub fn mark_switched(&mut self, now: Instant) {
+        self.changed_at = Some(now);
+        self.switched_at = Some(now);
+    }
+
+    /// Whether the unit's own process could answer a request.
+    pub(super) fn ability_to_serve(&self, now: Instant) -> OfferState {
+        if !self.observed.is_active() || self.is_stopping() {
+            return OfferState::Unready;
+        }
+        let has_checks = !self.spec.runtime.health_checks.is_empty();
+        match self.health {
+            Health::Failing(_) => OfferState::Unready,
+            Health::Passing if self.is_stable(now) => OfferState::Ready,
+            Health::Unknown if self.is_stable(now) && !has_checks => OfferState::Ready,
+            // It was found running, or has been reloaded. Either way it has served all along.
+            _ if self.changed_at == self.switched_at => OfferState::Unknown,
+            _ => OfferState::Unready,
+        }
     }
 
     /// The times at which what the agent does or says about the unit changes with no event.

@@ -10,6 +10,7 @@ use tempfile::TempPath;
 use super::disk::{self, DiskContext, DiskError};
 use crate::fence::unit_text::{GUARD_UNIT, binding_options};
 use crate::inputs::credentials;
+use crate::inputs::environment::discovery_options;
 
 /// What follows this line in a file is the agent's own.
 const ADDITION_MARK: &str = "\n\n# fleetd has added the rest of this file.\n";
@@ -274,7 +275,7 @@ fn addition(spec: &UnitSpec) -> String {
     // A fenced unit is bound both here and in a drop-in, because `systemctl revert` deletes the
     // drop-in, and a file in `/etc` hides this one.
     let for_fence = if spec.is_fenced() { binding_options(spec) } else { String::new() };
-    for_fence + &credentials::unit_options(spec)
+    for_fence + &credentials::unit_options(spec) + &discovery_options(spec)
 }
 
 /// The text as it was submitted. In a file that the agent adds nothing to, the mark is the user's own.

@@ -5,5 +5,6 @@ mod calls;
 mod causes;
 mod object_path;
 mod signals;
+pub(crate) mod tools;
 
 pub use bus::Systemd;

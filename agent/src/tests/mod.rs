@@ -4,3 +4,4 @@ mod booting;
 mod decisions;
 pub(crate) mod host;
 mod preparing;
+mod services;

@@ -54,6 +54,7 @@ impl Requirement {
             "Follow" | "FollowOperation" | "FollowOverview" | "FollowStacks" => Self::Reader,
             "ListMachines" | "ListOperations" | "ListSecrets" | "ListStacks" | "ListUnitStates"
             | "ListUnits" => Self::Reader,
+            "FollowServices" | "ListServices" => Self::Reader,
             "ControlRollout" | "DeleteSecret" | "Execute" | "SetSecret" => Self::Deployer,
             _ => Self::Admin,
         }

@@ -158,6 +158,17 @@ fn check_units(records: &Records) -> Vec<Finding> {
     for row in rows.iter().filter(|row| row.stuck) {
         faults.push(stuck_unit_fault(records, row));
     }
+    for (unit, machine, status) in records.statuses() {
+        if let Some(error) = status.discovery().live_file_error() {
+            let detail = format!("{unit} on {}: {error}", machine.short());
+            faults.push(
+                check.problem(
+                    detail,
+                    "It runs with its last good files. Apply a version that works",
+                ),
+            );
+        }
+    }
     for ambiguity in ambiguities(records) {
         faults.push(check.warning(ambiguity, "It counts as a number until you change the file"));
     }

@@ -10,6 +10,7 @@ mod page;
 mod probes;
 mod recent_stops;
 mod router;
+mod services;
 mod state;
 mod unit_states;
 mod units;

@@ -12,7 +12,7 @@ use axum::routing::{MethodRouter, any, get};
 use super::error::HttpError;
 use super::recent_stops::RecentStops;
 use super::state::HttpApi;
-use super::{discovery, machines, probes, unit_states, units};
+use super::{discovery, machines, probes, services, unit_states, units};
 use crate::service::Service;
 
 /// fleet served the same API under both.
@@ -33,7 +33,7 @@ pub(crate) fn router(service: Service, page_size: NonZeroU16) -> Router {
 }
 
 /// The paths under a prefix, with their handlers.
-fn resources() -> [(&'static str, MethodRouter<HttpApi>); 7] {
+fn resources() -> [(&'static str, MethodRouter<HttpApi>); 9] {
     let unit = get(units::get).put(units::put).delete(units::delete);
     let machines = get(machines::list).patch(machines::patch);
     [
@@ -43,6 +43,8 @@ fn resources() -> [(&'static str, MethodRouter<HttpApi>); 7] {
         ("/state", get(unit_states::list).fallback(method_not_allowed)),
         ("/state/{name}", get(unit_states::get).fallback(method_not_allowed)),
         ("/machines", machines.fallback(method_not_allowed)),
+        ("/services/prometheus", get(services::prometheus).fallback(method_not_allowed)),
+        ("/services/traefik", get(services::traefik).fallback(method_not_allowed)),
         ("/discovery", get(discovery::get).fallback(bad_request)),
     ]
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fleet_model::stack::{RevisionId, Stack, StackWrite};
-use fleet_model::{Event, FileContents, Grant, Team, UnitName};
+use fleet_model::{Event, Feature, FileContents, Grant, Team, UnitName};
 use fleet_proto::v1::{self as pb, roll_request};
 use fleet_registry::{Audit, Records, Scope};
 use fleet_scheduler::rollout::{
@@ -17,9 +17,10 @@ use crate::blocking::run_blocking;
 use crate::conflict::MAX_ATTEMPTS;
 use crate::error::ApiError;
 use crate::events::{audit, log};
-use crate::feature_level::check_revisions;
+use crate::feature_level::{check_revisions, host_levels};
 use crate::service::Service;
 use crate::units::{parse_contents, parse_spec};
+use crate::waits::check_waits_of_revision;
 
 /// All that stays the same from one attempt to store a rollout to the next.
 struct Drafter {
@@ -35,6 +36,10 @@ impl Drafter {
     fn draft(&self, records: &mut Records) -> Result<Draft, ApiError> {
         let input = RolloutInput { cluster: &records.cluster(), catalog: &records.catalog() };
         let draft = draft(input, &self.request, &self.options, self.stamp, &self.renderer)?;
+        check_waits_of_revision(records, &draft.revision)?;
+        if draft.revision.groups.iter().any(|group| draft.revision.policy(group).surge) {
+            host_levels(records, records).check("the stack", Feature::Surge)?;
+        }
         if draft.write.is_some() {
             // The leader stores the children's revisions later, and refuses nothing, so this is the
             // only place where their texts can be checked.

@@ -129,6 +129,7 @@ impl Service {
             let new_specs = specs_with_new_text(&records, &writes);
             self.check_features(&new_specs).await?;
             self.check_unambiguous(&new_specs).await?;
+            self.check_waits(&new_specs).await?;
 
             let audit = batch.audit(writes.iter().map(|each| each.command));
             let outcomes = self.store_writes(&records, &writes, files, &audit).await?;

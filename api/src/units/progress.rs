@@ -41,6 +41,14 @@ fn reached() -> Progress {
     at_stage(Stage::Reached, "")
 }
 
+/// A download, a wait for another unit and a consumer that does not answer are worth a line.
+fn pending(status: &UnitStatus) -> Progress {
+    let is_downloading = status.phase == Phase::Preparing && !status.detail.is_empty();
+    let report = status.discovery();
+    let noteworthy = is_downloading || !report.awaits.is_empty() || report.unconfirmed.is_some();
+    Progress { noteworthy, ..at_stage(Stage::Pending, status.to_string()) }
+}
+
 fn on_machine(records: &Records, machine: &MachineId, progress: Progress) -> Progress {
     Progress { machine: Some(machine_ref(records, machine)), ..progress }
 }
@@ -67,7 +75,7 @@ fn unload_progress(records: &Records, name: &UnitName) -> Progress {
         let progress = if status.is_stuck() {
             at_stage(Stage::Failed, &status.detail)
         } else {
-            at_stage(Stage::Pending, status.to_string())
+            pending(status)
         };
         return on_machine(records, machine, progress);
     }
@@ -111,7 +119,7 @@ fn old_copy_progress(records: &Records, unit: &Unit, placement: &Placement) -> O
     let (machine, status) = records
         .statuses_of(&unit.spec.name)
         .find(|&(machine, status)| Some(machine) != own_machine && status.installed.is_some())?;
-    Some(on_machine(records, machine, at_stage(Stage::Pending, status.to_string())))
+    Some(on_machine(records, machine, pending(status)))
 }
 
 /// How far one machine has got with the unit.
@@ -125,10 +133,7 @@ fn copy_progress(records: &Records, unit: &Unit, machine: &MachineId) -> Progres
         Phase::Failed => at_stage(Stage::Failed, &status.detail),
         Phase::Unhealthy => at_stage(Stage::Unhealthy, &status.detail),
         Phase::Refused(RefusalKind::NotAdmitted) => at_stage(Stage::Unplaced, status.to_string()),
-        Phase::Preparing if !status.detail.is_empty() => {
-            Progress { preparing: true, ..at_stage(Stage::Pending, status.to_string()) }
-        }
-        _ => at_stage(Stage::Pending, status.to_string()),
+        _ => pending(status),
     };
     on_machine(records, machine, progress)
 }

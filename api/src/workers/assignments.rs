@@ -43,17 +43,10 @@ impl Service {
             progress,
             first_position: position,
         };
-        let mut directory = self.directory.subscribe();
-        directory.mark_changed();
-        let membership =
-            Membership { service: self.clone(), host, directory, sent: BTreeSet::new() };
-
         let updates = stream::try_unfold(updates, |mut updates| async move {
             Ok(Some((updates.next().await?, updates)))
         });
-        let membership = stream::try_unfold(membership, |mut membership| async move {
-            Ok(Some((membership.next().await?, membership)))
-        });
+        let membership = self.follow_membership(host);
         let rotations = stream::unfold(self.follow_rotation(), |rotation| async move {
             let mut rotation = rotation?;
             rotation.changed().await.ok()?;
@@ -61,6 +54,20 @@ impl Service {
             Some((stream::iter(news), Some(rotation)))
         });
         Ok(stream::select(stream::select(updates, membership), rotations.flatten()))
+    }
+
+    /// Tells of the control hosts, and fails as soon as the worker has been removed.
+    pub(super) fn follow_membership(
+        &self,
+        host: CertifiedHost,
+    ) -> impl Stream<Item = Result<News, ApiError>> + use<> {
+        let mut directory = self.directory.subscribe();
+        directory.mark_changed();
+        let membership =
+            Membership { service: self.clone(), host, directory, sent: BTreeSet::new() };
+        stream::try_unfold(membership, |mut membership| async move {
+            Ok(Some((membership.next().await?, membership)))
+        })
     }
 
     /// Its first change is the step that this host has taken already.

@@ -39,6 +39,8 @@ impl WorkersApi {
 impl Workers for WorkersApi {
     type WatchAssignmentsStream = BoxStream<'static, Result<pb::WatchAssignmentsResponse, Status>>;
 
+    type WatchEndpointsStream = BoxStream<'static, Result<pb::EndpointUpdate, Status>>;
+
     async fn probe(&self, _: Request<pb::Empty>) -> RpcResult<pb::ProbeResponse> {
         let host = self.urgent.calling_worker().await?;
         Ok(Response::new(self.urgent.probe(&host.machine).await?))
@@ -89,6 +91,15 @@ impl Workers for WorkersApi {
         let news = self.bulk.watch_worker_assignments(host, request.into_inner()).await?;
         let responses = news.map_ok(|news| pb::WatchAssignmentsResponse { news: Some(news) });
         Ok(Response::new(responses.map_err(Status::from).boxed()))
+    }
+
+    async fn watch_endpoints(
+        &self,
+        request: Request<pb::WatchEndpointsRequest>,
+    ) -> RpcResult<Self::WatchEndpointsStream> {
+        let host = self.bulk.calling_worker().await?;
+        let updates = self.bulk.watch_worker_endpoints(host, request.into_inner()).await?;
+        Ok(Response::new(updates.map_err(Status::from).boxed()))
     }
 
     async fn read_reports(

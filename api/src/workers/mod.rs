@@ -4,6 +4,7 @@
 //! calls, so a worker may make each one to another host. `proto/api/workers.proto` lists them.
 
 mod assignments;
+mod endpoints;
 mod grpc;
 mod identify;
 mod inputs;

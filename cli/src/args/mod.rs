@@ -20,6 +20,7 @@ pub(crate) mod operations;
 pub(crate) mod rollouts;
 pub(crate) mod rotation;
 pub(crate) mod secrets;
+pub(crate) mod services;
 pub(crate) mod ssh;
 pub(crate) mod stacks;
 pub(crate) mod ui;
@@ -217,6 +218,9 @@ pub(crate) enum Command {
     /// List and delete stacks
     #[command(subcommand, after_help = examples!("stack list", "stack delete platform --cascade"))]
     Stack(stacks::StackCommand),
+    /// List the instances of services, with their addresses and ports
+    #[command(after_help = examples!("services", "services api --watch"))]
+    Services(services::Services),
     /// Set, list and delete the secrets that units name with Secret=
     #[command(subcommand, after_help = examples!(
         "secret set db-password",

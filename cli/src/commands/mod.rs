@@ -21,6 +21,7 @@ mod operations;
 mod rollouts;
 mod rotation;
 mod secrets;
+mod services;
 mod ssh;
 mod stacks;
 mod ui;
@@ -83,6 +84,7 @@ pub(crate) async fn run(cli: &Cli) -> Result<Exit> {
         Command::Diff(args) => stacks::diff(&client()?, args).await,
         Command::Scale(args) => stacks::scale(client()?, args).await,
         Command::Stack(command) => stacks::stack(client()?, command).await,
+        Command::Services(args) => services::services(&client()?, args).await,
         Command::Secret(command) => secrets::secret(connection, command).await,
         Command::Artifact(command) => artifacts::artifact(command).await,
 

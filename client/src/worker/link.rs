@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use fleet_link::{
-    ClusterLink, Delivery, Heartbeat, HeartbeatKind, InputRequest, Inputs, LinkError, LockClaims,
-    Progress, Registration, ReportChanges, ReportStore, Reports, SessionId, SessionState,
-    SessionStore, StoredReports, heartbeat_timeout, keep_published, retry,
+    ClusterLink, Delivery, EndpointListing, EndpointQuery, Heartbeat, HeartbeatKind, InputRequest,
+    Inputs, LinkError, LockClaims, Progress, Registration, ReportChanges, ReportStore, Reports,
+    SessionId, SessionState, SessionStore, StoredReports, heartbeat_timeout, keep_published, retry,
 };
 use fleet_model::UnitName;
 use fleet_proto::codec::encode_presence;
@@ -15,6 +15,7 @@ use fleet_proto::{format_set, parse_set, reports, workers as pb};
 use tokio::sync::watch;
 
 use super::assignments::Follower;
+use super::endpoints::watch_endpoints;
 use super::error::WorkerError;
 use super::hosts::{ControlHosts, DEFAULT_PATIENCE, Stub};
 
@@ -154,6 +155,14 @@ impl ClusterLink for WorkerLink {
             has_warned: false,
         };
         follower.run().await
+    }
+
+    async fn watch_endpoints(
+        &self,
+        query: &EndpointQuery,
+        listings: &watch::Sender<Option<EndpointListing>>,
+    ) -> Infallible {
+        watch_endpoints(&self.hosts, query, listings).await
     }
 
     async fn publish_reports(

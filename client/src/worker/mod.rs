@@ -4,6 +4,7 @@
 //! another, and the other files make the calls.
 
 mod assignments;
+mod endpoints;
 mod error;
 mod hosts;
 mod link;

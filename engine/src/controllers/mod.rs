@@ -5,6 +5,7 @@
 //! Housekeeping is only about etcd, so its controller is the registry's `Housekeeper`.
 
 mod child_renders;
+pub(crate) mod endpoints;
 pub(crate) mod liveness;
 pub(crate) mod monitor;
 pub(crate) mod placement;

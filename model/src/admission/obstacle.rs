@@ -18,8 +18,9 @@ pub enum Obstacle {
     Metadata { wanted: String, key: String, actual: Option<String> },
     /// `Confine=` keeps the unit to these machines.
     Confined(MachineSelector),
-    /// The unit conflicts with this one, which the machine has admitted.
-    Conflict(UnitName),
+    /// The unit conflicts with `other`, which the machine has admitted. If both have one fixed port,
+    /// that is given.
+    Conflict { other: UnitName, port: Option<u16> },
     /// What the unit reserves does not fit.
     NoRoom(Shortage),
     /// The unit is a global, and the machine is drained.
@@ -74,7 +75,10 @@ impl fmt::Display for Obstacle {
             Self::Confined(machines) => {
                 write!(f, "it is confined to workers that an admin has given {machines}")
             }
-            Self::Conflict(other) => write!(f, "Conflicts with {other}"),
+            Self::Conflict { other, port: None } => write!(f, "Conflicts with {other}"),
+            Self::Conflict { other, port: Some(port) } => {
+                write!(f, "port {port} is taken by {other}")
+            }
             Self::NoRoom(shortage) => shortage.fmt(f),
             Self::LacksFeature(feature) => {
                 write!(f, "the machine's fleetd is too old for {feature}; upgrade it")

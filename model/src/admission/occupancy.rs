@@ -24,7 +24,7 @@ pub enum Room {
 #[derive(Clone, Debug, Default)]
 pub struct Occupancy<'a> {
     units: Vec<&'a UnitSpec>,
-    /// These have a `Conflicts=`. They are the few that a unit without one can conflict with.
+    /// These have a `Conflicts=` or a fixed port. They are the few that a unit without one can conflict with.
     with_conflicts: Vec<&'a UnitSpec>,
     reserved: Resources,
 }
@@ -62,7 +62,9 @@ impl<'a> Occupancy<'a> {
     pub fn check(&self, machine: &Machine, spec: &UnitSpec) -> Result<(), Obstacle> {
         machine.suits(spec)?;
         match self.first_conflict(spec) {
-            Some(other) => Err(Obstacle::Conflict(other.name.clone())),
+            Some(other) => {
+                Err(Obstacle::Conflict { other: other.name.clone(), port: spec.shared_port(other) })
+            }
             None => Ok(()),
         }
     }

@@ -7,6 +7,8 @@ use std::str::FromStr;
 
 use http::uri::Authority;
 
+use crate::discovery::port::{PortName, Ports, substitute_ports};
+
 /// What a check that runs a command starts with.
 pub(super) const EXEC_PREFIX: &str = "exec:";
 const DEFAULT_HOST: &str = "localhost";
@@ -21,6 +23,8 @@ pub enum HealthCheck {
     Tcp { address: String },
     /// A shell command must exit with 0.
     Exec { command: String },
+    /// It is one of the first two, once the variables of ports in it have been replaced.
+    WithPorts { url: String },
 }
 
 /// Why a text is not a health check.
@@ -64,6 +68,26 @@ impl FromStr for HealthCheck {
 }
 
 impl HealthCheck {
+    /// Reads a check that may name the variables of these ports. A command's shell replaces them.
+    pub(super) fn parse_with_ports<'a>(
+        check: &str,
+        ports: impl Iterator<Item = &'a PortName>,
+    ) -> Result<Self, InvalidHealthCheck> {
+        let any_numbers = ports.map(|name| (name.clone(), 1)).collect();
+        let sample = substitute_ports(check, &any_numbers);
+        if sample == check || check.starts_with(EXEC_PREFIX) {
+            return check.parse();
+        }
+        sample.parse::<Self>()?;
+        Ok(Self::WithPorts { url: check.to_owned() })
+    }
+
+    /// The check with these numbers in place of its variables.
+    pub fn with_ports(&self, ports: &Ports) -> Self {
+        let Self::WithPorts { url } = self else { return self.clone() };
+        substitute_ports(url, ports).parse().unwrap_or_else(|_| self.clone())
+    }
+
     /// The check as a status names it. Anyone who may see states reads that, so it leaves out what
     /// may be a password: a command's arguments and variables, and a URL's query.
     pub fn outline(&self) -> String {
@@ -75,7 +99,7 @@ impl HealthCheck {
                 let program = first.filter(|word| word.chars().all(is_plain)).unwrap_or_default();
                 format!("{EXEC_PREFIX}{program}")
             }
-            Self::Http { .. } | Self::Tcp { .. } => {
+            Self::Http { .. } | Self::Tcp { .. } | Self::WithPorts { .. } => {
                 whole.split('?').next().unwrap_or_default().into()
             }
         };
@@ -153,6 +177,7 @@ impl fmt::Display for HealthCheck {
             Self::Http { address, path } => write!(f, "http://{address}{path}"),
             Self::Tcp { address } => write!(f, "tcp://{address}"),
             Self::Exec { command } => write!(f, "{EXEC_PREFIX}{command}"),
+            Self::WithPorts { url } => f.write_str(url),
         }
     }
 }

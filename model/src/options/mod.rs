@@ -8,6 +8,7 @@
 //! | [`reader`] | Fills in those two from a unit file. |
 //! | [`terms`] | Splits an option's value into terms for the reader. |
 //! | [`inputs`] | Reads the options that give a unit files, artifacts and secrets. |
+//! | [`discovery`] | Reads those for ports and services. |
 //! | [`contradictions`] | The combinations of options that are refused. |
 //! | [`comparison`], [`confinement`], [`glob`], [`health`] | The values that have a syntax of their own. |
 //!
@@ -36,6 +37,7 @@
 pub(crate) mod comparison;
 pub(crate) mod confinement;
 mod contradictions;
+mod discovery;
 pub(crate) mod glob;
 pub(crate) mod health;
 mod inputs;

@@ -28,6 +28,8 @@ pub struct PlacementOptions {
     pub(crate) conflicts: Vec<Glob>,
     /// `Replaces=` matches the units that are moved away to make way for this one.
     pub(crate) replaces: Vec<Glob>,
+    /// These are the numbers that `Port=` gives. No two units on a machine have the same one.
+    pub fixed_ports: BTreeSet<u16>,
     /// `Global=` runs the unit on every machine that admits it.
     pub global: bool,
     /// `Yield=` lets regular units displace a global.

@@ -10,9 +10,10 @@ use super::confinement::Confinement;
 use super::glob::Glob;
 use super::health::{EXEC_PREFIX, HealthCheck};
 use super::placement::{OnMachineLoss, PlacementOptions};
-use super::runtime::RuntimeOptions;
+use super::runtime::{DiscoveryOptions, RuntimeOptions};
 use super::table::{Key, OPTIONS, SECTION, is_fleet_option, option_names};
-use super::{contradictions, inputs, terms};
+use super::{contradictions, discovery, inputs, terms};
+use crate::discovery::port::Ports;
 use crate::feature_level::Feature;
 use crate::machine::id::MachineId;
 use crate::machine::metadata::check_key;
@@ -43,6 +44,7 @@ impl FleetOptions {
         reader.read_section(file);
         reader.refuse_contradictions();
         reader.check_inputs(file);
+        reader.complete_discovery();
         reader.placement.stateful = reader.is_stateful(file);
         reader.placement.newest_feature = newest_feature(file);
         reader.refuse_unknown_options(file);
@@ -87,6 +89,7 @@ impl Reader<'_> {
 
     /// Puts one term of an option into its field. Every option has an arm here.
     fn read_term(&mut self, key: Key, term: &str, option: &UnitOption) -> Result<(), Problem> {
+        let unit = self.unit;
         match key {
             Key::MachineId => self.read_machine_id(term, option)?,
             Key::MachineOf => self.read_machine_of(term)?,
@@ -107,13 +110,56 @@ impl Reader<'_> {
             Key::Stateful => self.placement.stateful = boolean(term)?,
             Key::Overlap => self.placement.overlap = Some(boolean(term)?),
             Key::Confine => self.placement.confinement = Some(confinement(term)?.into()),
-            Key::HealthCheck => self.runtime.health_checks.push(health_check(self.unit, term)?),
+            Key::HealthCheck => self.read_health_check(term)?,
             Key::File => self.runtime.files.push(inputs::file(term)?),
             Key::Artifact => self.read_artifact(term, option)?,
             Key::Secret => inputs::add_secrets(&mut self.runtime.secrets, term)?,
             Key::OnFileChange => self.runtime.on_file_change = inputs::on_file_change(term)?,
             Key::Validate => self.runtime.validations.push(term.to_owned()),
+            Key::Port => self.discovery().add_port(unit, term)?,
+            Key::Provides => self.discovery().service = Some(discovery::service(term)?),
+            Key::Uses => self.discovery().add_use(unit, term)?,
+            Key::WaitFor => self.discovery().add_wait(term)?,
+            Key::LiveFile => {
+                let path = discovery::live_file(term)?;
+                self.discovery().live_files.insert(path.clone());
+                self.runtime.files.push(path);
+            }
+            Key::StopDelay => self.discovery().stop_delay = discovery::stop_delay(term)?,
         }
+        Ok(())
+    }
+
+    fn discovery(&mut self) -> &mut DiscoveryOptions {
+        self.runtime.discovery.get_or_insert_with(|| DiscoveryOptions::NONE.clone().into())
+    }
+
+    fn complete_discovery(&mut self) {
+        let Some(options) = &mut self.runtime.discovery else { return };
+        self.placement.fixed_ports = options.port_numbers(&Ports::new()).into_values().collect();
+        for (key, problem) in options.complete(self.unit) {
+            if let Some(span) = self.given.get(&key) {
+                self.problems.push(problem.at(span));
+            }
+        }
+    }
+
+    fn read_health_check(&mut self, term: &str) -> Result<(), Problem> {
+        let check = if term.starts_with(EXEC_PREFIX) {
+            self.unit.expand_with(term, append_for_shell)
+        } else {
+            self.unit.expand(term)
+        };
+        let ports = self.runtime.discovery.iter().flat_map(|options| options.ports.keys());
+        let parsed = HealthCheck::parse_with_ports(&check, ports).map_err(|why| {
+            let help = if check.contains("PORT_") {
+                "${PORT_HTTP} needs Port=http in the same unit"
+            } else {
+                "write http://localhost:8080/health, tcp://localhost:5432 or exec:COMMAND"
+            };
+            Problem::error(format!("`{check}` is no health check: {why}"), help)
+        })?;
+        self.runtime.health_checks.push(parsed);
         Ok(())
     }
 
@@ -339,18 +385,6 @@ fn doubtful_reservation(resource: &Resource, amount: u64) -> Option<Problem> {
         }
         Resource::Memory | Resource::Cpu => None,
     }
-}
-
-fn health_check(unit: &UnitName, term: &str) -> Result<HealthCheck, Problem> {
-    let check = if term.starts_with(EXEC_PREFIX) {
-        unit.expand_with(term, append_for_shell)
-    } else {
-        unit.expand(term)
-    };
-    check.parse().map_err(|why| {
-        let help = "write http://localhost:8080/health, tcp://localhost:5432 or exec:COMMAND";
-        Problem::error(format!("`{check}` is no health check: {why}"), help)
-    })
 }
 
 fn confinement(term: &str) -> Result<Confinement, Problem> {

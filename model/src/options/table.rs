@@ -27,6 +27,12 @@ pub(super) enum Key {
     Secret,
     OnFileChange,
     Validate,
+    Port,
+    Provides,
+    Uses,
+    WaitFor,
+    LiveFile,
+    StopDelay,
 }
 
 /// One name under which an option may be written.
@@ -52,6 +58,8 @@ pub(super) const OPTIONS: &[Spelling] = &[
     in_every_release("OnMachineLoss", Key::OnMachineLoss),
     in_every_release("Resources", Key::Resources),
     in_every_release("Spread", Key::Spread),
+    // A health check may name a port.
+    with_feature("Port", Key::Port, Feature::Services),
     in_every_release("HealthCheck", Key::HealthCheck),
     with_feature("Stateful", Key::Stateful, Feature::Stateful),
     with_feature("Overlap", Key::Overlap, Feature::Overlap),
@@ -61,6 +69,11 @@ pub(super) const OPTIONS: &[Spelling] = &[
     with_feature("Secret", Key::Secret, Feature::Inputs),
     with_feature("OnFileChange", Key::OnFileChange, Feature::Inputs),
     with_feature("Validate", Key::Validate, Feature::Inputs),
+    with_feature("Provides", Key::Provides, Feature::Services),
+    with_feature("Uses", Key::Uses, Feature::Services),
+    with_feature("WaitFor", Key::WaitFor, Feature::Services),
+    with_feature("LiveFile", Key::LiveFile, Feature::Services),
+    with_feature("StopDelay", Key::StopDelay, Feature::Services),
     // These are fleet's deprecated spellings. A new option goes above them.
     in_every_release("X-ConditionMachineID", Key::MachineId),
     in_every_release("X-ConditionMachineBootID", Key::MachineId),
@@ -103,7 +116,11 @@ pub(crate) fn is_fleet_option(name: &str) -> bool {
 
 /// Whether the name is that of an option, and is also a word that other tools use for their own.
 pub(crate) fn is_common_word(name: &str) -> bool {
-    matches!(Key::of(name), Some(Key::File | Key::Artifact | Key::Secret | Key::Validate))
+    use Key::*;
+    matches!(
+        Key::of(name),
+        Some(File | Artifact | Secret | Validate | Port | Provides | Uses | WaitFor | StopDelay)
+    )
 }
 
 /// The name that an option has today, given any spelling. An unknown name stays as it is.

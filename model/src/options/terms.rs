@@ -39,7 +39,7 @@ fn expand_specifiers(unit: &UnitName, key: Key, value: &str) -> String {
         // A check is split from its list first, as only then is it known to be a command.
         Key::HealthCheck => value.to_owned(),
         // The instances of a template share one manifest, and a URL has a `%` of its own.
-        Key::File | Key::Artifact | Key::Secret => value.to_owned(),
+        Key::File | Key::LiveFile | Key::Artifact | Key::Secret => value.to_owned(),
         Key::Validate => unit.expand_with(value, append_for_shell),
         _ => unit.expand(value),
     }
@@ -54,7 +54,7 @@ fn is_one_term(key: Key, value: &str) -> bool {
             !has_quote_or_comment && count_operators(value) == 1
         }
         Key::HealthCheck => value.starts_with(EXEC_PREFIX),
-        Key::Confine | Key::Validate => !value.is_empty(),
+        Key::Confine | Key::Validate | Key::StopDelay => !value.is_empty(),
         _ => false,
     }
 }

@@ -18,8 +18,8 @@ mod revision;
 mod rollout;
 mod secret;
 mod size;
-mod source;
-mod vars;
+pub(crate) mod source;
+pub(crate) mod vars;
 
 pub use catalog::{Catalog, Edit, StackWrite, Stacks};
 pub use error::{InvalidStack, StackError};

@@ -30,6 +30,8 @@ pub struct Policy {
     pub on_failure: OnFailure,
     /// The group is updated on its own. Neighbours that are not serial are updated side by side.
     pub serial: bool,
+    /// A spare instance serves while the others are restarted.
+    pub surge: bool,
 }
 
 /// A number of instances, as such or as a share of their group.
@@ -79,6 +81,7 @@ impl Default for Policy {
             promote: Promote::Auto,
             on_failure: OnFailure::Rollback,
             serial: true,
+            surge: false,
         }
     }
 }
@@ -110,13 +113,14 @@ impl Policy {
             "serial" => {
                 self.serial = value.parse().map_err(|_| bad_value("write true or false"))?
             }
+            "surge" => self.surge = value.parse().map_err(|_| bad_value("write true or false"))?,
             _ => return Err(self.unknown_key(key)),
         }
         Ok(())
     }
 
     fn unknown_key(&self, key: &str) -> InvalidPolicy {
-        let known: Vec<_> = self.settings().into_keys().collect();
+        let known: Vec<_> = Self { surge: true, ..self.clone() }.settings().into_keys().collect();
         let help = match closest(key, known.iter().map(String::as_str)) {
             Some(meant) => format!("did you mean {meant}?"),
             None => format!("an update has {}", known.join(", ")),
@@ -127,7 +131,7 @@ impl Policy {
     /// Every key with its value, in the form that [`with`](Self::with) reads back.
     pub fn settings(&self) -> PolicyValues {
         let time = |duration| humantime::format_duration(duration).to_string();
-        PolicyValues::from([
+        let mut settings = PolicyValues::from([
             ("canaries".into(), self.canaries.to_string()),
             ("max_in_flight".into(), self.max_in_flight.to_string()),
             ("zone_key".into(), self.zone_key.clone().unwrap_or_default()),
@@ -136,7 +140,12 @@ impl Policy {
             ("promote".into(), self.promote.word().into()),
             ("on_failure".into(), self.on_failure.word().into()),
             ("serial".into(), self.serial.to_string()),
-        ])
+        ]);
+        // An older daemon would refuse the key, so it is there only if it is used.
+        if self.surge {
+            settings.insert("surge".into(), true.to_string());
+        }
+        settings
     }
 }
 

@@ -103,6 +103,11 @@ impl Change {
         Self { name, before: None, after, adopts: false }
     }
 
+    /// The unit's name in the spare instance of a surge. A stack's own instances count from 1.
+    pub fn spare_name(&self) -> Option<UnitName> {
+        self.name.with_instance(0).ok()
+    }
+
     /// Whether a machine would act on the change.
     pub fn has_effect(&self) -> bool {
         let before = self.before.as_ref().map(UnitTarget::effect);
@@ -137,6 +142,13 @@ impl Group {
     /// The largest count that a group may have.
     pub const MAX_INSTANCES: u32 = 5_000;
 
+    /// The units of the spare instance that a surge makes, if the group has one.
+    pub fn spare_units(&self) -> Vec<UnitName> {
+        let model = self.instances.first().filter(|_| self.policy.surge);
+        let changes = model.into_iter().flat_map(Instance::changes);
+        changes.filter_map(|change| change.spare_name()).collect()
+    }
+
     /// The changes of all its instances.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.instances.iter().flat_map(Instance::changes)
@@ -144,6 +156,12 @@ impl Group {
 }
 
 impl Revision {
+    /// The units that a rollout of this revision may write: its own, and the spares of its surges.
+    pub fn rolling_units(&self) -> impl Iterator<Item = UnitName> {
+        let own = self.changes().map(|change| change.name.clone());
+        own.chain(self.groups.iter().flat_map(Group::spare_units))
+    }
+
     /// The changes of all its groups.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.groups.iter().flat_map(Group::changes)

@@ -26,7 +26,7 @@ pub enum InvalidFiles {
     #[error("two files would arrive as {0}")]
     Repeated(FilePath),
     #[error(
-        "{0} starts for each connection, so it can have no File=, Artifact=, Secret= or Validate=; give its socket the files"
+        "{0} starts for each connection, so it can have no files, secrets, ports or Uses=; give its socket the files and the port"
     )]
     PerConnection(UnitName),
     #[error(transparent)]
@@ -69,7 +69,7 @@ impl UnitSpec {
             format!("there is no file {path} beside the unit file, and no folder with files in it");
         let problem =
             Problem::error(message, "check the name; it is found from the unit file's own folder");
-        let mut options = self.file.in_force(SECTION).filter(|option| option.name == "File");
+        let mut options = self.file.in_force(SECTION).filter(|option| names_files(&option.name));
         let option = options.find(|option| option.value.contains(path.as_str()));
         Some(Problem { span: option.map(|option| option.span.clone()), ..problem })
     }
@@ -85,6 +85,11 @@ impl UnitSpec {
             || !self.runtime.secrets.is_empty()
             || !self.runtime.validations.is_empty()
             || !self.file.manifest().is_empty()
+    }
+
+    /// Whether systemd can make instances of this template by itself. The agent gives those nothing.
+    pub fn can_serve_connections(&self) -> bool {
+        !self.has_inputs() && self.runtime.discovery.is_none()
     }
 
     /// The secrets that it is given, and those that its artifacts are fetched with.
@@ -110,17 +115,21 @@ impl UnitSpec {
     }
 }
 
-/// Every path that a `File=` in the text names, even if the text has faults or is a Jinja template.
-/// A client reads these files, and sends them with the text.
+/// Every path that a `File=` or a `LiveFile=` in the text names, even if the text has faults or is a
+/// Jinja template. A client reads these files, and sends them with the text.
 pub fn named_files(text: &str) -> BTreeSet<FilePath> {
     if !text.contains("File") {
         return BTreeSet::new();
     }
     let without_jinja = remove_between(&remove_between(text, "{#", "#}"), "{%", "%}");
     let options = [text, &without_jinja].into_iter().flat_map(|text| Syntax::read(text).options);
-    let values = options.filter(|option| option.section == SECTION && option.name == "File");
+    let values = options.filter(|option| option.section == SECTION && names_files(&option.name));
     let terms = values.flat_map(|option| words(&option.value).unwrap_or_default());
     terms.filter_map(|term| term.parse().ok()).collect()
+}
+
+fn names_files(option: &str) -> bool {
+    matches!(option, "File" | "LiveFile")
 }
 
 fn remove_between(text: &str, open: &str, close: &str) -> String {

@@ -28,8 +28,10 @@ impl fmt::Display for DesiredState {
     }
 }
 
-/// A random number that marks one command. Nonces are compared for equality and have no order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A random number that marks one command. The order of two nonces means nothing.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Nonce(pub u64);
 
 impl Nonce {

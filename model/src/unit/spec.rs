@@ -10,7 +10,7 @@ use crate::name::UnitName;
 use crate::options::glob::Glob;
 use crate::options::placement::{OnMachineLoss, PlacementOptions};
 use crate::options::reader::FleetOptions;
-use crate::options::runtime::RuntimeOptions;
+use crate::options::runtime::{DiscoveryOptions, RuntimeOptions};
 use crate::problem::Problem;
 use crate::text::words::parse_boolean;
 use crate::unit_file::file::UnitFile;
@@ -61,9 +61,19 @@ impl UnitSpec {
         self.file.version()
     }
 
-    /// Whether the unit has a `Conflicts=`.
+    /// What the unit offers to others, and what it needs of them.
+    pub fn discovery(&self) -> &DiscoveryOptions {
+        self.runtime.discovery.as_deref().unwrap_or(DiscoveryOptions::NONE)
+    }
+
+    /// Whether the unit has a `Conflicts=`, or a fixed port.
     pub fn has_conflicts(&self) -> bool {
-        !self.placement.conflicts.is_empty()
+        !self.placement.conflicts.is_empty() || !self.placement.fixed_ports.is_empty()
+    }
+
+    /// A fixed port that both units have.
+    pub fn shared_port(&self, other: &UnitSpec) -> Option<u16> {
+        self.placement.fixed_ports.intersection(&other.placement.fixed_ports).next().copied()
     }
 
     /// Whether the two may not share a machine. `Conflicts=` binds both ways, and never a unit
@@ -71,7 +81,8 @@ impl UnitSpec {
     pub fn conflicts_with(&self, other: &UnitSpec) -> bool {
         self.name != other.name
             && (self.names(&self.placement.conflicts, other)
-                || other.names(&other.placement.conflicts, self))
+                || other.names(&other.placement.conflicts, self)
+                || self.shared_port(other).is_some())
     }
 
     /// Whether a pattern in its `Conflicts=` matches one of the two names and not the other.

@@ -5,6 +5,7 @@ use std::fmt;
 use super::intent::Nonce;
 use super::record::Unit;
 use super::version::Version;
+use crate::discovery::report::DiscoveryReport;
 
 /// One machine's report on one unit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +31,8 @@ pub struct UnitStatus {
     /// The phase is bad because of a run that something on the machine began, such as a timer.
     /// What the request asks has been done.
     pub is_failed_run: bool,
+    /// Few units have anything to do with services, so this is boxed.
+    pub discovery: Option<Box<DiscoveryReport>>,
 }
 
 /// How far a machine has come with what is asked of a unit.
@@ -113,7 +116,13 @@ impl UnitStatus {
             finished: None,
             is_running_job: false,
             is_failed_run: false,
+            discovery: None,
         }
+    }
+
+    /// What the unit offers to others, and what it needs of them.
+    pub fn discovery(&self) -> &DiscoveryReport {
+        self.discovery.as_deref().unwrap_or(DiscoveryReport::EMPTY)
     }
 
     /// Whether the machine has done all that the request asks.

@@ -218,6 +218,11 @@ impl UnitFile {
         self.values("Unit", "Description").next()
     }
 
+    /// Whether it has an option that makes a unit an instance of a service.
+    pub fn may_provide_service(&self) -> bool {
+        self.options().iter().any(|option| matches!(&*option.name, "Port" | "Provides"))
+    }
+
     /// Whether systemd has a way to tell the service that its files have changed.
     pub fn is_reloadable(&self) -> bool {
         self.values("Service", "ExecReload").next().is_some()

@@ -110,6 +110,7 @@ pub fn encode_status(status: &UnitStatus) -> pb::Status {
         finished: status.finished.map(encode_finished_run),
         running_job: status.is_running_job,
         failed_run: status.is_failed_run,
+        discovery: status.discovery.as_deref().map(Into::into),
     }
 }
 
@@ -125,6 +126,7 @@ pub fn decode_status(stored: pb::Status) -> Result<UnitStatus, DecodeError> {
         finished: stored.finished.map(decode_finished_run).transpose()?,
         is_running_job: stored.running_job,
         is_failed_run: stored.failed_run,
+        discovery: stored.discovery.map(TryInto::try_into).transpose()?.map(Box::new),
     })
 }
 

@@ -23,6 +23,7 @@ pub(crate) mod cluster;
 pub(crate) mod condition;
 pub(crate) mod control;
 pub(crate) mod credential;
+pub(crate) mod endpoint;
 pub(crate) mod enrolment;
 pub(crate) mod events;
 pub(crate) mod fence;

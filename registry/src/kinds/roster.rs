@@ -35,8 +35,8 @@ impl Kind for RosterRecord {
         Ok(meaning(&LIVENESS, stored.attendance)?)
     }
 
-    fn change(_: &Self::Id, _: Transition<&Self::Value>) -> RecordChange {
-        RecordChange::PlanInput
+    fn change(machine: &Self::Id, _: Transition<&Self::Value>) -> RecordChange {
+        RecordChange::Roster(machine.clone())
     }
 }
 

@@ -81,6 +81,7 @@ fn every_key_that_a_release_has_stored_is_of_a_kind_of_its_own() {
         "enrolled/m1",
         &format!("revoked/{digest}"),
         "control/m1",
+        "endpoint/web/m1/web@1.service",
         "~event/0005",
     ];
     let found = paths.map(|path| (kind_of(path).expect(path).type_id)());
@@ -145,6 +146,7 @@ fn every_phase_survives_storage() {
             finished: history().finished,
             is_running_job: true,
             is_failed_run: true,
+            discovery: None,
             ..UnitStatus::new(Nonce(2), phase, "why")
         };
         assert_survives::<StatusRecord>("status/m1/a.service", status);

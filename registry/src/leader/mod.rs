@@ -5,6 +5,7 @@
 
 mod describe;
 pub(crate) mod election;
+mod endpoints;
 pub(crate) mod heartbeats;
 pub(crate) mod housekeeping;
 mod plans;

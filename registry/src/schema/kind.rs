@@ -73,6 +73,7 @@ pub(crate) enum Topic {
     Operations,
     Rotation,
     Secrets,
+    Services,
     Stacks,
 }
 

@@ -6,13 +6,14 @@ use std::time::Instant;
 
 use fleet_client::SecretKeys;
 use fleet_link::{
-    ClusterLink, Delivery, Heartbeat, HeartbeatKind, InputRequest, Inputs, LinkError, LockClaims,
-    Progress, Registration, ReportChanges, ReportStore, Reports, SessionId, SessionState,
-    SessionStore, StoredReports, keep_published,
+    ClusterLink, Delivery, EndpointListing, EndpointQuery, Heartbeat, HeartbeatKind, InputRequest,
+    Inputs, LinkError, LockClaims, Progress, Registration, ReportChanges, ReportStore, Reports,
+    SessionId, SessionState, SessionStore, StoredReports, keep_published,
 };
 use fleet_model::UnitName;
 use tokio::sync::watch;
 
+use super::endpoints::EndpointWatch;
 use crate::error::Error;
 use crate::registry::Registry;
 
@@ -39,6 +40,14 @@ impl ClusterLink for RegistryLink {
     ) -> Infallible {
         let machine = &self.registration.id;
         self.registry.watch_assignments(machine, adopted, progress, deliveries).await
+    }
+
+    async fn watch_endpoints(
+        &self,
+        query: &EndpointQuery,
+        listings: &watch::Sender<Option<EndpointListing>>,
+    ) -> Infallible {
+        EndpointWatch::new(&self.registry, query.clone()).keep_sending(listings).await
     }
 
     async fn publish_reports(

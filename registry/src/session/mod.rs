@@ -4,6 +4,7 @@
 //! all hang on that lease, so they end together.
 
 pub(crate) mod assignments;
+pub(crate) mod endpoints;
 mod heartbeat;
 pub(crate) mod link;
 mod locks;

@@ -1,5 +1,6 @@
 //! Putting records of several kinds together into the model's values.
 
+mod copies;
 mod inputs;
 mod machine_assignments;
 mod machines;

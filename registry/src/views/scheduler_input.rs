@@ -226,7 +226,7 @@ impl Records {
         cluster.lost = self.lost().cloned().collect();
         cluster.vacant = self.vacant_machines().cloned().collect();
         cluster.removed = self.removed_by_stacks().cloned().collect();
-        cluster.rolling = self.rolling_units().cloned().collect();
+        cluster.rolling = self.rolling_units().collect();
         let running = self.running_operations();
         cluster.operations =
             running.map(|(id, operation)| (id, (operation.clone(), self.steps(id)))).collect();

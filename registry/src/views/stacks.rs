@@ -29,10 +29,10 @@ impl Records {
     }
 
     /// The units of the rollouts that have not ended.
-    pub(super) fn rolling_units(&self) -> impl Iterator<Item = &UnitName> {
+    pub(super) fn rolling_units(&self) -> impl Iterator<Item = UnitName> {
         let open = self.stacks().filter(|(_, stack)| stack.rollout.state.is_open());
         let ids = open.map(|(name, stack)| StackRevisionId::new(name, stack.rollout.revision));
         let revisions = ids.filter_map(|id| self.table::<RevisionRecord>().get(&id));
-        revisions.flat_map(|revision| revision.changes()).map(|change| &change.name)
+        revisions.flat_map(|revision| revision.rolling_units())
     }
 }

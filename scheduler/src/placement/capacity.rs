@@ -153,7 +153,7 @@ fn fit_on<'a>(
 fn limit_from(rejection: Rejection, name: &UnitName) -> Limit {
     match rejection.cause {
         Cause::NoRoom(shortage) if shortage.is_for_now() => Limit::Resource(shortage.resource),
-        Cause::Conflict(Obstacle::Conflict(_)) => Limit::Conflicts,
+        Cause::Conflict(Obstacle::Conflict { .. }) => Limit::Conflicts,
         _ => Limit::RuledOut(rejection.describe(name)),
     }
 }

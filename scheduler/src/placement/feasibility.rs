@@ -220,7 +220,7 @@ pub(super) fn globals_after_arrival<'a>(
     let verdicts = state.cluster.verdicts_on_globals(host.machine, &regular);
     let loses_a_conflict = |global: &&UnitSpec| {
         verdicts.iter().any(|(unit, verdict)| {
-            unit.spec.name == global.name && matches!(verdict, Err(Obstacle::Conflict(_)))
+            unit.spec.name == global.name && matches!(verdict, Err(Obstacle::Conflict { .. }))
         })
     };
     let (displaced, staying): (Vec<_>, Vec<_>) =

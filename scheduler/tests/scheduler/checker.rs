@@ -37,6 +37,7 @@ pub struct UnitFacts {
     pub comparisons: Vec<Comparison>,
     /// Each is a name, or a prefix followed by `*`.
     pub conflicts: BTreeSet<String>,
+    pub fixed_ports: BTreeSet<String>,
     pub replaces: Option<String>,
     pub follows: BTreeSet<String>,
 }
@@ -127,7 +128,9 @@ impl Facts {
         let names = |unit, target| {
             self.unit(unit).unwrap().conflicts.iter().any(|pattern| matches(pattern, target))
         };
-        one != other && (names(one, other) || names(other, one))
+        let ports = |unit| &self.unit(unit).unwrap().fixed_ports;
+        one != other
+            && (names(one, other) || names(other, one) || !ports(one).is_disjoint(ports(other)))
     }
 
     /// Whether the machine suits the unit, whatever else runs on it.

@@ -1,5 +1,6 @@
 //! What `scripts/demo` runs: `demo BINARIES EXAMPLES [--keep]`.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -74,6 +75,13 @@ fn main() -> Result<()> {
     ensure!(bad == Some(1), "the bad rollout has not failed");
     fleetctl(survivor, "rollout history db")?;
 
+    println!("\n== One instance behind HAProxy, which finds it by a live file");
+    fleetctl(survivor, "apply haproxy/ --min-healthy 1s")?;
+    fleetctl(survivor, "services")?;
+    let proxy = lab.hosts.iter().find(|host| runs(host, "balancer.service")).context("no proxy")?;
+    println!("\n== A release of that instance, under requests that are never retried");
+    under_load(proxy, || fleetctl(survivor, "apply haproxy/ --min-healthy 1s --set greeting=hi"))?;
+
     if !keep {
         println!("\n== Removing the lab");
         return Ok(());
@@ -90,6 +98,21 @@ fn main() -> Result<()> {
     println!("For a shell on {name}:\n  sudo nsenter --all --target {init}");
     println!("To remove it:\n  sudo sh {}", remove.display());
     Ok(())
+}
+
+/// Keeps asking the proxy for its page during the change, and fails if any request does.
+fn under_load(proxy: &Host, change: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    std::thread::scope(|scope| {
+        let changing = scope.spawn(change);
+        let mut answers = BTreeMap::<_, u32>::new();
+        while !changing.is_finished() {
+            let answer =
+                proxy.run("curl --silent --show-error --fail --max-time 10 127.0.0.1:8080")?;
+            *answers.entry(answer.trim().to_owned()).or_default() += 1;
+        }
+        println!("\nNo request has failed. The answers were: {answers:?}");
+        changing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 fn show_processes(lab: &Lab) {

@@ -82,7 +82,7 @@ impl<'a> Waiter<'a> {
             match report.context("the request stands, but its outcome is unknown")? {
                 Some(progress) => {
                     if !spinner.is_visible() {
-                        self.print_preparation(&progress);
+                        self.print_noteworthy(&progress);
                     }
                     self.update(progress, &mut on_reached);
                 }
@@ -133,12 +133,12 @@ impl<'a> Waiter<'a> {
         report
     }
 
-    /// A download can take minutes, so a log shows how it gets on, as the spinner would.
-    fn print_preparation(&self, progress: &Progress) {
-        let Progress { name, detail, preparing, .. } = progress;
+    /// A log shows what a long wait is for, as the spinner would.
+    fn print_noteworthy(&self, progress: &Progress) {
+        let Progress { name, detail, noteworthy, .. } = progress;
         let is_news =
             self.pending.get(name.as_str()).is_some_and(|unit| unit.last.detail != *detail);
-        if *preparing && is_news {
+        if *noteworthy && is_news {
             complain!("Unit {name}{} is {detail}", on_machine(progress));
         }
     }

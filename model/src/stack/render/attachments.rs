@@ -1,9 +1,11 @@
 //! Gives a stack's units the files that they name, with the templates among those rendered.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use super::context::Context;
 use super::files::RenderedUnit;
+use crate::discovery::live;
 use crate::inputs::file::{FileBudget, FileContents, StoredFile, StoredFiles};
 use crate::inputs::manifest::Manifest;
 use crate::stack::error::InvalidStack;
@@ -25,6 +27,7 @@ impl RenderedFiles {
         &mut self,
         context: &Context,
         unit: &mut RenderedUnit,
+        warnings: &mut Vec<String>,
     ) -> Result<(), InvalidStack> {
         let origin = unit.origin;
         let folder = Source::folder_of(origin.path.get_ref());
@@ -34,6 +37,11 @@ impl RenderedFiles {
         let mut files = StoredFiles::new();
         for (path, file) in selected {
             let (path, file) = match path.as_str().strip_suffix(JINJA_SUFFIX) {
+                Some(_) if unit.spec.discovery().live_files.contains(&path) => {
+                    let template = with_variables(context, &format!("{folder}{path}"), warnings)?;
+                    let stored = self.store(&path, template)?;
+                    (path, StoredFile { is_executable: file.is_executable, ..stored })
+                }
                 Some(stem) => {
                     let rendered = self.render(context, &format!("{folder}{path}"))?;
                     let path = stem.parse().map_err(|why| origin.error(why))?;
@@ -54,19 +62,46 @@ impl RenderedFiles {
         if let Some(file) = self.by_path.get(path) {
             return Ok(*file);
         }
-        let full_path = context.source.path_of(path);
-        let Some(template) = context.source.files.get(path) else {
-            return Err(InvalidStack(format!("{full_path} was not sent")));
-        };
-        (context.progress)(&full_path);
-        let text = context.render_template(path, template)?;
-        let spent = self.budget.spend(format!("{full_path}, as rendered,"), text.len() as u64);
-        spent.map_err(|why| InvalidStack(why.to_string()))?;
-
-        let file = self.contents.add(text.into_bytes());
+        let text = context.render_template(path, template_at(context, path)?)?;
+        let file = self.store(context.source.path_of(path), text)?;
         self.by_path.insert(path.to_owned(), file);
         Ok(file)
     }
+
+    fn store(&mut self, path: impl Display, text: String) -> Result<StoredFile, InvalidStack> {
+        let spent = self.budget.spend(format!("{path}, as rendered,"), text.len() as u64);
+        spent.map_err(|why| InvalidStack(why.to_string()))?;
+        Ok(self.contents.add(text.into_bytes()))
+    }
+}
+
+fn template_at<'a>(context: &Context<'a>, path: &str) -> Result<&'a str, InvalidStack> {
+    let full_path = context.source.path_of(path);
+    (context.progress)(&full_path);
+    let template = context.source.files.get(path);
+    Ok(template.ok_or_else(|| InvalidStack(format!("{full_path} was not sent")))?)
+}
+
+/// A live file is rendered on its host. So the stack's variables that it reads are set at the start of
+/// its first line, which makes them part of the version and shifts no line number.
+fn with_variables(
+    context: &Context,
+    path: &str,
+    warnings: &mut Vec<String>,
+) -> Result<String, InvalidStack> {
+    let template = template_at(context, path)?;
+    let variables = context.jinja.variables_of(path, template);
+    let variables = variables.map_err(|error| context.template_error(path, error))?;
+    let mut text = String::new();
+    for name in variables.iter().filter(|name| !live::BUILT_IN.contains(&name.as_str())) {
+        match context.vars.get(name) {
+            Some(value) => text += &format!("{{% set {name} = {value} %}}"),
+            None if live::DEFAULTS.contains(&name.as_str()) => {}
+            None => warnings
+                .push(format!("{}: there is no variable {name}", context.source.path_of(path))),
+        }
+    }
+    Ok(text + template)
 }
 
 /// The source's attachments, by their paths from that folder.
@@ -75,7 +110,7 @@ fn attachments_in(source: &Source, folder: &str) -> StoredFiles {
     all.filter_map(|(path, file)| Some((path.strip_prefix(folder)?.parse().ok()?, *file))).collect()
 }
 
-fn explain(unit: impl std::fmt::Display, why: InvalidFiles) -> String {
+fn explain(unit: impl Display, why: InvalidFiles) -> String {
     match why {
         // The files are read before any variable is known, so no name can come from one.
         InvalidFiles::Missing(path) => format!(

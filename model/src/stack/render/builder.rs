@@ -7,6 +7,7 @@ use super::colocation::{bind_to_sockets, colocate, triggers};
 use super::context::Context;
 use super::files::{RenderedUnit, unit_name};
 use super::groups::{CountedGroup, read_policy};
+use crate::discovery::waits::check_waits;
 use crate::lint::requirements::untied_requirements;
 use crate::name::UnitName;
 use crate::options::confinement::Confinement;
@@ -128,7 +129,8 @@ impl<'a> Builder<'a> {
             self.groups.push(template_group(&name, &templates));
         }
         let global = units.iter().any(|unit| unit.spec.placement.global);
-        self.groups.push(Group { name, policy: group.policy, global, instances });
+        let policy = group.policy_for(self.context.source, &units)?;
+        self.groups.push(Group { name, policy, global, instances });
         Ok(())
     }
 
@@ -174,10 +176,10 @@ impl<'a> Builder<'a> {
             }
         }
         for unit in &mut units {
-            if unit.spec.has_inputs() && per_connection.contains(&unit.spec.name) {
+            if !unit.spec.can_serve_connections() && per_connection.contains(&unit.spec.name) {
                 return Err(unit.origin.error(InvalidFiles::PerConnection(unit.spec.name.clone())));
             }
-            self.rendered_files.attach(self.context, unit)?;
+            self.rendered_files.attach(self.context, unit, &mut self.warnings)?;
         }
         Ok(units)
     }
@@ -212,6 +214,13 @@ impl<'a> Builder<'a> {
             .any(|other| other.spec.starts_jobs() && triggers(&other.spec, &unit.spec.name));
         let state = if is_job { DesiredState::Loaded } else { DesiredState::Launched };
         Ok(Change::to(name, Some(UnitTarget { file: file.clone(), state })))
+    }
+
+    /// Fails if the stack's own units wait for each other.
+    pub fn check_waits(&self) -> Result<(), InvalidStack> {
+        let specs: Vec<_> = self.declared.values().map(|unit| &unit.spec).collect();
+        let origin = &self.context.source.origin;
+        check_waits(&specs, []).map_err(|cycle| InvalidStack(format!("{origin}: {cycle}")))
     }
 
     /// Warns of each `Requires=` whose unit, in this stack, may be placed on another machine.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use minijinja::value::Serde;
 use toml::Spanned;
 
-use super::jinja::{Jinja, TemplateError};
+use crate::jinja::{Jinja, TemplateError};
 use crate::stack::error::InvalidStack;
 use crate::stack::source::{LineIndex, Source};
 use crate::stack::vars::{self, Vars};
@@ -25,6 +25,7 @@ pub(super) enum ParentVars {
 /// The inputs of one render.
 pub(super) struct Context<'a> {
     pub source: &'a Source,
+    pub vars: &'a Vars,
     pub jinja: Jinja,
     pub progress: Progress<'a>,
     lines: LineIndex,
@@ -34,12 +35,12 @@ pub(super) struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(
         source: &'a Source,
-        vars: &Vars,
+        vars: &'a Vars,
         parent_vars: ParentVars,
         progress: Progress<'a>,
     ) -> Self {
         let lines = LineIndex::of(&source.text);
-        Self { source, jinja: Jinja::new(vars), progress, lines, parent_vars }
+        Self { source, vars, jinja: Jinja::new(vars), progress, lines, parent_vars }
     }
 
     /// Does the same as [`Source::line_at`], without reading the stack file again.
@@ -49,9 +50,12 @@ impl<'a> Context<'a> {
 
     /// Renders the template that the source has under the path `file`.
     pub fn render_template(&self, file: &str, template: &str) -> Result<String, InvalidStack> {
-        self.jinja.render(file, template).map_err(|TemplateError { line, message }| {
-            InvalidStack(format!("{}:{line}: {message}", self.source.path_of(file)))
-        })
+        self.jinja.render(file, template).map_err(|error| self.template_error(file, error))
+    }
+
+    /// The error, at its line of the source's template `file`.
+    pub fn template_error(&self, file: &str, error: TemplateError) -> InvalidStack {
+        InvalidStack(format!("{}:{}: {}", self.source.path_of(file), error.line, error.message))
     }
 
     /// Evaluates a value of the stack file. Text is an expression over the variables.

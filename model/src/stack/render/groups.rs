@@ -1,6 +1,7 @@
 //! Reads a `[[group]]`'s own settings: whether it is enabled, its count and its policy.
 
 use super::context::Context;
+use super::files::RenderedUnit;
 use crate::stack::error::InvalidStack;
 use crate::stack::file::{GroupEntry, Table};
 use crate::stack::policy::Policy;
@@ -37,6 +38,25 @@ impl<'a> CountedGroup<'a> {
         Ok(count.map(|count| Self { entry, policy, count }))
     }
 
+    /// The policy for a group of these units. The stack's `surge` is meant for the groups that can
+    /// have one, whereas the group's own must be honoured.
+    pub fn policy_for(
+        &self,
+        source: &Source,
+        units: &[RenderedUnit],
+    ) -> Result<Policy, InvalidStack> {
+        let obstacle = units.iter().find_map(|unit| obstacle_to_surge(&unit.spec, units.len()));
+        let Some(why) = obstacle.filter(|_| self.policy.surge) else {
+            return Ok(self.policy.clone());
+        };
+        match self.entry.update.get("surge") {
+            Some(written) => {
+                Err(source.error_at(written.span(), format!("there can be no surge, as {why}")))
+            }
+            None => Ok(Policy { surge: false, ..self.policy.clone() }),
+        }
+    }
+
     /// Fails if the main unit cannot have the group's number of instances.
     pub fn check_count(&self, source: &Source, main: &UnitSpec) -> Result<(), InvalidStack> {
         let name = &main.name;
@@ -56,6 +76,24 @@ impl<'a> CountedGroup<'a> {
         }
         Ok(())
     }
+}
+
+/// Why no spare copy of the unit could serve in its place. Its instance has `unit_count` units.
+fn obstacle_to_surge(spec: &UnitSpec, unit_count: usize) -> Option<String> {
+    let why = if spec.placement.global {
+        "is global"
+    } else if spec.is_stateful() {
+        "is stateful"
+    } else if spec.runs_once() || spec.starts_jobs() {
+        "is a job"
+    } else if !spec.may_overlap() {
+        "may not run twice; if it may, give it Overlap=true"
+    } else if !spec.name.is_template() && unit_count > 1 {
+        "is no template, and so cannot be copied together with its companions"
+    } else {
+        return None;
+    };
+    Some(format!("{} {why}", spec.name))
 }
 
 /// `policy`, with the keys of an `update` table set over it.

@@ -13,7 +13,6 @@ mod colocation;
 pub(super) mod context;
 mod files;
 mod groups;
-mod jinja;
 
 use self::builder::Builder;
 use self::context::{Context, ParentVars, Progress};
@@ -75,6 +74,7 @@ fn build(
         builder.add_group(group)?;
     }
     progress(&source.origin);
+    builder.check_waits()?;
     builder.warn_of_untied_requirements();
 
     let Builder { groups, warnings, rendered_files, .. } = builder;

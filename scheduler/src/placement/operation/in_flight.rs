@@ -135,9 +135,12 @@ impl<'a> OperationPass<'a, '_> {
     /// This takes no notice of a cancellation, because going back would only mean a second outage.
     fn await_only_copy(&mut self, moving: &StepInFlight<'a>, to: &'a MachineId) -> Option<Step> {
         let why = match self.readiness(moving, to) {
-            Readiness::Ready => return Some(moving.at(Stage::Stopping, "")),
+            Readiness::Ready => return Some(moving.at(Stage::Stopping, &moving.step.detail)),
             // The new copy waits for the old one to stop, so it is pending for good if that is stuck.
-            Readiness::Pending => self.why_old_copy_is_stuck(moving.step)?,
+            Readiness::Pending => match self.why_old_copy_is_stuck(moving.step) {
+                Some(why) => why,
+                None => return self.with_unconfirmed_consumers(moving.step),
+            },
             Readiness::Failed(why) => why,
         };
         // Followers may have joined the group on the new machine, and they must go back with it.
@@ -220,6 +223,16 @@ impl<'a> OperationPass<'a, '_> {
         reports.filter(|status| status.installed.is_some()).collect()
     }
 
+    /// The step with a remark, once its old copy is being stopped under consumers that may still use it.
+    fn with_unconfirmed_consumers(&self, step: &Step) -> Option<Step> {
+        let copies = self.installed_copies(step, &step.from);
+        let consumers =
+            copies.into_iter().find_map(|status| status.discovery().unconfirmed.as_ref())?;
+        let remark =
+            format!("there was no word from {consumers}, which may still use the old copy");
+        step.detail.is_empty().then(|| Step { detail: remark, ..step.clone() })
+    }
+
     /// Why the old copy will not stop, if its machine has given up on that.
     fn why_old_copy_is_stuck(&self, step: &Step) -> Option<String> {
         let copies = self.installed_copies(step, &step.from);
@@ -242,10 +255,10 @@ impl<'a> OperationPass<'a, '_> {
             if self.operation.cancelled {
                 return fail(format!("it was cancelled before {from} had confirmed the stop"));
             }
-            return None;
+            return self.with_unconfirmed_consumers(step);
         }
         if step.to.is_some() {
-            return Some(moving.at(Stage::Moved, ""));
+            return Some(moving.at(Stage::Moved, &step.detail));
         }
         // A lost machine reports nothing, which is no proof that the group has stopped.
         if !self.state.is_alive(&step.from) {

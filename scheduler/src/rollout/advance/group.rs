@@ -1,7 +1,9 @@
 //! A group as this pass finds it: the state of each instance, and the limits that its policy sets.
 
-use fleet_model::Global;
-use fleet_model::stack::{Group, InFlight, Policy, Purpose, Revision, UnitTarget, UpdatePhase};
+use fleet_model::stack::{
+    Group, InFlight, Instance, Policy, Purpose, Revision, UnitTarget, UpdatePhase,
+};
+use fleet_model::{Global, UnitSpec};
 
 use super::action::{Action, instance_id};
 use super::instances::InstanceState;
@@ -77,14 +79,19 @@ impl<'a> RolloutPass<'a> {
         }
 
         let size = GroupSize::of(&instances);
+        let starts_together = is_new_group_of_peers(group) && !self.is_rolling_back();
         Ok(Some(GroupState {
             index,
             declared: group,
             instances,
             versions_to_stage,
             max_unavailable: policy.max_in_flight.of(size.serving),
-            max_created_or_removed: policy.max_in_flight.of(size.total),
-            canaries: if self.skips_canaries(revision) {
+            max_created_or_removed: if starts_together {
+                size.total
+            } else {
+                policy.max_in_flight.of(size.total)
+            },
+            canaries: if starts_together || self.skips_canaries(revision) {
                 0
             } else {
                 policy.canaries.of(size.serving)
@@ -113,6 +120,18 @@ impl<'a> RolloutPass<'a> {
     pub fn unproven_count(&self, group: &GroupState) -> usize {
         self.updates_in_flight(group).filter(|update| update.phase != UpdatePhase::Proven).count()
     }
+}
+
+/// Whether the group is new, and its instances may need each other's addresses in order to start.
+/// One at a time, the first would wait for the others for ever. Nothing runs yet that could be harmed.
+fn is_new_group_of_peers(group: &Group) -> bool {
+    let Some(Instance { main, .. }) = group.instances.first() else { return false };
+    let is_peer = |target: &UnitTarget| {
+        let Ok(spec) = UnitSpec::new(main.name.clone(), target.file.clone()) else { return false };
+        spec.discovery().service.is_some() && !spec.discovery().live_files.is_empty()
+    };
+    let is_new = group.instances.iter().all(|instance| instance.main.before.is_none());
+    is_new && !group.global && main.after.as_ref().is_some_and(is_peer)
 }
 
 /// What the percentages of a policy are taken of.

@@ -30,6 +30,9 @@ impl RolloutPass<'_> {
         instance: &InstanceState,
         policy: &Policy,
     ) -> Result<(), Halt> {
+        if let Some(warning) = &instance.condition.unconfirmed {
+            self.stack.rollout.warn(warning.clone());
+        }
         let id = &instance.id;
         let failure = |reason| Halt::Failed { instance: Some(id.clone()), reason };
         let Some(update) = self.stack.rollout.in_flight.remove(id) else {

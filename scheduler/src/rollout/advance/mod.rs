@@ -10,6 +10,7 @@
 //! | `progress.rs` | the steps of one group, and whether it is finished or blocked |
 //! | `in_flight.rs` | whether an update that has begun has succeeded or failed |
 //! | `window.rs` | which updates begin now |
+//! | `surge.rs` | whether a spare instance must serve first |
 //! | `canaries.rs` | whether the canaries have passed |
 //! | `group.rs` | a group's instances and limits |
 //! | `staging.rs` | how a global is given to one machine at a time |
@@ -30,6 +31,7 @@ mod pass;
 mod progress;
 mod readiness;
 mod staging;
+mod surge;
 mod window;
 mod writes;
 

@@ -8,6 +8,7 @@ use super::action::Action;
 use super::group::GroupState;
 use super::instances::InstanceState;
 use super::pass::{Halt, RolloutPass};
+use super::surge::Spare;
 use crate::rollout::batch::IndexedGroup;
 use crate::rollout::clock::Timer;
 
@@ -77,6 +78,9 @@ impl<'a> RolloutPass<'a> {
         if self.awaits_promotion(group) {
             return Ok(GroupProgress::Unfinished);
         }
+        if self.provide_spare(group, queue)? == Spare::Awaited {
+            return Ok(GroupProgress::Unfinished);
+        }
         self.fill_window(group, queue)?;
 
         let has_writes = !self.edits.is_empty() || !self.staged.is_empty();
@@ -93,6 +97,7 @@ impl<'a> RolloutPass<'a> {
                 self.commit_staged_global(group)?;
                 Ok(GroupProgress::Unfinished)
             }
+            None if self.remove_spare(group) == Spare::Awaited => Ok(GroupProgress::Unfinished),
             None => Ok(GroupProgress::Finished),
         }
     }

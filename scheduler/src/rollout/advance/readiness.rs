@@ -60,6 +60,8 @@ pub(super) struct Condition {
     pub is_failed_run: bool,
     /// Whether its machine is still getting the new version ready, as by a download.
     pub is_preparing: bool,
+    /// A sentence on the consumers that have not let go of a copy which is being stopped.
+    pub unconfirmed: Option<String>,
 }
 
 impl Condition {
@@ -75,8 +77,9 @@ impl Condition {
         let running_jobs = [&*self.running_jobs, &other.running_jobs].concat();
         // A download is the more telling of two waits.
         let rank = |condition: &Self| (condition.readiness, condition.is_preparing);
+        let unconfirmed = self.unconfirmed.clone().or_else(|| other.unconfirmed.clone());
         let worse = if rank(&other) > rank(&self) { other } else { self };
-        Self { starts, machine, is_long_running, running_jobs, ..worse }
+        Self { starts, machine, is_long_running, running_jobs, unconfirmed, ..worse }
     }
 
     /// The condition of a unit that is to be on one machine.
@@ -129,7 +132,8 @@ impl Condition {
             return Self::default();
         };
         let readiness = if status.is_stuck() { Readiness::Failed } else { Readiness::Pending };
-        Self::new(readiness, format!("{name} is still on {}: {status}", machine.short()))
+        let detail = format!("{name} is still on {}: {status}", machine.short());
+        Self { unconfirmed: describe_unconfirmed(name, status), ..Self::new(readiness, detail) }
     }
 
     /// The condition of a unit on a machine that is to have it.
@@ -170,6 +174,7 @@ impl Condition {
         }
         condition.is_failed_run = status.is_failed_run;
         condition.is_preparing = status.phase == Phase::Preparing;
+        condition.unconfirmed = describe_unconfirmed(name, status);
         condition
     }
 }
@@ -187,6 +192,11 @@ fn readiness_of(unit: &Unit, status: &UnitStatus) -> Readiness {
         Phase::Unhealthy => Readiness::Unhealthy,
         _ => Readiness::Pending,
     }
+}
+
+fn describe_unconfirmed(name: &UnitName, status: &UnitStatus) -> Option<String> {
+    let consumers = status.discovery().unconfirmed.as_ref()?;
+    Some(format!("{name} was stopped with no word from {consumers}, which may still use it"))
 }
 
 /// The end of a sentence whose subject is the unit.

@@ -148,7 +148,7 @@ impl RolloutPass<'_> {
     }
 
     /// The stack remembers where a unit's data is and what it has finished, in case it comes back.
-    fn delete_unit(&mut self, name: &UnitName) {
+    pub fn delete_unit(&mut self, name: &UnitName) {
         let ownership = Ownership::default();
         self.edits.push(Edit { name: name.clone(), write: Write::Delete, ownership });
         let Some(Unit { spec, .. }) = self.input.unit(name) else { return };

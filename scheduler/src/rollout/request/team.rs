@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use fleet_model::stack::{Catalog, Change, Revision, StackError, StackName};
-use fleet_model::{Confinement, Team, UnitName, UnitSpec};
+use fleet_model::{Confinement, ServiceName, ServiceOrUnit, Team, UnitName, UnitSpec};
 
 use super::options::{Confining, RolloutOptions, RolloutRequest};
 use crate::rollout::input::RolloutInput;
@@ -96,6 +96,7 @@ pub(super) fn check_units(
         outsiders: outsiders.filter(is_outsider).collect(),
     };
     let reserved = check.names_of_outsiders();
+    let provided = check.services_of_outsiders();
 
     let mut warnings = Vec::new();
     let mut seen_texts = BTreeSet::new();
@@ -106,6 +107,12 @@ pub(super) fn check_units(
             Err(problem) => return forbidden(format!("{name}: {problem}")),
         };
         check.stays_within_stack(&spec)?;
+        if let Some(service) = spec.discovery().service.as_ref().filter(|it| provided.contains(it))
+        {
+            return forbidden(format!(
+                "units outside {stack} provide the service {service}; name another with Provides="
+            ));
+        }
 
         let is_reserved = |name: &UnitName| reserved.contains(name);
         if before.is_none()
@@ -140,8 +147,18 @@ impl UnitCheck<'_> {
             names.extend(spec.connection_template());
             names.extend(spec.triggers());
             names.extend(spec.requires());
+            for subject in &spec.discovery().waits_for {
+                if let ServiceOrUnit::Unit(unit) = subject {
+                    names.insert(unit.clone());
+                }
+            }
         }
         names
+    }
+
+    /// To join one of these would draw its consumers' requests to the team's machines.
+    fn services_of_outsiders(&self) -> BTreeSet<&ServiceName> {
+        self.outsiders.iter().filter_map(|spec| spec.discovery().service.as_ref()).collect()
     }
 
     fn stays_within_stack(&self, spec: &UnitSpec) -> Result<(), StackError> {

@@ -110,7 +110,7 @@ impl Agents {
                     ..status(&process.unit, process.phase)
                 };
                 reports.insert(name, report);
-            } else if let Some((unit, Err(Obstacle::Conflict(_)))) = given {
+            } else if let Some((unit, Err(Obstacle::Conflict { .. }))) = given {
                 let refusal = status(unit, Phase::Refused(RefusalKind::NotAdmitted));
                 reports.insert(name, UnitStatus { installed: None, ..refusal });
             }

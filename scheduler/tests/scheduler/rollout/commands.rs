@@ -264,7 +264,7 @@ fn parse_flags(words: &[&str]) -> Flags {
                 let (key, value) = value().split_once('=').unwrap();
                 flags.overrides.insert(key.into(), value.replace(';', "\n"));
             }
-            "--canaries" | "--max-in-flight" => {
+            "--canaries" | "--max-in-flight" | "--promote" => {
                 let key = flag.trim_start_matches('-').replace('-', "_");
                 flags.options.policy.insert(key, value().into());
             }

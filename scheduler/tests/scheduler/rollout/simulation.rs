@@ -248,8 +248,7 @@ impl Simulation {
         let open = catalog.stacks.iter().filter(|(_, stack)| stack.rollout.state.is_open());
         let revisions =
             open.filter_map(|(name, stack)| catalog.revision(name, stack.rollout.revision));
-        let changes = revisions.flat_map(|revision| revision.changes());
-        cluster.rolling = changes.map(|change| change.name.clone()).collect();
+        cluster.rolling = revisions.flat_map(|revision| revision.rolling_units()).collect();
         cluster.removed = catalog.stacks.values().flat_map(|it| &it.removed).cloned().collect();
     }
 

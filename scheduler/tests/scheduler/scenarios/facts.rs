@@ -49,6 +49,7 @@ fn add_option(unit: &mut UnitFacts, option: &str, value: &str) {
         "Conflicts" => {
             unit.conflicts.insert(name_or_prefix(value));
         }
+        "Port" => unit.fixed_ports.extend(value.split_once('=').map(|(_, number)| number.into())),
         "Resources" => {
             let (resource, amount) = value.split_once('=').unwrap();
             unit.resources.insert(resource.into(), thousandths(amount));

@@ -1,5 +1,6 @@
 //! Jinja as fleet uses it: strict about undefined values, with no escaping and no includes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,15 +14,17 @@ use crate::stack::vars::Vars;
 const FUEL: u64 = 1_000_000;
 
 /// Evaluates templates and expressions over one set of variables.
-pub(super) struct Jinja {
+pub(crate) struct Jinja {
     environment: Environment<'static>,
     vars: Arc<TrackedVars>,
 }
 
 /// Why a template cannot be rendered.
-pub(super) struct TemplateError {
+pub(crate) struct TemplateError {
     pub line: usize,
     pub message: String,
+    /// The message, with no quotation from the template.
+    pub cause: String,
 }
 
 impl TemplateError {
@@ -34,7 +37,7 @@ impl TemplateError {
                 message = format!("{message} at {quoted}");
             }
         }
-        Self { line: error.line().unwrap_or(1), message }
+        Self { line: error.line().unwrap_or(1), message, cause: cause(error) }
     }
 }
 
@@ -77,6 +80,23 @@ impl Jinja {
         environment.set_fuel(Some(FUEL));
         let vars = TrackedVars { values: Serde(vars).into(), has_missed: AtomicBool::new(false) };
         Self { environment, vars: Arc::new(vars) }
+    }
+
+    /// Lets templates call the function, by this name.
+    pub fn define(&mut self, name: &'static str, function: Value) {
+        self.environment.add_global(name, function);
+    }
+
+    /// The variables that a template reads and does not set. This also checks its syntax.
+    pub fn variables_of(
+        &self,
+        name: &str,
+        template: &str,
+    ) -> Result<BTreeSet<String>, TemplateError> {
+        let compiled = self.environment.template_from_named_str(name, template);
+        let compiled = compiled.map_err(|error| TemplateError::new(&error, template))?;
+        let is_built_in = |variable: &str| self.environment.globals().any(|(it, _)| it == variable);
+        Ok(compiled.undeclared_variables(false).into_iter().filter(|it| !is_built_in(it)).collect())
     }
 
     pub fn has_variable(&self, name: &str) -> bool {
