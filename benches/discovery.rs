@@ -14,6 +14,8 @@ use fleet_lab::{Blueprint, Host, Lab, finish, number_after};
 const TRIALS: usize = 20;
 /// Changes that follow each other more closely are batched.
 const PAUSE: Duration = Duration::from_millis(1500);
+/// The lab has asked each daemon for a listing, after which that watches the cluster for a while.
+const API_CACHE_LIFE: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 const SLEEP: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
@@ -45,9 +47,11 @@ fn main() -> Result<()> {
     let lists =
         |count: &str| wait_for(|| std::fs::read_to_string(&file).is_ok_and(|text| text == count));
     lists("1")?;
-    sleep(PAUSE);
+    sleep(API_CACHE_LIFE);
 
-    let before = [received_bytes(consumer)?, received_bytes(bystander)?];
+    let traffic = || anyhow::Ok([received_bytes(consumer)?, received_bytes(bystander)?]);
+    let before = traffic()?;
+    let began = Instant::now();
     let (mut down, mut up) = (Vec::new(), Vec::new());
     for _ in 0..TRIALS {
         let pid = provider.main_process("api.service").context("the instance has ended")?;
@@ -64,9 +68,17 @@ fn main() -> Result<()> {
     }
     print_times("From the death of the process to the consumer's file", down);
     print_times("From the first check that passes to the consumer's file", up);
-    for (host, before) in [consumer, bystander].into_iter().zip(before) {
-        let bytes = received_bytes(host)? - before;
-        println!("{} has received {bytes} bytes from etcd in {} changes", host.name, 2 * TRIALS);
+
+    let after = traffic()?;
+    sleep(began.elapsed());
+    let after_idling = traffic()?;
+    for (index, host) in [consumer, bystander].into_iter().enumerate() {
+        let busy = after[index] - before[index];
+        let idle = after_idling[index] - after[index];
+        println!(
+            "{} has had {busy} bytes from etcd, and {idle} in as long with no change",
+            host.name
+        );
     }
     Ok(())
 }

@@ -212,8 +212,9 @@ impl Publication {
                 continue;
             }
             if let EndpointState::Withdrawn { unconfirmed: Some(consumers), .. } = &endpoint.state {
-                let text =
-                    format!("is stopped with no word from {consumers}, which may still use it");
+                let text = format!(
+                    "is stopped with no confirmation from {consumers}, which may still use it"
+                );
                 self.events.push(Event::new(text).of(&copy.unit).on(&copy.machine));
             }
             self.changes.push((id(&subject), Some(endpoint)));

@@ -51,12 +51,15 @@ fn each_kind_of_stop_comes_after_the_consumers_reload_and_a_consumer_that_is_awa
         becomes(true, || c.shared_text("seen").ends_with("1 2 \n"));
     }
     assert_eq!(c.pid(2, "proxy"), proxy);
+    c.on(2, "rm /run/fleet/files/proxy.service/list");
+    c.ctl("restart proxy");
+    assert_eq!(c.live_list(), "1 2");
 
     c.on(2, "systemctl kill --signal STOP fleet");
     let stopped = c.try_ctl("stop api@2");
     assert_eq!(stopped.code, Some(0));
-    assert_has(&stopped.stderr, "no word from proxy.service on 22222222");
-    assert_has(&c.ctl("events api@2"), "no word from proxy.service on 22222222");
+    assert_has(&stopped.stderr, "no confirmation from proxy.service on 22222222");
+    assert_has(&c.ctl("events api@2"), "no confirmation from proxy.service on 22222222");
     c.on(2, "systemctl kill --signal CONT fleet");
     becomes("1", || c.live_list());
 }

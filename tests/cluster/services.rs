@@ -130,6 +130,17 @@ fn names_follow_readiness_and_outlast_fleetd_etcd_and_edits_of_the_hosts_file() 
         ["printer", "db.fleet.internal"].map(|it| c.resolved(it))
     });
     assert_eq!(c.on(2, "cat /etc/hosts"), "10.8.8.8 printer\n");
+    c.on(2, "rm /etc/hosts");
+    becomes(["", "10.77.0.1 10.77.0.2"], || {
+        ["printer", "db.fleet.internal"].map(|it| c.resolved(it))
+    });
+    assert_eq!(c.on(2, "stat --format %a /etc/hosts"), "644\n");
+    c.on(2, "rm -r /run/fleet/hosts");
+    c.ctl("stop db@1");
+    assert_eq!(c.resolved("db.fleet.internal"), "10.77.0.2");
+    c.ctl("start db@1");
+    becomes("10.77.0.1 10.77.0.2", || c.resolved("db.fleet.internal"));
+    becomes(2, || c.on(2, "cat /var/lib/fleetd/services/db").matches("\"ready\"").count());
     assert_eq!(c.pid(2, "app"), app);
 
     c.on(2, "systemctl kill --signal STOP fleet; systemctl restart app");
@@ -264,4 +275,27 @@ fn instances_are_listed_for_a_watcher_for_prometheus_and_for_traefik() {
     assert_eq!(get("prometheus?port=metrics"), json!([]));
     let servers = &get("traefik")["http"]["services"]["db-sql"]["loadBalancer"]["servers"];
     assert_eq!(*servers, json!([{"url": "http://10.77.0.1:5432"}]));
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_drain_moves_a_unit_that_is_waiting_and_does_not_stop_one_that_would_have_to() {
+    let c = Cluster::boot(&["", ""]);
+    c.unit("db", "Provides=db\nStopDelay=0");
+    c.unit("app", "WaitFor=db");
+    c.unit("typo", "WaitFor=dbb");
+    c.start_on(1, "db app");
+    c.ctl("cordon host2");
+    c.ctl("start --no-block typo");
+    becomes(true, || c.ctl("explain typo").contains("it waits for dbb"));
+    c.ctl("uncordon host2");
+    c.ctl("destroy db");
+    becomes(0, || c.instances("db").len());
+    let running = c.workloads();
+
+    let drained = c.try_ctl("drain host1 --ready-timeout 20s");
+    let output = drained.stdout + &drained.stderr;
+    assert_has(&output, "it could not start again, as it waits for db");
+    assert_has(&c.ctl("explain typo"), "is on 22222222");
+    assert_eq!((drained.code, c.workloads()), (Some(1), running));
 }

@@ -38,7 +38,7 @@ pub(crate) fn diff(desired: &DesiredUnits, host: &HostState, now: Instant) -> Ac
     let failed_preparations = drop_failed_steps(&mut actions, desired, host);
     services::hold_at_gates(&mut actions, desired, host);
     ordering::hold_back_stops(&mut actions, &failed_preparations, desired, host);
-    services::hold_for_withdrawals(&mut actions, host, now);
+    services::hold_for_withdrawals(&mut actions, desired, host, now);
     ordering::hold_back_starts(&mut actions, desired, host);
     actions
 }

@@ -37,18 +37,30 @@ pub(super) fn hold_at_gates(actions: &mut Actions, desired: &DesiredUnits, host:
 }
 
 /// Has each instance withdrawn that a stop would take down, and holds back the stop until then.
-pub(super) fn hold_for_withdrawals(actions: &mut Actions, host: &HostState, now: Instant) {
+pub(super) fn hold_for_withdrawals(
+    actions: &mut Actions,
+    desired: &DesiredUnits,
+    host: &HostState,
+    now: Instant,
+) {
+    if !host.installed.values().any(|unit| unit.spec.discovery().service.is_some()) {
+        return;
+    }
     let stops = stops_that_may_wait(actions, host);
     if stops.is_empty() {
         return;
     }
     let instances = host.installed.values().filter(|unit| may_be_in_use(unit, host, now));
     let mut leaving: Vec<_> = instances.map(|unit| &unit.spec.name).collect();
-    if leaving.is_empty() {
-        return;
-    }
     let ties = stop_ties(host);
-    let taken_down = ties.reversed().search(&stops);
+    let mut effects = ties.reversed();
+    // A connection would start the old version again, so its socket may have to be closed too.
+    for name in stops.iter().filter(|name| is_outgoing(name, desired, host)) {
+        for socket in host.listening_sockets_of(name) {
+            effects.add_edge(name, &socket);
+        }
+    }
+    let taken_down = effects.search(&stops);
     leaving.retain(|name| taken_down.source_of(name).is_some());
 
     let is_withdrawn =
@@ -72,15 +84,20 @@ pub(super) fn hold_for_withdrawals(actions: &mut Actions, host: &HostState, now:
 fn stops_that_may_wait(actions: &Actions, host: &HostState) -> Vec<UnitName> {
     let may_wait = |(name, action): &(&UnitName, &Action)| {
         let Some(unit) = host.installed.get(*name) else { return false };
-        let is_instance = unit.spec.discovery().service.is_some();
+
         let ends_service = match action.step() {
             Some(Step::Stop) => unit.is_up(),
-            Some(Step::Remove) => is_instance,
+            Some(Step::Remove) => !host.listening_sockets_of(name).is_empty(),
             _ => false,
         };
         ends_service && !host.is_locked_out(unit)
     };
     actions.iter().filter(may_wait).map(|(name, _)| name.clone()).collect()
+}
+
+fn is_outgoing(name: &UnitName, desired: &DesiredUnits, host: &HostState) -> bool {
+    let versions = host.installed.get(name).zip(desired.wanted.get(name));
+    versions.is_none_or(|(unit, wanted)| !unit.has_version_of(&wanted.spec))
 }
 
 /// Nobody is told of an instance that is not ready, so there is nothing to withdraw.
@@ -93,7 +110,7 @@ fn may_be_in_use(unit: &InstalledUnit, host: &HostState, now: Instant) -> bool {
 /// Adds edges from each unit to those that it may need in order to serve, such as a sidecar.
 fn with_companions(mut ties: Graph, host: &HostState) -> Graph {
     for (name, unit) in host.installed.iter() {
-        for dependency in unit.spec.pulls_in() {
+        for dependency in unit.spec.pulls_in().into_iter().chain(unit.spec.triggers()) {
             ties.add_edge(name, &dependency);
         }
         for target in unit.spec.machine_of() {

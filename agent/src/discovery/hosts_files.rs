@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -43,12 +43,10 @@ pub(super) struct HostsFiles {
 struct State {
     uses: Uses,
     feeds: BTreeMap<ServiceName, Feed>,
-    /// The units whose files have been there.
-    written: BTreeSet<UnitName>,
+    /// Each file that has been at a unit's path. One that someone has removed may still be mounted.
+    files: BTreeMap<UnitName, Vec<File>>,
     /// What the feeds said when the files were last written.
     answers: BTreeMap<ServiceName, Arc<Endpoints>>,
-    /// Whether running units may have lost sight of their files.
-    doubts_mounts: bool,
 }
 
 impl State {
@@ -82,7 +80,7 @@ impl HostsFiles {
             let services = uses.values().flatten().collect::<BTreeSet<_>>().into_iter();
             state.feeds =
                 services.map(|it| (it.clone(), self.catalog.open(&query_for(it)))).collect();
-            state.written.retain(|unit| uses.contains_key(unit));
+            state.files.retain(|unit, _| uses.contains_key(unit));
             state.uses = uses;
             self.has_work.notify_one();
         }
@@ -98,11 +96,10 @@ impl HostsFiles {
     pub async fn keep_up_to_date(
         self,
         scope: SystemdScope,
-        are_mounts_in_doubt: bool,
+        mut are_mounts_in_doubt: bool,
     ) -> Infallible {
         let mut changes = self.catalog.changes();
         let mut stamp = system_stamp();
-        self.state().doubts_mounts |= are_mounts_in_doubt;
         loop {
             let is_in_use = !self.state().uses.is_empty();
             tokio::select! {
@@ -111,7 +108,13 @@ impl HostsFiles {
                 () = wait_for_other_stamp(&stamp), if is_in_use => {}
             }
             let earlier = std::mem::replace(&mut stamp, system_stamp());
-            for unit in self.refresh(earlier != stamp) {
+            self.write_all(&mut self.state());
+            let units = Vec::from_iter(self.state().uses.keys().cloned());
+            if units.is_empty() || !(are_mounts_in_doubt || earlier != stamp) {
+                continue;
+            }
+            are_mounts_in_doubt = false;
+            for unit in units {
                 if let Err(error) = self.mount_again_if_lost(&unit, scope).await {
                     tracing::error!(%unit, "{unit} cannot resolve services until it restarts: {error}");
                 }
@@ -119,34 +122,33 @@ impl HostsFiles {
         }
     }
 
-    /// Writes the files, and returns the units whose mounts must be checked.
-    fn refresh(&self, has_system_file_changed: bool) -> Vec<UnitName> {
-        let mut state = self.state();
-        self.write_all(&mut state);
-        let is_in_doubt = std::mem::take(&mut state.doubts_mounts) || has_system_file_changed;
-        if is_in_doubt { state.uses.keys().cloned().collect() } else { Vec::new() }
-    }
-
     fn write_all(&self, state: &mut State) {
         state.answers = state.latest_answers();
         if state.uses.is_empty() {
             return;
         }
-        // A host need not have the file, and it need not be UTF-8.
-        let own = fs::read(SYSTEM_FILE).unwrap_or_default();
-        let own = String::from_utf8_lossy(&own);
+        let own = read_system_file().unwrap_or_else(|error| {
+            tracing::error!("{error}");
+            String::new()
+        });
         let known: BTreeMap<_, _> =
             state.answers.iter().map(|(service, it)| (service, lines_of(service, it))).collect();
         for (unit, services) in &state.uses {
             let path = self.layout.hosts_file_of(unit);
+            let files = state.files.entry(unit.clone()).or_default();
             let is_new = !path.exists();
+            log_failure(open_if_new(&path, files).context("write", &path));
             // What an earlier daemon has written stands until the cluster has answered.
             if is_new || services.iter().all(|service| known.contains_key(service)) {
-                let lines = services.iter().filter_map(|service| known.get(service)).flatten();
-                log_failure(write_in_place(&path, &own, lines.cloned().collect()));
+                let lines: BTreeSet<_> = services
+                    .iter()
+                    .filter_map(|service| known.get(service))
+                    .flatten()
+                    .cloned()
+                    .collect();
+                let written = files.iter().try_for_each(|file| write_in_place(file, &own, &lines));
+                log_failure(written.context("write", &path));
             }
-            // A running unit still has the file that someone has removed.
-            state.doubts_mounts |= !state.written.insert(unit.clone()) && is_new;
         }
     }
 
@@ -155,19 +157,18 @@ impl HostsFiles {
         let name = unit.in_systemd();
         let pid = systemctl(scope, &["show", "--value", "--property=MainPID", "--", name.as_str()])
             .await?;
-        let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
-        let root = Path::new("/proc").join(pid.trim()).join("root");
-        let file = self.layout.hosts_file_of(unit);
-        if !root.exists() || identity(&root.join(&SYSTEM_FILE[1..])) == identity(&file) {
+        // A unit that has no process has nothing there.
+        let Ok(seen) = fs::metadata(format!("/proc/{}/root{SYSTEM_FILE}", pid.trim())) else {
+            return Ok(());
+        };
+        if self.state().files.get(unit).is_none_or(|files| is_among(&seen, files)) {
             return Ok(());
         }
         tracing::info!(%unit, "giving {unit} its /etc/hosts again");
+        let file = self.layout.hosts_file_of(unit);
         let source = file.to_string_lossy();
-        systemctl(
-            scope,
-            &["bind", "--read-only", "--mkdir", "--", name.as_str(), &source, SYSTEM_FILE],
-        )
-        .await?;
+        systemctl(scope, &["bind", "--read-only", "--", name.as_str(), &source, SYSTEM_FILE])
+            .await?;
         Ok(())
     }
 
@@ -187,20 +188,43 @@ async fn wait_for_other_stamp(stamp: &Option<Stamp>) {
     }
 }
 
-fn write_in_place(path: &Path, own: &str, lines: BTreeSet<String>) -> Result<(), DiskError> {
-    let write = || -> io::Result<()> {
-        fs::create_dir_all(path.with_file_name(""))?;
-        let mut file =
-            File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        let mut old = Vec::new();
-        file.read_to_end(&mut old)?;
-        let text = next_text(&String::from_utf8_lossy(&old), own, lines);
-        if text.as_bytes() != old {
-            file.set_permissions(Permissions::from_mode(0o644))?;
-            file.write_all_at(text.as_bytes(), 0)?;
-            file.set_len(text.len() as u64)?;
-        }
-        Ok(())
-    };
-    write().context("write", path)
+/// A mount needs a file to cover. So if the host has none, it is given an empty one.
+fn read_system_file() -> Result<String, DiskError> {
+    let path = Path::new(SYSTEM_FILE);
+    if !path.exists() {
+        open_readable(path).context("create", path)?;
+    }
+    Ok(String::from_utf8_lossy(&fs::read(path).context("read", path)?).into_owned())
+}
+
+/// Opens the file, which is made if it is missing. Every user may read it.
+fn open_readable(path: &Path) -> io::Result<File> {
+    fs::create_dir_all(path.with_file_name(""))?;
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    Ok(file)
+}
+
+fn open_if_new(path: &Path, files: &mut Vec<File>) -> io::Result<()> {
+    if !fs::metadata(path).is_ok_and(|found| is_among(&found, files)) {
+        files.push(open_readable(path)?);
+    }
+    Ok(())
+}
+
+fn is_among(wanted: &Metadata, files: &[File]) -> bool {
+    let mut all = files.iter().filter_map(|file| file.metadata().ok());
+    all.any(|file| file.dev() == wanted.dev() && file.ino() == wanted.ino())
+}
+
+fn write_in_place(mut file: &File, own: &str, lines: &BTreeSet<String>) -> io::Result<()> {
+    let mut old = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut old)?;
+    let text = next_text(&String::from_utf8_lossy(&old), own, lines.clone());
+    if text.as_bytes() != old {
+        file.write_all_at(text.as_bytes(), 0)?;
+        file.set_len(text.len() as u64)?;
+    }
+    Ok(())
 }

@@ -61,6 +61,8 @@ pub(super) struct LiveTasks {
     scope: SystemdScope,
     running: BTreeMap<UnitName, Task>,
     pub changes: Arc<Notify>,
+    /// Each change has the tasks look at their files again.
+    doubts: watch::Sender<()>,
 }
 
 /// Dropping this ends the task.
@@ -79,7 +81,14 @@ impl Drop for Task {
 
 impl LiveTasks {
     pub fn new(context: LiveContext, layout: Layout, scope: SystemdScope) -> Self {
-        Self { context, layout, scope, running: BTreeMap::new(), changes: Arc::default() }
+        Self {
+            context,
+            layout,
+            scope,
+            running: BTreeMap::new(),
+            changes: Arc::default(),
+            doubts: watch::Sender::default(),
+        }
     }
 
     /// Gives each installed version its task, and notes how far each has come.
@@ -100,6 +109,11 @@ impl LiveTasks {
         }
     }
 
+    /// Has files that someone has changed or removed put right.
+    pub fn doubt_files(&self) {
+        self.doubts.send_replace(());
+    }
+
     /// Has every unit's files rendered afresh.
     pub fn restart_all(&mut self) {
         self.running.clear();
@@ -117,6 +131,7 @@ impl LiveTasks {
             process: process.subscribe(),
             state: sender,
             changes: self.changes.clone(),
+            doubts: self.doubts.subscribe(),
             next_update_at: Instant::now(),
         };
         Task { spec, process, state, task: tokio::spawn(updater.run()).abort_handle() }
@@ -147,6 +162,7 @@ struct Updater {
     process: watch::Receiver<Process>,
     state: watch::Sender<LiveFilesState>,
     changes: Arc<Notify>,
+    doubts: watch::Receiver<()>,
     next_update_at: Instant,
 }
 
@@ -183,6 +199,7 @@ impl Updater {
 
             tokio::select! {
                 () = renderer.changed() => {}
+                () = changed(&mut self.doubts) => {}
                 () = changed(&mut self.process), if !is_in_force => {}
                 () = sleep_if_some(retry_after) => {}
             }

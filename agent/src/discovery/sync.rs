@@ -89,6 +89,8 @@ impl Discovery {
     pub fn follow_cluster(&mut self, assignments: &MachineAssignments, metadata: &Metadata) {
         self.catalog.trust(&assignments.cluster, assignments.position.epoch);
         self.set_metadata(metadata);
+        // A command may be about to stop or reload a unit that needs them.
+        self.doubt_files();
     }
 
     /// The agent objects to the cluster's assignments, so its endpoints do not count either.
@@ -188,7 +190,14 @@ impl Discovery {
                         | Action::Take(Step::Stop | Step::Remove)
                 )
             );
-            is_due || unit.is_stopping()
+            // A socket stays withdrawn until its service has been replaced.
+            let is_changing = |service: &UnitName| {
+                matches!(
+                    actions.get(service),
+                    Some(Action::WaitForStop | Action::Take(Step::Install))
+                )
+            };
+            is_due || unit.is_stopping() || unit.spec.triggers().iter().any(is_changing)
         });
         self.withdrawal_feeds.retain(|name, _| withdrawals.contains_key(name));
 
@@ -214,6 +223,7 @@ impl Discovery {
     pub fn doubt_files(&mut self) {
         self.port_files.doubt_files();
         self.hosts_files.doubt();
+        self.live_tasks.doubt_files();
     }
 
     /// Removes the files of units and services that have gone. `present` are installed or wanted.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use fleet_model::{UnitName, UnitSpec};
+use fleet_model::{FilePath, UnitName, UnitSpec};
 
 use super::credentials;
 use super::draft::{Draft, discard};
@@ -60,7 +60,10 @@ impl Layout {
         let Ok(folder) = fs::read_link(self.link_of(&spec.name)) else { return false };
         let is_of_version =
             file_name(&folder).is_some_and(|name| name.starts_with(&spec.version().to_string()));
-        let mut files = spec.file.manifest().files.keys();
-        is_of_version && folder.is_dir() && files.all(|path| folder.join(path.as_str()).is_file())
+        let stored = spec.file.manifest().files.keys().map(FilePath::as_str);
+        let rendered =
+            spec.discovery().live_files.iter().filter_map(|it| it.as_str().strip_suffix(".j2"));
+        let mut files = stored.chain(rendered);
+        is_of_version && folder.is_dir() && files.all(|path| folder.join(path).is_file())
     }
 }

@@ -45,7 +45,9 @@ fn offer(
 /// What someone should know of, if there is anything.
 pub(super) fn remark(report: &DiscoveryReport) -> Option<String> {
     if let Some(consumers) = &report.unconfirmed {
-        return Some(format!("there is no word from {consumers}, so requests to it may fail"));
+        return Some(format!(
+            "there is no confirmation from {consumers}, so requests to it may fail"
+        ));
     }
     report.live_file_error().map(str::to_owned)
 }

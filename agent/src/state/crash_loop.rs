@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 /// Two crashes that are further apart than this are no loop.
 const MAX_PERIOD: Duration = Duration::from_secs(5 * 60);
 /// A loop is over once the service has stayed up for two of its periods, and at least this long.
-const MIN_RECOVERY: Duration = Duration::from_secs(10);
+pub(super) const MIN_RECOVERY: Duration = Duration::from_secs(10);
 
 /// One service's crashes since the agent last started it.
 #[derive(Debug, Default)]

@@ -92,10 +92,20 @@ impl HostState {
             .collect()
     }
 
+    /// The installed sockets that are active, and that start the unit.
+    pub fn listening_sockets_of(&self, name: &UnitName) -> Vec<UnitName> {
+        let active = self.installed.values().filter(|unit| unit.observed.is_active());
+        let sockets = active.map(|unit| &unit.spec).filter(|spec| names::is_socket(&spec.name));
+        sockets
+            .filter(|spec| names::refers_to(&spec.triggers(), name))
+            .map(|spec| spec.name.clone())
+            .collect()
+    }
+
     /// Whether the unit could answer a request. An idle service can, for as long as its socket listens.
     pub fn ability_to_serve(&self, unit: &InstalledUnit, now: Instant) -> OfferState {
         let is_idle = !unit.observed.is_active() && unit.observed.failure_cause.is_none();
-        if is_idle && self.active_triggers_of(&unit.spec.name).iter().any(names::is_socket) {
+        if is_idle && !self.listening_sockets_of(&unit.spec.name).is_empty() {
             return OfferState::Ready;
         }
         unit.ability_to_serve(now)

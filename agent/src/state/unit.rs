@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fleet_model::{Nonce, OfferState, UnitSpec};
 
 use super::checkpoint::{ReloadState, StartState, UnitCheckpoint};
-use super::crash_loop::Crashes;
+use super::crash_loop::{Crashes, MIN_RECOVERY};
 use crate::manager::{Job, JobKind, ObservedState};
 use crate::names;
 
@@ -136,6 +136,12 @@ impl InstalledUnit {
         self.switched_at = Some(now);
     }
 
+    /// When a service that keeps crashing will have been up for long enough to be sent requests. Its
+    /// loop may last for minutes more, which is too long to leave its consumers without it.
+    fn recovered_at(&self) -> Option<Instant> {
+        Some(self.runs.crashes.loop_ends_at()?.min(self.changed_at? + MIN_RECOVERY))
+    }
+
     /// Whether the unit's own process could answer a request.
     pub(super) fn ability_to_serve(&self, now: Instant) -> OfferState {
         if !self.observed.is_active() || self.is_stopping() {
@@ -143,6 +149,9 @@ impl InstalledUnit {
         }
         let has_checks = !self.spec.runtime.health_checks.is_empty();
         match self.health {
+            _ if self.recovered_at().is_some_and(|recovered_at| now < recovered_at) => {
+                OfferState::Unready
+            }
             Health::Failing(_) => OfferState::Unready,
             Health::Passing if self.is_stable(now) => OfferState::Ready,
             Health::Unknown if self.is_stable(now) && !has_checks => OfferState::Ready,
@@ -156,7 +165,9 @@ impl InstalledUnit {
     pub fn deadlines(&self) -> impl Iterator<Item = Instant> {
         let stable_at = self.changed_at.map(|changed_at| changed_at + MIN_ACTIVE_TIME);
         let removable_at = self.stopped_at.map(|stopped_at| stopped_at + REMOVAL_DELAY);
-        [stable_at, removable_at, self.runs.crashes.loop_ends_at()].into_iter().flatten()
+        [stable_at, removable_at, self.recovered_at(), self.runs.crashes.loop_ends_at()]
+            .into_iter()
+            .flatten()
     }
 
     /// The checkpoint, with what the latest observation has shown that systemd may forget.

@@ -109,3 +109,32 @@ fn a_unit_at_its_gate_does_not_hold_up_the_unit_beside_it_that_it_waits_for() {
     host.state.discovery.closed_gates.insert(name("app"), "why".into());
     assert_eq!(host.next("db"), Some(Action::Take(Step::Start)));
 }
+
+#[test]
+fn a_socket_is_withdrawn_before_its_service_is_replaced() {
+    let socket = "[Socket]\nListenStream=80\n[X-Fleet]\nPort=http=80\n";
+    for state in ["active", "inactive"] {
+        let mut host = Host::new();
+        host.has("web.socket", socket, "active");
+        host.want("web.socket", socket);
+        host.has("web", V1, state);
+        host.want("web", V2);
+        host.is_prepared("web");
+        assert_eq!(host.next("web.socket"), Some(Action::Withdraw));
+        assert_eq!(host.next("web"), Some(Action::WaitForWithdrawalOf(name("web.socket"))));
+    }
+}
+
+#[test]
+fn an_instance_that_keeps_crashing_is_ready_only_once_it_has_stayed_up() {
+    let mut host = Host::new();
+    let crashed_at = [host.now, host.now + Duration::from_secs(100)];
+    let unit = host.has("web", WEB, "active");
+    unit.runs.crashes.record(1, crashed_at[0]);
+    unit.runs.crashes.record(2, crashed_at[1]);
+    unit.changed_at = Some(crashed_at[1]);
+    host.now = crashed_at[1] + Duration::from_secs(9);
+    assert_eq!(host.ability("web"), OfferState::Unready);
+    host.now += Duration::from_secs(1);
+    assert_eq!(host.ability("web"), OfferState::Ready);
+}

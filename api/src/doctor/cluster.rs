@@ -161,12 +161,10 @@ fn check_units(records: &Records) -> Vec<Finding> {
     for (unit, machine, status) in records.statuses() {
         if let Some(error) = status.discovery().live_file_error() {
             let detail = format!("{unit} on {}: {error}", machine.short());
-            faults.push(
-                check.problem(
-                    detail,
-                    "It runs with its last good files. Apply a version that works",
-                ),
-            );
+            faults.push(check.problem(
+                detail,
+                format!("It may be using old addresses. See `fleetctl journal {unit}`"),
+            ));
         }
     }
     for ambiguity in ambiguities(records) {

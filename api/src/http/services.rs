@@ -27,7 +27,8 @@ struct Target {
 
 /// Answers Prometheus's `http_sd_configs`. With `all=true`, it lists those that are not ready too.
 pub(super) async fn prometheus(State(api): State<HttpApi>, uri: Uri) -> HttpResult {
-    let lists_all = query_values(&uri, "all").iter().any(|value| value == "true");
+    let all = query_values(&uri, "all").pop().map_or(Ok(false), |value| value.parse());
+    let lists_all = all.map_err(|_| HttpError::bad_request("all must be true or false"))?;
     let mut targets = targets(&api, &uri).await?;
     targets.retain(|target| lists_all || target.endpoint.is_ready());
     let group = |target: &Target| json!({"targets": [target.address], "labels": labels(target)});
@@ -61,6 +62,11 @@ pub(super) async fn traefik(State(api): State<HttpApi>, uri: Uri) -> HttpResult 
 
 /// The targets that the parameters `service` and `port` select. Each may be repeated.
 async fn targets(api: &HttpApi, uri: &Uri) -> Result<Vec<Target>, HttpError> {
+    // A mistyped filter would otherwise select everything.
+    let mut parameters = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    if parameters.any(|(key, _)| !["service", "port", "all"].contains(&&*key)) {
+        return Err(HttpError::bad_request("the parameters are service, port and all"));
+    }
     let records = api.service.view(&Scope::Services).await?;
     check_complete(&records.damage())?;
     let services = query_values(uri, "service");

@@ -9,6 +9,7 @@ use crate::admission::admit::{Admission, admit};
 use crate::admission::obstacle::Obstacle;
 use crate::admission::occupancy::{Occupancy, Room};
 use crate::cluster::settled::SettledMachines;
+use crate::discovery::name::ServiceOrUnit;
 use crate::machine::failure_domain::FailureDomain;
 use crate::machine::id::MachineId;
 use crate::machine::live::Machine;
@@ -52,6 +53,8 @@ pub struct Cluster {
     pub refusals: BTreeMap<(UnitName, MachineId), (Nonce, Refusal)>,
     /// The histories that machines' reports have added to since the placement was stored.
     pub histories: BTreeMap<UnitName, History>,
+    /// For each unit that an operation is yet to move, something in its `WaitFor=` that is not ready.
+    pub unmet_waits: BTreeMap<UnitName, ServiceOrUnit>,
     /// The statuses that matter to a plan: those of units that have several assignments, may not
     /// overlap or are in a rollout, and all those of a machine that an operation concerns.
     pub reports: BTreeMap<MachineId, BTreeMap<UnitName, UnitStatus>>,

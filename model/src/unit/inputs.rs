@@ -11,6 +11,7 @@ use crate::name::UnitName;
 use crate::options::runtime::OnFileChange;
 use crate::options::table::SECTION;
 use crate::problem::Problem;
+use crate::stack::source::JINJA_SUFFIX;
 use crate::text::words::words;
 use crate::unit_file::syntax::Syntax;
 
@@ -51,6 +52,16 @@ impl UnitSpec {
                 return Err(InvalidFiles::Missing(named.clone()));
             }
             selected.extend(covered.map(|(path, file)| (path.clone(), *file)));
+        }
+        let rendered = self
+            .discovery()
+            .live_files
+            .iter()
+            .filter_map(|it| it.as_str().strip_suffix(JINJA_SUFFIX));
+        if let Some(taken) =
+            rendered.filter_map(|it| it.parse().ok()).find(|it| selected.contains_key(it))
+        {
+            return Err(InvalidFiles::Repeated(taken));
         }
         let mut budget = FileBudget::default();
         for (path, file) in &selected {

@@ -125,6 +125,12 @@ impl UnitStatus {
         self.discovery.as_deref().unwrap_or(DiscoveryReport::EMPTY)
     }
 
+    /// Whether the unit is down because its `WaitFor=` is not met.
+    pub fn is_waiting_to_start(&self) -> bool {
+        let is_active = self.installed.as_ref().is_some_and(|(_, state)| state.active == "active");
+        self.phase == Phase::Waiting && !self.discovery().awaits.is_empty() && !is_active
+    }
+
     /// Whether the machine has done all that the request asks.
     pub fn is_ready(&self) -> bool {
         matches!(self.phase, Phase::Loaded | Phase::Running | Phase::Finished)

@@ -1,8 +1,12 @@
-//! What the leader needs in order to publish endpoints, from the records of `Scope::Everything`.
+//! What the leader needs to know of services, from the records of `Scope::Everything`.
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{CopyFacts, CopyId, DesiredState, Intent, MachineId, MachineStanding, UnitName};
+use fleet_model::{
+    Cluster, CopyFacts, CopyId, DesiredState, Intent, MachineId, MachineStanding, Phase,
+    ServiceOrUnit, Stage, UnitName,
+};
 
 use crate::kinds::assignment::AssignmentRecord;
 use crate::kinds::global::GlobalRecord;
@@ -64,6 +68,29 @@ impl Records {
             status: self.status(unit, machine),
             stored: stored.map(|(id, endpoint)| (id.subject.clone(), endpoint)).collect(),
         })
+    }
+
+    /// The value of [`Cluster::unmet_waits`], for a cluster that has its operations.
+    pub(super) fn unmet_waits(&self, cluster: &Cluster) -> BTreeMap<UnitName, ServiceOrUnit> {
+        let ready_services = LazyCell::new(|| {
+            let ready = self.endpoints().filter(|(_, endpoint)| endpoint.is_ready());
+            BTreeSet::from_iter(ready.map(|(id, _)| &id.subject))
+        });
+        let is_met = |subject: &ServiceOrUnit| match subject {
+            ServiceOrUnit::Service(_) => ready_services.contains(subject),
+            ServiceOrUnit::Unit(unit) => self
+                .statuses_of(unit)
+                .any(|(_, it)| matches!(it.phase, Phase::Running | Phase::Finished)),
+        };
+        let steps = cluster.operations.values().flat_map(|(_, steps)| steps.values());
+        let steps = steps.filter(|step| step.stage == Stage::Queued || step.stage.is_in_flight());
+        let unmet = steps.flat_map(|step| &step.units).filter_map(|name| {
+            // The cluster may lack the units of settled machines. One that cannot be read is not moved.
+            let unit = self.unit(name).ok()??;
+            let mut waits = unit.spec.discovery().waits_for.iter();
+            Some((name.clone(), waits.find(|subject| !is_met(subject))?.clone()))
+        });
+        unmet.collect()
     }
 
     /// What the machine is told of the unit, if anything. The outer `None` is a damaged record.

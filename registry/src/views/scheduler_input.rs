@@ -230,6 +230,7 @@ impl Records {
         let running = self.running_operations();
         cluster.operations =
             running.map(|(id, operation)| (id, (operation.clone(), self.steps(id)))).collect();
+        cluster.unmet_waits = self.unmet_waits(cluster);
     }
 
     /// A destroyed unit must be withdrawn even if its assignments or its text cannot be read. So

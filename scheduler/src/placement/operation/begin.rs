@@ -42,6 +42,14 @@ impl<'a> OperationPass<'a, '_> {
             return Some(self.give_up(Step { to: None, ..step }, &group, why));
         }
 
+        if let Some(why) = self.why_it_could_not_start_again(&step, &group) {
+            // What it waits for may be down only because it is moving too.
+            if self.steps_with_downtime().next().is_some() {
+                return None;
+            }
+            return Some(self.give_up(Step { to: None, ..step }, &group, why));
+        }
+
         // The proposed machine is tried first, so that the dry run comes true if it can.
         let request = &self.operation.request;
         let mut to = find_destination(self.state, request, &step.from, &group, step.to.as_ref());
@@ -68,6 +76,16 @@ impl<'a> OperationPass<'a, '_> {
             Ok(to) => Some(self.start_new_copy(step, &group, to)),
             Err(why) => Some(self.give_up(Step { to: None, ..step }, &group, why)),
         }
+    }
+
+    /// A running group that stops first would stay down for as long as its `WaitFor=` is not met.
+    fn why_it_could_not_start_again(&self, step: &Step, group: &[&UnitSpec]) -> Option<String> {
+        let cluster = self.state.cluster;
+        let mut running = group.iter().filter(|unit| {
+            self.state.is_placed(&unit.name) && !self.is_down(&unit.name, &step.from)
+        });
+        let awaited = running.find_map(|unit| cluster.unmet_waits.get(&unit.name))?;
+        stops_first(group).then(|| format!("it could not start again, as it waits for {awaited}"))
     }
 
     /// Finds the step's units in the cluster as it is now.
@@ -117,11 +135,8 @@ impl<'a> OperationPass<'a, '_> {
         to: &'a MachineId,
     ) -> Step {
         // A member that is not running now cannot be expected to run after the move.
-        let has_ended = |name: &&UnitName| {
-            let answer = self.state.cluster.answer(name, &step.from);
-            answer.is_some_and(|status| matches!(status.phase, Phase::Failed | Phase::Finished))
-        };
-        let broken = step.units.iter().filter(has_ended).cloned().collect();
+        let broken =
+            step.units.iter().filter(|name| self.is_down(name, &step.from)).cloned().collect();
 
         let has_old_copy = group.iter().all(|unit| self.state.is_placed(&unit.name));
         if has_old_copy && !stops_first(group) {
@@ -138,6 +153,13 @@ impl<'a> OperationPass<'a, '_> {
         let must_stop_old_copy = has_old_copy && stops_first(group);
         let order = if must_stop_old_copy { MoveOrder::StopFirst } else { MoveOrder::StartFirst };
         Step { to: Some(to.clone()), stage: Stage::Starting, order, broken, ..step }
+    }
+
+    /// Whether the machine says that the unit is not running, and is not about to.
+    fn is_down(&self, name: &UnitName, machine: &MachineId) -> bool {
+        self.state.cluster.answer(name, machine).is_some_and(|status| {
+            matches!(status.phase, Phase::Failed | Phase::Finished) || status.is_waiting_to_start()
+        })
     }
 
     /// Whether a step in flight, of any operation, has the unit.

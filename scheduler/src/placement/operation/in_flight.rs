@@ -198,6 +198,7 @@ impl<'a> OperationPass<'a, '_> {
             }
             _ if cluster.is_ready(&unit.name, to) => Readiness::Ready,
             Phase::Failed if was_broken => Readiness::Ready,
+            _ if was_broken && status.is_waiting_to_start() => Readiness::Ready,
             Phase::Failed => Readiness::Failed(format!("failed: {}", status.detail)),
             Phase::Refused(_) => Readiness::Failed(format!("was refused: {}", status.detail)),
             _ => Readiness::Pending,
@@ -229,7 +230,7 @@ impl<'a> OperationPass<'a, '_> {
         let consumers =
             copies.into_iter().find_map(|status| status.discovery().unconfirmed.as_ref())?;
         let remark =
-            format!("there was no word from {consumers}, which may still use the old copy");
+            format!("there was no confirmation from {consumers}, which may still use the old copy");
         step.detail.is_empty().then(|| Step { detail: remark, ..step.clone() })
     }
 

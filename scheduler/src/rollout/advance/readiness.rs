@@ -196,7 +196,9 @@ fn readiness_of(unit: &Unit, status: &UnitStatus) -> Readiness {
 
 fn describe_unconfirmed(name: &UnitName, status: &UnitStatus) -> Option<String> {
     let consumers = status.discovery().unconfirmed.as_ref()?;
-    Some(format!("{name} was stopped with no word from {consumers}, which may still use it"))
+    Some(format!(
+        "{name} was stopped with no confirmation from {consumers}, which may still use it"
+    ))
 }
 
 /// The end of a sentence whose subject is the unit.
