@@ -209,7 +209,10 @@ fn text_variables_and_logs_each_need_a_grant() {
     let c = Cluster::bare(&["agent_ttl=30"]);
     c.init();
     let check = "[X-Fleet]\nHealthCheck=exec:test {{ version }} -a ! -e /shared/sick\n";
-    c.share("db.service.j2", format!("{GREETS}{check}")).unwrap();
+    // `systemctl status` may leave out a line that was logged just as the unit started. It always shows
+    // the process's arguments.
+    let service = GREETS.replace("infinity", "{{ version }}");
+    c.share("db.service.j2", format!("{service}{check}")).unwrap();
     stack(&c, "db", "", "unit = 'db.service.j2'");
     c.ctl("apply db.toml --set version=424242");
     c.share("sick", "").unwrap();
@@ -218,10 +221,6 @@ fn text_variables_and_logs_each_need_a_grant() {
         c.ctl(&format!("credential issue {name} {name}.json --role read-only {flags}"));
     }
 
-    let reveals = |name: &str, command: &str| {
-        let Finished { stdout, stderr, .. } = with_credential(&c, name, command);
-        stdout.contains("424242") || stderr.contains("424242")
-    };
     for (command, grant) in [
         ("cat db", "text"),
         ("diff db.toml", "text"),
@@ -230,7 +229,9 @@ fn text_variables_and_logs_each_need_a_grant() {
         ("status db", "logs"),
     ] {
         for name in ["plain", "text", "logs"] {
-            assert_eq!(reveals(name, command), name == grant, "{name}: {command}");
+            let Finished { stdout, stderr, .. } = with_credential(&c, name, command);
+            let output = stdout + &stderr;
+            assert_eq!(output.contains("424242"), name == grant, "{name}: {command}: {output}");
         }
         assert_has(&with_credential(&c, "plain", command).stderr, &format!("--grant {grant}"));
     }
