@@ -74,6 +74,8 @@ pub enum Feature {
     Services,
     /// The key `surge` of an update policy.
     Surge,
+    Priority,
+    OnUnhealthy,
 }
 
 impl Feature {
@@ -87,7 +89,9 @@ impl Feature {
             | Self::Rotation
             | Self::Inputs
             | Self::Services
-            | Self::Surge => FeatureLevel(2),
+            | Self::Surge
+            | Self::Priority
+            | Self::OnUnhealthy => FeatureLevel(2),
         }
     }
 }
@@ -103,6 +107,8 @@ impl fmt::Display for Feature {
             Self::Inputs => "files, artifacts or secrets",
             Self::Services => "ports and services",
             Self::Surge => "`surge`",
+            Self::Priority => "Priority=",
+            Self::OnUnhealthy => "OnUnhealthy=",
         })
     }
 }

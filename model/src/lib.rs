@@ -102,7 +102,7 @@ pub use operation::step::{MoveOrder, Stage, Step, Steps};
 pub use options::confinement::Confinement;
 pub use options::health::{HealthCheck, InvalidHealthCheck};
 pub use options::placement::{OnMachineLoss, PlacementOptions};
-pub use options::runtime::{DiscoveryOptions, OnFileChange, RuntimeOptions};
+pub use options::runtime::{DiscoveryOptions, OnFileChange, OnUnhealthy, RuntimeOptions};
 pub use problem::{Problem, Severity};
 pub use record_change::{RecordChange, Transition};
 pub use resources::amounts::{InvalidResource, Resources};

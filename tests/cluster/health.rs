@@ -53,3 +53,24 @@ fn a_check_that_hangs_or_finds_no_listener_fails_and_delays_no_other_unit() {
     c.ctl("destroy hangs");
     becomes(1, || c.host(1).processes()["fleet.service"].len());
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn on_unhealthy_restarts_a_unit_that_has_been_healthy_and_no_other() {
+    let c = Cluster::boot(&[""]);
+    let service = "[Service]\nExecStart=sh -c 'touch /shared/%N-ok; exec sleep infinity'\n";
+    let check = "[X-Fleet]\nHealthCheck=exec:test -e /shared/%N-ok\n";
+    c.file("wedged", &format!("{service}{check}OnUnhealthy=restart\n"));
+    c.file("reported", &format!("{service}{check}"));
+    c.unit("never", "HealthCheck=exec:false\nOnUnhealthy=restart");
+    c.ctl("start --no-block never");
+    c.ctl("start wedged reported");
+    let others = || ["never", "reported"].map(|unit| c.pid(1, unit).unwrap());
+    let (wedged, before) = (c.pid(1, "wedged"), others());
+
+    c.in_shared("rm reported-ok wedged-ok");
+    becomes(true, || c.pid(1, "wedged").is_some_and(|pid| Some(pid) != wedged));
+    let expected = ["never.service false", "reported.service false", "wedged.service true"];
+    becomes(expected, || c.rows("list-units --fields unit,ready"));
+    assert_eq!(others(), before);
+}

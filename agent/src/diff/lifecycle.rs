@@ -16,6 +16,7 @@ use crate::state::{
 pub(super) struct Lifecycle<'a> {
     pub desired: &'a DesiredUnits,
     pub host: &'a HostState,
+    pub now: Instant,
     /// The recent batches of stops in which some unit is still stopping, each by its time.
     pub stopping_batches: BTreeSet<Instant>,
     /// The units that the fence has stopped since they were started.
@@ -119,7 +120,8 @@ impl Lifecycle<'_> {
         }
 
         if !is_new_request && !self.is_start_owed(unit) {
-            return None;
+            // After the stop, the unit is owed a start.
+            return unit.health_restarts.is_due(self.now).then_some(Action::Take(Step::Stop));
         }
         if unit.is_stopping() {
             return Some(Action::WaitForStop);

@@ -27,6 +27,7 @@ pub(crate) fn diff(desired: &DesiredUnits, host: &HostState, now: Instant) -> Ac
     let lifecycle = Lifecycle {
         desired,
         host,
+        now,
         stopping_batches: stopping_batches(host, now),
         stopped_by_fence: stopped_by_fence(host),
     };

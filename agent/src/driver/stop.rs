@@ -26,6 +26,7 @@ impl<M: Manager> Driver<'_, M> {
         let keeps_file = wanted.is_some_and(|wanted| unit.has_version_of(&wanted.spec));
         let stopped_run = unit.checkpoint.run;
         unit.stopped_at = Some(batch_time);
+        unit.health_restarts.note_stop(batch_time);
 
         // Only a unit whose file must go is stopped again and again until it stays down.
         let earlier_attempts = if keeps_file { 0 } else { unit.stop_attempts };

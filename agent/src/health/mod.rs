@@ -1,4 +1,4 @@
-//! Probing the health checks of active units. A check that fails is reported, and stops nothing.
+//! Probing the health checks of active units. The diff decides what a failure leads to.
 
 mod account;
 mod check;

@@ -41,11 +41,11 @@ impl Probes {
     }
 
     /// Probes the units that are active, and notes in each what has been found.
-    pub fn exchange(&mut self, host: &mut HostState) {
+    pub fn exchange(&mut self, host: &mut HostState, now: Instant) {
         self.running
             .retain(|name, probe| host.installed.get(name).is_some_and(|unit| probe.is_of(unit)));
         for unit in host.installed.values_mut() {
-            unit.health = Health::Unknown;
+            let mut health = Health::Unknown;
             if unit.observed.is_active() && !unit.spec.runtime.health_checks.is_empty() {
                 let entry = self.running.entry(unit.spec.name.clone());
                 let probe = entry.or_insert_with(|| {
@@ -56,8 +56,9 @@ impl Probes {
                         &self.changes,
                     )
                 });
-                unit.health = probe.health.borrow().clone();
+                health = probe.health.borrow().clone();
             }
+            unit.set_health(health, now);
         }
     }
 

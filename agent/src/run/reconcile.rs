@@ -96,7 +96,7 @@ impl Agent {
         self.driver(systemd).sync_preparations()?;
         let Some(desired) = &self.desired else { return Ok(None) };
         self.discovery.provide_ports(desired, &mut self.host, self.is_leaving);
-        self.probes.exchange(&mut self.host);
+        self.probes.exchange(&mut self.host, now);
         self.discovery.exchange(desired, &mut self.host, now);
         let actions = diff(desired, &self.host, now);
         self.discovery.follow_actions(&actions, &mut self.host, now);

@@ -6,6 +6,7 @@ mod crash_loop;
 mod desired;
 mod discovery;
 mod fences;
+mod health_restarts;
 mod host;
 mod installed_units;
 mod unit;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Nonce, OfferState, UnitSpec};
+use fleet_model::{Nonce, OfferState, OnUnhealthy, UnitSpec};
 
 use super::checkpoint::{ReloadState, StartState, UnitCheckpoint};
 use super::crash_loop::{Crashes, MIN_RECOVERY};
+use super::health_restarts::HealthRestarts;
 use crate::manager::{Job, JobKind, ObservedState};
 use crate::names;
 
@@ -38,6 +39,8 @@ pub(crate) struct InstalledUnit {
     /// only if the stop fails, or something else starts the unit again.
     pub stop_attempts: u8,
     pub health: Health,
+    /// It stays as it is unless the unit has `OnUnhealthy=restart`.
+    pub health_restarts: HealthRestarts,
     pub runs: RunHistory,
     /// When a `Persistent=true` timer last fired, in microseconds since 1970.
     pub last_trigger: Option<u64>,
@@ -83,6 +86,7 @@ impl InstalledUnit {
             stopped_at: None,
             stop_attempts: 0,
             health: Health::Unknown,
+            health_restarts: HealthRestarts::default(),
             runs: RunHistory::default(),
             last_trigger: None,
             lacks_inputs: false,
@@ -130,6 +134,20 @@ impl InstalledUnit {
         self.changed_at.is_none_or(|changed_at| now >= changed_at + MIN_ACTIVE_TIME)
     }
 
+    /// Takes in what the unit's health checks show now.
+    pub fn set_health(&mut self, health: Health, now: Instant) {
+        if self.spec.runtime.on_unhealthy == OnUnhealthy::Restart {
+            match health {
+                Health::Unknown => self.health_restarts.note_unknown(),
+                Health::Passing => self.health_restarts.note_passing(now),
+                // The checks of a process that is being stopped say nothing of the next one.
+                Health::Failing(_) if self.is_stopping() => {}
+                Health::Failing(_) => self.health_restarts.note_failing(now),
+            }
+        }
+        self.health = health;
+    }
+
     /// Notes that the process has new files, of which its health checks have shown nothing yet.
     pub fn mark_switched(&mut self, now: Instant) {
         self.changed_at = Some(now);
@@ -165,9 +183,15 @@ impl InstalledUnit {
     pub fn deadlines(&self) -> impl Iterator<Item = Instant> {
         let stable_at = self.changed_at.map(|changed_at| changed_at + MIN_ACTIVE_TIME);
         let removable_at = self.stopped_at.map(|stopped_at| stopped_at + REMOVAL_DELAY);
-        [stable_at, removable_at, self.recovered_at(), self.runs.crashes.loop_ends_at()]
-            .into_iter()
-            .flatten()
+        [
+            stable_at,
+            removable_at,
+            self.recovered_at(),
+            self.health_restarts.due_at(),
+            self.runs.crashes.loop_ends_at(),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// The checkpoint, with what the latest observation has shown that systemd may forget.

@@ -40,6 +40,8 @@ pub struct PlacementOptions {
     pub resources: Resources,
     /// `Spread=` names the metadata keys over whose values a template's instances are spread.
     pub spread: BTreeSet<String>,
+    /// `Priority=` orders the units that wait for room. The higher goes first.
+    pub priority: i32,
     /// The unit keeps data on its machine, and so stays there once it has run. This comes from
     /// `Stateful=`, or else from `StateDirectory=`.
     pub stateful: bool,
@@ -57,7 +59,11 @@ impl PlacementOptions {
     /// An edit that does not makes the unit a newcomer: a global loses its rank, and a regular unit
     /// must fit again. So a field that says nothing of where the unit may be is made equal first.
     pub fn has_same_constraints(&self, other: &Self) -> bool {
-        let comparable = || Self { newest_feature: other.newest_feature, ..self.clone() };
+        let comparable = || Self {
+            newest_feature: other.newest_feature,
+            priority: other.priority,
+            ..self.clone()
+        };
         self == other || comparable() == *other
     }
 }

@@ -10,7 +10,7 @@ use super::confinement::Confinement;
 use super::glob::Glob;
 use super::health::{EXEC_PREFIX, HealthCheck};
 use super::placement::{OnMachineLoss, PlacementOptions};
-use super::runtime::{DiscoveryOptions, RuntimeOptions};
+use super::runtime::{DiscoveryOptions, OnUnhealthy, RuntimeOptions};
 use super::table::{Key, OPTIONS, SECTION, is_fleet_option, option_names};
 use super::{contradictions, discovery, inputs, terms};
 use crate::discovery::port::Ports;
@@ -116,6 +116,8 @@ impl Reader<'_> {
             Key::Secret => inputs::add_secrets(&mut self.runtime.secrets, term)?,
             Key::OnFileChange => self.runtime.on_file_change = inputs::on_file_change(term)?,
             Key::Validate => self.runtime.validations.push(term.to_owned()),
+            Key::Priority => self.placement.priority = priority(term)?,
+            Key::OnUnhealthy => self.read_on_unhealthy(term)?,
             Key::Port => self.discovery().add_port(unit, term)?,
             Key::Provides => self.discovery().service = Some(discovery::service(term)?),
             Key::Uses => self.discovery().add_use(unit, term)?,
@@ -142,6 +144,24 @@ impl Reader<'_> {
                 self.problems.push(problem.at(span));
             }
         }
+    }
+
+    fn read_on_unhealthy(&mut self, term: &str) -> Result<(), Problem> {
+        self.runtime.on_unhealthy = match term.to_ascii_lowercase().as_str() {
+            "report" => OnUnhealthy::Report,
+            "restart" if self.runtime.health_checks.is_empty() => {
+                let why = "nothing would find the unit unhealthy";
+                return Err(Problem::error(why, "add a HealthCheck=, or use systemd's Restart="));
+            }
+            "restart" => OnUnhealthy::Restart,
+            _ => {
+                return Err(Problem::error(
+                    format!("`{term}` is not an action"),
+                    "write report or restart",
+                ));
+            }
+        };
+        Ok(())
     }
 
     fn read_health_check(&mut self, term: &str) -> Result<(), Problem> {
@@ -385,6 +405,11 @@ fn doubtful_reservation(resource: &Resource, amount: u64) -> Option<Problem> {
         }
         Resource::Memory | Resource::Cpu => None,
     }
+}
+
+fn priority(term: &str) -> Result<i32, Problem> {
+    let help = "write Priority=10, or Priority=-10 for a unit that can wait";
+    term.parse().map_err(|_| Problem::error(format!("`{term}` is not a priority"), help))
 }
 
 fn confinement(term: &str) -> Result<Confinement, Problem> {

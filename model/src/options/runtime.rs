@@ -24,6 +24,7 @@ pub struct RuntimeOptions {
     /// `Validate=` lists the shell commands that must accept a version before it is installed.
     pub validations: Vec<String>,
     pub on_file_change: OnFileChange,
+    pub on_unhealthy: OnUnhealthy,
     /// Few units have any of these, so they are boxed.
     pub discovery: Option<Box<DiscoveryOptions>>,
 }
@@ -72,4 +73,13 @@ pub enum OnFileChange {
     Restart,
     /// The files are switched under it, and it is reloaded.
     Reload,
+}
+
+/// What happens to a unit whose health check keeps failing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnUnhealthy {
+    /// It is only reported.
+    #[default]
+    Report,
+    Restart,
 }

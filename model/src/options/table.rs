@@ -33,6 +33,8 @@ pub(super) enum Key {
     WaitFor,
     LiveFile,
     StopDelay,
+    Priority,
+    OnUnhealthy,
 }
 
 /// One name under which an option may be written.
@@ -74,6 +76,8 @@ pub(super) const OPTIONS: &[Spelling] = &[
     with_feature("WaitFor", Key::WaitFor, Feature::Services),
     with_feature("LiveFile", Key::LiveFile, Feature::Services),
     with_feature("StopDelay", Key::StopDelay, Feature::Services),
+    with_feature("Priority", Key::Priority, Feature::Priority),
+    with_feature("OnUnhealthy", Key::OnUnhealthy, Feature::OnUnhealthy),
     // These are fleet's deprecated spellings. A new option goes above them.
     in_every_release("X-ConditionMachineID", Key::MachineId),
     in_every_release("X-ConditionMachineBootID", Key::MachineId),
@@ -119,7 +123,17 @@ pub(crate) fn is_common_word(name: &str) -> bool {
     use Key::*;
     matches!(
         Key::of(name),
-        Some(File | Artifact | Secret | Validate | Port | Provides | Uses | WaitFor | StopDelay)
+        Some(
+            File | Artifact
+                | Secret
+                | Validate
+                | Port
+                | Provides
+                | Uses
+                | WaitFor
+                | StopDelay
+                | Priority
+        )
     )
 }
 

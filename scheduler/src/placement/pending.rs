@@ -6,7 +6,8 @@ use super::equivalence::Equivalence;
 use super::group::Group;
 use super::headroom;
 use super::queue::{
-    complete_groups, has_displaced_member, pending_groups, sort_hardest_first, was_displaced,
+    complete_groups, has_displaced_member, pending_groups, priority_of, sort_hardest_first,
+    was_displaced,
 };
 use super::ranking::{Ranking, shape_of};
 use super::select::{place_group, place_group_with};
@@ -16,9 +17,9 @@ use super::state::PlanState;
 pub(super) fn place_pending_units(state: &mut PlanState) -> bool {
     let mut groups = pending_groups(state);
     sort_hardest_first(state, &mut groups);
-    // What was running gets the room before what is new. This sort is stable, so each of the two
-    // halves stays hardest first.
-    groups.sort_by_cached_key(|group| !has_displaced_member(state, group));
+    // At one priority, what was running gets the room before what is new. This sort is stable, so
+    // each part stays hardest first.
+    groups.sort_by_cached_key(|group| (priority_of(group), !has_displaced_member(state, group)));
     let (limited, unlimited): (Vec<_>, Vec<_>) =
         groups.into_iter().partition(|group| headroom::applies_to(state, group));
 

@@ -44,6 +44,7 @@ struct Freedom {
 /// A group's position in the queue. The fields are compared in order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct QueueKey<'a, Shape> {
+    priority: Reverse<i32>,
     freedom: Freedom,
     /// Large groups go first, because small ones can still fill the gaps afterwards.
     size: Reverse<i64>,
@@ -52,14 +53,21 @@ struct QueueKey<'a, Shape> {
     first_member: Option<&'a UnitName>,
 }
 
-/// Sorts the groups so that those with the least choice come first, and then the largest.
+/// Sorts the groups by priority. Among equals, those with the least choice come first, and then the
+/// largest.
 pub(super) fn sort_hardest_first(state: &PlanState, groups: &mut [Group]) {
     groups.sort_by_cached_key(|group| QueueKey {
+        priority: priority_of(group),
         freedom: freedom_of(state, group),
         size: Reverse(dominant_share(&state.totals, group)),
         shape: shape_of(group),
         first_member: group.first().map(|unit| &unit.name),
     });
+}
+
+/// A group has the highest `Priority=` of its members. The result sorts the highest first.
+pub(super) fn priority_of(group: &[&UnitSpec]) -> Reverse<i32> {
+    Reverse(group.iter().map(|unit| unit.placement.priority).max().unwrap_or_default())
 }
 
 fn freedom_of(state: &PlanState, group: &[&UnitSpec]) -> Freedom {

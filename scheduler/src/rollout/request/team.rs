@@ -169,6 +169,11 @@ impl UnitCheck<'_> {
                 "that revision does not confine {name} to {machines}; apply its files instead"
             ));
         }
+        if spec.placement.priority > 0 {
+            return forbidden(format!(
+                "{name} has a Priority= above 0, and so would go before others' units"
+            ));
+        }
         // A follower holds its target where it is. A socket has its template sent to its machine, or
         // its service restarted.
         let needed = spec.placement.machine_of.iter().cloned();

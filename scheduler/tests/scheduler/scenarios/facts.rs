@@ -59,7 +59,7 @@ fn add_option(unit: &mut UnitFacts, option: &str, value: &str) {
             unit.fenced = value == "fence";
         }
         // These decide among valid assignments, and make none invalid.
-        "Overlap" | "Replaces" | "Spread" | "Stateful" | "Validate" => {}
+        "Overlap" | "Priority" | "Replaces" | "Spread" | "Stateful" | "Validate" => {}
         _ => panic!("the checker does not know {option}="),
     }
 }
