@@ -35,7 +35,7 @@ pub(super) struct HostsFiles {
     layout: Layout,
     catalog: Catalog,
     state: Arc<Mutex<State>>,
-    /// It is notified when the units have changed, or their files are in doubt.
+    /// It is notified when the units have changed, or their files are to be checked again.
     has_work: Arc<Notify>,
 }
 
@@ -87,16 +87,17 @@ impl HostsFiles {
         self.write_all(&mut state);
     }
 
-    /// Has the files and their mounts looked at again, in case someone has changed them.
-    pub fn doubt(&self) {
+    /// Asks the task to write the files again, in case someone has changed them.
+    pub fn recheck_files(&self) {
         self.has_work.notify_one();
     }
 
-    /// `are_mounts_in_doubt` is for a daemon that has found units running.
+    /// Follows changes to the services and to the host's own file. A daemon that has found units
+    /// running `must_check_mounts`, because that file may have been replaced while it was away.
     pub async fn keep_up_to_date(
         self,
         scope: SystemdScope,
-        mut are_mounts_in_doubt: bool,
+        mut must_check_mounts: bool,
     ) -> Infallible {
         let mut changes = self.catalog.changes();
         let mut stamp = system_stamp();
@@ -110,10 +111,10 @@ impl HostsFiles {
             let earlier = std::mem::replace(&mut stamp, system_stamp());
             self.write_all(&mut self.state());
             let units = Vec::from_iter(self.state().uses.keys().cloned());
-            if units.is_empty() || !(are_mounts_in_doubt || earlier != stamp) {
+            if units.is_empty() || !(must_check_mounts || earlier != stamp) {
                 continue;
             }
-            are_mounts_in_doubt = false;
+            must_check_mounts = false;
             for unit in units {
                 if let Err(error) = self.mount_again_if_lost(&unit, scope).await {
                     tracing::error!(%unit, "{unit} cannot resolve services until it restarts: {error}");

@@ -62,7 +62,7 @@ pub(super) struct LiveTasks {
     running: BTreeMap<UnitName, Task>,
     pub changes: Arc<Notify>,
     /// Each change has the tasks look at their files again.
-    doubts: watch::Sender<()>,
+    rechecks: watch::Sender<()>,
 }
 
 /// Dropping this ends the task.
@@ -87,7 +87,7 @@ impl LiveTasks {
             scope,
             running: BTreeMap::new(),
             changes: Arc::default(),
-            doubts: watch::Sender::default(),
+            rechecks: watch::Sender::default(),
         }
     }
 
@@ -109,9 +109,9 @@ impl LiveTasks {
         }
     }
 
-    /// Has files that someone has changed or removed put right.
-    pub fn doubt_files(&self) {
-        self.doubts.send_replace(());
+    /// Asks every task to put right any file that someone has changed or removed.
+    pub fn recheck_files(&self) {
+        self.rechecks.send_replace(());
     }
 
     /// Has every unit's files rendered afresh.
@@ -131,7 +131,7 @@ impl LiveTasks {
             process: process.subscribe(),
             state: sender,
             changes: self.changes.clone(),
-            doubts: self.doubts.subscribe(),
+            rechecks: self.rechecks.subscribe(),
             next_update_at: Instant::now(),
         };
         Task { spec, process, state, task: tokio::spawn(updater.run()).abort_handle() }
@@ -162,7 +162,7 @@ struct Updater {
     process: watch::Receiver<Process>,
     state: watch::Sender<LiveFilesState>,
     changes: Arc<Notify>,
-    doubts: watch::Receiver<()>,
+    rechecks: watch::Receiver<()>,
     next_update_at: Instant,
 }
 
@@ -199,7 +199,7 @@ impl Updater {
 
             tokio::select! {
                 () = renderer.changed() => {}
-                () = changed(&mut self.doubts) => {}
+                () = changed(&mut self.rechecks) => {}
                 () = changed(&mut self.process), if !is_in_force => {}
                 () = sleep_if_some(retry_after) => {}
             }

@@ -47,9 +47,9 @@ impl PortFiles {
         for spec in adopted.filter(|spec| requests(spec).next().is_some()) {
             match disk::read_if_present(&self.layout.port_variables_of(&spec.name)) {
                 Ok(text) => {
-                    let given = parse_variables(&text.unwrap_or_default());
-                    let own = given.filter(|(name, _)| requests(spec).any(|it| it == name));
-                    allocations.entry(spec.name.clone()).or_default().extend(own);
+                    let mut given = parse_variables(&text.unwrap_or_default());
+                    given.retain(|name, _| requests(spec).any(|it| it == name));
+                    allocations.entry(spec.name.clone()).or_default().extend(given);
                 }
                 Err(error) => tracing::warn!("{error}"),
             }
@@ -78,17 +78,17 @@ impl PortFiles {
     }
 
     /// Has every file of variables looked at again, in case someone has changed it.
-    pub fn doubt_files(&mut self) {
+    pub fn recheck_files(&mut self) {
         self.written.clear();
     }
 }
 
-fn parse_variables(text: &str) -> impl Iterator<Item = (PortName, u16)> + use<> {
+fn parse_variables(text: &str) -> Ports {
     let parse = |line: &str| {
         let (variable, number) = line.split_once('=')?;
         Some((PortName::of_variable(variable)?, number.parse().ok()?))
     };
-    Vec::from_iter(text.lines().filter_map(parse)).into_iter()
+    text.lines().filter_map(parse).collect()
 }
 
 /// The names of the ports that the machine is to choose.
@@ -97,19 +97,19 @@ fn requests(spec: &UnitSpec) -> impl Iterator<Item = &PortName> {
     ports.filter(|(_, request)| **request == PortRequest::Allocated).map(|(name, _)| name)
 }
 
+/// The same for several versions, each port with its unit.
+fn requests_of_all<'a>(specs: &[&'a UnitSpec]) -> BTreeSet<(&'a UnitName, &'a PortName)> {
+    specs.iter().flat_map(|spec| requests(spec).map(|port| (&spec.name, port))).collect()
+}
+
 /// Gives a number to each port of these versions that lacks one, as far as there are any.
 pub(super) fn allocate(
     allocations: &mut Allocations,
     specs: &[&UnitSpec],
     is_free: impl Fn(u16) -> bool,
 ) {
-    let has =
-        |spec: &UnitSpec, port| allocations.get(&spec.name).is_some_and(|it| it.contains_key(port));
-    let all = specs.iter().flat_map(|spec| requests(spec).map(move |port| (*spec, port)));
-    let lacking: BTreeSet<_> = all
-        .filter(|(spec, port)| !has(spec, *port))
-        .map(|(spec, port)| (&spec.name, port))
-        .collect();
+    let mut lacking = requests_of_all(specs);
+    lacking.retain(|(unit, port)| !allocations.get(*unit).is_some_and(|it| it.contains_key(port)));
     if lacking.is_empty() {
         return;
     }
@@ -128,8 +128,7 @@ pub(super) fn allocate(
 
 /// Frees the ports that none of these versions has.
 pub(super) fn release_others(allocations: &mut Allocations, specs: &[&UnitSpec]) {
-    let all = specs.iter().flat_map(|spec| requests(spec).map(|port| (&spec.name, port)));
-    let needed: BTreeSet<_> = all.collect();
+    let needed = requests_of_all(specs);
     allocations.retain(|unit, ports| {
         ports.retain(|port, _| needed.contains(&(unit, port)));
         !ports.is_empty()

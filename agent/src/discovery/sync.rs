@@ -89,8 +89,8 @@ impl Discovery {
     pub fn follow_cluster(&mut self, assignments: &MachineAssignments, metadata: &Metadata) {
         self.catalog.trust(&assignments.cluster, assignments.position.epoch);
         self.set_metadata(metadata);
-        // A command may be about to stop or reload a unit that needs them.
-        self.doubt_files();
+        // A command may be about to restart or reload a unit, which then needs its files.
+        self.recheck_files();
     }
 
     /// The agent objects to the cluster's assignments, so its endpoints do not count either.
@@ -219,11 +219,11 @@ impl Discovery {
         }
     }
 
-    /// Has files that someone has changed put right.
-    pub fn doubt_files(&mut self) {
-        self.port_files.doubt_files();
-        self.hosts_files.doubt();
-        self.live_tasks.doubt_files();
+    /// Puts right any files of ports, names and live files that someone has changed or removed.
+    pub fn recheck_files(&mut self) {
+        self.port_files.recheck_files();
+        self.hosts_files.recheck_files();
+        self.live_tasks.recheck_files();
     }
 
     /// Removes the files of units and services that have gone. `present` are installed or wanted.

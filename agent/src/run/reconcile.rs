@@ -144,7 +144,7 @@ impl Agent {
         self.host.allow_retries();
         log_failure(self.store.save_instance());
         self.collect_inputs();
-        self.discovery.doubt_files();
+        self.discovery.recheck_files();
         self.repair_and_observe(systemd).await
     }
 
