@@ -353,6 +353,12 @@ impl Cluster {
         becomes(count, || self.keys("alive/").len());
     }
 
+    /// Waits until a control host that was upgraded from release 1 has restarted its etcd member.
+    pub fn await_etcd_closed_to_workers(&self, host: usize) {
+        let mark = "test -e /var/lib/fleet/etcd-closed -a ! -e /var/lib/fleet/etcd-restart-due";
+        eventually(|| self.host(host).run(mark)).unwrap();
+    }
+
     /// Waits until a host leads, and returns its number.
     pub fn leader(&self) -> usize {
         let mut index = None;

@@ -226,6 +226,8 @@ fn agents_adopt_their_saved_state_and_the_work_in_progress_finishes() {
         c.on(host, "systemctl start fleet");
     }
     c.host(1).await_registration().unwrap();
+    // Once the workers are off etcd, its only member is restarted, and commands fail meanwhile.
+    c.await_etcd_closed_to_workers(1);
     // A sync needs every machine to take units, and host 3 was saved as drained.
     c.ctl("uncordon host3");
     c.sync();

@@ -99,8 +99,7 @@ fn a_cluster_is_upgraded_host_by_host_in_mid_rollout_and_no_unit_restarts() {
     becomes(Vec::from_iter(CONTROL_HOSTS), || c.hosts_with_etcd_accounts());
     finish_rollouts(&c);
     for member in CONTROL_HOSTS {
-        let mark = "test -e /var/lib/fleet/etcd-closed -a ! -e /var/lib/fleet/etcd-restart-due";
-        becomes(Some(0), || c.try_on(member, mark).code);
+        c.await_etcd_closed_to_workers(member);
         c.assert_etcd_is_closed_to(*WORKERS.end(), member);
     }
     // The authority and the certificates that are replaced here are release 1's.
