@@ -12,6 +12,7 @@
 //! | `prepare` | Gets new versions ready beside the loop, before anything is touched. |
 //! | `inputs` | Fetches, caches and installs units' files, artifacts and secrets. |
 //! | `discovery` | Ports, names, waits and live files. |
+//! | `jobs` | Notes each run of a job, and reads its output. |
 //! | `driver` | Carries out the diff's steps, and observes what systemd does. |
 //! | `storage` | Unit files and the agent's own state on disk. |
 //! | `systemd` | The D-Bus client behind [`manager::Manager`]. `simulated` stands in for it. |
@@ -23,6 +24,7 @@ mod driver;
 mod fence;
 mod health;
 mod inputs;
+mod jobs;
 pub mod manager;
 mod names;
 mod placement;

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use fleet_model::{SystemdName, SystemdState};
+use fleet_model::{ProcessExit, SystemdName, SystemdState};
 use tokio::sync::mpsc;
 
 /// One connection to systemd's service manager.
@@ -49,6 +49,9 @@ pub trait Manager: Send + Sync {
         name: &SystemdName,
         observed: &ObservedState,
     ) -> impl Reply<Option<String>>;
+
+    /// How a service's main process last ended, if systemd still knows.
+    fn main_exit(&self, name: &SystemdName) -> impl Reply<Option<ProcessExit>>;
 
     /// Whether a condition kept the unit's last start from happening.
     fn was_skipped(&self, name: &SystemdName) -> impl Reply<bool>;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use fleet_model::{SystemdName, SystemdState};
+use fleet_model::{ProcessExit, SystemdName, SystemdState};
 use tokio::sync::mpsc;
 
 use crate::manager::{BusError, Enqueued, Job, JobKind, Manager, ObservedState, Signal, Signals};
@@ -141,6 +141,10 @@ impl Manager for SimulatedSystemd {
         _: &SystemdName,
         _: &ObservedState,
     ) -> Result<Option<String>, BusError> {
+        Ok(None)
+    }
+
+    async fn main_exit(&self, _: &SystemdName) -> Result<Option<ProcessExit>, BusError> {
         Ok(None)
     }
 

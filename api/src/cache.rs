@@ -8,6 +8,7 @@
 //! and backups, which must show what etcd itself holds.
 
 use fleet_registry::{Records, Scope, Subscription};
+use futures_util::{Stream, stream};
 
 use crate::error::ApiError;
 use crate::service::Service;
@@ -29,5 +30,23 @@ impl Service {
     /// so that the refusal is the status of the call itself.
     pub(crate) fn subscribe(&self, scope: Scope) -> Subscription {
         self.cache.subscribe(scope)
+    }
+
+    /// Sends what `describe` makes of the scope's records, and again whenever that changes. The
+    /// caller checks first that the daemon has joined.
+    pub(crate) fn each_change<T: Clone + PartialEq, F: Fn(&Records) -> T>(
+        &self,
+        scope: Scope,
+        describe: F,
+    ) -> impl Stream<Item = Result<T, ApiError>> + use<T, F> {
+        let start = (self.subscribe(scope), describe, None);
+        stream::try_unfold(start, |(mut subscription, describe, last_sent)| async move {
+            loop {
+                let latest = describe(subscription.next().await?);
+                if last_sent.as_ref() != Some(&latest) {
+                    return Ok(Some((latest.clone(), (subscription, describe, Some(latest)))));
+                }
+            }
+        })
     }
 }

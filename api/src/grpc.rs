@@ -49,6 +49,7 @@ impl Fleet for GrpcApi {
     type FollowStream = ResponseStream<pb::Progress>;
     type FollowStacksStream = ResponseStream<pb::ListStacksResponse>;
     type FollowServicesStream = ResponseStream<pb::ListServicesResponse>;
+    type FollowRunsStream = ResponseStream<pb::ListRunsResponse>;
     type FollowOperationStream = ResponseStream<pb::OperationState>;
 
     async fn list_machines(
@@ -209,6 +210,38 @@ impl Fleet for GrpcApi {
         request: Request<pb::ListServicesRequest>,
     ) -> RpcResult<Self::FollowServicesStream> {
         Ok(streaming(self.service.follow_services(request.into_inner()).await?))
+    }
+
+    async fn start_run(
+        &self,
+        request: Request<pb::StartRunRequest>,
+    ) -> RpcResult<pb::StartRunResponse> {
+        Ok(Response::new(self.service.start_run(request.into_inner()).await?))
+    }
+
+    async fn cancel_run(
+        &self,
+        request: Request<pb::CancelRunRequest>,
+    ) -> RpcResult<pb::CancelRunResponse> {
+        Ok(Response::new(self.service.cancel_run(request.into_inner()).await?))
+    }
+
+    async fn list_runs(
+        &self,
+        request: Request<pb::ListRunsRequest>,
+    ) -> RpcResult<pb::ListRunsResponse> {
+        Ok(Response::new(self.service.list_runs(request.into_inner()).await?))
+    }
+
+    async fn follow_runs(
+        &self,
+        request: Request<pb::ListRunsRequest>,
+    ) -> RpcResult<Self::FollowRunsStream> {
+        Ok(streaming(self.service.follow_runs(request.into_inner()).await?))
+    }
+
+    async fn list_jobs(&self, _: Request<pb::ListJobsRequest>) -> RpcResult<pb::ListJobsResponse> {
+        Ok(Response::new(self.service.list_jobs().await?))
     }
 
     async fn set_ignored(

@@ -2,8 +2,9 @@
 //!
 //! A request is accepted in `server`, authorized in `access`, and decoded in `grpc` or `http`. It
 //! ends in a method of [`Service`]. Those methods are grouped by subject, as the `.proto` files are:
-//! `units`, `machines`, `operations`, `stacks`, `secrets`, `services`, `access`, `recovery`,
-//! `events`, `overview` and `doctor`. The calls that workers make have a gRPC service of their own, in `workers`.
+//! `units`, `machines`, `operations`, `stacks`, `secrets`, `services`, `jobs`, `access`, `recovery`,
+//! `events`, `overview` and `doctor`. The calls that workers make have a gRPC service of their own,
+//! in `workers`.
 //!
 //! # Adding an RPC
 //!
@@ -34,6 +35,7 @@ mod events;
 mod feature_level;
 mod grpc;
 mod http;
+mod jobs;
 mod machines;
 mod operations;
 mod overview;

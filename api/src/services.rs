@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fleet_model::{Endpoints, ServiceName, ServiceOrUnit, instances};
 use fleet_proto::{parse_optional, v1 as pb};
 use fleet_registry::{Records, Scope};
-use futures_util::{Stream, stream};
+use futures_util::Stream;
 
 use crate::error::ApiError;
 use crate::service::Service;
@@ -26,18 +26,7 @@ impl Service {
     {
         let name: Option<ServiceName> = parse_optional(&request.name)?;
         self.check_joined().await?;
-        let start = (self.subscribe(Scope::Services), None);
-        Ok(stream::try_unfold(start, move |(mut subscription, last_sent)| {
-            let name = name.clone();
-            async move {
-                loop {
-                    let latest = listing(subscription.next().await?, name.as_ref());
-                    if last_sent.as_ref() != Some(&latest) {
-                        return Ok(Some((latest.clone(), (subscription, Some(latest)))));
-                    }
-                }
-            }
-        }))
+        Ok(self.each_change(Scope::Services, move |records| listing(records, name.as_ref())))
     }
 }
 

@@ -1,7 +1,9 @@
 //! fleetd, bare systemd and the peers that are at hand, each on three real hosts. It needs root.
 //!
-//! Time runs from launching the client command to the last workload's process.
+//! Time runs from launching the client command to the last workload's process. With the
+//! argument `jobs`, it measures jobs instead.
 
+mod jobs;
 mod system;
 
 use std::fs;
@@ -27,8 +29,14 @@ const IDLE: Duration = Duration::from_secs(60);
 
 fn main() -> Result<()> {
     let mut systems = vec![System::Baseline, System::Fleetd];
-    systems.extend(peer_folder("fleet", "PEER_BIN").map(System::Fleet));
     systems.extend(peer_folder("Nomad", "NOMAD_BIN").map(System::Nomad));
+    if std::env::args().any(|argument| argument == "jobs") {
+        compare("One command", &systems[..2], jobs::one_command)?;
+        compare("1,000 commands", &systems[1..2], jobs::many_commands)?;
+        return compare("1,000 jobs in one batch", &systems[1..], jobs::one_batch);
+    }
+
+    systems.extend(peer_folder("fleet", "PEER_BIN").map(System::Fleet));
     compare("One unit", &systems, one_unit)?;
     compare("300 units", &systems, |system| {
         median(BATCH_TRIALS, |_| time(system, &system.boot()?, 0..BATCH))

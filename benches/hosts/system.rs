@@ -11,7 +11,7 @@ const HOSTS: usize = 3;
 /// The file grows by a byte for each workload that has started.
 pub const STARTS: &str = "starts";
 const WORKLOAD: &str = "echo >>/shared/starts; exec sleep infinity";
-const PEER: &str = "/shared/peer";
+pub const PEER: &str = "/shared/peer";
 const PEER_UNIT: &str = "peer.service";
 
 pub enum System {
@@ -84,7 +84,7 @@ impl System {
             Self::Fleetd => format!("fleetctl start {names}"),
             Self::Fleet(_) => format!("{PEER}/fleetctl start --no-block {names}"),
             Self::Nomad(_) => {
-                lab.share("job.hcl", nomad_job(&numbers))?;
+                lab.share("job.hcl", nomad_job("service", &numbers, WORKLOAD))?;
                 format!("env NOMAD_CLI_SHOW_HINTS=0 {PEER}/nomad job run -detach job.hcl")
             }
         };
@@ -185,18 +185,19 @@ plugin "raw_exec" {{
     )
 }
 
-fn nomad_job(numbers: &Range<usize>) -> String {
+pub fn nomad_job(job_type: &str, numbers: &Range<usize>, script: &str) -> String {
     let first = numbers.start;
     let count = numbers.len();
     format!(
         r#"job "load{first}" {{
+  type = "{job_type}"
   group "load" {{
     count = {count}
     task "load" {{
       driver = "raw_exec"
       config {{
         command = "/bin/sh"
-        args = ["-c", "{WORKLOAD}"]
+        args = ["-c", "{script}"]
       }}
       resources {{
         cpu = 10

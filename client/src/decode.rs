@@ -1,7 +1,7 @@
 //! Turning the API's answers into the model's values.
 
 use fleet_model::stack::Stacks;
-use fleet_model::{Operation, OperationId, Steps};
+use fleet_model::{Operation, OperationId, Run, Steps, UnitName};
 use fleet_proto::v1 as pb;
 
 use crate::error::Error;
@@ -33,4 +33,30 @@ pub fn stacks(encoded: impl IntoIterator<Item = (String, pb::Stack)>) -> Result<
         stacks.insert(name.parse()?, stack.try_into()?);
     }
     Ok(stacks)
+}
+
+/// One run in a listing.
+#[derive(Clone)]
+pub struct ListedRun {
+    /// The job, or the copy, that it belongs to.
+    pub job: UnitName,
+    /// The run itself.
+    pub run: Run,
+    /// What it waits for, if it has not started and that is known.
+    pub obstacle: String,
+    /// Whether no machine can take the job.
+    pub is_unplaced: bool,
+}
+
+/// Decodes a listing's runs.
+pub fn runs(entries: Vec<pb::list_runs_response::Entry>) -> Result<Vec<ListedRun>, Error> {
+    let decode = |entry: pb::list_runs_response::Entry| {
+        Ok(ListedRun {
+            job: entry.job.parse()?,
+            run: entry.run.unwrap_or_default().try_into()?,
+            obstacle: entry.obstacle,
+            is_unplaced: entry.unplaced,
+        })
+    };
+    entries.into_iter().map(decode).collect()
 }

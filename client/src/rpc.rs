@@ -3,7 +3,7 @@
 use fleet_model::ServiceName;
 use fleet_model::stack::{Stack, StackName};
 use fleet_model::{
-    FeatureLevel, FileContents, MachineId, OperationId, Pace, Request, SecretName, UnitName,
+    FeatureLevel, FileContents, MachineId, Nonce, OperationId, Pace, Request, SecretName, UnitName,
 };
 use fleet_proto::v1::control_rollout_request::Control;
 use fleet_proto::v1::roll_request::Order;
@@ -239,6 +239,37 @@ impl Client {
     ) -> Result<Streaming<pb::ListServicesResponse>> {
         let request = pb::ListServicesRequest { name: fleet_proto::format_optional(name) };
         self.call(self.stub().follow_services(request)).await
+    }
+
+    /// Makes a run due, and returns the name of its job.
+    pub async fn start_run(&self, request: pb::StartRunRequest) -> Result<UnitName> {
+        if request.encoded_len() > MAX_REQUEST_BYTES {
+            return Err(Error::RequestTooLarge);
+        }
+        Ok(self.call(self.stub().start_run(request)).await?.name.parse()?)
+    }
+
+    /// Cancels the job's run, or only one that was started under `request`. Returns its number.
+    pub async fn cancel_run(&self, job: &UnitName, request: Option<Nonce>) -> Result<Option<u64>> {
+        let request =
+            pb::CancelRunRequest { name: job.to_string(), request: request.map(|it| it.0) };
+        Ok(self.call(self.stub().cancel_run(request)).await?.number)
+    }
+
+    /// The runs of all jobs, or of those that the name stands for.
+    pub async fn list_runs(&self, name: Option<&UnitName>) -> Result<pb::ListRunsResponse> {
+        let request = pb::ListRunsRequest { name: fleet_proto::format_optional(name) };
+        self.call(self.stub().list_runs(request)).await
+    }
+
+    /// One job's runs, and again after each change.
+    pub async fn follow_runs(&self, job: &UnitName) -> Result<Streaming<pb::ListRunsResponse>> {
+        self.call(self.stub().follow_runs(pb::ListRunsRequest { name: job.to_string() })).await
+    }
+
+    /// The stored jobs.
+    pub async fn list_jobs(&self) -> Result<pb::ListJobsResponse> {
+        self.call(self.stub().list_jobs(pb::ListJobsRequest {})).await
     }
 
     /// Marks units for rollouts to skip, or removes the mark.

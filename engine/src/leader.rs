@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::task::block_in_place;
 
 use crate::controllers::endpoints::EndpointController;
+use crate::controllers::jobs::JobController;
 use crate::controllers::liveness::{LivenessController, RosterOutcome};
 use crate::controllers::monitor::MonitorController;
 use crate::controllers::placement::{PlacementController, PlanDue};
@@ -31,6 +32,7 @@ pub(crate) struct Leader {
     rollouts: RolloutController,
     placement: PlacementController,
     endpoints: EndpointController,
+    jobs: JobController,
     /// When a plan is due even if no record changes.
     next_plan_at: Option<Instant>,
     /// When the cache last woke the leader for an alarm. Those before then have been served.
@@ -51,6 +53,7 @@ impl Leader {
             stored: Stored::default(),
             monitor: MonitorController::new(registry.clone()),
             endpoints: EndpointController::new(registry.clone()),
+            jobs: JobController::default(),
             next_plan_at: None,
             woken_at: Instant::now(),
             liveness: LivenessController::new(registry, session_state, settings),
@@ -88,7 +91,10 @@ impl Leader {
             self.cache.list_again_by(deadline);
         }
         self.next_plan_at.take_if(|at| *at <= self.woken_at);
-        let alarms = [self.next_plan_at, self.endpoints.next_deadline()];
+        // Until the watch has brought the leader's own writes, it is the watch that wakes the jobs.
+        let is_current = self.stored.is_reflected_in(self.cache.records());
+        let next_run_at = self.jobs.next_deadline().filter(|_| is_current);
+        let alarms = [self.next_plan_at, self.endpoints.next_deadline(), next_run_at];
         self.cache.set_alarm(alarms.into_iter().flatten().min());
         let update = self.cache.advance().await?;
         if update == CacheUpdate::Woken {
@@ -96,6 +102,7 @@ impl Leader {
         }
         let records = &*self.cache.records();
         self.placement.observe(&update, records);
+        self.jobs.observe(&update, records);
         // This comes before the rest, because requests fail for as long as a dead instance is published.
         self.endpoints.observe(&update, records);
         self.endpoints.reconcile(&self.leadership, records).await?;
@@ -109,8 +116,13 @@ impl Leader {
         drop(update);
 
         // A plan made without the last one's writes would hand out the same places again.
-        if self.placement.is_outdated() && self.stored.is_reflected_in(records) {
-            self.schedule().await?;
+        if self.stored.is_reflected_in(records) {
+            if self.placement.is_outdated() {
+                self.schedule().await?;
+            }
+            // Jobs come after the plan, so that no run is given to a machine that its job is leaving.
+            let stored = self.jobs.reconcile(&self.leadership, self.cache.records()).await?;
+            self.stored = self.stored.max(stored);
         }
 
         let records = &*self.cache.records();

@@ -76,6 +76,9 @@ pub enum Feature {
     Surge,
     Priority,
     OnUnhealthy,
+    MoveAfter,
+    /// The options for jobs, and the records of their runs.
+    Jobs,
 }
 
 impl Feature {
@@ -91,7 +94,9 @@ impl Feature {
             | Self::Services
             | Self::Surge
             | Self::Priority
-            | Self::OnUnhealthy => FeatureLevel(2),
+            | Self::OnUnhealthy
+            | Self::MoveAfter
+            | Self::Jobs => FeatureLevel(2),
         }
     }
 }
@@ -109,6 +114,8 @@ impl fmt::Display for Feature {
             Self::Surge => "`surge`",
             Self::Priority => "Priority=",
             Self::OnUnhealthy => "OnUnhealthy=",
+            Self::MoveAfter => "MoveAfter=",
+            Self::Jobs => "jobs",
         })
     }
 }

@@ -6,6 +6,7 @@
 //! | `options/` | The `[X-Fleet]` section. A new option goes here. |
 //! | `inputs/` | The files, artifacts and secrets that a unit is given. |
 //! | `discovery/` | Services, their ports and endpoints, and live files. |
+//! | `job/` | Jobs, their schedules and their runs. |
 //! | `unit/` | A unit: its spec, what is asked of it, and what machines report of it. |
 //! | `lint/` | The checks that a new unit file must pass. |
 //! | [`systemd`] | What systemd itself would make of a unit file. |
@@ -30,6 +31,7 @@ mod event;
 mod feature_level;
 mod inputs;
 mod jinja;
+mod job;
 mod label;
 mod lint;
 mod machine;
@@ -84,6 +86,14 @@ pub use inputs::manifest::{FileChange, Manifest};
 pub use inputs::secret::{
     Generation, MAX_SECRET_BYTES, SealedValue, SecretName, SecretUse, SecretValue, ValueId,
 };
+pub use job::facts::{JobFacts, SiteState};
+pub use job::journal::{JournalEntry, JournalStart};
+pub use job::record::{Job, JobProblem, JobWrite, VersionProgress};
+pub use job::report::{JobReport, RunReport};
+pub use job::run::{ProcessExit, Run, RunCause, RunEnd, RunOutcome, RunOutput, RunSite};
+pub use job::schedule::{InvalidSchedule, Schedule};
+pub use job::slots::{Slots, Stretch};
+pub use job::time::WallTime;
 pub use lint::checker::{Checked, Checker, check, check_as};
 pub use lint::limits::MAX_FILE_BYTES;
 pub use lint::requirements::untied_requirements;
@@ -101,6 +111,7 @@ pub use operation::request::{Destination, Request};
 pub use operation::step::{MoveOrder, Stage, Step, Steps};
 pub use options::confinement::Confinement;
 pub use options::health::{HealthCheck, InvalidHealthCheck};
+pub use options::job::{JobOptions, MoveAfter};
 pub use options::placement::{OnMachineLoss, PlacementOptions};
 pub use options::runtime::{DiscoveryOptions, OnFileChange, OnUnhealthy, RuntimeOptions};
 pub use problem::{Problem, Severity};

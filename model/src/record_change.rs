@@ -21,6 +21,8 @@ pub enum RecordChange {
     /// The leader has changed what it expects of this machine: that it is alive, or that it returns.
     Roster(MachineId),
     Endpoint(CopyId),
+    /// A run of this job has become due, begun or ended.
+    Job(UnitName),
     /// A record has changed that every plan reads afresh, such as an operation or a stack.
     PlanInput,
     /// No plan depends on the record.

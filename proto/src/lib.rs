@@ -9,6 +9,7 @@ pub mod codec;
 mod endpoints;
 mod fields;
 mod inputs;
+mod jobs;
 mod moves;
 pub mod reports;
 mod revisions;

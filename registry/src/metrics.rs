@@ -42,6 +42,9 @@ pub struct Metrics {
     pub cluster_machines: Labelled<Gauge>,
     pub cluster_units: Labelled<Gauge>,
     pub agent_units: Labelled<Gauge>,
+    pub job_runs: Labelled<Counter>,
+    pub job_problems: Family<[(&'static str, String); 2], Gauge>,
+    pub job_last_success: Family<[(&'static str, String); 1], Gauge>,
     pub ready: Gauge,
     pub certificate_expiry: Labelled<Gauge>,
 }
@@ -135,6 +138,22 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             Gauge::default,
         ),
         agent_units: all.labelled("state", "agent_units", "Units on this machine", Gauge::default),
+        job_runs: all.labelled(
+            "outcome",
+            "job_runs",
+            "Runs that this daemon has seen end as leader",
+            Counter::default,
+        ),
+        job_problems: all.plain(
+            "job_problem",
+            "On the leader: 1 for a job that has failed, is lost or is overdue",
+            Family::default(),
+        ),
+        job_last_success: all.plain(
+            "job_last_success_timestamp_seconds",
+            "On the leader: when a job last succeeded",
+            Family::default(),
+        ),
         ready: all.plain(
             "ready",
             "1 if this machine is in touch with etcd and follows its orders",
@@ -151,6 +170,9 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     // An alert on a rise needs the zero before it.
     for kind in ["machine_away", "run", "schedule"] {
         metrics.reconcile_failures.of(kind);
+    }
+    for outcome in ["succeeded", "failed", "lost", "cancelled", "skipped"] {
+        metrics.job_runs.of(outcome);
     }
     metrics.count_tasks(0, 0, false);
     metrics

@@ -12,6 +12,7 @@ use crate::kinds::endpoint::EndpointRecord;
 use crate::kinds::enrolment::EnrolmentRecord;
 use crate::kinds::events::EventsRecord;
 use crate::kinds::global::GlobalRecord;
+use crate::kinds::job::JobRecord;
 use crate::kinds::machine_settings::SettingsRecord;
 use crate::kinds::operation::OperationRecord;
 use crate::kinds::placement::PlacementRecord;
@@ -19,6 +20,7 @@ use crate::kinds::presence::PresenceRecord;
 use crate::kinds::revision::RevisionRecord;
 use crate::kinds::revocation::RevocationRecord;
 use crate::kinds::rotated::RotatedRecord;
+use crate::kinds::run::RunRecord;
 use crate::kinds::stack::StackRecord;
 use crate::kinds::status::StatusRecord;
 use crate::kinds::text::TextRecord;
@@ -73,7 +75,9 @@ pub enum Scope {
     Stack(StackName),
     /// These units, each with its text, its placement and its status on its machine.
     Units(BTreeSet<UnitName>),
-    /// The same, with every live machine and what any of them reports of these units.
+    /// The same, with their records as jobs and their runs.
+    Jobs(BTreeSet<UnitName>),
+    /// As `Units`, with their records as jobs, every live machine, and what any reports of them.
     UnitsAnywhere(BTreeSet<UnitName>),
 }
 
@@ -133,10 +137,18 @@ impl Scope {
             Self::Operation(id) => vec![OperationRecord::with_steps(*id)],
             Self::Stack(name) => vec![StackRecord::all(), RevisionRecord::of_stack(name)],
             Self::Units(names) => of_units(names),
+            Self::Jobs(names) => {
+                let runs = names.iter().map(RunRecord::of_job);
+                of_units(names).into_iter().chain(each::<JobRecord>(names)).chain(runs).collect()
+            }
             Self::UnitsAnywhere(names) => {
                 let everywhere =
                     [PresenceRecord::all(), SettingsRecord::all(), StatusRecord::all()];
-                of_units(names).into_iter().chain(everywhere).collect()
+                of_units(names)
+                    .into_iter()
+                    .chain(each::<JobRecord>(names))
+                    .chain(everywhere)
+                    .collect()
             }
         };
         std::iter::once(ClusterRecord::all()).chain(subject).collect()
@@ -146,7 +158,7 @@ impl Scope {
     pub(crate) fn watched(&self) -> Vec<Selection> {
         match self {
             // A unit's status can turn up under any machine.
-            Self::Units(_) | Self::UnitsAnywhere(_) => vec![ALL_BUT_EVENTS],
+            Self::Units(_) | Self::Jobs(_) | Self::UnitsAnywhere(_) => vec![ALL_BUT_EVENTS],
             // Watches are not in step with each other. An adopted unit that was seen ahead of its
             // assignment would be stopped, so those units are only listed.
             Self::Agent { machine, templates, .. } => {
@@ -160,7 +172,7 @@ impl Scope {
     /// The units that the scope is limited to, if it is.
     pub(crate) fn named_units(&self) -> Option<&BTreeSet<UnitName>> {
         match self {
-            Self::Units(names) | Self::UnitsAnywhere(names) => Some(names),
+            Self::Units(names) | Self::Jobs(names) | Self::UnitsAnywhere(names) => Some(names),
             _ => None,
         }
     }
@@ -169,9 +181,11 @@ impl Scope {
     pub(crate) fn keeps(&self, path: &str) -> bool {
         let Some(names) = self.named_units() else { return true };
         match folder_of(path) {
-            UnitRecord::FOLDER | PlacementRecord::FOLDER | StatusRecord::FOLDER => {
-                unit_in(path).is_some_and(|unit| names.contains(&unit))
-            }
+            UnitRecord::FOLDER
+            | PlacementRecord::FOLDER
+            | JobRecord::FOLDER
+            | StatusRecord::FOLDER => unit_in(path).is_some_and(|unit| names.contains(&unit)),
+            RunRecord::FOLDER => RunRecord::id_in(path).is_some_and(|id| names.contains(&id.job)),
             ClusterRecord::FOLDER
             | GlobalRecord::FOLDER
             | PresenceRecord::FOLDER
@@ -193,7 +207,7 @@ impl Scope {
         let mut texts: BTreeSet<_> = records.texts_in_use().collect();
         texts.retain(|id| records.table::<TextRecord>().get(id).is_none());
         let mut missing: BTreeSet<_> = texts.iter().map(TextRecord::key).collect();
-        if !matches!(self, Self::Units(_)) {
+        if !matches!(self, Self::Units(_) | Self::Jobs(_)) {
             return missing;
         }
         for (unit, placement) in records.placements() {

@@ -55,6 +55,7 @@ impl Invalidation {
             RecordChange::Global => *self = Self::Everything,
             RecordChange::Unit(unit)
             | RecordChange::Placement(unit, _)
+            | RecordChange::Job(unit)
             | RecordChange::Assignment(unit) => self.add_unit(unit),
             RecordChange::Machine(machine) | RecordChange::Condition(machine, _) => {
                 self.add_machine(machine)

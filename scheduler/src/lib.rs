@@ -6,6 +6,7 @@
 //! - [`plan`] decides where regular units run, and advances moves and drains.
 //! - [`rollout`] advances the rollouts of stacks.
 //! - [`endpoints`] decides which instances of services are published, and when one may stop.
+//! - [`jobs`] decides when a job's run begins, and how it has ended.
 //! - [`liveness`] decides when a machine that has vanished is given up.
 //! - [`invalidation`], [`incremental`] and [`debounce`] decide what to plan again, and when.
 //! - [`monitor`] counts units by state, and picks the incidents that go into the history.
@@ -14,6 +15,7 @@ pub mod debounce;
 pub mod endpoints;
 pub mod incremental;
 pub mod invalidation;
+pub mod jobs;
 pub mod liveness;
 pub mod monitor;
 mod placement;

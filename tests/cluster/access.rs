@@ -42,6 +42,8 @@ const ROUTES: &[(Needs, &[&str])] = &[
     (Needs::Logs, &["Inspect"]),
     (Needs::Reader, &["ListSecrets", "ListServices", "FollowServices"]),
     (Needs::Reader, &["GET @/services/prometheus", "GET @/services/traefik"]),
+    (Needs::Reader, &["ListJobs", "ListRuns", "FollowRuns"]),
+    (Needs::Deployer, &["CancelRun", "StartRun"]),
     (Needs::Deployer, &["ControlRollout", "DeleteSecret", "Execute", "Roll", "SetSecret"]),
     (Needs::Admin, &["AssignSecret", "ExportSecretKeys", "ImportSecretKeys", "RotateSecretKey"]),
     (Needs::Certificate, &["ExchangeSecretKeys", "FetchInputs", "WatchEndpoints"]),

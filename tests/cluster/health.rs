@@ -74,3 +74,32 @@ fn on_unhealthy_restarts_a_unit_that_has_been_healthy_and_no_other() {
     becomes(expected, || c.rows("list-units --fields unit,ready"));
     assert_eq!(others(), before);
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn move_after_finds_a_machine_that_works_and_gives_up_after_three() {
+    let c = Cluster::boot(&[""; 4]);
+    let write = |name, script, options| {
+        let service = format!("[Service]\nExecStart=sh -c '{script}'\n{options}\n");
+        c.file(name, &format!("{service}[X-Fleet]\nMoveAfter=3/1m\n"));
+    };
+    let loops = "Restart=always\nRestartSec=1\n[Unit]\nStartLimitIntervalSec=0";
+    write("picky", "[ %H != host1 ] && exec sleep infinity", loops);
+    write("broken", "echo %H >>/shared/tried; false", "");
+    write("release@", "echo %n %H >>/shared/release; false", "");
+    c.ctl("cordon host2 host3 host4");
+    c.ctl("start --no-block picky");
+    becomes(true, || c.ctl("list-units").contains("picky"));
+    c.ctl("uncordon host2 host3 host4");
+    c.ctl("start --no-block broken release@1 release@2 release@3");
+
+    becomes(true, || c.hosts_of("picky").iter().any(|host| *host != 1));
+    assert_has(&c.ctl("explain picky"), "it kept failing on 11111111: it was restarted 3 times");
+    becomes(true, || c.problems().contains("it has failed on 3 machines, so it is left here"));
+    c.outlast(6);
+    let lines = |file| {
+        std::collections::BTreeSet::from_iter(c.shared_text(file).lines().map(str::to_owned))
+    };
+    assert_eq!((lines("tried").len(), c.shared_text("tried").lines().count()), (3, 3));
+    assert_eq!(lines("release").len(), 3, "a release that fails everywhere is not moved");
+}

@@ -31,6 +31,7 @@ mod host_drift;
 mod http;
 mod import;
 mod invocations;
+mod jobs;
 mod lab;
 mod lint;
 mod live_files;

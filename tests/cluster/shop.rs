@@ -24,6 +24,10 @@ fn the_shop_comes_up_on_bare_hosts_and_loses_no_request_through_any_planned_chan
     assert_has(&get("/"), "<title>Shop</title>");
     curl(&format!("--data tea {shop}/api/orders"));
     assert_eq!(get("/api/orders"), "[\"tea\"]\n");
+    let dump = c.ctl("run backup");
+    let saved_on = c.rows("runs backup --fields=machine")[0][..1].parse().unwrap();
+    assert_has(&c.on(saved_on, &dump.replace("Saved", "cat")), "\ttea\n");
+
     let untouched = || [c.pid(db, "db"), c.pid(proxy, "proxy@1")];
     let before = untouched();
     c.start_load(&format!("{shop}/api/orders"));
@@ -54,6 +58,7 @@ fn the_shop_comes_up_on_bare_hosts_and_loses_no_request_through_any_planned_chan
     assert!(c.workloads().iter().any(|(host, unit, _)| *host == other && unit.starts_with("api@")));
     c.ctl(&format!("drain host{other}"));
     c.assert_no_request_has_failed("a drain");
+    c.ctl(&format!("uncordon host{other}"));
 
     c.ctl("apply shop/ --reuse-values --set api_count=2");
     assert_eq!(
@@ -67,5 +72,6 @@ fn the_shop_comes_up_on_bare_hosts_and_loses_no_request_through_any_planned_chan
     c.set_secret("db-password", "it's new\r\n");
     assert_ne!(c.failed_requests().len(), 0);
     becomes("[\"tea\"]\n", || get("/api/orders"));
+    assert_eq!(c.rows("runs migrate --fields=state"), ["succeeded"]);
     assert_eq!(c.problems(), "");
 }

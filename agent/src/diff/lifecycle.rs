@@ -102,6 +102,9 @@ impl Lifecycle<'_> {
         if unit.lacks_inputs && (!is_run_over || intent.state == DesiredState::Launched) {
             return Some(self.switch(unit));
         }
+        if unit.spec.is_job() {
+            return self.converge_job(unit, wanted);
+        }
         if is_run_over {
             return Some(Action::Take(Step::Stop));
         }
@@ -130,6 +133,28 @@ impl Lifecycle<'_> {
             return Some(Action::Take(Step::Acknowledge));
         }
         Some(Action::Take(Step::Start))
+    }
+
+    /// A job is started once for each run that the leader gives it, and for no other reason.
+    fn converge_job(&self, unit: &InstalledUnit, wanted: &Unit) -> Option<Action> {
+        let name = &unit.spec.name;
+        let intent = &wanted.intent;
+        if unit.checkpoint.run != Some(intent.run) {
+            let was_started_by_hand = unit.is_up() && self.host.open_run(name).is_none();
+            return Some(if was_started_by_hand {
+                Action::WaitAtGate(
+                    "something on its machine has started it, which must end first".into(),
+                )
+            } else {
+                Action::Take(Step::Stop)
+            });
+        }
+        if unit.is_stopping() {
+            return Some(Action::WaitForStop);
+        }
+        let is_due =
+            intent.state == DesiredState::Launched && !self.host.has_begun_run(name, intent.run);
+        is_due.then_some(Action::Take(Step::Start))
     }
 
     /// Whether a launched unit is due a start, although nobody has asked anew. The agent undoes

@@ -121,7 +121,11 @@ impl<M: Manager> Driver<'_, M> {
         for name in &names {
             let Some(wanted) = self.desired.wanted.get(name) else { continue };
             log_step(Step::Start, name);
-            let outcome = self.start(wanted).await;
+            let outcome = if wanted.spec.is_job() {
+                self.start_run(wanted).await
+            } else {
+                self.start(wanted).await
+            };
             self.finish_step(name, outcome)?;
         }
         Ok(())

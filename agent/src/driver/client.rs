@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use fleet_model::{SystemdName, UnitName};
+use fleet_model::{ProcessExit, SystemdName, UnitName};
 
 use crate::manager::{BusError, Enqueued, JobKind, Manager, ObservedState};
 
@@ -66,6 +66,10 @@ impl<M: Manager> SystemdClient<'_, M> {
         observed: &ObservedState,
     ) -> Result<Option<String>, BusError> {
         self.0.failure_cause(&name.in_systemd(), observed).await
+    }
+
+    pub async fn main_exit(&self, name: &UnitName) -> Result<Option<ProcessExit>, BusError> {
+        self.0.main_exit(&name.in_systemd()).await
     }
 
     pub async fn was_skipped(&self, name: &UnitName) -> Result<bool, BusError> {

@@ -7,6 +7,7 @@ use super::error::StepError;
 use crate::inputs::collect::Collector;
 use crate::inputs::error::InputError;
 use crate::inputs::layout::Layout;
+use crate::jobs::Runs;
 use crate::manager::{BusError, Job};
 use crate::placement::PlacementFacts;
 use crate::prepare::{Preparations, PrepareError};
@@ -27,6 +28,7 @@ pub(crate) struct Driver<'a, M> {
     pub desired: &'a DesiredUnits,
     pub host: &'a mut HostState,
     pub preparations: &'a mut Preparations,
+    pub runs: &'a mut Runs,
 }
 
 impl<M> Driver<'_, M> {

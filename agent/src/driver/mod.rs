@@ -13,6 +13,7 @@ mod install;
 mod observe;
 mod ownership;
 mod reload;
+mod runs;
 mod signals;
 mod sockets;
 mod start;

@@ -65,6 +65,9 @@ impl<M: Manager> Driver<'_, M> {
             unit.last_trigger = self.timer_stamps.last_trigger(name);
         }
         unit.update_run_history();
+        if unit.spec.runtime.move_after.is_some() {
+            unit.failures.observe(&unit.observed, Instant::now());
+        }
 
         let next = unit.next_checkpoint(&previous);
         if next != unit.checkpoint {

@@ -108,7 +108,9 @@ impl<M: Manager> Driver<'_, M> {
         if let Some(restart_count) = unless_refused(self.systemd.restart_count(name).await)?
             && let Some(unit) = self.host.installed.get_mut(name)
         {
+            let earlier = unit.runs.crashes.count();
             unit.runs.crashes.record(restart_count, Instant::now());
+            unit.note_restarts(unit.runs.crashes.count() - earlier, Instant::now());
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::context::Driver;
 use super::error::StepError;
 use crate::manager::{BusError, Enqueued, Job, JobKind, Manager, unless_refused};
 use crate::names;
-use crate::state::{StartState, UnitCheckpoint};
+use crate::state::{Failures, StartState, UnitCheckpoint};
 
 impl<M: Manager> Driver<'_, M> {
     /// Queues the unit's start, after checking that systemd will run the right file.
@@ -42,6 +42,9 @@ impl<M: Manager> Driver<'_, M> {
         }
 
         tracing::info!(unit = %name, "starting {name}");
+        if spec.is_job() {
+            self.runs.begin(self.host, name, wanted.intent.run)?;
+        }
         let enqueued = self.enqueue_start(spec).await?;
         self.await_job(name, enqueued.job);
         self.acknowledge(name, &wanted.intent);
@@ -93,7 +96,9 @@ impl<M: Manager> Driver<'_, M> {
         let Some(unit) = self.host.installed.get(name) else { return };
         let is_wanted_run = unit.checkpoint.run == Some(wanted.intent.run);
         // A unit with conditions needs a start of its own, to learn whether they were met.
-        if is_wanted_run && !self.desired.is_only_loaded(name) && !unit.spec.has_conditions() {
+        // So does a job, to have its run noted.
+        let needs_own_start = unit.spec.has_conditions() || unit.spec.is_job();
+        if is_wanted_run && !self.desired.is_only_loaded(name) && !needs_own_start {
             self.await_job(name, job);
             self.acknowledge(name, &wanted.intent);
         }
@@ -101,7 +106,10 @@ impl<M: Manager> Driver<'_, M> {
 
     /// Notes in the unit's checkpoint that the request has been served.
     pub(super) fn acknowledge(&mut self, name: &UnitName, intent: &Intent) {
-        let Some(unit) = self.host.installed.get(name) else { return };
+        let Some(unit) = self.host.installed.get_mut(name) else { return };
+        if unit.checkpoint.request != intent.request {
+            unit.failures = Failures::default();
+        }
         let is_launched = intent.state == DesiredState::Launched;
         let served = UnitCheckpoint {
             run: Some(intent.run),

@@ -26,6 +26,9 @@ impl<M: Manager> Driver<'_, M> {
         let keeps_file = wanted.is_some_and(|wanted| unit.has_version_of(&wanted.spec));
         let stopped_run = unit.checkpoint.run;
         unit.stopped_at = Some(batch_time);
+        if unit.health_restarts.is_due(batch_time) {
+            unit.note_restarts(1, batch_time);
+        }
         unit.health_restarts.note_stop(batch_time);
 
         // Only a unit whose file must go is stopped again and again until it stays down.

@@ -69,6 +69,14 @@ pub(super) fn stage(
     Ok(draft)
 }
 
+/// The values that the installed unit has, as text. One that someone has removed is left out.
+pub(crate) fn installed_values(layout: &Layout, spec: &UnitSpec) -> Vec<String> {
+    let folder = layout.secrets_of(&spec.name);
+    let files = spec.runtime.secrets.iter().map(|secret| folder.join(secret.name.as_str()));
+    let values = files.filter_map(|path| fs::read(path).ok());
+    values.map(|value| String::from_utf8_lossy(&value).into_owned()).collect()
+}
+
 /// Whether the folder has all that [`stage`] has written.
 pub(super) fn is_complete(spec: &UnitSpec, folder: &Path) -> bool {
     let names = spec.runtime.secrets.iter().map(|secret| secret.name.as_str());

@@ -1,6 +1,7 @@
 //! What the machine says of each unit. Like the diff, this is a pure function.
 
 mod discovery;
+mod job;
 mod phase;
 mod unobserved;
 
@@ -8,11 +9,14 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use fleet_link::Reports;
-use fleet_model::{FinishedRun, Nonce, Phase, RefusalKind, Unit, UnitName, UnitSpec, UnitStatus};
+use fleet_model::{
+    DesiredState, FinishedRun, History, Nonce, Phase, RefusalKind, Unit, UnitName, UnitSpec,
+    UnitStatus,
+};
 
 use crate::diff::{Action, Actions};
 use crate::names;
-use crate::state::{DesiredUnits, HostState, InstalledUnit, PreparationState};
+use crate::state::{DesiredUnits, HostState, InstalledUnit, MoveVerdict, PreparationState};
 use phase::{ConvergedUnit, Verdict};
 pub(crate) use unobserved::report_unobserved;
 
@@ -65,6 +69,16 @@ impl Subject<'_> {
         {
             detail = remark;
         }
+        let move_request = match self.move_verdict(desired, now) {
+            MoveVerdict::Stays => None,
+            MoveVerdict::Leaves(reason) => Some(reason),
+            MoveVerdict::IsLeft => {
+                let machines = History::MAX_MACHINES_TRIED;
+                detail += &format!("; it has failed on {machines} machines, so it is left here");
+                detail = detail.trim_start_matches("; ").to_owned();
+                None
+            }
+        };
         let installed =
             self.installed.map(|unit| (unit.spec.version(), unit.observed.state.clone()));
         UnitStatus {
@@ -78,6 +92,8 @@ impl Subject<'_> {
             is_running_job: self.is_running_job(),
             is_failed_run,
             discovery: discovery.map(Box::new),
+            job: job::report_job(self.name, self.wanted, self.installed, host).map(Box::new),
+            move_request,
         }
     }
 
@@ -101,9 +117,26 @@ impl Subject<'_> {
             return Verdict::during(action);
         }
         if let (Some(wanted), Some(unit)) = (self.wanted, self.installed) {
+            if unit.spec.is_job() {
+                return job::verdict(wanted, unit, host);
+            }
             return ConvergedUnit { wanted, unit, triggers: self.triggers, desired, now }.verdict();
         }
         self.why_left_alone(desired)
+    }
+
+    /// Only a unit that has been started as it is wanted can be said to keep failing.
+    fn move_verdict(&self, desired: &DesiredUnits, now: Instant) -> MoveVerdict {
+        let (Some(wanted), Some(unit)) = (self.wanted, self.installed) else {
+            return MoveVerdict::Stays;
+        };
+        let is_as_wanted = wanted.intent.state == DesiredState::Launched
+            && unit.checkpoint.request == wanted.intent.request
+            && unit.has_version_of(&wanted.spec);
+        match unit.spec.runtime.move_after.filter(|_| is_as_wanted) {
+            Some(limit) => unit.failures.verdict(limit, desired.history(self.name), now),
+            None => MoveVerdict::Stays,
+        }
     }
 
     fn why_left_alone(&self, desired: &DesiredUnits) -> Verdict {

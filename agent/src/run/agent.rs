@@ -12,6 +12,7 @@ use crate::fence;
 use crate::health::Probes;
 use crate::inputs::collect::Collector;
 use crate::inputs::layout::Layout;
+use crate::jobs::Runs;
 use crate::prepare::{FileStager, Preparations};
 use crate::settings::AgentSettings;
 use crate::state::{BootUnits, DesiredUnits, FenceState, HostState};
@@ -44,6 +45,7 @@ pub struct Agent {
     pub(super) preparations: Preparations,
     pub(super) discovery: Discovery,
     pub(super) probes: Probes,
+    pub(super) runs: Runs,
     pub(super) watchdog: Watchdog,
 
     // The tasks beside the loop read these.
@@ -77,6 +79,8 @@ impl Agent {
 
         let discovery = Discovery::open(&settings, &mut host);
         let collector = Collector::open(&settings);
+        let runs = Runs::new(&settings);
+        host.runs = runs.load();
         collector.flush_adopted(host.installed.values().map(|unit| &*unit.spec));
 
         Ok(Self {
@@ -91,6 +95,7 @@ impl Agent {
             preparations: Preparations::new(FileStager(files.staging_area())),
             discovery,
             probes: Probes::new(&settings),
+            runs,
             watchdog: Watchdog::default(),
             progress: watch::Sender::new(progress),
             last_assignments: watch::Sender::default(),
@@ -126,6 +131,7 @@ impl Agent {
             desired: self.desired.as_ref().unwrap_or(&NOTHING),
             host: &mut self.host,
             preparations: &mut self.preparations,
+            runs: &mut self.runs,
         }
     }
 }

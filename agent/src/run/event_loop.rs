@@ -144,6 +144,7 @@ impl Agent {
             () = self.probes.changed() => {}
             () = self.discovery.changed() => {}
             () = self.preparations.wait_for_any() => {}
+            () = self.runs.finish_next(&mut self.host) => {}
             () = sleep_until(deadline.into()) => {}
         }
         self.watchdog.arm();

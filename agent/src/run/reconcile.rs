@@ -94,6 +94,7 @@ impl Agent {
             self.driver(systemd).observe_all().await?;
         }
         self.driver(systemd).sync_preparations()?;
+        self.driver(systemd).close_ended_runs().await?;
         let Some(desired) = &self.desired else { return Ok(None) };
         self.discovery.provide_ports(desired, &mut self.host, self.is_leaving);
         self.probes.exchange(&mut self.host, now);
@@ -156,6 +157,8 @@ impl Agent {
         if self.is_leaving {
             return;
         }
+        self.runs.collect(&mut self.host, |name| desired.is_assigned(name));
+
         let installed = self.host.installed.values().map(|unit| &*unit.spec);
         let present: Vec<_> =
             installed.chain(desired.wanted.values().map(|unit| &*unit.spec)).collect();

@@ -99,6 +99,7 @@ fn without_one_time_work(unit: &Unit, chosen: &Units) -> Unit {
     let is_one_time_work = unit.spec.runs_once()
         && unit.intent.state == DesiredState::Launched
         && !chosen.values().any(requires_it);
-    let intent = if is_one_time_work { unit.intent.superseded() } else { unit.intent };
+    let intent =
+        if is_one_time_work || unit.spec.is_job() { unit.intent.superseded() } else { unit.intent };
     Unit { spec: unit.spec.clone(), intent }
 }

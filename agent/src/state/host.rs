@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use fleet_model::{Nonce, OfferState, Phase, SystemdName, Unit, UnitName, UnitSpec, Version};
+use fleet_model::{
+    Nonce, OfferState, Phase, RunReport, SystemdName, Unit, UnitName, UnitSpec, Version,
+};
 
 use super::discovery::{DiscoveryState, Withdrawal};
 use super::fences::FenceState;
@@ -24,6 +26,8 @@ pub(crate) struct HostState {
     pub outdated: BTreeSet<SystemdName>,
     pub fences: FenceState,
     pub discovery: DiscoveryState,
+    /// The latest run of each job. It outlasts the unit, and a reboot.
+    pub runs: BTreeMap<UnitName, RunReport>,
     /// The templates that are installed for sockets with `Accept=yes`.
     pub templates: BTreeMap<UnitName, Arc<UnitSpec>>,
     /// The files from before this boot, until systemd has been asked whether it runs any of them.

@@ -9,6 +9,8 @@ mod fences;
 mod health_restarts;
 mod host;
 mod installed_units;
+mod move_after;
+mod runs;
 mod unit;
 
 pub(crate) use boot::BootUnits;
@@ -17,6 +19,8 @@ pub(crate) use desired::DesiredUnits;
 pub(crate) use discovery::{LiveFilesState, Withdrawal};
 pub(crate) use fences::FenceState;
 pub(crate) use host::{HostState, PreparationState, StepFailure};
+pub(crate) use move_after::{Failures, MoveVerdict};
+pub(crate) use runs::RunResult;
 #[cfg(test)]
 pub(crate) use unit::MIN_ACTIVE_TIME;
 pub(crate) use unit::{Health, InstalledUnit, REMOVAL_DELAY, RunHistory};

@@ -8,6 +8,7 @@ use fleet_model::{Nonce, OfferState, OnUnhealthy, UnitSpec};
 use super::checkpoint::{ReloadState, StartState, UnitCheckpoint};
 use super::crash_loop::{Crashes, MIN_RECOVERY};
 use super::health_restarts::HealthRestarts;
+use super::move_after::Failures;
 use crate::manager::{Job, JobKind, ObservedState};
 use crate::names;
 
@@ -41,6 +42,8 @@ pub(crate) struct InstalledUnit {
     pub health: Health,
     /// It stays as it is unless the unit has `OnUnhealthy=restart`.
     pub health_restarts: HealthRestarts,
+    /// It stays as it is unless the unit has `MoveAfter=`.
+    pub failures: Failures,
     pub runs: RunHistory,
     /// When a `Persistent=true` timer last fired, in microseconds since 1970.
     pub last_trigger: Option<u64>,
@@ -87,6 +90,7 @@ impl InstalledUnit {
             stop_attempts: 0,
             health: Health::Unknown,
             health_restarts: HealthRestarts::default(),
+            failures: Failures::default(),
             runs: RunHistory::default(),
             last_trigger: None,
             lacks_inputs: false,
@@ -183,6 +187,12 @@ impl InstalledUnit {
     pub fn deadlines(&self) -> impl Iterator<Item = Instant> {
         let stable_at = self.changed_at.map(|changed_at| changed_at + MIN_ACTIVE_TIME);
         let removable_at = self.stopped_at.map(|stopped_at| stopped_at + REMOVAL_DELAY);
+        let for_move = self
+            .spec
+            .runtime
+            .move_after
+            .into_iter()
+            .flat_map(|limit| self.failures.deadlines(limit));
         [
             stable_at,
             removable_at,
@@ -192,6 +202,14 @@ impl InstalledUnit {
         ]
         .into_iter()
         .flatten()
+        .chain(for_move)
+    }
+
+    /// Counts restarts towards the unit's `MoveAfter=`.
+    pub fn note_restarts(&mut self, count: u32, now: Instant) {
+        if let Some(limit) = self.spec.runtime.move_after {
+            self.failures.note_restarts(limit, count, now);
+        }
     }
 
     /// The checkpoint, with what the latest observation has shown that systemd may forget.

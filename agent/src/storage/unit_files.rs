@@ -275,7 +275,8 @@ fn addition(spec: &UnitSpec) -> String {
     // A fenced unit is bound both here and in a drop-in, because `systemctl revert` deletes the
     // drop-in, and a file in `/etc` hides this one.
     let for_fence = if spec.is_fenced() { binding_options(spec) } else { String::new() };
-    for_fence + &credentials::unit_options(spec) + &discovery_options(spec)
+    let for_job = if spec.is_job() { "[Service]\nType=oneshot\n" } else { "" };
+    for_fence + for_job + &credentials::unit_options(spec) + &discovery_options(spec)
 }
 
 /// The text as it was submitted. In a file that the agent adds nothing to, the mark is the user's own.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use fleet_model::{SystemdName, SystemdState};
+use fleet_model::{ProcessExit, SystemdName, SystemdState};
 use zbus::OwnedObjectPath;
 
 use super::bus::Systemd;
@@ -100,6 +100,10 @@ impl Manager for Systemd {
         observed: &ObservedState,
     ) -> Result<Option<String>, BusError> {
         causes::failure_cause(self, name, observed).await
+    }
+
+    async fn main_exit(&self, name: &SystemdName) -> Result<Option<ProcessExit>, BusError> {
+        causes::main_exit(self, name).await
     }
 
     async fn was_skipped(&self, name: &SystemdName) -> Result<bool, BusError> {

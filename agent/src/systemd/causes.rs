@@ -1,6 +1,6 @@
 //! Asking systemd why a unit has failed, and putting that into words.
 
-use fleet_model::SystemdName;
+use fleet_model::{ProcessExit, SystemdName};
 
 use super::bus::Systemd;
 use crate::manager::{BusError, ObservedState, unless_refused};
@@ -9,16 +9,7 @@ use crate::names::unit_type;
 /// The code of `waitid(2)` for a process that has exited. Higher ones are for signals.
 const CLD_EXITED: i32 = 1;
 /// The status with which systemd says that it could not execute the program.
-const EXIT_EXEC: i32 = 203;
-
-/// How a service's main process has ended.
-#[derive(Clone, Copy)]
-enum ProcessEnd {
-    Exited(i32),
-    Killed(i32),
-    /// It has not run, or systemd does not say.
-    Unknown,
-}
+const EXIT_EXEC: u8 = 203;
 
 pub(super) async fn was_skipped(systemd: &Systemd, name: &SystemdName) -> Result<bool, BusError> {
     let met = unless_refused(systemd.property(name, "Unit", "ConditionResult").await)?;
@@ -49,7 +40,7 @@ pub(super) async fn failure_cause(
     if unit_type(name) != "service" {
         return Ok(Some(describe_result(unit_type(name), &result)));
     }
-    let mut cause = describe_service(&result, main_process_end(systemd, name).await?);
+    let mut cause = describe_service(&result, main_exit(systemd, name).await?);
     if is_restarting {
         cause += ", and systemd is restarting it";
     }
@@ -64,27 +55,31 @@ async fn result_of(systemd: &Systemd, name: &SystemdName) -> Result<Option<Strin
     unless_refused(systemd.property(name, &interface, "Result").await)
 }
 
-async fn main_process_end(systemd: &Systemd, name: &SystemdName) -> Result<ProcessEnd, BusError> {
+pub(super) async fn main_exit(
+    systemd: &Systemd,
+    name: &SystemdName,
+) -> Result<Option<ProcessExit>, BusError> {
     let code = unless_refused(systemd.property(name, "Service", "ExecMainCode").await)?;
-    let status = unless_refused(systemd.property(name, "Service", "ExecMainStatus").await)?;
-    Ok(match code.zip(status) {
-        Some((CLD_EXITED, status)) => ProcessEnd::Exited(status),
-        Some((code, signal)) if code > CLD_EXITED => ProcessEnd::Killed(signal),
-        _ => ProcessEnd::Unknown,
+    let status: Option<i32> =
+        unless_refused(systemd.property(name, "Service", "ExecMainStatus").await)?;
+    Ok(match code.zip(status.and_then(|status| status.try_into().ok())) {
+        Some((CLD_EXITED, status)) => Some(ProcessExit::Code(status)),
+        Some((code, signal)) if code > CLD_EXITED => Some(ProcessExit::Signal(signal)),
+        _ => None,
     })
 }
 
-fn describe_service(result: &str, main_process: ProcessEnd) -> String {
+fn describe_service(result: &str, main_process: Option<ProcessExit>) -> String {
     match (result, main_process) {
-        (_, ProcessEnd::Exited(EXIT_EXEC)) => {
+        (_, Some(ProcessExit::Code(EXIT_EXEC))) => {
             "its program could not be executed (status 203/EXEC)".into()
         }
-        ("exit-code" | "success" | "start-limit-hit", ProcessEnd::Exited(status))
+        ("exit-code" | "success" | "start-limit-hit", Some(ProcessExit::Code(status)))
             if status != 0 || result == "success" =>
         {
             format!("its process exited with status {status}")
         }
-        ("signal" | "core-dump", ProcessEnd::Killed(signal)) => {
+        ("signal" | "core-dump", Some(ProcessExit::Signal(signal))) => {
             format!("its process was killed by signal {signal}")
         }
         // The main process does not account for the result, so another command does.

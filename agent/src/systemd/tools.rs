@@ -28,12 +28,22 @@ pub(crate) async fn run(
     timeout(limit, command.output()).await?
 }
 
-/// Returns what systemctl prints, or fails with the first line of its complaint.
-pub(crate) async fn systemctl(scope: SystemdScope, arguments: &[&str]) -> io::Result<String> {
-    let output = run("systemctl", scope, arguments, SYSTEMCTL_TIMEOUT).await?;
+/// Returns what the program prints, or fails with the first line of its complaint.
+pub(crate) async fn run_to_success(
+    program: &str,
+    scope: SystemdScope,
+    arguments: &[impl AsRef<OsStr>],
+    limit: Duration,
+) -> io::Result<Vec<u8>> {
+    let output = run(program, scope, arguments, limit).await?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
         return Err(io::Error::other(complaint.lines().next().unwrap_or_default()));
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(output.stdout)
+}
+
+pub(crate) async fn systemctl(scope: SystemdScope, arguments: &[&str]) -> io::Result<String> {
+    let printed = run_to_success("systemctl", scope, arguments, SYSTEMCTL_TIMEOUT).await?;
+    Ok(String::from_utf8_lossy(&printed).into_owned())
 }

@@ -55,6 +55,8 @@ impl Requirement {
             "ListMachines" | "ListOperations" | "ListSecrets" | "ListStacks" | "ListUnitStates"
             | "ListUnits" => Self::Reader,
             "FollowServices" | "ListServices" => Self::Reader,
+            "FollowRuns" | "ListJobs" | "ListRuns" => Self::Reader,
+            "CancelRun" | "StartRun" => Self::Deployer,
             "ControlRollout" | "DeleteSecret" | "Execute" | "SetSecret" => Self::Deployer,
             _ => Self::Admin,
         }

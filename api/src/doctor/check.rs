@@ -24,6 +24,7 @@ impl Check {
     pub const ETCD_QUOTA: Self = Self("etcd quota");
     pub const ETCD_VERSION: Self = Self("etcd version");
     pub const FEATURE_LEVEL: Self = Self("feature level");
+    pub const JOBS: Self = Self("jobs");
     pub const LEADER: Self = Self("leader");
     pub const MACHINES: Self = Self("machines");
     pub const SECRETS: Self = Self("secrets");

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use fleet_model::stack::State;
-use fleet_model::{MachineCondition, MachineId, UnitName};
+use fleet_model::{MachineCondition, MachineId, UnitName, WallTime};
 use fleet_proto::v1::Finding;
 use fleet_proto::v1::overview::Row;
 use fleet_registry::Records;
 
 use super::certificates::format_time;
 use super::check::{Check, MAX_FAULTS_NAMED};
+use super::jobs::check_jobs;
 use crate::advice::HOW_TO_REFILL;
 use crate::feature_level::{HostLevels, host_levels};
 use crate::overview::unit_rows;
@@ -37,6 +38,7 @@ pub(super) fn check_cluster(facts: &ClusterFacts) -> Vec<Finding> {
     findings.extend(check_renewals(records, facts.renewal_horizon));
     findings.extend(check_rotation(records));
     findings.extend(check_units(records));
+    findings.extend(check_jobs(records, WallTime::from_seconds(facts.now)));
     findings.extend(check_credentials(records, facts.now));
     findings
 }
@@ -155,7 +157,7 @@ fn check_units(records: &Records) -> Vec<Finding> {
         }
     }
     let rows = unit_rows(records);
-    for row in rows.iter().filter(|row| row.stuck) {
+    for row in rows.iter().filter(|row| row.stuck && !is_failed_run_of_job(records, row)) {
         faults.push(stuck_unit_fault(records, row));
     }
     for (unit, machine, status) in records.statuses() {
@@ -172,6 +174,12 @@ fn check_units(records: &Records) -> Vec<Finding> {
     }
     let pending = rows.iter().filter(|row| TRANSITIONAL_STATES.contains(&&*row.state)).count();
     check.summarize(faults, format!("none has failed or lacks a place; {pending} on their way"))
+}
+
+/// Such a row is left to the check of jobs, which knows of retries.
+fn is_failed_run_of_job(records: &Records, row: &Row) -> bool {
+    let (Ok(name), Ok(machine)) = (row.unit.parse(), row.machine.parse()) else { return false };
+    records.status(&name, &machine).is_some_and(|it| it.is_failed_run && it.job.is_some())
 }
 
 fn stuck_unit_fault(records: &Records, row: &Row) -> Finding {

@@ -7,5 +7,6 @@ mod check;
 mod cluster;
 mod diagnose;
 mod etcd;
+mod jobs;
 
 pub(crate) use certificates::CertificateFile;

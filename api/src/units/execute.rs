@@ -178,7 +178,7 @@ impl Service {
 
     /// Fails for a new text that the cluster's feature level does not allow. It reads nothing unless
     /// a text uses a feature, and the whole cluster only if the level is too low for that.
-    async fn check_features(&self, specs: &[&UnitSpec]) -> Result<(), ApiError> {
+    pub(crate) async fn check_features(&self, specs: &[&UnitSpec]) -> Result<(), ApiError> {
         let with_feature = specs.iter().filter_map(|spec| spec.placement.newest_feature);
         let Some(newest) = with_feature.max() else { return Ok(()) };
         let (access, machines) = tokio::try_join!(
@@ -198,7 +198,7 @@ impl Service {
     }
 
     /// Fails for a new text whose `MachineMetadata=` could be read either way on a live machine.
-    async fn check_unambiguous(&self, specs: &[&UnitSpec]) -> Result<(), ApiError> {
+    pub(crate) async fn check_unambiguous(&self, specs: &[&UnitSpec]) -> Result<(), ApiError> {
         let comparing: Vec<_> =
             specs.iter().filter(|spec| !spec.placement.comparisons.is_empty()).collect();
         if comparing.is_empty() {

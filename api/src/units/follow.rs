@@ -47,8 +47,13 @@ impl Service {
             return Ok(Scope::UnitsAnywhere(names));
         }
         let records = self.view(&Scope::Units(names.clone())).await?;
-        let has_global = names.iter().any(|name| records.rank(name).is_some());
-        Ok(if has_global { Scope::UnitsAnywhere(names) } else { Scope::Units(names) })
+        Ok(if names.iter().any(|name| records.rank(name).is_some()) {
+            Scope::UnitsAnywhere(names)
+        } else if names.iter().any(|name| records.may_be_job(name)) {
+            Scope::Jobs(names)
+        } else {
+            Scope::Units(names)
+        })
     }
 }
 

@@ -7,11 +7,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use fleet_client::Tls;
-use fleet_model::{Grant, MachineId, UnitName};
+use fleet_model::{Grant, JournalEntry, JournalStart, MachineId, Run, UnitName, WallTime};
 use fleet_pki::{api_url, machine_name};
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::inspect_output::Part;
-use fleet_proto::v1::inspect_request::Journal;
+use fleet_proto::v1::inspect_request::{Journal, RunOutput};
 use fleet_proto::v1::{InspectOutput, InspectRequest};
 use fleet_registry::Scope;
 use futures_util::stream::BoxStream;
@@ -45,6 +45,10 @@ impl Service {
     pub(crate) async fn inspect(&self, request: InspectRequest) -> Result<InspectStream, Status> {
         self.check_may_inspect(&request.unit).await?;
         let machine: MachineId = request.machine.parse().map_err(ApiError::from)?;
+        if let Some(run) = &request.run_output {
+            self.check_run_exists(&request.unit, &machine, run).await?;
+        }
+
         if let Some(daemon) = &self.daemon
             && daemon.machine == machine
         {
@@ -64,6 +68,30 @@ impl Service {
             owner = self.view(&Scope::Units([name.clone()].into())).await?.ownership(&name).owner;
         }
         caller.require_read(Grant::Logs, unit, owner.as_ref())
+    }
+
+    /// A job may have left the machine by the time its output is asked for. So it is the run's record
+    /// that shows the unit to be the cluster's. Only control hosts can ask a worker, and they have
+    /// checked this.
+    async fn check_run_exists(
+        &self,
+        unit: &str,
+        machine: &MachineId,
+        asked: &RunOutput,
+    ) -> Result<(), ApiError> {
+        if self.is_on_worker() {
+            return Ok(());
+        }
+        let name: UnitName = unit.parse()?;
+        let records = self.view(&Scope::Jobs([name.clone()].into())).await?;
+        let active = records.job(&name)?.and_then(|job| job.active.as_ref());
+        let is_asked_for = |run: &Run| {
+            run.machine() == Some(machine) && run.started == Some(WallTime(asked.started))
+        };
+        if records.ended_runs_of(&name).chain(active).any(is_asked_for) {
+            return Ok(());
+        }
+        Err(ApiError::NotFound(format!("{name} has no such run on machine {}", machine.short())))
     }
 
     /// Only a control host may ask another daemon, and only one that has joined with a token.
@@ -109,15 +137,16 @@ async fn inspect_remotely(
 fn inspect_locally(daemon: &Daemon, request: InspectRequest) -> Result<InspectStream, ApiError> {
     let unit: UnitName = request.unit.parse()?;
     // The host's own units are none of a caller's business.
-    if !has_installed(daemon, &unit) {
+    if request.run_output.is_none() && !has_installed(daemon, &unit) {
         return Err(ApiError::NotFound(format!(
             "machine {} does not have {unit} from this cluster",
             daemon.machine.short()
         )));
     }
-    let command = match &request.journal {
-        Some(journal) => journal_command(daemon, &unit, journal),
-        None => status_command(daemon, &unit),
+    let command = match (&request.run_output, &request.journal) {
+        (Some(run), _) => run_output_command(daemon, &unit, run),
+        (None, Some(journal)) => journal_command(daemon, &unit, journal),
+        (None, None) => status_command(daemon, &unit),
     };
     stream_output(command).map_err(|cause| ApiError::InspectFailed { unit, cause })
 }
@@ -156,6 +185,19 @@ fn journal_command(daemon: &Daemon, unit: &UnitName, journal: &Journal) -> Comma
     if journal.follow {
         command.arg("--follow");
     }
+    command
+}
+
+fn run_output_command(daemon: &Daemon, unit: &UnitName, run: &RunOutput) -> Command {
+    let mut command = systemd_command(daemon, "journalctl");
+    if run.ended.is_none() {
+        command.args(["--follow", "--no-tail"]);
+    }
+    let start = match run.after.as_str() {
+        "" => JournalStart::At(WallTime(run.started)),
+        cursor => JournalStart::AfterCursor(cursor),
+    };
+    command.args(JournalEntry::query(unit, daemon.systemd_user, start, run.ended.map(WallTime)));
     command
 }
 

@@ -1,8 +1,8 @@
 //! Judges how far a unit has got towards a state, from its placement and what machines report.
 
 use fleet_model::{
-    DesiredState, Location, MachineId, Phase, Placement, RefusalKind, Unit, UnitName, UnitStatus,
-    WaitReason,
+    DesiredState, Job, Location, MachineId, Phase, Placement, RefusalKind, Unit, UnitName,
+    UnitStatus, VersionProgress, WaitReason,
 };
 use fleet_proto::v1::Progress;
 use fleet_proto::v1::progress::Stage;
@@ -100,7 +100,10 @@ fn regular_progress(records: &Records, unit: &Unit) -> Progress {
         Location::On(machine) => {
             let refused_by = placement.refused_by.iter();
             let refusals = refused_by.map(|(id, refusal)| refusal_line(id, &refusal.detail));
-            Progress { refusals: refusals.collect(), ..copy_progress(records, unit, machine) }
+            let mut progress = job_progress(records, unit, machine)
+                .unwrap_or_else(|| copy_progress(records, unit, machine));
+            progress.refusals.extend(refusals);
+            progress
         }
     }
 }
@@ -120,6 +123,45 @@ fn old_copy_progress(records: &Records, unit: &Unit, placement: &Placement) -> O
         .statuses_of(&unit.spec.name)
         .find(|&(machine, status)| Some(machine) != own_machine && status.installed.is_some())?;
     Some(on_machine(records, machine, pending(status)))
+}
+
+/// How far a job has got, if its runs have a say in that.
+fn job_progress(records: &Records, unit: &Unit, machine: &MachineId) -> Option<Progress> {
+    let name = &unit.spec.name;
+    let job = records.job(name).ok()?.unwrap_or(Job::NEW);
+    let status = current_status(records, unit, machine);
+    let running = job.active.as_ref().filter(|run| run.site.is_some());
+
+    let progress = match (job.version_progress(unit), running) {
+        (Some(VersionProgress::Failed(run)), _) => {
+            let advice = format!("see `fleetctl runs {name} {}`", run.number);
+            at_stage(Stage::Failed, format!("{run}; {advice}"))
+        }
+        (_, Some(run)) if status.is_none() && !has_version_of(records, unit, machine) => {
+            let detail = format!("updated when its run {} ends", run.number);
+            Progress { noteworthy: true, ..at_stage(Stage::Pending, detail) }
+        }
+        (Some(VersionProgress::UnderWay), _) => pending(status?),
+        (_, Some(run)) => {
+            let is_scheduled = unit.spec.job().is_some_and(|job| job.schedule.is_some());
+            match (run.intent_run != unit.intent.run, is_scheduled) {
+                (true, false) => pending(status?),
+                (true, true) => {
+                    let note =
+                        format!("its {run}, and goes on; `fleetctl run --cancel {name}` ends it");
+                    status.map(|_| Progress { refusals: vec![note], ..reached() })?
+                }
+                (false, _) => status.map(|_| reached())?,
+            }
+        }
+        _ => return None,
+    };
+    Some(on_machine(records, machine, progress))
+}
+
+fn has_version_of(records: &Records, unit: &Unit, machine: &MachineId) -> bool {
+    let installed = records.status(&unit.spec.name, machine).and_then(|it| it.installed.as_ref());
+    installed.is_some_and(|(version, _)| *version == unit.spec.version())
 }
 
 /// How far one machine has got with the unit.

@@ -11,6 +11,7 @@ mod common;
 mod connection;
 pub(crate) mod events;
 pub(crate) mod import;
+pub(crate) mod jobs;
 pub(crate) mod lint;
 pub(crate) mod logs;
 pub(crate) mod machines;
@@ -37,7 +38,8 @@ const EXIT_CODES: &str = "Exit codes:
   0  Done
   1  Refused, failed or timed out
   2  The command line is wrong
-  ssh, status and journal give the remote command's code, or 255 if SSH fails";
+  ssh, status and journal give the remote command's code, or 255 if SSH fails
+  run gives the job's code, 255 if the run is lost, or 130 if it is interrupted";
 
 /// The "Examples:" section of a command's help, with `fleetctl` put before each line.
 macro_rules! examples {
@@ -218,6 +220,25 @@ pub(crate) enum Command {
     /// List and delete stacks
     #[command(subcommand, after_help = examples!("stack list", "stack delete platform --cascade"))]
     Stack(stacks::StackCommand),
+    /// Run a job, a unit file or a command to its end, and exit with its code
+    #[command(after_help = examples!(
+        "run backup",
+        "run ./report.service",
+        "run --option Uses=db -- pg_isready -h db.fleet.internal",
+        "run --all --metadata role=web -- df -h /",
+        "run --cancel backup",
+    ))]
+    Run(jobs::Run),
+    /// List the runs of jobs, or show one with its output
+    #[command(after_help = examples!(
+        "runs",
+        "runs backup last",
+        "runs --fields=job,run,slot,attempt,machine,state,exit,started,ended,time,detail",
+    ))]
+    Runs(jobs::Runs),
+    /// List the jobs, each with its last run and its next
+    #[command(after_help = examples!("jobs"))]
+    Jobs(Listing),
     /// List the instances of services, with their addresses and ports
     #[command(after_help = examples!("services", "services api --watch"))]
     Services(services::Services),

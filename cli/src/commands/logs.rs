@@ -187,6 +187,7 @@ impl Inspector<'_> {
             unit: query.unit.to_string(),
             machine: machine.id.clone(),
             journal: query.journal.clone(),
+            run_output: None,
         };
         let result = self.client.inspect(request).await;
         // The logs matter most when the machine's fleetd is down, and its sshd may well be up.

@@ -10,6 +10,7 @@ mod capacity;
 mod doctor;
 mod events;
 mod import;
+mod jobs;
 mod lint;
 mod listing;
 mod logs;
@@ -84,6 +85,9 @@ pub(crate) async fn run(cli: &Cli) -> Result<Exit> {
         Command::Diff(args) => stacks::diff(&client()?, args).await,
         Command::Scale(args) => stacks::scale(client()?, args).await,
         Command::Stack(command) => stacks::stack(client()?, command).await,
+        Command::Run(args) => jobs::run(&client()?, args).await,
+        Command::Runs(args) => jobs::runs(&client()?, args).await,
+        Command::Jobs(args) => jobs::jobs(&client()?, args).await,
         Command::Services(args) => services::services(&client()?, args).await,
         Command::Secret(command) => secrets::secret(connection, command).await,
         Command::Artifact(command) => artifacts::artifact(command).await,

@@ -10,7 +10,7 @@ mod text;
 
 pub(crate) use argument::{UnitArg, UnitSource};
 
-pub(crate) use resolve::{resolve, warn_differs};
+pub(crate) use resolve::{means_the_same, resolve, text_of, warn_differs};
 pub(crate) use review::{FileProblem, SystemdRefusals, review, review_for_systemd};
 pub(crate) use stored::{Store, StoredUnits, warn_of_legacy_readings};
 pub(crate) use text::SourceText;

@@ -86,18 +86,18 @@ fn choose_text(
     }
 }
 
-fn text_of(template: &Unit) -> Result<SourceText> {
-    let attachments =
-        Attachments { files: decode_files(&template.files)?, ..Attachments::default() };
+/// The text and the files of a stored unit.
+pub(crate) fn text_of(stored: &Unit) -> Result<SourceText> {
+    let attachments = Attachments { files: decode_files(&stored.files)?, ..Attachments::default() };
     Ok(SourceText {
-        origin: format!("the stored {}", template.name),
-        contents: effective_text(template).to_owned(),
+        origin: format!("the stored {}", stored.name),
+        contents: effective_text(stored).to_owned(),
         attachments: attachments.into(),
     })
 }
 
 /// Comments and layout do not count.
-fn means_the_same(one: &SourceText, other: &SourceText) -> bool {
+pub(crate) fn means_the_same(one: &SourceText, other: &SourceText) -> bool {
     let hash = |text: &SourceText| UnitFile::parse(&text.contents).ok().map(|file| file.hash());
     hash(one) == hash(other) && one.attachments.files == other.attachments.files
 }

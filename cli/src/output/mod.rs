@@ -13,6 +13,7 @@ pub(crate) mod problems;
 pub(crate) mod relay;
 pub(crate) mod rollout_progress;
 pub(crate) mod rollouts;
+pub(crate) mod runs;
 mod safe_text;
 mod spinner;
 mod stream;

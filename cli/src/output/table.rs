@@ -127,8 +127,8 @@ fn tab_stops(cell: &str) -> usize {
 
 fn colour_of(cell: &str) -> Option<AnsiColor> {
     match cell {
-        "active" | "ok" => Some(AnsiColor::Green),
-        "failed" | "refused" | "left-out" | "problem" => Some(AnsiColor::Red),
+        "active" | "ok" | "succeeded" => Some(AnsiColor::Green),
+        "failed" | "refused" | "left-out" | "problem" | "lost" | "overdue" => Some(AnsiColor::Red),
         _ => None,
     }
 }

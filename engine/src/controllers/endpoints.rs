@@ -68,8 +68,10 @@ impl EndpointController {
                     machines.insert(machine);
                 }
                 RecordChange::Global => have_globals_changed = true,
-                RecordChange::Condition(..) | RecordChange::PlanInput | RecordChange::Unrelated => {
-                }
+                RecordChange::Condition(..)
+                | RecordChange::Job(_)
+                | RecordChange::PlanInput
+                | RecordChange::Unrelated => {}
             }
         }
         if have_globals_changed || !machines.is_empty() {

@@ -6,6 +6,7 @@
 
 mod child_renders;
 pub(crate) mod endpoints;
+pub(crate) mod jobs;
 pub(crate) mod liveness;
 pub(crate) mod monitor;
 pub(crate) mod placement;

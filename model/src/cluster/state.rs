@@ -10,6 +10,7 @@ use crate::admission::obstacle::Obstacle;
 use crate::admission::occupancy::{Occupancy, Room};
 use crate::cluster::settled::SettledMachines;
 use crate::discovery::name::ServiceOrUnit;
+use crate::job::record::Job;
 use crate::machine::failure_domain::FailureDomain;
 use crate::machine::id::MachineId;
 use crate::machine::live::Machine;
@@ -20,7 +21,7 @@ use crate::operation::record::{Operation, OperationUpdate};
 use crate::operation::request::Request;
 use crate::operation::step::Steps;
 use crate::unit::history::History;
-use crate::unit::intent::Nonce;
+use crate::unit::intent::{Intent, Nonce};
 use crate::unit::record::Unit;
 use crate::unit::spec::UnitSpec;
 use crate::unit::status::{Refusal, UnitStatus};
@@ -53,6 +54,8 @@ pub struct Cluster {
     pub refusals: BTreeMap<(UnitName, MachineId), (Nonce, Refusal)>,
     /// The histories that machines' reports have added to since the placement was stored.
     pub histories: BTreeMap<UnitName, History>,
+    /// The records of the jobs among the units.
+    pub jobs: BTreeMap<UnitName, Job>,
     /// For each unit that an operation is yet to move, something in its `WaitFor=` that is not ready.
     pub unmet_waits: BTreeMap<UnitName, ServiceOrUnit>,
     /// The statuses that matter to a plan: those of units that have several assignments, may not
@@ -131,7 +134,35 @@ impl Cluster {
     pub fn is_held_back(&self, name: &UnitName, machine: &MachineId) -> bool {
         let Some(assignment) = self.assignment(name, machine) else { return false };
         let Some(unit) = self.units.get(name) else { return false };
-        assignment.unit.intent.state < unit.intent.state
+        // A job is only loaded between its runs.
+        assignment.unit.intent.state < unit.intent.state && !unit.spec.is_job()
+    }
+
+    /// The unit's record as a job. A unit that is none has an empty one.
+    pub fn job(&self, name: &UnitName) -> &Job {
+        self.jobs.get(name).unwrap_or(Job::NEW)
+    }
+
+    /// The `run` that the unit's assignments have when they are up to date.
+    pub fn run_of(&self, unit: &Unit) -> Nonce {
+        if unit.spec.is_job() { self.job(&unit.spec.name).nonce } else { unit.intent.run }
+    }
+
+    /// What the machine is to be told of the unit. That is the unit itself, unless it is a job.
+    pub fn unit_for(&self, unit: &Unit, machine: &MachineId) -> Unit {
+        let name = &unit.spec.name;
+        let job = self.job(name);
+
+        // A run keeps its version to the end. The machine hears of a new one afterwards.
+        let assigned = self.assignment(name, machine).map(|assignment| &assignment.unit);
+        if job.running_on() == Some(machine)
+            && let Some(old) = assigned.filter(|old| old.spec.version() != unit.spec.version())
+        {
+            let intent = Intent { is_put_back: false, ..job.intent_on(machine, old) };
+            return Unit { intent, ..old.clone() };
+        }
+        let intent = if unit.spec.is_job() { job.intent_on(machine, unit) } else { unit.intent };
+        Unit { intent, ..unit.clone() }
     }
 
     /// What is known of the unit's past runs, with what machines have just reported.
@@ -211,6 +242,7 @@ impl Cluster {
         self.placements.remove(name);
         self.assignments.remove(name);
         self.histories.remove(name);
+        self.jobs.remove(name);
 
         let first_key = (name.clone(), MachineId::lowest());
         let keys = self.refusals.range(first_key..).map(|(key, _)| key);

@@ -9,6 +9,7 @@
 //! | [`terms`] | Splits an option's value into terms for the reader. |
 //! | [`inputs`] | Reads the options that give a unit files, artifacts and secrets. |
 //! | [`discovery`] | Reads those for ports and services. |
+//! | [`job`] | Reads those for jobs, and `MoveAfter=`. |
 //! | [`contradictions`] | The combinations of options that are refused. |
 //! | [`comparison`], [`confinement`], [`glob`], [`health`] | The values that have a syntax of their own. |
 //!
@@ -41,6 +42,7 @@ mod discovery;
 pub(crate) mod glob;
 pub(crate) mod health;
 mod inputs;
+pub(crate) mod job;
 pub(crate) mod placement;
 pub(crate) mod reader;
 pub(crate) mod runtime;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::comparison::Comparison;
 use super::confinement::Confinement;
 use super::glob::Glob;
+use super::job::JobOptions;
 use crate::feature_level::Feature;
 use crate::machine::id::MachineId;
 use crate::name::UnitName;
@@ -49,6 +50,8 @@ pub struct PlacementOptions {
     pub(crate) overlap: Option<bool>,
     /// `Confine=` keeps a team's unit to the team's machines. Few units have it, so it is boxed.
     pub confinement: Option<Box<Confinement>>,
+    /// Few units are jobs, so these are boxed.
+    pub job: Option<Box<JobOptions>>,
     /// This is the newest feature that the unit uses. Only a machine that has it gets the unit.
     pub newest_feature: Option<Feature>,
 }
@@ -62,6 +65,7 @@ impl PlacementOptions {
         let comparable = || Self {
             newest_feature: other.newest_feature,
             priority: other.priority,
+            job: other.job.clone(),
             ..self.clone()
         };
         self == other || comparable() == *other

@@ -9,10 +9,11 @@ use super::comparison::{Comparison, Operator};
 use super::confinement::Confinement;
 use super::glob::Glob;
 use super::health::{EXEC_PREFIX, HealthCheck};
+use super::job::JobOptions;
 use super::placement::{OnMachineLoss, PlacementOptions};
 use super::runtime::{DiscoveryOptions, OnUnhealthy, RuntimeOptions};
 use super::table::{Key, OPTIONS, SECTION, is_fleet_option, option_names};
-use super::{contradictions, discovery, inputs, terms};
+use super::{contradictions, discovery, inputs, job, terms};
 use crate::discovery::port::Ports;
 use crate::feature_level::Feature;
 use crate::machine::id::MachineId;
@@ -46,6 +47,8 @@ impl FleetOptions {
         reader.check_inputs(file);
         reader.complete_discovery();
         reader.placement.stateful = reader.is_stateful(file);
+        reader.check_job(file);
+        reader.check_move_after();
         reader.placement.newest_feature = newest_feature(file);
         reader.refuse_unknown_options(file);
         reader.warn_of_needless_resets(file);
@@ -118,6 +121,9 @@ impl Reader<'_> {
             Key::Validate => self.runtime.validations.push(term.to_owned()),
             Key::Priority => self.placement.priority = priority(term)?,
             Key::OnUnhealthy => self.read_on_unhealthy(term)?,
+            Key::MoveAfter => self.runtime.move_after = Some(job::move_after(term)?),
+            Key::Schedule => self.read_schedule(term)?,
+            Key::Retries => self.job().retries = job::retries(term)?,
             Key::Port => self.discovery().add_port(unit, term)?,
             Key::Provides => self.discovery().service = Some(discovery::service(term)?),
             Key::Uses => self.discovery().add_use(unit, term)?,
@@ -130,6 +136,43 @@ impl Reader<'_> {
             Key::StopDelay => self.discovery().stop_delay = discovery::stop_delay(term)?,
         }
         Ok(())
+    }
+
+    fn job(&mut self) -> &mut JobOptions {
+        self.placement.job.get_or_insert_default()
+    }
+
+    /// A timer would add a second event to the first, so neither may be dropped in silence.
+    fn read_schedule(&mut self, term: &str) -> Result<(), Problem> {
+        if self.job().schedule.replace(job::schedule(term)?).is_some() {
+            let help = "join them, as in Mon,Thu 02,14:30, or make two jobs";
+            return Err(Problem::error("a job has only one Schedule=", help));
+        }
+        Ok(())
+    }
+
+    fn check_job(&mut self, file: &UnitFile) {
+        if self.placement.job.is_some() {
+            self.problems.extend(job::refusals(self.unit, file));
+        }
+    }
+
+    fn check_move_after(&mut self) {
+        let Some(span) = self.given.get(&Key::MoveAfter) else { return };
+        let options = &self.placement;
+        let reason = if options.global {
+            "is global"
+        } else if options.machine_id.is_some() {
+            "has MachineID="
+        } else if options.stateful {
+            "is stateful"
+        } else if options.on_loss == OnMachineLoss::Wait {
+            "has OnMachineLoss=wait"
+        } else {
+            return;
+        };
+        let message = format!("MoveAfter= cannot move a unit that {reason}");
+        self.problems.push(Problem::error(message, "remove one of the two").at(span));
     }
 
     fn discovery(&mut self) -> &mut DiscoveryOptions {

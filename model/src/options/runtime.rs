@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::health::HealthCheck;
+use super::job::MoveAfter;
 use crate::discovery::name::{ServiceName, ServiceOrUnit};
 use crate::discovery::port::{PortName, PortRequest, Ports};
 use crate::inputs::artifact::Artifact;
@@ -25,6 +26,8 @@ pub struct RuntimeOptions {
     pub validations: Vec<String>,
     pub on_file_change: OnFileChange,
     pub on_unhealthy: OnUnhealthy,
+    /// `MoveAfter=` says when the agent asks for the unit to be moved.
+    pub move_after: Option<MoveAfter>,
     /// Few units have any of these, so they are boxed.
     pub discovery: Option<Box<DiscoveryOptions>>,
 }

@@ -35,6 +35,9 @@ pub(super) enum Key {
     StopDelay,
     Priority,
     OnUnhealthy,
+    MoveAfter,
+    Schedule,
+    Retries,
 }
 
 /// One name under which an option may be written.
@@ -78,6 +81,9 @@ pub(super) const OPTIONS: &[Spelling] = &[
     with_feature("StopDelay", Key::StopDelay, Feature::Services),
     with_feature("Priority", Key::Priority, Feature::Priority),
     with_feature("OnUnhealthy", Key::OnUnhealthy, Feature::OnUnhealthy),
+    with_feature("MoveAfter", Key::MoveAfter, Feature::MoveAfter),
+    with_feature("Schedule", Key::Schedule, Feature::Jobs),
+    with_feature("Retries", Key::Retries, Feature::Jobs),
     // These are fleet's deprecated spellings. A new option goes above them.
     in_every_release("X-ConditionMachineID", Key::MachineId),
     in_every_release("X-ConditionMachineBootID", Key::MachineId),
@@ -133,6 +139,8 @@ pub(crate) fn is_common_word(name: &str) -> bool {
                 | WaitFor
                 | StopDelay
                 | Priority
+                | Schedule
+                | Retries
         )
     )
 }

@@ -54,7 +54,9 @@ fn is_one_term(key: Key, value: &str) -> bool {
             !has_quote_or_comment && count_operators(value) == 1
         }
         Key::HealthCheck => value.starts_with(EXEC_PREFIX),
-        Key::Confine | Key::Validate | Key::StopDelay => !value.is_empty(),
+        Key::Confine | Key::Validate | Key::StopDelay | Key::Schedule | Key::MoveAfter => {
+            !value.is_empty()
+        }
         _ => false,
     }
 }

@@ -41,6 +41,8 @@ pub(super) struct GroupEntry {
     pub with: Vec<Spanned<String>>,
     /// This is a boolean, or an expression that comes to one.
     pub enabled: Option<Spanned<Value>>,
+    /// With `"once"`, the main unit is a job that must succeed once for each version.
+    pub run: Option<Spanned<String>>,
     #[serde(default)]
     pub update: Table,
 }

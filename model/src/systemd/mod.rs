@@ -6,7 +6,7 @@
 //! value, and then applies the rules in `whole_unit.rs`. The other files each mimic one piece of
 //! systemd's grammar.
 
-mod calendar;
+pub(crate) mod calendar;
 pub(crate) mod catalog;
 mod command;
 mod messages;

@@ -17,9 +17,14 @@ pub struct History {
     /// A stateful unit that has only been loaded has no data yet. A record that says nothing of
     /// this, as an earlier release's does, counts as having run.
     pub has_never_run: bool,
+    /// `MoveAfter=` has taken the unit off this many machines since it was last started.
+    pub failed_machines: u8,
 }
 
 impl History {
+    /// `MoveAfter=` tries a unit on this many machines, and leaves it on the last.
+    pub const MAX_MACHINES_TRIED: u8 = 3;
+
     /// The history once a machine's report has been taken into account.
     pub fn after(self, status: &UnitStatus) -> Self {
         let is_active = status.active_state() == Some("active");
@@ -27,6 +32,7 @@ impl History {
             last_trigger: self.last_trigger.max(status.last_trigger),
             finished: status.finished.or(self.finished),
             has_never_run: self.has_never_run && !is_active,
+            ..self
         }
     }
 

@@ -8,6 +8,7 @@ use super::install::Install;
 use super::version::Version;
 use crate::name::UnitName;
 use crate::options::glob::Glob;
+use crate::options::job::JobOptions;
 use crate::options::placement::{OnMachineLoss, PlacementOptions};
 use crate::options::reader::FleetOptions;
 use crate::options::runtime::{DiscoveryOptions, RuntimeOptions};
@@ -142,7 +143,7 @@ impl UnitSpec {
     /// Whether a planned move may start the new copy while the old one runs. An instance has
     /// siblings that run beside it anyway, but any other unit may count on being the only one.
     pub fn may_overlap(&self) -> bool {
-        if self.is_fenced() {
+        if self.is_fenced() || self.is_job() {
             return false;
         }
         let is_instance = self.name.family().is_some();
@@ -165,9 +166,19 @@ impl UnitSpec {
         self.name.unit_type() == "timer" && self.is_enabled("Timer", "Persistent")
     }
 
-    /// Whether it is a service with `Type=oneshot`.
+    /// Its options as a job, if it is one.
+    pub fn job(&self) -> Option<&JobOptions> {
+        self.placement.job.as_deref()
+    }
+
+    /// Whether the leader says when it runs, and records each run.
+    pub fn is_job(&self) -> bool {
+        self.job().is_some()
+    }
+
+    /// Whether it is a service with `Type=oneshot`. The agent gives every job that type.
     pub fn is_oneshot(&self) -> bool {
-        self.file.values("Service", "Type").last() == Some("oneshot")
+        self.is_job() || self.file.values("Service", "Type").last() == Some("oneshot")
     }
 
     /// Whether being inactive is this unit's normal state once it has done its work.
@@ -178,7 +189,8 @@ impl UnitSpec {
     /// Whether its work is done once for the whole cluster, as a migration's is. A global oneshot,
     /// and one that stays active, prepare a host instead.
     pub fn runs_once(&self) -> bool {
-        self.runs_to_completion() && !self.placement.global
+        let is_scheduled = self.job().is_some_and(|job| job.schedule.is_some());
+        self.runs_to_completion() && !self.placement.global && !is_scheduled
     }
 
     /// Whether systemd may skip a start and still call the job done.

@@ -6,6 +6,7 @@ use super::intent::Nonce;
 use super::record::Unit;
 use super::version::Version;
 use crate::discovery::report::DiscoveryReport;
+use crate::job::report::JobReport;
 
 /// One machine's report on one unit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +34,10 @@ pub struct UnitStatus {
     pub is_failed_run: bool,
     /// Few units have anything to do with services, so this is boxed.
     pub discovery: Option<Box<DiscoveryReport>>,
+    /// Only a job has this.
+    pub job: Option<Box<JobReport>>,
+    /// The unit has failed as often as its `MoveAfter=` allows. This says how.
+    pub move_request: Option<String>,
 }
 
 /// How far a machine has come with what is asked of a unit.
@@ -70,6 +75,9 @@ pub enum RefusalKind {
     NotAdmitted,
     /// The host has a unit of its own under the name.
     NameTaken,
+    /// The unit keeps failing there, and has `MoveAfter=`. The machine keeps it until it is moved, so
+    /// this is never a phase.
+    KeepsFailing,
 }
 
 /// A machine's refusal of a unit, with the cause in words.
@@ -117,6 +125,8 @@ impl UnitStatus {
             is_running_job: false,
             is_failed_run: false,
             discovery: None,
+            job: None,
+            move_request: None,
         }
     }
 
@@ -154,7 +164,10 @@ impl UnitStatus {
 
     /// The machine's refusal, if that is what the status says.
     pub fn refusal(&self) -> Option<Refusal> {
-        let Phase::Refused(kind) = self.phase else { return None };
+        let Phase::Refused(kind) = self.phase else {
+            let detail = self.move_request.clone()?;
+            return Some(Refusal { kind: RefusalKind::KeepsFailing, detail });
+        };
         Some(Refusal { kind, detail: self.detail.clone() })
     }
 }

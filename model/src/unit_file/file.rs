@@ -223,6 +223,11 @@ impl UnitFile {
         self.options().iter().any(|option| matches!(&*option.name, "Port" | "Provides"))
     }
 
+    /// Whether it has an option that makes a unit a job.
+    pub fn may_be_job(&self) -> bool {
+        self.options().iter().any(|option| matches!(&*option.name, "Schedule" | "Retries"))
+    }
+
     /// Whether systemd has a way to tell the service that its files have changed.
     pub fn is_reloadable(&self) -> bool {
         self.values("Service", "ExecReload").next().is_some()

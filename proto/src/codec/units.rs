@@ -83,6 +83,7 @@ pub fn encode_history(history: History) -> Option<pb::History> {
         last_trigger: history.last_trigger,
         finished: history.finished.map(encode_finished_run),
         never_run: history.has_never_run,
+        failed_machines: history.failed_machines.into(),
     })
 }
 
@@ -92,6 +93,7 @@ pub fn decode_history(stored: Option<pb::History>) -> Result<History, DecodeErro
         last_trigger: stored.last_trigger,
         finished: stored.finished.map(decode_finished_run).transpose()?,
         has_never_run: stored.never_run,
+        failed_machines: stored.failed_machines.try_into()?,
     })
 }
 
@@ -111,6 +113,8 @@ pub fn encode_status(status: &UnitStatus) -> pb::Status {
         running_job: status.is_running_job,
         failed_run: status.is_failed_run,
         discovery: status.discovery.as_deref().map(Into::into),
+        job: status.job.as_deref().map(Into::into),
+        move_request: status.move_request.clone(),
     }
 }
 
@@ -127,6 +131,8 @@ pub fn decode_status(stored: pb::Status) -> Result<UnitStatus, DecodeError> {
         is_running_job: stored.running_job,
         is_failed_run: stored.failed_run,
         discovery: stored.discovery.map(TryInto::try_into).transpose()?.map(Box::new),
+        job: stored.job.map(TryInto::try_into).transpose()?.map(Box::new),
+        move_request: stored.move_request,
     })
 }
 

@@ -1,8 +1,8 @@
 //! `placement/NAME`: where the leader has put a regular unit, or why it has found no machine.
 
 use fleet_model::{
-    Location, MachineId, Nonce, Phase, Placement, RecordChange, Refusal, Transition, UnitName,
-    WaitReason,
+    Location, MachineId, Nonce, Phase, Placement, RecordChange, Refusal, RefusalKind, Transition,
+    UnitName, WaitReason,
 };
 use fleet_proto::codec::{PHASES, decode_history, encode_history};
 use fleet_proto::{format_optional, parse_optional};
@@ -73,8 +73,11 @@ impl Kind for PlacementRecord {
 }
 
 fn encode_refusal((machine, refusal): (&MachineId, &Refusal)) -> (String, pb::placement::Refusal) {
-    let phase = number(&PHASES, Phase::Refused(refusal.kind));
-    (machine.to_string(), pb::placement::Refusal { phase, detail: refusal.detail.clone() })
+    let keeps_failing = refusal.kind == RefusalKind::KeepsFailing;
+    let kind = if keeps_failing { RefusalKind::NotAdmitted } else { refusal.kind };
+    let phase = number(&PHASES, Phase::Refused(kind));
+    let detail = refusal.detail.clone();
+    (machine.to_string(), pb::placement::Refusal { phase, detail, keeps_failing })
 }
 
 fn decode_refusal(
@@ -83,6 +86,7 @@ fn decode_refusal(
     let Phase::Refused(kind) = meaning(&PHASES, stored.phase)? else {
         return Err("a refusal has the wrong phase".into());
     };
+    let kind = if stored.keeps_failing { RefusalKind::KeepsFailing } else { kind };
     Ok((machine.parse()?, Refusal { kind, detail: stored.detail }))
 }
 

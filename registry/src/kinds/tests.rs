@@ -38,7 +38,7 @@ fn assert_survives<K: Kind<Value: PartialEq + Debug>>(path: &str, value: K::Valu
 
 fn history() -> History {
     let finished = Some(FinishedRun { hash: Version::default(), run: Nonce(8) });
-    History { last_trigger: Some(4), finished, has_never_run: true }
+    History { last_trigger: Some(4), finished, has_never_run: true, failed_machines: 2 }
 }
 
 #[test]
@@ -82,6 +82,8 @@ fn every_key_that_a_release_has_stored_is_of_a_kind_of_its_own() {
         &format!("revoked/{digest}"),
         "control/m1",
         "endpoint/web/m1/web@1.service",
+        "job/backup.service",
+        "run/backup.service/7",
         "~event/0005",
     ];
     let found = paths.map(|path| (kind_of(path).expect(path).type_id)());

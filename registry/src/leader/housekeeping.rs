@@ -120,6 +120,7 @@ impl Housekeeper {
         registry.trim_events().await?;
         let mut writes = registry.deletions_of_old_operations(seen);
         writes.extend(registry.deletions_of_old_rollouts(seen));
+        writes.extend(registry.deletions_of_old_runs(seen));
         writes.extend(registry.updates_of_enrolments(seen));
         registry.commit_guarded(&leadership.while_leading(), writes).await.map(drop)
     }

@@ -8,6 +8,7 @@ pub(crate) mod election;
 mod endpoints;
 pub(crate) mod heartbeats;
 pub(crate) mod housekeeping;
+mod jobs;
 mod plans;
 mod rollouts;
 mod roster;

@@ -2,6 +2,7 @@
 
 mod copies;
 mod inputs;
+mod jobs;
 mod machine_assignments;
 mod machines;
 mod orphans;

@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use fleet_model::{
     Assignment, Cluster, DesiredState, Global, History, Intent, Invalidated, MachineId, Nonce,
-    Snapshot, Unit, UnitName, UnitSpec, UnitStatus,
+    RefusalKind, Snapshot, Unit, UnitName, UnitSpec, UnitStatus,
 };
 
 use crate::error::{Error, Unreadable};
 use crate::kinds::assignment::AssignmentRecord;
 use crate::kinds::global::{GlobalRecord, StoredGlobal};
+use crate::kinds::job::JobRecord;
 use crate::kinds::machine_settings::SettingsRecord;
 use crate::kinds::placement::PlacementRecord;
 use crate::kinds::presence::PresenceRecord;
@@ -83,6 +84,9 @@ impl Records {
         if let Some(placement) = placement {
             cluster.placements.insert(name.clone(), placement.clone());
         }
+        if let Some(job) = self.table::<JobRecord>().get(name) {
+            cluster.jobs.insert(name.clone(), job.clone());
+        }
         if let Some(history) = self.newer_history(name) {
             cluster.histories.insert(name.clone(), history);
         }
@@ -101,6 +105,18 @@ impl Records {
         for name in names.chain(&cluster.rolling) {
             for (machine, status) in self.statuses_of(name) {
                 add(name, machine, status);
+            }
+        }
+
+        // Whether `MoveAfter=` moves an instance depends on how its siblings fare.
+        let failing =
+            cluster.refusals.iter().filter(|(_, (_, it))| it.kind == RefusalKind::KeepsFailing);
+        let families: BTreeSet<_> = failing.filter_map(|((name, _), _)| name.family()).collect();
+        if !families.is_empty() {
+            for (name, machine, status) in self.statuses() {
+                if name.family().is_some_and(|family| families.contains(&family)) {
+                    add(name, machine, status);
+                }
             }
         }
 
@@ -257,6 +273,7 @@ impl Records {
     /// written again, so it holds no unit back.
     fn units_held_back_by_damage(&self) -> BTreeSet<UnitName> {
         let mut names = self.units_with_damaged_intents();
+        names.extend(self.table::<JobRecord>().damaged.keys().cloned());
         let presences = self.table::<PresenceRecord>().damaged.keys();
         for machine in presences.chain(self.table::<SettingsRecord>().damaged.keys()) {
             let there = self.table::<AssignmentRecord>().ids().filter(|id| id.machine == *machine);

@@ -8,6 +8,7 @@ mod credentials;
 mod enrolments;
 pub(crate) mod files;
 pub(crate) mod import;
+pub(crate) mod jobs;
 mod machines;
 pub(crate) mod operations;
 mod purge;

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{MachineId, UnitName, UnitSpec};
+use fleet_model::{Cluster, MachineId, RefusalKind, UnitName, UnitSpec};
 
 use super::feasibility::{can_leave, check_placement};
 use super::group::{Group, with_followers};
@@ -62,8 +62,10 @@ fn departure_of<'a>(state: &PlanState<'a>, name: &'a UnitName) -> Option<Departu
     let unit = leaving.iter().find(|unit| unit.name == *name)?;
 
     // It is no use to run from a replacer that follows the unit, or that has left by now.
-    let would_help = state.current_refusal(name, host.id()).is_some()
-        || staying.iter().any(|other| other.replaces(unit));
+    let refusal = state.current_refusal(name, host.id());
+    let would_help = refusal.is_some_and(|it| {
+        it.kind != RefusalKind::KeepsFailing || may_be_the_machine(state.cluster, name, host.id())
+    }) || staying.iter().any(|other| other.replaces(unit));
     if !would_help || !may_move(state, &leaving, &names) || !can_leave(state, host, &leaving) {
         return None;
     }
@@ -75,12 +77,26 @@ fn departure_of<'a>(state: &PlanState<'a>, name: &'a UnitName) -> Option<Departu
     Some(Departure { units: leaving, from: host.id(), reason })
 }
 
+/// Whether the machine may be why the unit keeps failing. During a rollout, or when most of its
+/// siblings fail on other machines too, the release is the likelier cause, and moves would only add
+/// to the trouble.
+fn may_be_the_machine(cluster: &Cluster, name: &UnitName, machine: &MachineId) -> bool {
+    let elsewhere = cluster.reports.iter().filter(|(other, _)| *other != machine);
+    let siblings = elsewhere.flat_map(|(_, reports)| reports).filter(|(other, _)| {
+        *other != name && name.family().is_some() && other.family() == name.family()
+    });
+    let (failing, others): (Vec<_>, Vec<_>) =
+        siblings.partition(|(_, status)| status.phase.is_bad() || status.move_request.is_some());
+    !cluster.rolling.contains(name) && failing.len() <= others.len()
+}
+
 fn may_move(state: &PlanState, units: &[&UnitSpec], names: &BTreeSet<&UnitName>) -> bool {
     // An operation that is moving one of the units would only move it back.
     let mut in_operations = starting_steps(state).flat_map(|step| &step.units);
     !in_operations.any(|name| names.contains(name))
         && !units.iter().any(|unit| state.cluster.is_bound(unit))
         && state.frozen.is_disjoint(names)
+        && names.iter().all(|name| state.cluster.job(name).running_on().is_none())
 }
 
 fn destination<'a>(state: &mut PlanState<'a>, departure: &Departure<'a>) -> Option<&'a MachineId> {

@@ -59,7 +59,10 @@ fn keep_on_machine<'a>(
     for assignment in assignments {
         let assigned = &*assignment.unit.spec;
         let name = &assigned.name;
-        if state.frozen.contains(name) {
+        // A job's new options apply once its run has ended.
+        let is_mid_run = cluster.job(name).running_on() == Some(id)
+            && state.spec(name).is_some_and(|unit| unit.version() != assigned.version());
+        if state.frozen.contains(name) || is_mid_run {
             unchanged.push(assigned);
             continue;
         }

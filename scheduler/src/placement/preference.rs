@@ -3,7 +3,7 @@
 //! A unit is *unwelcome* on a machine whose agent has refused it, and on one where another unit has
 //! `Replaces=` for it. Such a machine is still better than none.
 
-use fleet_model::UnitSpec;
+use fleet_model::{Refusal, RefusalKind, UnitSpec};
 
 use super::group::contains;
 use super::host::Host;
@@ -13,7 +13,13 @@ use super::state::PlanState;
 pub(super) fn why_unwelcome(state: &PlanState, host: &Host, unit: &UnitSpec) -> Option<String> {
     let machine = host.id();
     if let Some(refusal) = state.refusals(&unit.name).get(machine) {
-        return Some(format!("{} refused it: {}", machine.short(), refusal.detail));
+        let Refusal { kind, detail } = refusal;
+        return Some(match kind {
+            RefusalKind::KeepsFailing => {
+                format!("it kept failing on {}: {detail}", machine.short())
+            }
+            _ => format!("{} refused it: {detail}", machine.short()),
+        });
     }
     let replacer = host.regular.units().iter().find(|other| other.replaces(unit))?;
     Some(format!("{} replaced it on {}", replacer.name, machine.short()))

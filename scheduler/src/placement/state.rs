@@ -320,14 +320,14 @@ impl<'a> PlanState<'a> {
     ///
     /// A restart ends the wait, because the machine's copy is then of an earlier run.
     pub fn awaited_machine(&self, unit: &UnitSpec) -> Option<&'a MachineId> {
-        let intent = &self.cluster.units.get(&unit.name)?.intent;
+        let run = self.cluster.run_of(self.cluster.units.get(&unit.name)?);
         if self.primary_assignment(&unit.name).is_some() || self.bound_machine(unit).is_some() {
             return None;
         }
         // Only the newest assignment counts. The unit has already moved on from an older one.
         let assignments = self.cluster.assignments.get(&unit.name)?;
         let (machine, newest) = assignments.iter().max_by_key(|(_, assigned)| assigned.since)?;
-        let waits = self.cluster.awaited.contains(machine) && newest.unit.intent.run == intent.run;
+        let waits = self.cluster.awaited.contains(machine) && newest.unit.intent.run == run;
         waits.then_some(machine)
     }
 

@@ -132,7 +132,8 @@ fn up_to_date_copy<'a>(
 ) -> Option<SurgeCopy<'a>> {
     let unit = state.cluster.units.get(name)?;
     let copy = &state.assignment(name, machine)?.unit;
-    let is_same = copy.intent.run == unit.intent.run && copy.spec.version() == unit.spec.version();
+    let is_same =
+        copy.intent.run == state.cluster.run_of(unit) && copy.spec.version() == unit.spec.version();
     if !is_same || state.placed_on(name)? == machine {
         return None;
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
     Assignment, DesiredState, History, Intent, Location, MachineId, OperationId, OperationProgress,
-    OperationUpdate, Placement, Unit, UnitName, UnitSpec, UnitUpdate, WaitReason,
+    OperationUpdate, Placement, RefusalKind, Unit, UnitName, UnitSpec, UnitUpdate, WaitReason,
 };
 
 use super::group::split_into_groups;
@@ -170,7 +170,8 @@ impl UnitDiff<'_> {
             None => (Location::On(self.placed_on?.clone()), self.reason_for_machine().to_owned()),
         };
         let refusals = self.state.refusals(self.name).into_iter();
-        let refused_by = refusals.map(|(machine, why)| (machine.clone(), why.clone())).collect();
+        let refused_by: BTreeMap<_, _> =
+            refusals.map(|(machine, why)| (machine.clone(), why.clone())).collect();
 
         // A report can come too late, as the machine may be lost first. So a unit counts as having
         // run from the moment when its machine may start it.
@@ -179,6 +180,11 @@ impl UnitDiff<'_> {
         if is_first_run {
             history.has_never_run = false;
         }
+        let failed_on = refused_by.iter().filter(|(machine, refusal)| {
+            refusal.kind == RefusalKind::KeepsFailing && Some(*machine) != self.placed_on
+        });
+        history.failed_machines = failed_on.count().try_into().unwrap_or(u8::MAX);
+
         // `is_bound` goes by the stored history, so it does not know of that first run yet.
         let spec = &self.unit.spec;
         let is_bound = self.state.cluster.is_bound(spec) || (is_first_run && spec.is_stateful());
@@ -213,7 +219,8 @@ impl UnitDiff<'_> {
         let Some(machine) = self.placed_on else { return false };
         let is_launched = |other: &UnitSpec| {
             let unit = self.state.cluster.units.get(&other.name);
-            unit.is_some_and(|unit| unit.intent.state == DesiredState::Launched)
+            // `fleetctl run` starts a job that is only loaded.
+            other.is_job() || unit.is_some_and(|unit| unit.intent.state == DesiredState::Launched)
         };
         self.state.units_on(machine).iter().any(|other| {
             is_launched(other) && (other.name == *self.name || other.pulls_in().contains(self.name))
@@ -224,6 +231,10 @@ impl UnitDiff<'_> {
         self.assignments?.get(machine)
     }
 
+    fn unit_for(&self, machine: &MachineId) -> Unit {
+        self.state.cluster.unit_for(self.unit, machine)
+    }
+
     fn is_incoming(&self, machine: &MachineId) -> bool {
         self.differ.incoming_copies.contains(&UnitCopy { name: self.name, machine })
     }
@@ -232,15 +243,20 @@ impl UnitDiff<'_> {
     fn assign_primary(&self, history: History, writes: &mut AssignmentWrites) {
         let Some(machine) = self.placed_on else { return };
         let stored = self.assignment_on(machine);
-        let intent = self.primary_intent(machine, stored);
+        let unit = self.unit_for(machine);
+        let intent = self.primary_intent(unit.intent, machine, stored);
         if stored.is_none_or(|stored| stored.unit.intent != intent || stored.history != history) {
-            writes.assign.push((machine.clone(), Unit { intent, ..self.unit.clone() }));
+            writes.assign.push((machine.clone(), Unit { intent, ..unit }));
         }
     }
 
     /// What the unit's own machine is told. That is the unit's intent, unless it must be held back.
-    fn primary_intent(&self, machine: &MachineId, stored: Option<&Assignment>) -> Intent {
-        let intent = self.unit.intent;
+    fn primary_intent(
+        &self,
+        intent: Intent,
+        machine: &MachineId,
+        stored: Option<&Assignment>,
+    ) -> Intent {
         let paused = &self.state.paused_triggers;
         if !paused.is_empty() && paused.contains(&(self.name.clone(), machine.clone())) {
             return intent.paused();
@@ -256,16 +272,16 @@ impl UnitDiff<'_> {
 
     /// Writes the assignments of surge copies that are new, or incoming and not yet told to start.
     fn assign_surge_copies(&self, writes: &mut AssignmentWrites) {
-        let mut intent = self.unit.intent;
-        if self.state.preparing.contains(self.name) {
-            intent = intent.superseded();
-        }
         for &machine in self.kept_copies {
+            let mut unit = self.unit_for(machine);
+            if self.state.preparing.contains(self.name) {
+                unit.intent = unit.intent.superseded();
+            }
             let needs_write = self.assignment_on(machine).is_none_or(|stored| {
-                self.is_incoming(machine) && stored.unit.intent.state < intent.state
+                self.is_incoming(machine) && stored.unit.intent.state < unit.intent.state
             });
             if needs_write {
-                writes.assign.push((machine.clone(), Unit { intent, ..self.unit.clone() }));
+                writes.assign.push((machine.clone(), unit));
             }
         }
     }
@@ -285,7 +301,7 @@ impl UnitDiff<'_> {
             // running it and may come back.
             let awaits_return = *location == Location::Nowhere(WaitReason::Displaced)
                 && !self.state.is_alive(machine)
-                && assigned.intent.run == self.unit.intent.run;
+                && assigned.intent.run == self.state.cluster.run_of(self.unit);
             if !awaits_return && !is_kept {
                 writes.withdraw.push(machine.clone());
                 continue;

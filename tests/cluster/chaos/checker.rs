@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
-use super::HOSTS;
 use super::commands::{History, fleetctl_output};
 use super::workloads::{Behaviour, Kind};
+use super::{HOSTS, jobs};
 use crate::harness::Cluster;
 
 /// A unit's name, and the number of a host.
@@ -33,8 +33,10 @@ pub fn check(c: &Cluster, history: &History) -> Result<()> {
     ensure!(!operations.contains("running") && !operations.contains("cancelling"), "{operations}");
     check_stored_units(c, history)?;
 
-    let listed = listed(c)?;
-    let active = active_on_hosts(c)?;
+    let mut listed = listed(c)?;
+    let mut active = active_on_hosts(c)?;
+    listed.retain(|(name, _), _| !name.starts_with(jobs::PREFIX));
+    active.retain(|(name, _)| !name.starts_with(jobs::PREFIX));
     for copy in &active {
         ensure!(listed.contains_key(copy), "{copy:?} is active, and fleetctl does not list it");
     }

@@ -6,6 +6,7 @@
 mod checker;
 mod commands;
 mod faults;
+mod jobs;
 mod workloads;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ use crate::fence::break_fence;
 use crate::harness::{Cluster, blueprint};
 use commands::History;
 use faults::{ALL_FAULTS, Fault, Injector};
+use jobs::JobHistory;
 
 const HOSTS: usize = 5;
 const MEMBERS: usize = 3;
@@ -35,6 +37,7 @@ fn run(c: &Cluster, fault_types: &[Fault], seed: u64, faults: usize) -> String {
     let mut injector = Injector::new(seed);
     let mut rng = Rng::with_seed(!seed);
     let mut history = History::default();
+    let mut jobs = JobHistory::start(c);
     history.start_one_of_each(c);
     for _ in 0..60 {
         history.command(c, &mut rng);
@@ -45,6 +48,7 @@ fn run(c: &Cluster, fault_types: &[Fault], seed: u64, faults: usize) -> String {
             let injecting = scope.spawn(|| injector.run_round(c, fault_types, count));
             while !injecting.is_finished() {
                 history.command(c, &mut rng);
+                jobs.command(c, &mut rng);
                 std::thread::sleep(Duration::from_millis(150));
             }
         });
@@ -52,6 +56,7 @@ fn run(c: &Cluster, fault_types: &[Fault], seed: u64, faults: usize) -> String {
         eventually(|| history.restart_touched_units(c, &touched)).unwrap();
         eventually(|| checker::check(c, &history)).unwrap();
         history.indeterminate.clear();
+        eventually(|| jobs.check(c)).unwrap();
         if !c.shared_text("violations").is_empty() {
             break;
         }
@@ -69,7 +74,9 @@ fn run(c: &Cluster, fault_types: &[Fault], seed: u64, faults: usize) -> String {
 fn nothing_overlaps_nothing_is_lost_and_the_cluster_converges() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let faults = number("CHAOS_FAULTS", 25) as usize;
-    assert_eq!(run(&boot(), &ALL_FAULTS, number("CHAOS_SEED", 1), faults), "");
+    let c = boot();
+    assert_eq!(run(&c, &ALL_FAULTS, number("CHAOS_SEED", 1), faults), "");
+    assert_eq!(c.shared_text("job-overlaps"), "");
 }
 
 #[test]

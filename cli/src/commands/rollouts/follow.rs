@@ -12,7 +12,7 @@ use crate::args::Format;
 use crate::exit::Exit;
 use crate::output::rollout_progress::{ProgressPrinter, find_rollout};
 use crate::output::rollouts::{self, StackStatus};
-use crate::output::{Stream, complain, describe, describe_client_error, json};
+use crate::output::{Stream, complain, describe, describe_client_error, json, runs};
 
 /// A wait that is shorter than this is not worth a line.
 const BRIEF_WAIT: Duration = Duration::from_secs(3);
@@ -40,6 +40,10 @@ pub(crate) async fn follow(
         })?;
         printer.update(&stacks);
         let Some(exit) = judge(&stacks, name, followed, goal)? else { continue };
+        if let Some(rollout) = find_rollout(&stacks, name, followed) {
+            show_failed_runs(client, rollout).await;
+        }
+
         if format.json {
             // A deletion takes the stack's record with it, so its last state is made up here.
             let deleted = Rollout { state: State::Done, ..followed.clone() };
@@ -47,6 +51,25 @@ pub(crate) async fn follow(
             json::print(&rollouts::rollout_json(last));
         }
         return Ok(exit);
+    }
+}
+
+/// Prints the output of the runs that the rollout's problems name. The problems do not hold it,
+/// because they can be read by those who may see no logs.
+async fn show_failed_runs(client: &Client, rollout: &Rollout) {
+    if !rollout.problems.iter().any(|problem| problem.contains(": run ")) {
+        return;
+    }
+    match client.list_runs(None).await.and_then(|listing| decode::runs(listing.runs)) {
+        Ok(all) => {
+            for listed in all {
+                let sentence = format!("{}: {}", listed.job, listed.run);
+                if rollout.problems.iter().any(|problem| problem.contains(&sentence)) {
+                    runs::print_output(Stream::Stderr, &listed);
+                }
+            }
+        }
+        Err(error) => complain!("WARNING: the job's output cannot be shown: {error}"),
     }
 }
 

@@ -145,6 +145,7 @@ impl<'a> Builder<'a> {
             companions.push(RenderedUnit::render(self.context, path, &mut self.warnings)?);
         }
         group.check_count(self.context.source, &main.spec)?;
+        group.apply_run(self.context.source, &mut main)?;
 
         let per_connection = connection_templates(companions.iter().chain([&main]));
         if per_connection.contains(&main.spec.name) {

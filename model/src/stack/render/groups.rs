@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::files::RenderedUnit;
+use crate::options::table::SECTION;
 use crate::stack::error::InvalidStack;
 use crate::stack::file::{GroupEntry, Table};
 use crate::stack::policy::Policy;
@@ -57,6 +58,20 @@ impl<'a> CountedGroup<'a> {
         }
     }
 
+    /// Makes the main unit a job, if the group has `run = "once"`.
+    pub fn apply_run(&self, source: &Source, main: &mut RenderedUnit) -> Result<(), InvalidStack> {
+        let Some(written) = &self.entry.run else { return Ok(()) };
+        let refuse = |why: String| Err(source.error_at(written.span(), why));
+        if written.get_ref() != "once" {
+            return refuse(format!("run cannot be {:?}; write \"once\"", written.get_ref()));
+        }
+        match main.spec.job() {
+            None => main.append(SECTION, "Retries=0"),
+            Some(job) if job.schedule.is_none() => Ok(()),
+            Some(_) => refuse(format!("{} has a Schedule=, so it cannot run once", main.spec.name)),
+        }
+    }
+
     /// Fails if the main unit cannot have the group's number of instances.
     pub fn check_count(&self, source: &Source, main: &UnitSpec) -> Result<(), InvalidStack> {
         let name = &main.name;
@@ -84,7 +99,7 @@ fn obstacle_to_surge(spec: &UnitSpec, unit_count: usize) -> Option<String> {
         "is global"
     } else if spec.is_stateful() {
         "is stateful"
-    } else if spec.runs_once() || spec.starts_jobs() {
+    } else if spec.is_job() || spec.runs_once() || spec.starts_jobs() {
         "is a job"
     } else if !spec.may_overlap() {
         "may not run twice; if it may, give it Overlap=true"

@@ -65,7 +65,9 @@ impl<'a> OperationPass<'a, '_> {
         }
 
         let will_leave = to.is_ok() || self.stops_if_it_cannot_move(&group);
-        if is_first_try && will_leave && self.has_jobs_to_finish(&step) {
+        // A copy that `fleetctl run` has made needs no other machine, as it goes when its run ends.
+        let has_run = self.runs_on_source(&step).next().is_some();
+        if is_first_try && (will_leave || has_run) && self.has_jobs_to_finish(&step) {
             return Some(Step { to: to.ok().cloned(), ..step }.at(Stage::Finishing, ""));
         }
         match to {

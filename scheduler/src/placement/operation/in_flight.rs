@@ -45,7 +45,7 @@ impl<'a> OperationPass<'a, '_> {
         if let Some(why) = self.why_called_off(step) {
             return Some(moving.at(Stage::Skipped, why));
         }
-        if self.has_jobs_to_finish(step) && !moving.is_overdue {
+        if self.has_jobs_to_finish(step) && (!moving.is_overdue || self.must_outwait_run(step)) {
             return None;
         }
         // A drain's step for global jobs has nothing to move.

@@ -1,10 +1,11 @@
 //! Letting running jobs finish before their units leave a machine.
 //!
 //! The group's *triggers*, which are its timers and paths, are paused first. So no new run begins in
-//! the meantime, and no timer is ever active on two machines. A job that outlasts `ready_timeout` is
-//! stopped, and named in the step.
+//! the meantime, and no timer is ever active on two machines. What a trigger has started is
+//! stopped after `ready_timeout`, and named in the step. A run that the leader has begun is stopped
+//! only by a forced drain, and the leader begins none while a step is in flight.
 
-use fleet_model::{DesiredState, MachineId, Phase, Stage, Step, Steps, UnitSpec};
+use fleet_model::{DesiredState, MachineId, Phase, Run, Stage, Step, Steps, UnitSpec};
 
 use super::pass::{OperationPass, StepsInFlight};
 use crate::placement::state::PlanState;
@@ -31,6 +32,19 @@ impl OperationPass<'_, '_> {
         }
         self.members(step).iter().any(|unit| self.may_start_a_job(unit, &step.from))
             || !self.running_jobs(&step.units, &step.from).is_empty()
+            || self.runs_on_source(step).next().is_some()
+    }
+
+    /// The runs that the leader has given to the machine which the step leaves.
+    pub(super) fn runs_on_source(&self, step: &Step) -> impl Iterator<Item = &Run> {
+        let active =
+            step.units.iter().filter_map(|name| self.state.cluster.job(name).active.as_ref());
+        active.filter(|run| run.machine() == Some(&step.from))
+    }
+
+    /// Whether the step goes on waiting although its time is up.
+    pub(super) fn must_outwait_run(&self, step: &Step) -> bool {
+        !self.is_forced_drain() && self.runs_on_source(step).any(|run| run.started.is_some())
     }
 
     /// Whether the unit is a trigger that the machine has not yet confirmed to be paused.

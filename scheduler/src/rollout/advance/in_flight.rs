@@ -158,7 +158,7 @@ impl RolloutPass<'_> {
     ) -> UpdateOutcome {
         let condition = &instance.condition;
         // A download takes as long as it takes. The agent gives up on one that makes no progress.
-        if condition.is_preparing {
+        if condition.has_no_deadline {
             self.stack.rollout.obstacle.get_or_insert_with(|| condition.detail.clone());
         } else if self.is_past_healthy_deadline(instance, policy) {
             // The old version may find no machine either, which must not stall the rollback.

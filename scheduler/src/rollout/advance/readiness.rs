@@ -2,7 +2,7 @@
 
 use fleet_model::{
     Cluster, DesiredState, Location, Machine, MachineId, Phase, RefusalKind, SystemdState, Unit,
-    UnitName, UnitStatus, WaitReason,
+    UnitName, UnitStatus, VersionProgress, WaitReason,
 };
 
 /// Whether a unit is as it was asked to be, and if not, why. The order is from best to worst.
@@ -58,8 +58,8 @@ pub(super) struct Condition {
     pub running_jobs: Vec<UnitName>,
     /// Whether what has failed is a run that a timer, path or socket began, and no rollout asked for.
     pub is_failed_run: bool,
-    /// Whether its machine is still getting the new version ready, as by a download.
-    pub is_preparing: bool,
+    /// Whether it is pending for something that may take any time: a download, or a job's run.
+    pub has_no_deadline: bool,
     /// A sentence on the consumers that have not let go of a copy which is being stopped.
     pub unconfirmed: Option<String>,
 }
@@ -76,7 +76,7 @@ impl Condition {
         let is_long_running = self.is_long_running || other.is_long_running;
         let running_jobs = [&*self.running_jobs, &other.running_jobs].concat();
         // A download is the more telling of two waits.
-        let rank = |condition: &Self| (condition.readiness, condition.is_preparing);
+        let rank = |condition: &Self| (condition.readiness, condition.has_no_deadline);
         let unconfirmed = self.unconfirmed.clone().or_else(|| other.unconfirmed.clone());
         let worse = if rank(&other) > rank(&self) { other } else { self };
         Self { starts, machine, is_long_running, running_jobs, unconfirmed, ..worse }
@@ -95,6 +95,9 @@ impl Condition {
                     // Placement will look for another machine.
                     condition.readiness = Readiness::Pending;
                 }
+                if unit.spec.is_job() {
+                    return condition.with_runs(cluster, unit);
+                }
                 return condition;
             }
             // Placement has not seen the latest request yet.
@@ -103,6 +106,39 @@ impl Condition {
             Location::Nowhere(_) => Readiness::Unplaced,
         };
         Self::new(readiness, format!("{name} has no machine: {}", placement.reason))
+    }
+
+    /// The condition of a job, given that of its unit on its machine. A job with a schedule need only
+    /// be ready to run, whereas one without must have succeeded.
+    fn with_runs(self, cluster: &Cluster, unit: &Unit) -> Self {
+        let name = &unit.spec.name;
+        let job = cluster.job(name);
+        let running = job.active.as_ref().filter(|run| run.started.is_some());
+        let answer = self.machine.as_ref().and_then(|machine| cluster.answer(name, machine));
+        let has_heard = answer.is_some_and(|status| status.request == unit.intent.request);
+        let is_in_place = self.is_failed_run || (has_heard && job.running_on().is_some());
+
+        let (readiness, detail) = match (job.version_progress(unit), &job.active) {
+            (Some(VersionProgress::Failed(run)), _) => {
+                (Readiness::Failed, format!("{name}: {run}"))
+            }
+            (Some(VersionProgress::UnderWay), Some(run))
+                if running.is_some() || self.detail.is_empty() =>
+            {
+                (Readiness::Pending, format!("{name}: {run}"))
+            }
+            (Some(VersionProgress::UnderWay), _) => (Readiness::Pending, self.detail.clone()),
+            _ if is_in_place => (Readiness::Ready, String::new()),
+            (_, Some(run)) if running.is_some() => {
+                (Readiness::Pending, format!("{name} is updated when its run {} ends", run.number))
+            }
+            _ => (self.readiness, self.detail.clone()),
+        };
+        // A run, or a pause before a retry, takes as long as it takes.
+        let is_retrying =
+            job.active.as_ref().is_some_and(|run| run.attempt > 1 && run.site.is_none());
+        let has_no_deadline = self.has_no_deadline || running.is_some() || is_retrying;
+        Self { readiness, detail, has_no_deadline, is_failed_run: false, ..self }
     }
 
     /// The condition of a global on one machine, which may or may not match it.
@@ -173,7 +209,7 @@ impl Condition {
             condition.running_jobs = vec![name.clone()];
         }
         condition.is_failed_run = status.is_failed_run;
-        condition.is_preparing = status.phase == Phase::Preparing;
+        condition.has_no_deadline = status.phase == Phase::Preparing;
         condition.unconfirmed = describe_unconfirmed(name, status);
         condition
     }

@@ -140,7 +140,7 @@ impl RolloutPass<'_> {
         }
 
         let has_failed = condition.readiness == Readiness::Failed
-            || (!condition.is_preparing
+            || (!condition.has_no_deadline
                 && self
                     .clock
                     .has_elapsed(Timer::Unready(request, id), group.policy.healthy_deadline));

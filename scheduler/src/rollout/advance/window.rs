@@ -178,7 +178,12 @@ impl<'a> RolloutPass<'a> {
     /// A job in the middle of a run that the instance's update would stop.
     pub fn job_in_the_way<'i>(&self, instance: &'i InstanceState) -> Option<&'i UnitName> {
         let changes = instance.units.changes();
-        let stopped = changes.filter(|change| change.has_effect() || self.rollout().restarts());
+        let stopped = changes.filter(|change| {
+            // A run that the leader has begun keeps its version, so only a removal stops it.
+            let has_run = self.input.cluster.job(&change.name).running_on().is_some();
+            let outlasts_update = has_run && self.active_target(change).is_some();
+            (change.has_effect() || self.rollout().restarts()) && !outlasts_update
+        });
         let mut names = stopped.map(|change| &change.name);
         names.find(|name| instance.condition.running_jobs.contains(name))
     }

@@ -141,8 +141,9 @@ impl RolloutPass<'_> {
         // systemd runs the oneshot after all if another unit requires it.
         let mut others = self.input.cluster.units.values();
         if !others.any(|other| other.spec.requires().contains(name)) {
+            let command = if unit.spec.is_job() { "run" } else { "restart" };
             self.stack.rollout.warn(format!(
-                "{name} is put back but not run, and what its newer version did is not undone; `fleetctl restart {name}` runs it"
+                "{name} is put back but not run, and what its newer version did is not undone; `fleetctl {command} {name}` runs it"
             ));
         }
     }

@@ -32,7 +32,9 @@ pub(super) fn outdated_units<'a>(
     secret: &SecretName,
     value: Generation,
 ) -> UnitsByStack<'a> {
-    units_where(input, |spec| has_other_value(&spec.file, secret, value))
+    // A copy that `fleetctl run` has made keeps its value, as it is gone after one run.
+    let is_temporary = |spec: &UnitSpec| input.cluster.job(&spec.name).is_temporary;
+    units_where(input, |spec| has_other_value(&spec.file, secret, value) && !is_temporary(spec))
 }
 
 fn units_where(input: RolloutInput<'_>, test: impl Fn(&UnitSpec) -> bool) -> UnitsByStack<'_> {

@@ -1,0 +1,6 @@
+//! The runs of jobs on this machine: noting that one has begun, and how it has ended.
+
+mod output;
+mod runs;
+
+pub(crate) use runs::Runs;

@@ -1,0 +1,132 @@
+//! The job controller begins and ends jobs' runs, and keeps the metrics that name jobs.
+//!
+//! It looks only at the jobs that a change or a time concerns, so a cluster with no jobs pays nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use fleet_model::{JobFacts, JobProblem, RecordChange, UnitName, WallTime};
+use fleet_registry::metrics::METRICS;
+use fleet_registry::{CacheUpdate, Error, Leadership, Records, Stored};
+use fleet_scheduler::jobs::advance;
+
+#[derive(Default)]
+pub(crate) struct JobController {
+    /// The jobs whose next step may be due.
+    outdated: BTreeSet<UnitName>,
+    /// When each job that waits for a time is looked at again.
+    alarms: BTreeMap<UnitName, Instant>,
+}
+
+impl JobController {
+    pub fn observe(&mut self, update: &CacheUpdate, records: &Records) {
+        match update {
+            CacheUpdate::Listed | CacheUpdate::Audited => {
+                // A listing does not say which jobs have been deleted.
+                if *update == CacheUpdate::Listed {
+                    clear_metrics();
+                }
+                self.outdated.extend(records.job_names().into_iter().cloned());
+            }
+            CacheUpdate::Changed(changes) => self.observe_changes(changes, records),
+            CacheUpdate::Woken => {}
+        }
+    }
+
+    fn observe_changes(&mut self, changes: &[RecordChange], records: &Records) {
+        let mut concerns_any_run = false;
+        for change in changes {
+            match change {
+                RecordChange::Job(name) => {
+                    self.outdated.insert(name.clone());
+                }
+                RecordChange::Unit(name)
+                | RecordChange::Placement(name, _)
+                | RecordChange::Assignment(name)
+                | RecordChange::Status(name, ..) => {
+                    if records.may_be_job(name) {
+                        self.outdated.insert(name.clone());
+                    }
+                }
+                // A machine may have been lost, or a move may have ended.
+                RecordChange::Machine(_) | RecordChange::Roster(_) | RecordChange::PlanInput => {
+                    concerns_any_run = true;
+                }
+                RecordChange::Global
+                | RecordChange::Condition(..)
+                | RecordChange::Endpoint(_)
+                | RecordChange::Unrelated => {}
+            }
+        }
+        if concerns_any_run {
+            let active = records.jobs().filter(|(_, job)| job.active.is_some());
+            self.outdated.extend(active.map(|(name, _)| name.clone()));
+        }
+    }
+
+    /// Stores each step that is due. If that fails, the cache lists again, and so nothing is missed.
+    pub async fn reconcile(
+        &mut self,
+        leadership: &Leadership,
+        records: &Records,
+    ) -> Result<Stored, Error> {
+        let began = Instant::now();
+        let mut names = std::mem::take(&mut self.outdated);
+        let rung = self.alarms.iter().filter(|(_, at)| **at <= began);
+        names.extend(rung.map(|(name, _)| name.clone()));
+        if names.is_empty() {
+            return Ok(Stored::default());
+        }
+
+        let now = WallTime::now();
+        let moving = records.moving_units();
+        let mut writes = Vec::new();
+        for name in names {
+            self.alarms.remove(&name);
+            let Some(facts) = records.job_facts(&name, &moving) else { continue };
+            let decision = advance(&name, &facts, now);
+            set_metrics(&name, &facts, now);
+            writes.extend(decision.write);
+            self.alarms.extend(decision.wait.map(|wait| (name, began + wait)));
+        }
+        leadership.store_jobs(records, &writes).await
+    }
+
+    /// When a slot comes or a pause ends, even if no record changes.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.alarms.values().min().copied()
+    }
+}
+
+/// A copy that `fleetctl run` has made has none, because each has another name.
+fn set_metrics(name: &UnitName, facts: &JobFacts, now: WallTime) {
+    let job = facts.stored.filter(|job| !job.is_temporary).zip(facts.unit.as_ref());
+    let label = ("unit", name.to_string());
+
+    let problem = job.and_then(|(job, unit)| job.problem(unit, now)).map(JobProblem::word);
+    for word in JobProblem::WORDS {
+        let labels = [label.clone(), ("problem", word.to_owned())];
+        if problem == Some(word) {
+            METRICS.job_problems.get_or_create(&labels).set(1);
+        } else {
+            METRICS.job_problems.remove(&labels);
+        }
+    }
+    if let Some(time) = job.and_then(|(job, _)| job.last_success) {
+        METRICS.job_last_success.get_or_create(&[label]).set(time.seconds() as i64);
+    } else {
+        METRICS.job_last_success.remove(&[label]);
+    }
+}
+
+fn clear_metrics() {
+    METRICS.job_problems.clear();
+    METRICS.job_last_success.clear();
+}
+
+/// Only the leader has these metrics, so that an alert fires once.
+impl Drop for JobController {
+    fn drop(&mut self) {
+        clear_metrics();
+    }
+}
