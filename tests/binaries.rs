@@ -242,7 +242,7 @@ fn lint_takes_targets_and_slices_and_refuses_other_suffixes_by_name() {
     let fleetctl = folder.transcript();
     fleetctl.succeeds("lint app.target");
     fleetctl.succeeds("lint app.slice");
-    for name in ["app.scope", "app.swap", "app.container"] {
+    for name in ["app.scope", "app.swap", "app.kube"] {
         let stack = format!("name = 'app'\n[[group]]\nname = 'app'\nunit = '{name}'\n");
         folder.write(name, "[Unit]\nDescription=App\n");
         folder.write("app.toml", &stack);

@@ -11,6 +11,7 @@
 //! | `run` | The loop: wait for an event, diff, act, report. Start reading here. |
 //! | `prepare` | Gets new versions ready beside the loop, before anything is touched. |
 //! | `inputs` | Fetches, caches and installs units' files, artifacts and secrets. |
+//! | `quadlet` | Pulls a Quadlet file's image, and has Podman's generator make its service. |
 //! | `discovery` | Ports, names, waits and live files. |
 //! | `jobs` | Notes each run of a job, and reads its output. |
 //! | `driver` | Carries out the diff's steps, and observes what systemd does. |
@@ -29,6 +30,7 @@ pub mod manager;
 mod names;
 mod placement;
 mod prepare;
+mod quadlet;
 mod report;
 mod run;
 mod settings;

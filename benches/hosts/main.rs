@@ -1,8 +1,9 @@
 //! fleetd, bare systemd and the peers that are at hand, each on three real hosts. It needs root.
 //!
 //! Time runs from launching the client command to the last workload's process. With the
-//! argument `jobs`, it measures jobs instead.
+//! argument `jobs` or `containers`, it measures those instead.
 
+mod containers;
 mod jobs;
 mod system;
 
@@ -28,6 +29,9 @@ const SETTLING: Duration = Duration::from_secs(15);
 const IDLE: Duration = Duration::from_secs(60);
 
 fn main() -> Result<()> {
+    if std::env::args().any(|argument| argument == "containers") {
+        return containers::compare();
+    }
     let mut systems = vec![System::Baseline, System::Fleetd];
     systems.extend(peer_folder("Nomad", "NOMAD_BIN").map(System::Nomad));
     if std::env::args().any(|argument| argument == "jobs") {

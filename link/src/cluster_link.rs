@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Instant;
 
-use fleet_model::UnitName;
+use fleet_model::{ContentDigest, UnitName};
 use tokio::sync::watch;
 
 use crate::{
     Delivery, EndpointListing, EndpointQuery, InputRequest, Inputs, LinkError, LockClaims,
-    Progress, Reports, SessionId, SessionState,
+    PinRequest, Progress, Reports, SessionId, SessionState,
 };
 
 /// One machine's connection to the cluster.
@@ -52,6 +52,12 @@ pub trait ClusterLink: Clone + Send + Sync + 'static {
         &self,
         request: &InputRequest,
     ) -> impl Future<Output = Result<Inputs, LinkError>> + Send;
+
+    /// The digest that the image of one of the machine's units is pinned to, if it is pinned.
+    fn pin_image(
+        &self,
+        request: &PinRequest,
+    ) -> impl Future<Output = Result<Option<ContentDigest>, LinkError>> + Send;
 
     /// Whether the session is certain to last one TTL from the heartbeat that was sent at `sent`.
     fn confirm_heartbeat(

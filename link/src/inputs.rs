@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
-    ContentDigest, FileContents, Generation, SecretName, SecretValue, UnitName, UnitSpec,
+    ContentDigest, FileContents, Generation, PinId, SecretName, SecretValue, UnitName, UnitSpec,
 };
 
 /// What a machine lacks for one unit.
@@ -11,7 +11,7 @@ use fleet_model::{
 pub struct InputRequest {
     pub unit: UnitName,
     pub files: BTreeSet<ContentDigest>,
-    /// An artifact's secret has no generation, because it is fetched with the value in force.
+    /// The secret of an artifact or an image has no generation, as the value in force is used.
     pub secrets: BTreeMap<SecretName, Option<Generation>>,
 }
 
@@ -32,10 +32,26 @@ impl InputRequest {
         let manifest = spec.file.manifest();
         let is_given = |(name, generation): (&SecretName, &Option<Generation>)| match generation {
             Some(generation) => manifest.secrets.get(name) == Some(generation),
-            None => spec.runtime.artifacts.iter().any(|it| it.secret.as_ref() == Some(name)),
+            None => spec.download_secrets().any(|it| it == name),
         };
         self.unit == spec.name
             && self.files.is_subset(&manifest.digests().collect())
             && self.secrets.iter().all(is_given)
+    }
+}
+
+/// Asks which digest a unit's image is pinned to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PinRequest {
+    pub unit: UnitName,
+    pub id: PinId,
+    /// What the machine has just pulled. It becomes the pin, unless there is one by now.
+    pub proposal: Option<ContentDigest>,
+}
+
+impl PinRequest {
+    /// Whether it is about the image of that version of its unit.
+    pub fn is_about(&self, spec: &UnitSpec) -> bool {
+        self.unit == spec.name && PinId::of(&spec.name, &spec.file) == Some(self.id)
     }
 }

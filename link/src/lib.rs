@@ -24,7 +24,7 @@ pub use assignments::{ClusterId, Delivery, MachineAssignments};
 pub use cluster_link::ClusterLink;
 pub use endpoints::{EndpointListing, EndpointQuery};
 pub use error::LinkError;
-pub use inputs::{InputRequest, Inputs};
+pub use inputs::{InputRequest, Inputs, PinRequest};
 pub use keep_registered::{
     Heartbeat, HeartbeatKind, SessionStore, heartbeat_timeout, stay_registered,
 };

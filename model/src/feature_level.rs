@@ -79,6 +79,8 @@ pub enum Feature {
     MoveAfter,
     /// The options for jobs, and the records of their runs.
     Jobs,
+    /// Quadlet files, and the records that pin their images.
+    Containers,
 }
 
 impl Feature {
@@ -96,7 +98,8 @@ impl Feature {
             | Self::Priority
             | Self::OnUnhealthy
             | Self::MoveAfter
-            | Self::Jobs => FeatureLevel(2),
+            | Self::Jobs
+            | Self::Containers => FeatureLevel(2),
         }
     }
 }
@@ -116,6 +119,7 @@ impl fmt::Display for Feature {
             Self::OnUnhealthy => "OnUnhealthy=",
             Self::MoveAfter => "MoveAfter=",
             Self::Jobs => "jobs",
+            Self::Containers => "Quadlet files",
         })
     }
 }

@@ -7,6 +7,7 @@
 //! | `inputs/` | The files, artifacts and secrets that a unit is given. |
 //! | `discovery/` | Services, their ports and endpoints, and live files. |
 //! | `job/` | Jobs, their schedules and their runs. |
+//! | `quadlet/` | Podman's Quadlet files, and their images. |
 //! | `unit/` | A unit: its spec, what is asked of it, and what machines report of it. |
 //! | `lint/` | The checks that a new unit file must pass. |
 //! | [`systemd`] | What systemd itself would make of a unit file. |
@@ -39,6 +40,7 @@ mod name;
 mod operation;
 mod options;
 mod problem;
+mod quadlet;
 mod record_change;
 mod resources;
 mod snapshot;
@@ -115,6 +117,12 @@ pub use options::job::{JobOptions, MoveAfter};
 pub use options::placement::{OnMachineLoss, PlacementOptions};
 pub use options::runtime::{DiscoveryOptions, OnFileChange, OnUnhealthy, RuntimeOptions};
 pub use problem::{Problem, Severity};
+pub use quadlet::container::Container;
+pub use quadlet::image::{ImageRef, ImageSource, PinId};
+pub use quadlet::kind::QuadletKind;
+pub use quadlet::podman::PodmanVersion;
+pub use quadlet::service::GeneratedService;
+pub use quadlet::source::{generator_source, source_of_peer};
 pub use record_change::{RecordChange, Transition};
 pub use resources::amounts::{InvalidResource, Resources};
 pub use resources::resource::Resource;

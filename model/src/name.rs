@@ -9,35 +9,26 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::label::Label;
+use crate::quadlet::kind::QuadletKind;
 
 /// This is systemd's own limit, suffix included.
 const MAX_NAME_BYTES: usize = 255;
 
-/// The types of unit that fleetctl runs.
+/// The types of unit that fleetctl runs, besides Podman's Quadlet files.
 const SUPPORTED_TYPES: [&str; 9] =
     ["service", "socket", "timer", "path", "device", "mount", "automount", "target", "slice"];
 /// fleet's API also takes these, so they are valid in names and may be found stored.
 const API_ONLY_TYPES: [&str; 4] = ["busname", "scope", "snapshot", "swap"];
-/// The suffixes of other files in the same syntax, which are easily taken for units: Podman's
+/// The suffixes of other files in the same syntax, which are easily taken for units: Podman's other
 /// Quadlet files, then those of systemd's other programs, then drop-ins and presets.
-const OTHER_FILE_TYPES: [&str; 14] = [
-    "artifact",
-    "build",
-    "container",
-    "image",
-    "kube",
-    "pod",
-    "volume",
-    "network",
-    "netdev",
-    "link",
-    "nspawn",
-    "dnssd",
-    "conf",
-    "preset",
-];
+const OTHER_FILE_TYPES: [&str; 9] =
+    ["artifact", "build", "kube", "netdev", "link", "nspawn", "dnssd", "conf", "preset"];
 /// The types that can have templates and instances.
 const TEMPLATE_TYPES: [&str; 5] = ["service", "socket", "timer", "path", "target"];
+
+fn supported_types() -> impl Iterator<Item = &'static str> {
+    SUPPORTED_TYPES.into_iter().chain(QuadletKind::ALL.map(QuadletKind::suffix))
+}
 
 /// A valid unit name. It is also safe as a file name and as one part of a registry key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -64,7 +55,7 @@ impl InvalidName {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{name} is a .{suffix} file, which fleetctl does not run; the types are .{}. For a service of that name, write {name}.service",
-    SUPPORTED_TYPES.join(" .")
+    supported_types().collect::<Vec<_>>().join(" .")
 )]
 pub struct UnsupportedType {
     name: String,
@@ -88,7 +79,7 @@ impl UnitName {
     /// A known suffix stays as it is, so that an unsupported one is refused by its own name.
     pub fn complete(argument: &str) -> String {
         let suffix = argument.rsplit_once('.').map_or("", |(_, suffix)| suffix);
-        if SUPPORTED_TYPES.contains(&suffix) || UnsupportedType::check(argument).is_err() {
+        if supported_types().any(|it| it == suffix) || UnsupportedType::check(argument).is_err() {
             return argument.to_owned();
         }
         format!("{argument}.service")
@@ -136,6 +127,44 @@ impl UnitName {
         self.0.rsplit_once('.').map_or("", |(_, suffix)| suffix)
     }
 
+    /// What kind of Quadlet file it names, if it names one.
+    pub fn quadlet_kind(&self) -> Option<QuadletKind> {
+        QuadletKind::of_suffix(self.unit_type())
+    }
+
+    /// Whether it runs a program of the user's: a service's on the host, or a container's.
+    pub fn runs_program(&self) -> bool {
+        self.unit_type() == "service" || self.is_container()
+    }
+
+    pub fn is_container(&self) -> bool {
+        self.quadlet_kind() == Some(QuadletKind::Container)
+    }
+
+    pub fn is_container_or_pod(&self) -> bool {
+        self.quadlet_kind().is_some_and(QuadletKind::has_processes)
+    }
+
+    /// The container that systemd would run under this name, if it is that of a service.
+    pub fn as_container(&self) -> Option<UnitName> {
+        format!("{}.container", self.0.strip_suffix(".service")?).parse().ok()
+    }
+
+    /// The name of the service that Podman makes of a Quadlet file. Any other name stays as it is.
+    pub(crate) fn after_generator(&self) -> UnitName {
+        let name = match self.quadlet_kind() {
+            None => return self.clone(),
+            Some(QuadletKind::Container) => format!("{}.service", self.stem()),
+            Some(kind) => format!("{}-{}.service", self.flat_stem(), kind.suffix()),
+        };
+        Self(name.into())
+    }
+
+    /// The stem with no `@`, which Podman takes in the name of no container, pod, volume or network.
+    pub(crate) fn flat_stem(&self) -> String {
+        self.stem().replace('@', "_")
+    }
+
     /// The name without its suffix.
     pub(crate) fn stem(&self) -> &str {
         self.0.rsplit_once('.').map_or(&self.0, |(stem, _)| stem)
@@ -159,10 +188,12 @@ impl UnitName {
     /// Expands specifiers in text that has a syntax of its own. `append` adds a specifier's value
     /// to the text so far, and escapes it so that it is not read as that syntax.
     pub(crate) fn expand_with(&self, text: &str, append: impl Fn(&mut String, &str)) -> String {
+        let service = self.after_generator();
         let mut pieces = text.split('%');
         let mut expanded = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            let specifier = piece.get(..1).and_then(|letter| self.specifier_value(letter));
+            let specifier =
+                piece.get(..1).and_then(|letter| self.specifier_value(&service, letter));
             match specifier {
                 Some(value) => {
                     append(&mut expanded, value);
@@ -178,10 +209,10 @@ impl UnitName {
     }
 
     /// What the specifier with this letter stands for, if it is one that fleetd expands.
-    fn specifier_value(&self, letter: &str) -> Option<&str> {
+    fn specifier_value<'a>(&'a self, in_systemd: &'a Self, letter: &str) -> Option<&'a str> {
         match letter {
-            "n" => Some(self.as_str()),
-            "N" => Some(self.stem()),
+            "n" => Some(in_systemd.as_str()),
+            "N" => Some(in_systemd.stem()),
             "p" => Some(self.prefix()),
             "i" => Some(self.instance().unwrap_or_default()),
             _ => None,
@@ -207,7 +238,7 @@ impl FromStr for UnitName {
             return refuse(format!("it has {} bytes; the limit is {MAX_NAME_BYTES}", name.len()));
         }
         let (stem, suffix) = name.rsplit_once('.').unwrap_or((name, ""));
-        if !SUPPORTED_TYPES.contains(&suffix) && !API_ONLY_TYPES.contains(&suffix) {
+        if !supported_types().any(|it| it == suffix) && !API_ONLY_TYPES.contains(&suffix) {
             return refuse("it must end in a unit type, such as .service".into());
         }
         if stem.is_empty() || stem.starts_with('@') {
@@ -217,7 +248,11 @@ impl FromStr for UnitName {
         if let Some(c) = stem.chars().find(|&c| !is_allowed(c)) {
             return refuse(format!("it holds {c:?}; use ASCII letters, digits and : - _ . \\ @"));
         }
-        if stem.contains('@') && !TEMPLATE_TYPES.contains(&suffix) {
+        let is_quadlet = QuadletKind::of_suffix(suffix).is_some();
+        if is_quadlet && stem.contains([':', '\\']) {
+            return refuse("Podman takes no : or \\ in a name".into());
+        }
+        if stem.contains('@') && !is_quadlet && !TEMPLATE_TYPES.contains(&suffix) {
             return refuse(format!("a .{suffix} unit cannot be a template or an instance"));
         }
         Ok(Self(name.into()))
@@ -283,14 +318,15 @@ mod tests {
         assert_eq!(UnitName::complete("units/web"), "units/web.service");
         assert_eq!(UnitName::complete("web.timer"), "web.timer");
         assert_eq!(UnitName::complete("web@example.com"), "web@example.com.service");
-        for whole in ["a.target", "a.slice", "a.swap", "a.container", "a.target.service"] {
+        for whole in ["a.target", "a.slice", "a.swap", "a.container", "a.kube", "a.target.service"]
+        {
             assert_eq!(UnitName::complete(whole), whole);
         }
     }
 
     #[test]
     fn other_known_suffixes_are_refused_by_their_own_name() {
-        for name in ["a.scope", "a.swap", "a.container", "a.network", "a.conf"] {
+        for name in ["a.scope", "a.swap", "a.kube", "a.netdev", "a.conf"] {
             let message = UnsupportedType::check(&format!("dir/{name}")).unwrap_err().to_string();
             assert!(message.starts_with(&format!("{name} is a .")), "{message}");
         }

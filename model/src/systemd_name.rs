@@ -11,11 +11,10 @@ use crate::name::{InvalidName, UnitName};
 pub struct SystemdName(UnitName);
 
 impl UnitName {
-    /// The name that systemd knows this unit by. Every type of unit that fleetd takes is one of
-    /// systemd's own, and keeps its name. A type that systemd generates a service from would be
-    /// translated here.
+    /// The name that systemd knows this unit by: `web.service` for `web.container`, and
+    /// `shop-pod.service` for `shop.pod`. A unit of one of systemd's own types keeps its name.
     pub fn in_systemd(&self) -> SystemdName {
-        SystemdName(self.clone())
+        SystemdName(self.after_generator())
     }
 }
 

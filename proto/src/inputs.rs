@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use fleet_link::{InputRequest, Inputs};
+use fleet_link::{InputRequest, Inputs, PinRequest};
 use fleet_model::stack::{Secret, SecretChange, SecretRollout};
 use fleet_model::{
     ContentDigest, Generation, Manifest, Nonce, SealedValue, SecretValue, StoredFile, UnitFile,
@@ -170,5 +170,20 @@ impl TryFrom<workers::FetchInputsResponse> for Inputs {
             secrets.insert(parse(&name)?, SecretValue::new(value));
         }
         Ok(Self { files: response.files.into_iter().collect(), secrets })
+    }
+}
+
+impl From<&PinRequest> for workers::PinImageRequest {
+    fn from(PinRequest { unit, id, proposal }: &PinRequest) -> Self {
+        Self { unit: unit.to_string(), id: id.to_string(), proposal: format_optional(*proposal) }
+    }
+}
+
+impl TryFrom<workers::PinImageRequest> for PinRequest {
+    type Error = Malformed;
+
+    fn try_from(request: workers::PinImageRequest) -> Result<Self, Malformed> {
+        let workers::PinImageRequest { unit, id, proposal } = request;
+        Ok(Self { unit: parse(&unit)?, id: parse(&id)?, proposal: parse_optional(&proposal)? })
     }
 }

@@ -1,15 +1,16 @@
-//! Reading files and secret values. No scope holds them, so each is fetched when it is needed.
+//! Reading files, secret values and images' pins, each when a machine needs it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use etcd_client::KeyValue;
 use fleet_client::SecretKeys;
-use fleet_link::{InputRequest, Inputs};
+use fleet_link::{InputRequest, Inputs, PinRequest};
 use fleet_model::{ContentDigest, FileContents, Generation, SecretName, SecretValue, ValueId};
 
 use crate::error::{DamagedRecord, Error};
 use crate::etcd::list::ListOptions;
 use crate::kinds::file::FileRecord;
+use crate::kinds::pin::PinRecord;
 use crate::kinds::secret::SecretRecord;
 use crate::kinds::secret_value::SecretValueRecord;
 use crate::registry::Registry;
@@ -32,6 +33,17 @@ impl Registry {
             Some(digest) => Err(Error::MissingFile(*digest)),
             None => Ok(Inputs { files, secrets }),
         }
+    }
+
+    /// The digest that an image is pinned to. Of the machines that propose one, the first wins.
+    pub async fn pin_image(&self, request: &PinRequest) -> Result<Option<ContentDigest>, Error> {
+        if let Some(proposal) = &request.proposal {
+            let mut txn = self.transaction();
+            txn.if_absent(&PinRecord::key(&request.id)).put::<PinRecord>(&request.id, proposal);
+            // Whether or not this has won, the record now has the answer.
+            self.commit(txn).await?;
+        }
+        self.get::<PinRecord>(&request.id).await
     }
 
     /// That value of a secret, or with no generation, the value in force.

@@ -46,7 +46,7 @@ const ROUTES: &[(Needs, &[&str])] = &[
     (Needs::Deployer, &["CancelRun", "StartRun"]),
     (Needs::Deployer, &["ControlRollout", "DeleteSecret", "Execute", "Roll", "SetSecret"]),
     (Needs::Admin, &["AssignSecret", "ExportSecretKeys", "ImportSecretKeys", "RotateSecretKey"]),
-    (Needs::Certificate, &["ExchangeSecretKeys", "FetchInputs", "WatchEndpoints"]),
+    (Needs::Certificate, &["ExchangeSecretKeys", "FetchInputs", "PinImage", "WatchEndpoints"]),
     (
         Needs::Admin,
         &["CancelOperation", "Import", "Operate", "SetCordon", "SetIgnored", "SetMetadata"],

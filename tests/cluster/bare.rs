@@ -20,16 +20,24 @@ pub fn build_package(version: &str) -> PathBuf {
 impl Cluster {
     /// Boots bare hosts, and installs the package of the binaries under test. That starts nothing.
     pub fn bare(hosts: &[&str]) -> Self {
+        Self::bare_from(blueprint(hosts))
+    }
+
+    pub fn bare_from(blueprint: Blueprint) -> Self {
         static PACKAGE: OnceLock<PathBuf> = OnceLock::new();
         let package = PACKAGE.get_or_init(|| build_package("2.0.0"));
-        let c = Self::without_fleetd(hosts);
+        let c = Self::power_on_bare(blueprint);
         c.install(package);
         c
     }
 
     /// Boots bare hosts, and installs nothing.
     pub fn without_fleetd(hosts: &[&str]) -> Self {
-        let blueprint = Blueprint { etcd_members: 0, is_bare: true, ..blueprint(hosts) };
+        Self::power_on_bare(blueprint(hosts))
+    }
+
+    fn power_on_bare(blueprint: Blueprint) -> Self {
+        let blueprint = Blueprint { etcd_members: 0, is_bare: true, ..blueprint };
         let c = Self(Lab::build(&blueprint).unwrap());
         for host in &c.hosts {
             host.power_on().unwrap();

@@ -13,6 +13,7 @@ mod bootstrap;
 mod browser;
 mod chaos;
 mod commands;
+mod containers;
 mod control_plane;
 mod daemon;
 mod defaults;

@@ -110,7 +110,10 @@ impl HostsFiles {
             }
             let earlier = std::mem::replace(&mut stamp, system_stamp());
             self.write_all(&mut self.state());
-            let units = Vec::from_iter(self.state().uses.keys().cloned());
+            // A container's mount does not lie on the host's file, and so is never lost with it.
+            let units = Vec::from_iter(
+                self.state().uses.keys().filter(|unit| !unit.is_container()).cloned(),
+            );
             if units.is_empty() || !(must_check_mounts || earlier != stamp) {
                 continue;
             }

@@ -97,6 +97,12 @@ impl<M: Manager> Driver<'_, M> {
             };
             self.finish_step(name, outcome)?;
         }
+        // A switch may have put back a service that Podman had generated.
+        if names.iter().any(|name| self.is_outdated(name)) {
+            log_failure(self.files.announce_changes());
+            self.refresh_systemd().await?;
+            self.observe(names).await?;
+        }
         Ok(())
     }
 

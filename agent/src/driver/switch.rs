@@ -17,6 +17,10 @@ impl<M: Manager> Driver<'_, M> {
         let Some(prepared) = self.preparations.take_prepared(name) else { return Ok(()) };
         let Some(unit) = self.host.installed.get_mut(name) else { return Ok(()) };
         self.inputs.switch(&wanted.spec, prepared.inputs)?;
+        if unit.lacks_inputs && name.quadlet_kind().is_some() {
+            // systemd may have been reloaded while the generated service was missing.
+            self.host.outdated.insert(name.in_systemd());
+        }
         unit.lacks_inputs = false;
         if unit.has_version_of(&wanted.spec) {
             return Ok(());

@@ -5,13 +5,14 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_model::{HealthCheck, Ports, UnitSpec};
+use fleet_model::{Container, HealthCheck, Ports, UnitSpec};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::timeout;
 use ureq::http::StatusCode;
 
 use super::account::Account;
+use crate::quadlet::podman::{self, Podman};
 use crate::settings::SystemdScope;
 use crate::state::Health;
 
@@ -30,6 +31,8 @@ enum CheckError {
     Status(StatusCode),
     #[error("{0}")]
     Exit(ExitStatus),
+    #[error("Podman finds the container {0}")]
+    NotHealthy(String),
     #[error("the unit has not been given its port")]
     NoPort,
     #[error(transparent)]
@@ -58,7 +61,11 @@ impl Checks {
             let check = check.with_ports(&self.ports);
             let outcome = timeout(CHECK_TIMEOUT, self.run(&check)).await;
             if let Err(cause) = outcome.unwrap_or(Err(CheckError::TimedOut)) {
-                return Health::Failing(format!("HealthCheck={} fails: {cause}", check.outline()));
+                let option = match check {
+                    HealthCheck::Podman => "HealthCmd=".into(),
+                    _ => format!("HealthCheck={}", check.outline()),
+                };
+                return Health::Failing(format!("{option} fails: {cause}"));
             }
         }
         Health::Passing
@@ -74,6 +81,13 @@ impl Checks {
                 let url = check.to_string();
                 tokio::task::spawn_blocking(move || get(&url)).await.map_err(io::Error::from)?
             }
+            HealthCheck::Podman => ask_podman(&self.container_name()).await,
+            HealthCheck::Exec { command } if self.spec.name.is_container() => {
+                let mut podman = find_podman()?.command();
+                podman.args(["--events-backend=none", "exec", "--", &self.container_name()]);
+                podman.args(["/bin/sh", "-c", command]);
+                judge(podman::run(&mut podman, CLEANUP_TIMEOUT).await?.status)
+            }
             HealthCheck::Exec { command } => {
                 let account = match &self.account {
                     Some(account) => account,
@@ -83,6 +97,23 @@ impl Checks {
             }
             HealthCheck::WithPorts { .. } => Err(CheckError::NoPort),
         }
+    }
+
+    fn container_name(&self) -> String {
+        Container::of(&self.spec.name, &self.spec.file).map(Container::name).unwrap_or_default()
+    }
+}
+
+fn find_podman() -> io::Result<Podman> {
+    Podman::find().map_err(io::Error::other)
+}
+
+/// Podman runs a `HealthCmd=` at its own pace, and counts its failures. This only reads its verdict.
+async fn ask_podman(container: &str) -> Result<(), CheckError> {
+    let question = ["container", "inspect", "--format={{.State.Health.Status}}", "--", container];
+    match find_podman()?.ask(&question).await? {
+        Some(verdict) if verdict == "healthy" => Ok(()),
+        verdict => Err(CheckError::NotHealthy(verdict.unwrap_or("missing".into()))),
     }
 }
 
@@ -115,7 +146,10 @@ async fn run_command(command: &str, account: &Account, ports: &Ports) -> Result<
         }
     }
     shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    let status = shell.status().await?;
+    judge(shell.status().await?)
+}
+
+fn judge(status: ExitStatus) -> Result<(), CheckError> {
     if status.success() { Ok(()) } else { Err(CheckError::Exit(status)) }
 }
 

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use fleet_model::UnitSpec;
 use fleet_model::stack::StackName;
+use fleet_model::{PinId, UnitSpec};
 use serde::{Deserialize, Serialize};
 
 use super::artifacts;
@@ -49,6 +49,7 @@ impl Collector {
             layout.links(),
             layout.all_secrets(),
             layout.validations(),
+            layout.all_services(),
         ];
         for path in with_drafts.iter().flat_map(|folder| list(folder)).filter(|path| is_draft(path))
         {
@@ -105,7 +106,10 @@ impl Collector {
             .collect();
 
         let earlier = std::mem::take(&mut self.unused_since);
-        for path in [self.layout.files(), self.layout.artifacts()].into_iter().flat_map(unneeded) {
+        for path in [self.layout.files(), self.layout.artifacts(), self.layout.pins()]
+            .into_iter()
+            .flat_map(unneeded)
+        {
             let since = earlier.get(&path).copied().unwrap_or(now);
             if now - since >= self.retention {
                 garbage.push(path);
@@ -125,6 +129,7 @@ impl Collector {
         for spec in present.iter().filter(|spec| spec.has_inputs()) {
             let manifest = spec.file.manifest();
             needed.insert(layout.folders_of(&spec.name));
+            needed.extend(PinId::of(&spec.name, &spec.file).map(|id| layout.pin(&id)));
             needed.extend(manifest.digests().map(|digest| layout.file(&digest)));
             needed.extend(manifest.values().map(|id| layout.sealed_secret(&id)));
             needed.extend(spec.runtime.artifacts.iter().map(|artifact| layout.artifact(artifact)));

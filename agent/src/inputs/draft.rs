@@ -21,13 +21,13 @@ impl Draft {
     }
 
     /// A new, empty folder in `parent`.
-    pub(super) fn create(parent: &Path, access: Access) -> Result<Self, DiskError> {
+    pub fn create(parent: &Path, access: Access) -> Result<Self, DiskError> {
         let draft = Self::reserve(parent);
         create_folder(draft.path(), access)?;
         Ok(draft)
     }
 
-    pub(super) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.0
     }
 

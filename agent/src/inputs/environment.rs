@@ -13,7 +13,11 @@ pub(crate) fn discovery_options(spec: &UnitSpec) -> String {
         return String::new();
     }
     let name = Layout::plain_name(&spec.name);
-    let mut options = name_options(spec, &format!("%t/fleet/{HOSTS}/{name}"));
+    let mut options = Vec::new();
+    // A container's hosts file is mounted by Podman.
+    if !spec.name.is_container() {
+        options = name_options(spec, &format!("%t/fleet/{HOSTS}/{name}"));
+    }
     if !spec.discovery().ports.is_empty() {
         options.push(format!("EnvironmentFile=%t/fleet/{PORTS}/{name}"));
     }

@@ -6,6 +6,7 @@ use fleet_artifact::FetchError;
 use fleet_link::LinkError;
 use fleet_model::{SecretName, UnitName};
 
+use crate::quadlet::error::QuadletError;
 use crate::storage::disk::DiskError;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +19,8 @@ pub(crate) enum InputError {
     NotStored(String),
     #[error("the artifact {artifact}: {cause}")]
     Artifact { artifact: String, cause: FetchError },
+    #[error(transparent)]
+    Quadlet(#[from] QuadletError),
     #[error("its folder of files: {0}")]
     Folder(FetchError),
     #[error("cannot seal its secrets to this machine: {0}")]
@@ -58,7 +61,7 @@ impl InputError {
     /// Whether this machine's disk is at fault, so that another machine might do better.
     pub fn is_of_disk(&self) -> bool {
         match self {
-            Self::Disk(_) => true,
+            Self::Disk(_) | Self::Quadlet(QuadletError::Disk(_)) => true,
             Self::Artifact { cause, .. } | Self::Folder(cause) => cause.is_of_disk(),
             _ => false,
         }

@@ -5,14 +5,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fleet_artifact::{Limits, Tree};
-use fleet_link::{ClusterLink, InputRequest, Inputs, LinkError};
+use fleet_link::{ClusterLink, InputRequest, Inputs};
 use fleet_model::{Artifact, MachineId, UnitSpec};
 use tokio::sync::Semaphore;
 
 use super::artifacts::{self, Downloads};
+use super::cluster::{current_value, with_retries};
 use super::draft::Draft;
 use super::error::InputError;
 use super::install::StagedInputs;
@@ -20,21 +20,18 @@ use super::layout::Layout;
 use super::validate::Candidate;
 use super::{credentials, file_cache, live_files, sealed_secrets};
 use crate::discovery::renderer::LiveContext;
-use crate::settings::AgentSettings;
+use crate::quadlet::prepare::Quadlet;
+use crate::settings::{AgentSettings, SystemdScope};
 
 /// A large batch of units must not start a thread for each.
 const THREADS: usize = 4;
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// A control host that restarts, or an election in etcd, must not fail a release.
-const TRIES_IN_AN_OUTAGE: usize = 20;
-const TRIES_OTHERWISE: usize = 3;
-
 /// All that the preparations of one agent share.
 pub(crate) struct Gatherer<L> {
     link: L,
     layout: Layout,
     machine: MachineId,
     live: LiveContext,
+    scope: SystemdScope,
     downloads: Downloads,
     threads: Semaphore,
 }
@@ -46,6 +43,7 @@ impl<L: ClusterLink> Gatherer<L> {
             layout: Layout::new(settings),
             machine: settings.machine.clone(),
             live,
+            scope: settings.systemd_scope,
             downloads: Downloads::default(),
             threads: Semaphore::new(THREADS),
         }
@@ -61,8 +59,13 @@ impl<L: ClusterLink> Gatherer<L> {
         for artifact in &spec.runtime.artifacts {
             self.cache_artifact(spec, artifact, tell).await?;
         }
-        let staged = self.on_disk(spec, move |host| host.stage(&inputs)).await?;
+        let mut staged = self.on_disk(spec, move |host| host.stage(&inputs)).await?;
         let folder = staged.folder.as_ref().map(Draft::path);
+        if spec.name.quadlet_kind().is_some() {
+            let Self { link, layout, scope, .. } = self;
+            let quadlet = Quadlet { link, layout, scope: *scope, spec, tell };
+            staged.service = Some(quadlet.prepare(folder).await?);
+        }
         if let Some(folder) = folder.filter(|_| !spec.discovery().live_files.is_empty()) {
             let texts = self.live.renderer(spec, folder)?.render_when_possible(tell).await;
             live_files::write(&texts.map_err(InputError::NotRendered)?, folder)?;
@@ -71,7 +74,8 @@ impl<L: ClusterLink> Gatherer<L> {
             tell("running Validate=".into());
         }
         let secrets = staged.secrets.as_ref().map(Draft::path);
-        let candidate = Candidate { folder, secrets, ports: &self.live.ports(spec) };
+        let service = staged.service.as_ref().map(Draft::path);
+        let candidate = Candidate { folder, secrets, service, ports: &self.live.ports(spec) };
         self.live.validator.validate(spec, candidate).await?;
         Ok(staged)
     }
@@ -88,7 +92,7 @@ impl<L: ClusterLink> Gatherer<L> {
         if request.is_empty() {
             return Ok(inputs);
         }
-        let fetched = self.ask_cluster(&request).await?;
+        let fetched = with_retries(|| self.link.fetch_inputs(&request)).await?;
         inputs.files.merge(&fetched.files);
         inputs.secrets.extend(fetched.secrets.clone());
         self.on_disk(spec, move |host| host.fill_caches(&fetched)).await?;
@@ -113,34 +117,14 @@ impl<L: ClusterLink> Gatherer<L> {
         fetched.map_err(|cause| InputError::Artifact { artifact: name, cause })
     }
 
-    /// The value is needed only for the download, so the machine keeps no copy.
     async fn authorization(
         &self,
         spec: &UnitSpec,
         artifact: &Artifact,
     ) -> Result<Option<String>, InputError> {
         let Some(name) = &artifact.secret else { return Ok(None) };
-        let secrets = [(name.clone(), None)].into();
-        let request = InputRequest { unit: spec.name.clone(), files: [].into(), secrets };
-        let fetched = self.ask_cluster(&request).await?;
-        let text = fetched.secrets.get(name).and_then(|value| value.expose_as_text());
-        match text.filter(|text| !text.contains('\n')) {
-            Some(line) => Ok(Some(line.to_owned())),
-            None => Err(InputError::NotText(name.clone())),
-        }
-    }
-
-    async fn ask_cluster(&self, request: &InputRequest) -> Result<Inputs, LinkError> {
-        let mut tries = 1;
-        loop {
-            match self.link.fetch_inputs(request).await {
-                Err(error) if error.is_outage() && tries < TRIES_IN_AN_OUTAGE => {}
-                Err(_) if tries < TRIES_OTHERWISE => {}
-                outcome => return outcome,
-            }
-            tries += 1;
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
+        let value = current_value(&self.link, &spec.name, name).await?;
+        value.map(Some).ok_or_else(|| InputError::NotText(name.clone()))
     }
 
     /// Does work that blocks, on a thread of its own.

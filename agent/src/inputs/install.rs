@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use fleet_model::{FilePath, UnitName, UnitSpec};
 
@@ -15,6 +16,8 @@ use crate::storage::disk::{self, DiskContext, DiskError, file_name};
 pub(crate) struct StagedInputs {
     pub(super) folder: Option<Draft>,
     pub(super) secrets: Option<Draft>,
+    /// This holds the service that Podman has made of a Quadlet file.
+    pub(super) service: Option<Draft>,
 }
 
 impl Layout {
@@ -30,22 +33,27 @@ impl Layout {
         if let Some(secrets) = staged.secrets {
             secrets.keep_as(&self.secrets_of(&spec.name))?;
         }
+        if let Some(service) = staged.service {
+            service.keep_as(&self.service_folder_of(&spec.name))?;
+        }
         let Some(folder) = staged.folder else { return Ok(()) };
         let parent = self.folders_of(&spec.name);
         create_folder(&parent, Access::Everyone)?;
         // A version may come back while the process still uses its earlier folder.
-        let target = parent.join(format!("{}.{:08x}", spec.version(), fastrand::u32(..)));
+        let name = format!("{}.{:08x}", spec.version(), fastrand::u32(..));
+        let target = parent.join(&name);
         folder.keep_as(&target)?;
 
-        let link = self.link_of(&spec.name);
-        let new_link = Draft::reserve(&self.links());
-        symlink(&target, new_link.path()).context("link", &link)?;
-        fs::rename(new_link.path(), &link).context("link", &link)
+        if spec.name.is_container() {
+            replace_link(&self.link_in_container(&spec.name), Path::new(&name))?;
+        }
+        replace_link(&self.link_of(&spec.name), &target)
     }
 
-    /// Takes away the link and the secrets of a unit that has stopped. Its folders are collected later.
+    /// Takes away the link, the secrets and the service of a unit that has stopped. Its folders are collected later.
     pub fn uninstall(&self, name: &UnitName) -> Result<(), DiskError> {
         discard(&self.secrets_of(name))?;
+        discard(&self.service_folder_of(name))?;
         disk::remove_if_present(&self.link_of(name))
     }
 
@@ -53,17 +61,23 @@ impl Layout {
     pub fn is_intact(&self, spec: &UnitSpec) -> bool {
         let has_secrets = spec.runtime.secrets.is_empty()
             || credentials::is_complete(spec, &self.secrets_of(&spec.name));
-        has_secrets && (!spec.has_folder() || self.has_folder(spec))
+        let has_service = self.service_of(&spec.name).is_none_or(|path| path.is_file());
+        has_secrets && has_service && (!spec.has_folder() || self.has_folder(spec))
     }
 
     fn has_folder(&self, spec: &UnitSpec) -> bool {
         let Ok(folder) = fs::read_link(self.link_of(&spec.name)) else { return false };
         let is_of_version =
             file_name(&folder).is_some_and(|name| name.starts_with(&spec.version().to_string()));
-        let stored = spec.file.manifest().files.keys().map(FilePath::as_str);
-        let rendered =
-            spec.discovery().live_files.iter().filter_map(|it| it.as_str().strip_suffix(".j2"));
+        let stored = spec.file.manifest().files.keys().cloned();
+        let rendered = spec.discovery().live_files.iter().filter_map(FilePath::rendered);
         let mut files = stored.chain(rendered);
-        is_of_version && folder.is_dir() && files.all(|path| folder.join(path).is_file())
+        is_of_version && folder.is_dir() && files.all(|path| folder.join(path.as_str()).is_file())
     }
+}
+
+fn replace_link(link: &Path, target: &Path) -> Result<(), DiskError> {
+    let new_link = Draft::reserve(&link.with_file_name(""));
+    symlink(target, new_link.path()).context("link", link)?;
+    fs::rename(new_link.path(), link).context("link", link)
 }

@@ -7,7 +7,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use fleet_model::{Artifact, ContentDigest, Packing, UnitName, ValueId};
+use fleet_model::{Artifact, ContentDigest, Packing, PinId, UnitName, ValueId};
 
 use crate::settings::AgentSettings;
 use crate::storage::disk::{DiskContext, DiskError};
@@ -19,9 +19,12 @@ pub(crate) const PORTS: &str = "ports";
 /// The same, for the files that units see as `/etc/hosts`.
 pub(crate) const HOSTS: &str = "hosts";
 
+/// The file beside a generated service that names its image, for `Validate=`.
+pub(crate) const IMAGE_VARIABLE_FILE: &str = "image.env";
+
 /// Who may enter a folder.
 #[derive(Clone, Copy)]
-pub(super) enum Access {
+pub(crate) enum Access {
     /// A unit may run as any user.
     Everyone,
     Daemon,
@@ -36,10 +39,11 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub fn new(settings: &AgentSettings) -> Self {
-        Self {
-            lasting: settings.lasting_directory.clone(),
-            runtime: settings.runtime_directory.clone(),
-        }
+        Self::at(&settings.lasting_directory, &settings.runtime_directory)
+    }
+
+    pub fn at(lasting: &Path, runtime: &Path) -> Self {
+        Self { lasting: lasting.to_owned(), runtime: runtime.to_owned() }
     }
 
     /// Makes the folders. That waits for the first unit that needs them, and someone may have removed
@@ -107,7 +111,7 @@ impl Layout {
     }
 
     /// The unit's folders: one for each version that its process may have files open in.
-    pub(super) fn folders_of(&self, unit: &UnitName) -> PathBuf {
+    pub fn folders_of(&self, unit: &UnitName) -> PathBuf {
         self.all_folders().join(unit.as_str())
     }
 
@@ -120,11 +124,11 @@ impl Layout {
         self.links().join(unit.in_systemd().as_str())
     }
 
-    pub(super) fn all_secrets(&self) -> PathBuf {
+    pub fn all_secrets(&self) -> PathBuf {
         self.runtime.join(SECRETS)
     }
 
-    pub(super) fn secrets_of(&self, unit: &UnitName) -> PathBuf {
+    pub fn secrets_of(&self, unit: &UnitName) -> PathBuf {
         self.all_secrets().join(Self::plain_name(unit))
     }
 
@@ -169,6 +173,36 @@ impl Layout {
         self.lasting.join("services")
     }
 
+    /// The services that Podman's generator has made of Quadlet files.
+    pub fn all_services(&self) -> PathBuf {
+        self.runtime.join("generated")
+    }
+
+    pub fn service_folder_of(&self, unit: &UnitName) -> PathBuf {
+        self.all_services().join(unit.as_str())
+    }
+
+    /// The file that systemd reads in place of a Quadlet file. Any other unit has none.
+    pub fn service_of(&self, unit: &UnitName) -> Option<PathBuf> {
+        unit.quadlet_kind()?;
+        Some(self.service_folder_of(unit).join(unit.in_systemd().as_str()))
+    }
+
+    /// The digests that the images of the machine's units are pinned to.
+    pub(super) fn pins(&self) -> PathBuf {
+        self.lasting.join("pins")
+    }
+
+    pub fn pin(&self, id: &PinId) -> PathBuf {
+        self.pins().join(id.to_string())
+    }
+
+    /// What a container finds as `/run/fleet/files/%n`. Its folder is mounted there whole, since a
+    /// mount of one version's folder could not be switched.
+    pub(super) fn link_in_container(&self, unit: &UnitName) -> PathBuf {
+        self.folders_of(unit).join(unit.in_systemd().as_str())
+    }
+
     /// What `Validate=` commands need while they run.
     pub(super) fn validations(&self) -> PathBuf {
         self.runtime.join("validate")
@@ -176,7 +210,7 @@ impl Layout {
 }
 
 /// Makes the folder if it is missing, and sets its mode whatever the umask.
-pub(super) fn create_folder(folder: &Path, access: Access) -> Result<(), DiskError> {
+pub(crate) fn create_folder(folder: &Path, access: Access) -> Result<(), DiskError> {
     let mode = match access {
         Access::Everyone => 0o755,
         Access::Daemon => 0o700,

@@ -63,7 +63,13 @@ impl Validator {
         let copy =
             tokio::task::spawn_blocking(move || copy_with(&layout, folder, &texts)).await??;
         let secrets = self.layout.secrets_of(&spec.name);
-        let candidate = Candidate { folder: Some(copy.path()), secrets: Some(&secrets), ports };
+        let service = spec.name.quadlet_kind().map(|_| self.layout.service_folder_of(&spec.name));
+        let candidate = Candidate {
+            folder: Some(copy.path()),
+            secrets: Some(&secrets),
+            service: service.as_deref(),
+            ports,
+        };
         self.validate(spec, candidate).await
     }
 }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `layout.rs` | Says where each thing is kept. |
 //! | `gather.rs` | Gets all that one version needs, from the caches or else from outside. |
+//! | `cluster.rs` | Asks the cluster, with retries. |
 //! | `file_cache.rs`, `artifacts.rs`, `sealed_secrets.rs` | The three caches, which outlast a reboot. |
 //! | `credentials.rs` | Gives a unit its secrets, from a tmpfs. |
 //! | `environment.rs` | Gives a unit its ports and its names. |
@@ -13,9 +14,10 @@
 //! | `collect.rs` | Removes what nothing needs any more. |
 
 mod artifacts;
+pub(crate) mod cluster;
 pub(crate) mod collect;
 pub(crate) mod credentials;
-mod draft;
+pub(crate) mod draft;
 pub(crate) mod environment;
 pub(crate) mod error;
 mod file_cache;

@@ -20,7 +20,7 @@ use super::draft::Draft;
 use super::environment::name_options;
 use super::error::{InputError, Rejection};
 
-use super::layout::{Access, Layout, create_folder};
+use super::layout::{Access, IMAGE_VARIABLE_FILE, Layout, create_folder};
 use crate::settings::{AgentSettings, SystemdScope};
 use crate::storage::disk::{self, DiskContext, DiskError};
 use crate::systemd::tools;
@@ -37,6 +37,8 @@ const EXIT_USER: i32 = 217;
 pub(super) struct Candidate<'a> {
     pub folder: Option<&'a Path>,
     pub secrets: Option<&'a Path>,
+    /// The folder of the service that Podman has made, if the unit is a Quadlet file.
+    pub service: Option<&'a Path>,
     pub ports: &'a Ports,
 }
 
@@ -91,6 +93,9 @@ async fn validate(
     options.extend([format!("RuntimeMaxSec={}", TIME_LIMIT.as_secs()), "TimeoutStopSec=1".into()]);
     if let Some(secrets) = candidate.secrets {
         options.extend(credentials::assignments(spec, &secrets.to_string_lossy()));
+    }
+    if let Some(folder) = candidate.service {
+        options.push(format!("EnvironmentFile={}", folder.join(IMAGE_VARIABLE_FILE).display()));
     }
     options.extend(name_options(spec, &layout.hosts_file_of(&spec.name).to_string_lossy()));
     for (name, number) in candidate.ports {

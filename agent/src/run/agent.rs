@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use fleet_link::{Progress, Reports};
-use fleet_model::{MachineCondition, Presence};
+use fleet_model::{MachineCondition, PodmanVersion, Presence};
 use tokio::sync::watch;
 
 use crate::discovery::Discovery;
@@ -14,6 +14,7 @@ use crate::inputs::collect::Collector;
 use crate::inputs::layout::Layout;
 use crate::jobs::Runs;
 use crate::prepare::{FileStager, Preparations};
+use crate::quadlet::podman::version_to_declare;
 use crate::settings::AgentSettings;
 use crate::state::{BootUnits, DesiredUnits, FenceState, HostState};
 use crate::storage::adoption::{adopt, open_unit_files};
@@ -111,6 +112,11 @@ impl Agent {
     /// What tells this host from another with the same machine ID.
     pub fn instance(&self) -> Result<String, DiskError> {
         self.store.instance()
+    }
+
+    /// The version of the host's Podman, if that has Quadlet.
+    pub fn podman_version(&self) -> Option<PodmanVersion> {
+        version_to_declare(&self.settings.state_directory)
     }
 
     /// Whether this host has ever accepted a cluster's assignments.

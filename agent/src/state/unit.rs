@@ -104,7 +104,7 @@ impl InstalledUnit {
 
     /// Whether someone removed the unit's file while no daemon ran, so that its text is not known.
     pub fn has_lost_its_text(&self) -> bool {
-        self.spec.file.options().is_empty()
+        self.spec.file.is_blank()
     }
 
     /// Whether the unit may have processes, or a job that will give it some.

@@ -8,6 +8,7 @@ use super::disk::{DiskError, log_failure};
 use super::state_store::{StateStore, StoredCheckpoint};
 use super::unit_files::{FoundFile, UnitFiles};
 use crate::fence::unit_text::guard_unit;
+use crate::inputs::layout::Layout;
 use crate::manager::ObservedState;
 use crate::settings::AgentSettings;
 use crate::state::{HostState, InstalledUnit};
@@ -18,7 +19,14 @@ pub(crate) fn open_unit_files(
     settings: &AgentSettings,
     store: &StateStore,
 ) -> Result<UnitFiles, DiskError> {
-    let open = |units| UnitFiles::open(units, &settings.links_directory, guard_unit(settings));
+    let open = |units| {
+        UnitFiles::open(
+            units,
+            &settings.links_directory,
+            Layout::new(settings),
+            guard_unit(settings),
+        )
+    };
     let earlier = store.units_directory()?;
     if let Some(earlier) = &earlier
         && *earlier != settings.units_directory

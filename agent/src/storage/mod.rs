@@ -7,6 +7,7 @@ pub(crate) mod last_assignments;
 mod state_store;
 mod timer_stamps;
 mod unit_files;
+pub(crate) mod unit_text;
 pub(crate) mod versioned;
 
 pub(crate) use state_store::StateStore;

@@ -8,12 +8,10 @@ use fleet_model::{MAX_FILE_BYTES, UnitName, UnitSpec};
 use tempfile::TempPath;
 
 use super::disk::{self, DiskContext, DiskError};
+use super::unit_text::{ADDITION_MARK, file_text, without_addition};
 use crate::fence::unit_text::{GUARD_UNIT, binding_options};
-use crate::inputs::credentials;
-use crate::inputs::environment::discovery_options;
+use crate::inputs::layout::Layout;
 
-/// What follows this line in a file is the agent's own.
-const ADDITION_MARK: &str = "\n\n# fleetd has added the rest of this file.\n";
 /// The folder, among the unit files, in which new versions wait to be installed.
 const STAGING_FOLDER: &str = ".prepared";
 /// The longest name that a file or folder can have.
@@ -28,6 +26,8 @@ pub(crate) struct UnitFiles {
     units: PathBuf,
     /// systemd's folder for runtime units, which is emptied at boot.
     links: PathBuf,
+    /// This knows where the service of a Quadlet file is.
+    inputs: Layout,
     /// The text of the fence's own unit.
     guard_text: String,
 }
@@ -61,12 +61,17 @@ impl StagingArea {
 
 impl UnitFiles {
     /// Makes both folders, and clears away what an earlier daemon had staged or half written.
-    pub fn open(units: &Path, links: &Path, guard_text: String) -> Result<Self, DiskError> {
+    pub fn open(
+        units: &Path,
+        links: &Path,
+        inputs: Layout,
+        guard_text: String,
+    ) -> Result<Self, DiskError> {
         let units = create_folder(units)?;
         let links = create_folder(links)?;
         disk::log_failure(disk::remove_temporaries(&units));
         disk::log_failure(disk::remove_temporaries(&units.join(STAGING_FOLDER)));
-        Ok(Self { units, links, guard_text })
+        Ok(Self { units, links, inputs, guard_text })
     }
 
     pub fn staging_area(&self) -> StagingArea {
@@ -102,7 +107,7 @@ impl UnitFiles {
             self.make_link(&link, &self.link_path(name), name)?;
         }
         // The unit's own link comes last, because with it the unit counts as installed.
-        self.make_link(&self.link_path(name), &self.file_path(name), name)
+        self.make_link(&self.link_path(name), &self.definition_path(name), name)
     }
 
     fn place_file(&self, spec: &UnitSpec, staged: Option<StagedFile>) -> Result<(), DiskError> {
@@ -198,6 +203,11 @@ impl UnitFiles {
         self.units.join(name.as_str())
     }
 
+    /// The file that systemd reads. A Quadlet file is kept only so that the unit can be adopted.
+    fn definition_path(&self, name: &UnitName) -> PathBuf {
+        self.inputs.service_of(name).unwrap_or_else(|| self.file_path(name))
+    }
+
     fn link_path(&self, name: &UnitName) -> PathBuf {
         self.links.join(name.in_systemd().as_str())
     }
@@ -231,7 +241,7 @@ impl UnitFiles {
     }
 
     fn is_own_path(&self, name: &UnitName, path: &Path) -> bool {
-        path == self.file_path(name) || path == self.link_path(name)
+        path == self.definition_path(name) || path == self.link_path(name)
     }
 
     /// Whether `link` is a link to the unit's file. The file itself may be missing.
@@ -263,30 +273,6 @@ fn create_folder(folder: &Path) -> Result<PathBuf, DiskError> {
     folder.canonicalize().context("create", folder)
 }
 
-/// What the unit's file holds.
-fn file_text(spec: &UnitSpec) -> String {
-    let text = spec.file.installed_text();
-    let addition = addition(spec);
-    if addition.is_empty() { text.to_owned() } else { format!("{text}{ADDITION_MARK}{addition}") }
-}
-
-/// The options that the agent adds to the unit's own. Most units have none.
-fn addition(spec: &UnitSpec) -> String {
-    // A fenced unit is bound both here and in a drop-in, because `systemctl revert` deletes the
-    // drop-in, and a file in `/etc` hides this one.
-    let for_fence = if spec.is_fenced() { binding_options(spec) } else { String::new() };
-    let for_job = if spec.is_job() { "[Service]\nType=oneshot\n" } else { "" };
-    for_fence + for_job + &credentials::unit_options(spec) + &discovery_options(spec)
-}
-
-/// The text as it was submitted. In a file that the agent adds nothing to, the mark is the user's own.
-fn without_addition<'a>(name: &UnitName, text: &'a str) -> &'a str {
-    let Some((submitted, _addition)) = text.rsplit_once(ADDITION_MARK) else { return text };
-    let has_addition =
-        name.is_template() || !addition(&UnitSpec::best_effort(name.clone(), submitted)).is_empty();
-    if has_addition { submitted } else { text }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -294,7 +280,8 @@ mod tests {
     const TEXT: &str = "[Install]\nWantedBy=multi-user.target\nAlias=www.service\n";
 
     fn open(dir: &tempfile::TempDir) -> UnitFiles {
-        UnitFiles::open(&dir.path().join("units"), &dir.path().join("links"), String::new())
+        let inputs = Layout::at(dir.path(), dir.path());
+        UnitFiles::open(&dir.path().join("units"), &dir.path().join("links"), inputs, String::new())
             .unwrap()
     }
 

@@ -37,6 +37,10 @@ impl Manager for Systemd {
             if self.property_at::<String>(&path, "Unit", "LoadState").await? != "not-found" {
                 return Ok(true);
             }
+            // systemd looks again for the file of a unit that it has not found, but not while that runs.
+            if self.property_at::<String>(&path, "Unit", "ActiveState").await? == "active" {
+                return Ok(true);
+            }
         }
         Ok(false)
     }

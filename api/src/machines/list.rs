@@ -23,22 +23,28 @@ impl Service {
             return Ok(list_machines_with_reserved(&mut records));
         }
         let records = self.view(&Scope::Machines).await?;
-        Ok(list_machines(&records, &Reserved::new()))
+        let enrolled = self.view(&Scope::Access).await?;
+        Ok(list_machines(&records, &enrolled, &Reserved::new()))
     }
 }
 
 /// The records must be those of `Scope::Everything`.
 pub(crate) fn list_machines_with_reserved(records: &mut Records) -> pb::ListMachinesResponse {
     let reserved = fleet_scheduler::reserved(&records.cluster());
-    list_machines(records, &reserved)
+    list_machines(records, records, &reserved)
 }
 
-fn list_machines(records: &Records, reserved: &Reserved) -> pb::ListMachinesResponse {
+fn list_machines(
+    records: &Records,
+    enrolled: &Records,
+    reserved: &Reserved,
+) -> pb::ListMachinesResponse {
     let machines = records.machines().map(|machine| describe_machine(records, machine, reserved));
     let held = records
         .roster()
         .filter(|&(id, liveness)| liveness == Liveness::Held && !records.is_alive(id));
     let cordoned = records.cordoned().filter(|id| !records.is_alive(id));
+    let absent = enrolled.enrolments().map(|(id, _)| id).filter(|id| !records.is_alive(id));
     let conditions = records
         .conditions()
         .map(|(id, condition)| (id.to_string(), format!("{condition}. {}", condition.advice())));
@@ -46,6 +52,7 @@ fn list_machines(records: &Records, reserved: &Reserved) -> pb::ListMachinesResp
         machines: machines.collect(),
         awaited: held.map(|(id, _)| id.to_string()).collect(),
         cordoned: cordoned.map(ToString::to_string).collect(),
+        absent: absent.map(ToString::to_string).collect(),
         troubles: conditions.collect(),
         unreadable: records.damage(),
     }
@@ -66,5 +73,6 @@ fn describe_machine(records: &Records, machine: Machine, reserved: &Reserved) ->
         reserved: reserved.get(&machine.id).map(Resources::to_pairs).unwrap_or_default(),
         metadata: machine.metadata,
         hostname: machine.hostname,
+        podman: fleet_proto::format_optional(machine.podman),
     }
 }

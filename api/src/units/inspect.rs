@@ -171,14 +171,14 @@ fn systemd_command(daemon: &Daemon, program: &str) -> Command {
 
 fn status_command(daemon: &Daemon, unit: &UnitName) -> Command {
     let mut command = systemd_command(daemon, "systemctl");
-    command.args(["status", "--full", "--", unit.as_str()]);
+    command.args(["status", "--full", "--", unit.in_systemd().as_str()]);
     command
 }
 
 fn journal_command(daemon: &Daemon, unit: &UnitName, journal: &Journal) -> Command {
     let mut command = systemd_command(daemon, "journalctl");
     // Each value is joined to its flag, so that none can be taken for another flag.
-    command.arg(format!("--unit={unit}"));
+    command.arg(format!("--unit={}", unit.in_systemd()));
     command.arg(format!("--unit={}", unit.validation_service()));
     command.arg(format!("--lines={}", journal.lines));
     command.arg(format!("--output={}", journal.output));

@@ -164,6 +164,14 @@ impl Workers for WorkersApi {
         Ok(Response::new(self.bulk.fetch_worker_inputs(&host.machine, request.into_inner()).await?))
     }
 
+    async fn pin_image(
+        &self,
+        request: Request<pb::PinImageRequest>,
+    ) -> RpcResult<pb::PinImageResponse> {
+        let host = self.bulk.calling_worker().await?;
+        Ok(Response::new(self.bulk.pin_worker_image(&host.machine, request.into_inner()).await?))
+    }
+
     async fn exchange_secret_keys(
         &self,
         request: Request<v1::SecretKeys>,

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use crate::args::lint::Lint;
 use crate::exit::Exit;
 use crate::input::stack_file::{self, StackFile, is_stack_file};
-use crate::input::{FileProblem, StoredUnits, SystemdRefusals, UnitArg, UnitSource, review};
+use crate::input::{
+    FileProblem, StoredUnits, SystemdRefusals, UnitArg, UnitSource, attach_shared_quadlets, review,
+};
 use crate::output::{self, complain, describe, json, problems};
 
 /// A file that could not be read, or a stack that is refused as a whole.
@@ -41,6 +43,7 @@ pub(super) async fn lint(args: &Lint) -> Result<Exit> {
             Err(error) => errors.push(FileError { file, error }),
         }
     }
+    attach_shared_quadlets(&mut sources);
     let found = review(&sources, &StoredUnits::new(), SystemdRefusals::Fail);
 
     if args.format.json {

@@ -21,6 +21,7 @@ const MACHINE_FIELDS: &[Field<Machine>] = &[
     field("state", |machine, _| format::availability(machine.availability()).into()),
     field("resources", |machine, _| pairs(&machine.resources)),
     field("reserved", |machine, _| pairs(&machine.reserved)),
+    field("podman", |machine, _| machine.podman.clone()),
 ];
 
 const UNIT_STATE_FIELDS: &[Field<UnitState>] = &[

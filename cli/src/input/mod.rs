@@ -4,6 +4,7 @@ mod argument;
 mod attachments;
 mod resolve;
 mod review;
+mod shared_quadlets;
 pub(crate) mod stack_file;
 mod stored;
 mod text;
@@ -12,5 +13,6 @@ pub(crate) use argument::{UnitArg, UnitSource};
 
 pub(crate) use resolve::{means_the_same, resolve, text_of, warn_differs};
 pub(crate) use review::{FileProblem, SystemdRefusals, review, review_for_systemd};
+pub(crate) use shared_quadlets::attach_shared_quadlets;
 pub(crate) use stored::{Store, StoredUnits, warn_of_legacy_readings};
 pub(crate) use text::SourceText;

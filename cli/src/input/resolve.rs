@@ -10,6 +10,7 @@ use fleet_proto::v1::Unit;
 use super::argument::{LocalTemplates, UnitArg, UnitSource};
 use super::attachments::Attachments;
 use super::review::{SystemdRefusals, review};
+use super::shared_quadlets::attach_shared_quadlets;
 use super::stored::{Store, StoredUnits, effective_text, warn_of_legacy_readings};
 use super::text::SourceText;
 use crate::output::{complain, problems};
@@ -30,6 +31,8 @@ pub(crate) async fn resolve(
         let text = choose_text(unit, unit.local_text_with(&mut templates)?, &stored, replace)?;
         sources.push(UnitSource { unit: unit.clone(), text });
     }
+
+    attach_shared_quadlets(&mut sources);
 
     match store.fetch(referenced_units(&sources)).await {
         Ok(referenced) => stored.extend(referenced),

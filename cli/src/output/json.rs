@@ -30,6 +30,7 @@ pub(crate) fn machine(machine: &Machine) -> Value {
         "state": format::availability(machine.availability()),
         "resources": machine.resources,
         "reserved": machine.reserved,
+        "podman": non_empty(&machine.podman),
     })
 }
 

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use fleet_link::{
     ClusterLink, Delivery, EndpointListing, EndpointQuery, Heartbeat, HeartbeatKind, InputRequest,
-    Inputs, LinkError, LockClaims, Progress, Registration, ReportChanges, ReportStore, Reports,
-    SessionId, SessionState, SessionStore, StoredReports, heartbeat_timeout, keep_published, retry,
+    Inputs, LinkError, LockClaims, PinRequest, Progress, Registration, ReportChanges, ReportStore,
+    Reports, SessionId, SessionState, SessionStore, StoredReports, heartbeat_timeout,
+    keep_published, retry,
 };
-use fleet_model::UnitName;
+use fleet_model::{ContentDigest, UnitName};
 use fleet_proto::codec::encode_presence;
-use fleet_proto::{format_set, parse_set, reports, workers as pb};
+use fleet_proto::{format_set, parse_optional, parse_set, reports, workers as pb};
 use tokio::sync::watch;
 
 use super::assignments::Follower;
@@ -177,6 +178,13 @@ impl ClusterLink for WorkerLink {
         let request = pb::FetchInputsRequest::from(request);
         let call = |mut stub: Stub| async move { stub.fetch_inputs(request).await };
         Ok(self.hosts.call_current(call).await?.try_into().map_err(WorkerError::from)?)
+    }
+
+    async fn pin_image(&self, request: &PinRequest) -> Result<Option<ContentDigest>, LinkError> {
+        let request = pb::PinImageRequest::from(request);
+        let call = |mut stub: Stub| async move { stub.pin_image(request).await };
+        let response = self.hosts.call_current(call).await?;
+        Ok(parse_optional(&response.digest).map_err(WorkerError::from)?)
     }
 
     async fn confirm_heartbeat(

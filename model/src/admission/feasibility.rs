@@ -22,6 +22,11 @@ impl Machine {
         {
             return Err(Obstacle::LacksFeature(feature));
         }
+        if let Some(oldest) = options.oldest_podman
+            && self.podman.is_none_or(|found| found < oldest)
+        {
+            return Err(Obstacle::NeedsPodman { oldest, found: self.podman });
+        }
         self.check_confinement(spec)?;
         self.check_metadata(options)?;
         if options.global && self.availability == Availability::Drained {

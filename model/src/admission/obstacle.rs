@@ -6,6 +6,7 @@ use crate::feature_level::Feature;
 use crate::machine::id::MachineId;
 use crate::machine::selector::MachineSelector;
 use crate::name::UnitName;
+use crate::quadlet::podman::PodmanVersion;
 use crate::resources::resource::Resource;
 
 /// What keeps a unit off a machine.
@@ -27,6 +28,8 @@ pub enum Obstacle {
     Drained,
     /// The machine's daemon is too old to read the unit.
     LacksFeature(Feature),
+    /// The unit is a Quadlet file, and the machine's Podman is too old or missing.
+    NeedsPodman { oldest: PodmanVersion, found: Option<PodmanVersion> },
 }
 
 /// A resource of which a machine has less free than a unit needs.
@@ -83,6 +86,13 @@ impl fmt::Display for Obstacle {
             Self::LacksFeature(feature) => {
                 write!(f, "the machine's fleetd is too old for {feature}; upgrade it")
             }
+            Self::NeedsPodman { oldest, found: Some(found) } => {
+                write!(f, "it needs Podman {oldest} or later, but the machine has {found}")
+            }
+            Self::NeedsPodman { oldest, found: None } => write!(
+                f,
+                "the machine has no Quadlet; install Podman {oldest} or later, and reload fleet"
+            ),
             Self::Drained => f.write_str("the machine is drained"),
         }
     }

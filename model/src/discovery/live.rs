@@ -14,12 +14,12 @@ use serde_json::json;
 use super::endpoint::{EndpointState, Endpoints, instances};
 use super::name::ServiceName;
 use super::port::Ports;
+use crate::inputs::file::JINJA_SUFFIX;
 use crate::inputs::file::{FilePath, MAX_STORED_FILE_BYTES};
 use crate::jinja::Jinja;
 use crate::machine::id::MachineId;
 use crate::machine::metadata::Metadata;
 use crate::name::UnitName;
-use crate::stack::source::JINJA_SUFFIX;
 use crate::stack::vars::Vars;
 
 /// The machine follows each service that is asked for, so there must be an end to them.

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::name::InvalidName;
 use crate::unit_file::digest::ContentDigest;
 
+/// Only a file whose name ends in this is rendered.
+pub const JINJA_SUFFIX: &str = ".j2";
+
 /// A file is one record, and etcd takes 1.5 MiB in a request.
 pub const MAX_STORED_FILE_BYTES: u64 = 1 << 20;
 /// The limit on the distinct files of one unit or one stack together.
@@ -26,6 +29,16 @@ impl FilePath {
     /// The path, with a slash between its parts and none at either end.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// The path of the template that this file would be rendered from.
+    pub fn template(&self) -> Option<Self> {
+        format!("{self}{JINJA_SUFFIX}").parse().ok()
+    }
+
+    /// The path under which this file arrives once it is rendered, if it is a template.
+    pub fn rendered(&self) -> Option<Self> {
+        self.0.strip_suffix(JINJA_SUFFIX)?.parse().ok()
     }
 
     /// Whether `other` is this path, or lies in the folder of this path.

@@ -29,6 +29,13 @@ enum Message {
     Bytes(Vec<u8>),
 }
 
+impl WallTime {
+    /// The time as journalctl's `--since` and `--until` take it.
+    pub fn for_journal(self) -> String {
+        format!("@{}.{:06}", self.seconds(), self.0 % 1_000_000)
+    }
+}
+
 impl JournalEntry {
     /// The arguments that have journalctl print the job's entries, one to a line. What systemd itself
     /// says of the unit is left out.
@@ -38,17 +45,20 @@ impl JournalEntry {
         start: JournalStart,
         until: Option<WallTime>,
     ) -> Vec<String> {
-        let timestamp = |time: WallTime| format!("@{}.{:06}", time.seconds(), time.0 % 1_000_000);
         let field = if is_user_unit { "_SYSTEMD_USER_UNIT" } else { "_SYSTEMD_UNIT" };
         let format = ["--quiet", "--all", "--output=json", "--output-fields=MESSAGE"];
 
         let mut arguments = Vec::from(format.map(String::from));
         arguments.push(match start {
-            JournalStart::At(time) => format!("--since={}", timestamp(time)),
+            JournalStart::At(time) => format!("--since={}", time.for_journal()),
             JournalStart::AfterCursor(cursor) => format!("--after-cursor={cursor}"),
         });
-        arguments.extend(until.map(|time| format!("--until={}", timestamp(time))));
+        arguments.extend(until.map(|time| format!("--until={}", time.for_journal())));
         arguments.push(format!("{field}={}", unit.in_systemd()));
+        // Podman's monitor runs in the same unit, and logs its own warnings through syslog.
+        if unit.is_container() {
+            arguments.push("_TRANSPORT=stdout".into());
+        }
         arguments
     }
 

@@ -62,8 +62,11 @@ impl Checker {
         };
         let mut problems = parsed.problems.clone();
         if lacks_options(name, &parsed.file) {
-            problems
-                .push(Problem::error("the file has no options", "add [Service] and an ExecStart="));
+            let help = match name.quadlet_kind() {
+                Some(kind) => format!("add [{}] and its keys", kind.section()),
+                None => "add [Service] and an ExecStart=".into(),
+            };
+            problems.push(Problem::error("the file has no options", help));
         }
         let spec = UnitSpec::read(name.clone(), parsed.file.clone(), &mut problems);
         Problem::sort(&mut problems);
@@ -96,7 +99,8 @@ impl ParsedFile {
 }
 
 fn lacks_options(name: &UnitName, file: &UnitFile) -> bool {
-    // Targets and slices only group other units, so a section with no option is enough for them.
-    let may_be_bare = matches!(name.unit_type(), "target" | "slice") && !file.headers.is_empty();
+    // These have a use even with no option, so the name of a section is enough for them.
+    let needs_none = matches!(name.unit_type(), "target" | "slice" | "pod" | "volume" | "network");
+    let may_be_bare = needs_none && !file.headers.is_empty();
     file.options().is_empty() && !may_be_bare
 }

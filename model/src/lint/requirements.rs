@@ -20,7 +20,13 @@ pub fn untied_requirements(
             continue;
         }
         for name in spec.unit_names_in(&option.value) {
-            let Some(required) = find(&name) else { continue };
+            let Some(required) = find(&name).or_else(|| find(&name.as_container()?)) else {
+                continue;
+            };
+            // A network, a volume or an image that the unit refers to is made where the unit is.
+            if !name.is_container_or_pod() && spec.quadlet_references().contains_key(&name) {
+                continue;
+            }
             if !is_colocated(spec, &required, &find) {
                 problems.push(warning(spec, &required.name).at(&option.span));
             }

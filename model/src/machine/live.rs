@@ -5,6 +5,7 @@ use super::id::MachineId;
 use super::metadata::Metadata;
 use super::records::{Availability, MachineSettings, Presence};
 use crate::feature_level::FeatureLevel;
+use crate::quadlet::podman::PodmanVersion;
 use crate::resources::amounts::Resources;
 
 /// A machine as scheduling sees it. `admission/feasibility.rs` says which units it suits.
@@ -23,6 +24,8 @@ pub struct Machine {
     /// This says why it is not acting on its assignments, by its own report.
     pub condition: Option<MachineCondition>,
     pub feature_level: FeatureLevel,
+    /// This is the version of the host's Podman, if that has Quadlet.
+    pub podman: Option<PodmanVersion>,
 }
 
 impl Machine {
@@ -37,6 +40,7 @@ impl Machine {
             availability: Availability::Open,
             condition: None,
             feature_level: presence.feature_level,
+            podman: presence.podman,
         };
         if let Some(settings) = settings {
             machine.apply(settings);

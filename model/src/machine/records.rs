@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::metadata::Metadata;
 use crate::feature_level::FeatureLevel;
 use crate::operation::id::OperationId;
+use crate::quadlet::podman::PodmanVersion;
 use crate::resources::amounts::Resources;
 
 /// What a running daemon says of its machine. It lasts as long as the daemon's lease.
@@ -28,6 +29,8 @@ pub struct Presence {
     /// The host has joined as a worker and has no way into etcd, so root there is not root everywhere.
     pub is_worker: bool,
     pub feature_level: FeatureLevel,
+    /// This is the version of the host's Podman, if that has Quadlet.
+    pub podman: Option<PodmanVersion>,
 }
 
 /// What operators have set for a machine. It outlives the machine's daemon.

@@ -9,9 +9,9 @@ use super::table::Key;
 use crate::discovery::name::{ServiceName, ServiceOrUnit};
 use crate::discovery::port::{PortName, PortRequest};
 use crate::inputs::file::FilePath;
+use crate::inputs::file::JINJA_SUFFIX;
 use crate::name::UnitName;
 use crate::problem::Problem;
-use crate::stack::source::JINJA_SUFFIX;
 use crate::text::duration::parse_duration;
 
 const MAX_PORTS: usize = 32;
@@ -32,7 +32,8 @@ impl DiscoveryOptions {
             }
         };
         let name = name.parse::<PortName>().map_err(|error| refuse(error.to_string()))?;
-        if request == PortRequest::Allocated && unit.unit_type() != "service" {
+        let has_variables = unit.runs_program() || unit.is_container_or_pod();
+        if request == PortRequest::Allocated && !has_variables {
             let why = "only a service can be told which port was chosen for it";
             return Err(Problem::error(why, format!("give the number, as in Port={name}=8080")));
         }
@@ -46,9 +47,9 @@ impl DiscoveryOptions {
     }
 
     pub(super) fn add_use(&mut self, unit: &UnitName, term: &str) -> Result<(), Problem> {
-        if unit.unit_type() != "service" {
+        if !unit.runs_program() {
             let help = "move it to the service that looks the name up";
-            return Err(Problem::error("only a service can have Uses=", help));
+            return Err(Problem::error("only a service or a container can have Uses=", help));
         }
         self.uses.insert(service(term)?);
         self.check_dependency_count()

@@ -25,6 +25,8 @@ pub enum HealthCheck {
     Exec { command: String },
     /// It is one of the first two, once the variables of ports in it have been replaced.
     WithPorts { url: String },
+    /// Podman must find the container healthy, by its `HealthCmd=`.
+    Podman,
 }
 
 /// Why a text is not a health check.
@@ -99,7 +101,7 @@ impl HealthCheck {
                 let program = first.filter(|word| word.chars().all(is_plain)).unwrap_or_default();
                 format!("{EXEC_PREFIX}{program}")
             }
-            Self::Http { .. } | Self::Tcp { .. } | Self::WithPorts { .. } => {
+            Self::Http { .. } | Self::Tcp { .. } | Self::WithPorts { .. } | Self::Podman => {
                 whole.split('?').next().unwrap_or_default().into()
             }
         };
@@ -178,6 +180,7 @@ impl fmt::Display for HealthCheck {
             Self::Tcp { address } => write!(f, "tcp://{address}"),
             Self::Exec { command } => write!(f, "{EXEC_PREFIX}{command}"),
             Self::WithPorts { url } => f.write_str(url),
+            Self::Podman => f.write_str("HealthCmd"),
         }
     }
 }

@@ -6,6 +6,7 @@ use crate::inputs::file::FilePath;
 use crate::inputs::secret::{SecretName, SecretUse};
 use crate::name::UnitName;
 use crate::problem::Problem;
+use crate::quadlet::kind::QuadletKind;
 use crate::text::words::words;
 use crate::unit_file::file::UnitFile;
 
@@ -56,6 +57,15 @@ pub(super) fn add_secrets(secrets: &mut Vec<SecretUse>, value: &str) -> Result<(
     Ok(())
 }
 
+pub(super) fn pull_secret(unit: &UnitName, term: &str) -> Result<SecretName, Problem> {
+    if !matches!(unit.quadlet_kind(), Some(QuadletKind::Container | QuadletKind::Image)) {
+        let help = "move it to the .container file that names the image";
+        return Err(Problem::error(format!("{unit} pulls no image"), help));
+    }
+    let help = "name a secret that holds USER:PASSWORD, as in PullSecret=registry-login";
+    term.parse::<SecretName>().map_err(|error| Problem::error(error.to_string(), help))
+}
+
 fn check_variable(secrets: &[SecretUse], name: &str) -> Result<(), String> {
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
     if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
@@ -78,7 +88,8 @@ pub(super) fn on_file_change(term: &str) -> Result<OnFileChange, Problem> {
 /// Why the unit cannot have secrets, if it cannot.
 pub(super) fn refusal_of_secrets(unit: &UnitName) -> Option<Problem> {
     let help = "move it to the service that needs the secret";
-    (unit.unit_type() != "service").then(|| Problem::error("only a service can have Secret=", help))
+    (!unit.runs_program())
+        .then(|| Problem::error("only a service or a container can have Secret=", help))
 }
 
 /// What would keep a running process from seeing the new files after a reload.

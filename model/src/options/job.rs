@@ -64,7 +64,7 @@ pub(super) fn move_after(term: &str) -> Result<MoveAfter, Problem> {
 /// The problems of a unit that is a job. Each is about what would keep a run from ending, or from
 /// being the only one.
 pub(super) fn refusals(unit: &UnitName, file: &UnitFile) -> Vec<Problem> {
-    if unit.unit_type() != "service" {
+    if !unit.runs_program() {
         let help = "put Schedule= and Retries= in the service, which then needs no timer";
         return vec![Problem::error(format!("{unit} is no service, so it cannot be a job"), help)];
     }

@@ -11,6 +11,7 @@ use super::job::JobOptions;
 use crate::feature_level::Feature;
 use crate::machine::id::MachineId;
 use crate::name::UnitName;
+use crate::quadlet::podman::PodmanVersion;
 use crate::resources::amounts::Resources;
 
 /// A unit's scheduling constraints, with their specifiers expanded.
@@ -54,6 +55,8 @@ pub struct PlacementOptions {
     pub job: Option<Box<JobOptions>>,
     /// This is the newest feature that the unit uses. Only a machine that has it gets the unit.
     pub newest_feature: Option<Feature>,
+    /// A Quadlet file needs this version of Podman, or a later one.
+    pub oldest_podman: Option<PodmanVersion>,
 }
 
 impl PlacementOptions {

@@ -20,6 +20,8 @@ use crate::machine::id::MachineId;
 use crate::machine::metadata::check_key;
 use crate::name::UnitName;
 use crate::problem::Problem;
+use crate::quadlet::container::Container;
+use crate::quadlet::implied;
 use crate::resources::resource::Resource;
 use crate::text::suggest::closest;
 use crate::text::words::{append_for_shell, parse_boolean};
@@ -42,14 +44,20 @@ impl FleetOptions {
             given: BTreeMap::new(),
             problems,
         };
+        // This comes first, so that `OnUnhealthy=` finds it.
+        if Container::of(unit, file).is_some_and(Container::has_health_command) {
+            reader.runtime.health_checks.push(HealthCheck::Podman);
+        }
         reader.read_section(file);
+        let Reader { placement, runtime, problems, .. } = &mut reader;
+        problems.extend(implied::complete(unit, file, placement, runtime));
         reader.refuse_contradictions();
         reader.check_inputs(file);
         reader.complete_discovery();
         reader.placement.stateful = reader.is_stateful(file);
         reader.check_job(file);
         reader.check_move_after();
-        reader.placement.newest_feature = newest_feature(file);
+        reader.placement.newest_feature = newest_feature(unit, file);
         reader.refuse_unknown_options(file);
         reader.warn_of_needless_resets(file);
         Self { placement: reader.placement, runtime: reader.runtime }
@@ -117,6 +125,7 @@ impl Reader<'_> {
             Key::File => self.runtime.files.push(inputs::file(term)?),
             Key::Artifact => self.read_artifact(term, option)?,
             Key::Secret => inputs::add_secrets(&mut self.runtime.secrets, term)?,
+            Key::PullSecret => self.runtime.pull_secret = Some(inputs::pull_secret(unit, term)?),
             Key::OnFileChange => self.runtime.on_file_change = inputs::on_file_change(term)?,
             Key::Validate => self.runtime.validations.push(term.to_owned()),
             Key::Priority => self.placement.priority = priority(term)?,
@@ -363,7 +372,7 @@ impl Reader<'_> {
         let declares_state = if self.given.contains_key(&Key::Stateful) {
             self.placement.stateful
         } else {
-            has_state_directory(file)
+            has_state_directory(file) || implied::has_named_volume(self.unit, file)
         };
         let asks_to_fail_over = self.given.contains_key(&Key::OnMachineLoss)
             && self.placement.on_loss != OnMachineLoss::Wait;
@@ -414,7 +423,7 @@ impl Reader<'_> {
 /// The newest feature that a daemon needs in order to read the file.
 ///
 /// An option that has been reset still counts, because an older daemon refuses its very name.
-fn newest_feature(file: &UnitFile) -> Option<Feature> {
+fn newest_feature(unit: &UnitName, file: &UnitFile) -> Option<Feature> {
     let is_used = |name: &str| file.section(SECTION).any(|option| option.name == name);
     let mut newest = file.reading().needs_mark().then_some(Feature::SystemdReading);
     for spelling in OPTIONS {
@@ -422,7 +431,7 @@ fn newest_feature(file: &UnitFile) -> Option<Feature> {
             newest = spelling.feature;
         }
     }
-    newest
+    newest.max(unit.quadlet_kind().map(|_| Feature::Containers))
 }
 
 fn has_state_directory(file: &UnitFile) -> bool {

@@ -9,7 +9,7 @@ use crate::discovery::name::{ServiceName, ServiceOrUnit};
 use crate::discovery::port::{PortName, PortRequest, Ports};
 use crate::inputs::artifact::Artifact;
 use crate::inputs::file::FilePath;
-use crate::inputs::secret::SecretUse;
+use crate::inputs::secret::{SecretName, SecretUse};
 
 /// What the agent does for a unit besides handing it to systemd, with specifiers expanded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub struct RuntimeOptions {
     pub artifacts: Vec<Artifact>,
     /// `Secret=` names the unit's credentials, each once.
     pub secrets: Vec<SecretUse>,
+    /// `PullSecret=` names the user and the password with which the unit's image is pulled.
+    pub pull_secret: Option<SecretName>,
     /// `Validate=` lists the shell commands that must accept a version before it is installed.
     pub validations: Vec<String>,
     pub on_file_change: OnFileChange,

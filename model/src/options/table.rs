@@ -38,6 +38,7 @@ pub(super) enum Key {
     MoveAfter,
     Schedule,
     Retries,
+    PullSecret,
 }
 
 /// One name under which an option may be written.
@@ -84,6 +85,7 @@ pub(super) const OPTIONS: &[Spelling] = &[
     with_feature("MoveAfter", Key::MoveAfter, Feature::MoveAfter),
     with_feature("Schedule", Key::Schedule, Feature::Jobs),
     with_feature("Retries", Key::Retries, Feature::Jobs),
+    with_feature("PullSecret", Key::PullSecret, Feature::Containers),
     // These are fleet's deprecated spellings. A new option goes above them.
     in_every_release("X-ConditionMachineID", Key::MachineId),
     in_every_release("X-ConditionMachineBootID", Key::MachineId),

@@ -91,6 +91,7 @@ fn machine_entry(machine: &Machine) -> MachineEntry {
         availability,
         condition,
         feature_level,
+        podman,
     } = machine.clone();
     let amounts = resources.to_pairs().into_iter();
     let resources = amounts.map(|(name, amount)| (name, Value::String(amount))).collect();
@@ -103,6 +104,7 @@ fn machine_entry(machine: &Machine) -> MachineEntry {
         granted_metadata,
         resources,
         feature_level,
+        podman,
     }
 }
 

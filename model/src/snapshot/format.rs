@@ -12,6 +12,7 @@ use crate::machine::id::MachineId;
 use crate::machine::metadata::Metadata;
 use crate::machine::records::Availability;
 use crate::name::UnitName;
+use crate::quadlet::podman::PodmanVersion;
 use crate::unit::intent::DesiredState;
 
 /// The newest format that this version reads, and the one that it writes.
@@ -74,6 +75,8 @@ pub(super) struct MachineEntry {
     pub resources: BTreeMap<String, Value>,
     #[serde(default, skip_serializing_if = "FeatureLevel::is_current")]
     pub feature_level: FeatureLevel,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub podman: Option<PodmanVersion>,
 }
 
 /// A unit of any kind, with its placement.

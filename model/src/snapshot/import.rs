@@ -98,6 +98,7 @@ impl<'a> Importer<'a> {
             granted_metadata,
             resources,
             feature_level,
+            podman,
         } = entry;
         let resources = read_resources(&resources)
             .map_err(|why| InvalidSnapshot::new(format!("machine {id}: {why}")))?;
@@ -113,6 +114,7 @@ impl<'a> Importer<'a> {
             availability: state,
             condition,
             feature_level,
+            podman,
         };
         self.snapshot.cluster.machines.insert(machine.id.clone(), machine);
         Ok(())

@@ -37,5 +37,7 @@ pub use rollout::{
     CanaryGate, InFlight, InstanceId, Purpose, Rollout, State, UpdatePhase, ZoneProgress,
 };
 pub use secret::{Secret, SecretChange, SecretRollout, Secrets, UnusableSecret};
-pub use source::{JINJA_SUFFIX, Source};
+pub use source::Source;
+
+pub use crate::inputs::file::JINJA_SUFFIX;
 pub use vars::Vars;

@@ -8,9 +8,6 @@ use super::error::InvalidStack;
 use crate::inputs::file::StoredFile;
 use crate::machine::selector::MachineSelector;
 
-/// Only a file whose name ends in this is rendered.
-pub const JINJA_SUFFIX: &str = ".j2";
-
 /// All that a stack is made from, apart from its parent's variables.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Source {

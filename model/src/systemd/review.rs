@@ -6,6 +6,9 @@ use super::{values, whole_unit};
 use crate::name::UnitName;
 use crate::options::table::is_fleet_option;
 use crate::problem::Problem;
+use crate::quadlet;
+use crate::quadlet::kind::QuadletKind;
+use crate::quadlet::review::podman_sections;
 use crate::text::suggest::closest;
 use crate::unit_file::file::UnitFile;
 use crate::unit_file::option::UnitOption;
@@ -18,14 +21,24 @@ const EXTENSION_PREFIX: &str = "X-";
 ///
 /// The result holds for every instance of a template, so a file need be reviewed only once.
 pub fn review(name: &UnitName, file: &UnitFile) -> Vec<Problem> {
+    let Some(kind) = name.quadlet_kind() else { return review_unit(name, file, &[]) };
+    let mut problems = review_unit(&name.after_generator(), file, &podman_sections(kind));
+    problems.extend(quadlet::review::review(name, kind, file));
+    Problem::sort(&mut problems);
+    problems
+}
+
+/// `podman_sections` are those that Podman's generator turns into more options, if there are any.
+fn review_unit(name: &UnitName, file: &UnitFile, podman_sections: &[&str]) -> Vec<Problem> {
+    let is_quadlet = !podman_sections.is_empty();
     let sections = sections_of(name.unit_type());
-    let headers = file.headers.iter();
+    let headers = file.headers.iter().filter(|header| !podman_sections.contains(&&*header.name));
     let mut problems: Vec<_> =
         headers.filter_map(|header| foreign_section(header, name, &sections)).collect();
 
     let mut accepted = Vec::new();
     for option in file.options() {
-        if !sections.contains(&option.section.as_str()) {
+        if !sections.contains(&option.section.as_str()) || (is_quadlet && is_translated(option)) {
             continue;
         }
         let Some(entry) = catalog().find(&option.section, &option.name) else {
@@ -44,11 +57,18 @@ pub fn review(name: &UnitName, file: &UnitFile) -> Vec<Problem> {
         }
     }
     // systemd stops at a setting that it refuses, so what seems to be missing may only be that one.
-    if !problems.iter().any(Problem::is_error) {
+    if !is_quadlet && !problems.iter().any(Problem::is_error) {
         problems.extend(whole_unit::review(name, &accepted));
     }
     Problem::sort(&mut problems);
     problems
+}
+
+/// Whether systemd gets this option of a Quadlet file in another form, or not at all.
+fn is_translated(option: &UnitOption) -> bool {
+    let suffixes = option.value.split_whitespace().filter_map(|word| word.rsplit_once('.'));
+    let mut kinds = suffixes.filter_map(|(_, suffix)| QuadletKind::of_suffix(suffix));
+    option.section == "Install" || (option.section == "Unit" && kinds.next().is_some())
 }
 
 /// The warning for a section that is not among the unit's `sections`.

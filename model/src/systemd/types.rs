@@ -152,7 +152,7 @@ fn is_path_condition(text: &str) -> bool {
 fn unit(text: &str) -> Option<UnitName> {
     let name: UnitName = text.parse().ok()?;
     let is_dropped = matches!(name.unit_type(), "busname" | "snapshot");
-    (!is_dropped).then_some(name)
+    (!is_dropped && name.quadlet_kind().is_none()).then_some(name)
 }
 
 fn is_unit_of_type(text: &str, unit_type: &str) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::spec::UnitSpec;
 use crate::name::UnitName;
+use crate::quadlet::mentions::referenced_units;
 use crate::text::words::words;
 
 /// The options of `[Unit]` that name a unit without which systemd refuses to start this one.
@@ -12,7 +13,10 @@ pub(crate) const REQUIREMENT_OPTIONS: [&str; 4] = ["Requires", "Requisite", "Bin
 impl UnitSpec {
     /// The units without which systemd refuses to start this one.
     pub fn requires(&self) -> BTreeSet<UnitName> {
-        self.units_named_by("Unit", &REQUIREMENT_OPTIONS)
+        let mut names = self.units_named_by("Unit", &REQUIREMENT_OPTIONS);
+        let joined = referenced_units(&self.name, &self.file).into_iter();
+        names.extend(joined.filter(UnitName::is_container_or_pod));
+        names
     }
 
     /// The units whose stop makes systemd stop this one.
@@ -26,7 +30,9 @@ impl UnitSpec {
     /// The units that systemd stops when this one starts or stops.
     pub fn stops(&self) -> BTreeSet<UnitName> {
         let mut names = self.units_named_by("Unit", &["Conflicts", "PropagatesStopTo"]);
-        names.extend(self.units_named_by("Install", &["RequiredBy"]));
+        if self.name.quadlet_kind().is_none() {
+            names.extend(self.units_named_by("Install", &["RequiredBy"]));
+        }
         names
     }
 

@@ -1,18 +1,19 @@
 //! What a unit is given besides its text, and what follows from that for its machine.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::spec::UnitSpec;
-use crate::inputs::file::{FileBudget, FilePath, StoredFiles, TooLargeToStore};
+use crate::inputs::file::{FileBudget, FilePath, StoredFile, StoredFiles, TooLargeToStore};
 use crate::inputs::manifest::Manifest;
 use crate::inputs::secret::SecretName;
 use crate::name::UnitName;
 use crate::options::runtime::OnFileChange;
 use crate::options::table::SECTION;
 use crate::problem::Problem;
-use crate::stack::source::JINJA_SUFFIX;
+use crate::quadlet::mentions::{Mention, file_of, own_options, referenced_units};
 use crate::text::words::words;
+use crate::unit_file::option::UnitOption;
 use crate::unit_file::syntax::Syntax;
 
 /// The options of `[Service]` that `Validate=` runs under too.
@@ -22,7 +23,7 @@ const VALIDATION_OPTIONS: [&str; 5] =
 /// Why a unit cannot be given the files that it names.
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidFiles {
-    #[error("File= names {0}, and no such file has come with the unit")]
+    #[error("it names the file {0}, which has not come with it")]
     Missing(FilePath),
     #[error("two files would arrive as {0}")]
     Repeated(FilePath),
@@ -53,14 +54,8 @@ impl UnitSpec {
             }
             selected.extend(covered.map(|(path, file)| (path.clone(), *file)));
         }
-        let rendered = self
-            .discovery()
-            .live_files
-            .iter()
-            .filter_map(|it| it.as_str().strip_suffix(JINJA_SUFFIX));
-        if let Some(taken) =
-            rendered.filter_map(|it| it.parse().ok()).find(|it| selected.contains_key(it))
-        {
+        let mut rendered = self.discovery().live_files.iter().filter_map(FilePath::rendered);
+        if let Some(taken) = rendered.find(|it| selected.contains_key(it)) {
             return Err(InvalidFiles::Repeated(taken));
         }
         let mut budget = FileBudget::default();
@@ -78,10 +73,14 @@ impl UnitSpec {
         };
         let message =
             format!("there is no file {path} beside the unit file, and no folder with files in it");
-        let problem =
-            Problem::error(message, "check the name; it is found from the unit file's own folder");
-        let mut options = self.file.in_force(SECTION).filter(|option| names_files(&option.name));
-        let option = options.find(|option| option.value.contains(path.as_str()));
+        let help = if self.quadlet_references().values().any(|file| file == path) {
+            "put it or a link to it there, or name it in the same command"
+        } else {
+            "check the name; it is found from the unit file's own folder"
+        };
+        let problem = Problem::error(message, help);
+        let mut options = self.file.options().iter();
+        let option = options.find(|option| files_named_by(option).contains(path));
         Some(Problem { span: option.map(|option| option.span.clone()), ..problem })
     }
 
@@ -96,6 +95,7 @@ impl UnitSpec {
             || !self.runtime.secrets.is_empty()
             || !self.runtime.validations.is_empty()
             || !self.file.manifest().is_empty()
+            || self.name.quadlet_kind().is_some()
     }
 
     /// Whether systemd can make instances of this template by itself. The agent gives those nothing.
@@ -103,10 +103,31 @@ impl UnitSpec {
         !self.has_inputs() && self.runtime.discovery.is_none()
     }
 
-    /// The secrets that it is given, and those that its artifacts are fetched with.
+    /// The secrets that it is given, and those that its machine fetches things with.
     pub fn secret_names(&self) -> impl Iterator<Item = &SecretName> {
         let given = self.runtime.secrets.iter().map(|secret| &secret.name);
-        given.chain(self.runtime.artifacts.iter().flat_map(|artifact| &artifact.secret))
+        given.chain(self.download_secrets())
+    }
+
+    /// The secrets for its artifacts and its image. They are no part of its version.
+    pub fn download_secrets(&self) -> impl Iterator<Item = &SecretName> {
+        let of_artifacts = self.runtime.artifacts.iter().flat_map(|artifact| &artifact.secret);
+        of_artifacts.chain(&self.runtime.pull_secret)
+    }
+
+    /// The Quadlet units that its file refers to, each with the file that has come along for it.
+    pub fn quadlet_references(&self) -> BTreeMap<UnitName, FilePath> {
+        let with_file = |name: UnitName| Some((name.clone(), file_of(name.as_str()).parse().ok()?));
+        referenced_units(&self.name, &self.file).into_iter().filter_map(with_file).collect()
+    }
+
+    /// The files that Podman reads only when the unit starts, or mounts one by one. A reload would
+    /// leave the container with the old ones.
+    fn files_fixed_at_start(&self) -> impl Iterator<Item = (&FilePath, &StoredFile)> {
+        let mentions = own_options(&self.name, &self.file).flat_map(Mention::all_in);
+        let named: Vec<_> = mentions.filter_map(|mention| mention.file()?.ok()).collect();
+        let files = self.file.manifest().files.iter();
+        files.filter(move |(path, _)| named.iter().any(|it| it.covers(path)))
     }
 
     /// Whether a process that was started as `running` can become this version with no restart.
@@ -114,6 +135,7 @@ impl UnitSpec {
         self.runtime.on_file_change == OnFileChange::Reload
             && self.file.hash() == running.file.hash()
             && self.file.manifest().secrets == running.file.manifest().secrets
+            && self.files_fixed_at_start().eq(running.files_fixed_at_start())
     }
 
     /// The assignments that make another service run as this one's user, with its variables.
@@ -126,21 +148,32 @@ impl UnitSpec {
     }
 }
 
-/// Every path that a `File=` or a `LiveFile=` in the text names, even if the text has faults or is a
-/// Jinja template. A client reads these files, and sends them with the text.
+/// Every path that the text names beside itself, even if it has faults or is a Jinja template. A
+/// client reads these files, and sends them with the text.
 pub fn named_files(text: &str) -> BTreeSet<FilePath> {
-    if !text.contains("File") {
+    if !["File", "[Container]", "[Pod]", "[Volume]"].iter().any(|word| text.contains(word)) {
         return BTreeSet::new();
     }
     let without_jinja = remove_between(&remove_between(text, "{#", "#}"), "{%", "%}");
     let options = [text, &without_jinja].into_iter().flat_map(|text| Syntax::read(text).options);
-    let values = options.filter(|option| option.section == SECTION && names_files(&option.name));
-    let terms = values.flat_map(|option| words(&option.value).unwrap_or_default());
-    terms.filter_map(|term| term.parse().ok()).collect()
+    let mut paths = BTreeSet::new();
+    for option in options {
+        let named = files_named_by(&option);
+        // Podman knows a file by its name as rendered, and a stack may have only its template.
+        if option.section != SECTION {
+            paths.extend(named.iter().filter_map(FilePath::template));
+        }
+        paths.extend(named);
+    }
+    paths
 }
 
-fn names_files(option: &str) -> bool {
-    matches!(option, "File" | "LiveFile")
+fn files_named_by(option: &UnitOption) -> Vec<FilePath> {
+    if option.section == SECTION && matches!(&*option.name, "File" | "LiveFile") {
+        let terms = words(&option.value).unwrap_or_default();
+        return terms.iter().filter_map(|term| term.parse().ok()).collect();
+    }
+    Mention::all_in(option).into_iter().filter_map(|mention| mention.file()?.ok()).collect()
 }
 
 fn remove_between(text: &str, open: &str, close: &str) -> String {

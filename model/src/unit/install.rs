@@ -42,6 +42,10 @@ impl Install {
     /// Reads the links that `file` gives the unit, and adds what is wrong to `problems`.
     pub(crate) fn read(unit: &UnitName, file: &UnitFile, problems: &mut Vec<Problem>) -> Self {
         let mut install = Self::default();
+        // Nearly every Quadlet file has `WantedBy=`, only because it has no other way to be started.
+        if unit.quadlet_kind().is_some() {
+            return install;
+        }
         for option in file.in_force("Install") {
             let Some(link) = Link::of(&option.name) else { continue };
             let value = unit.expand(&option.value);

@@ -213,6 +213,11 @@ impl UnitFile {
         &self.options
     }
 
+    /// Whether it has not even the name of a section, so that it cannot have been submitted.
+    pub fn is_blank(&self) -> bool {
+        self.options.is_empty() && self.headers.is_empty()
+    }
+
     /// The unit's `Description=`.
     pub fn description(&self) -> Option<&str> {
         self.values("Unit", "Description").next()
@@ -232,6 +237,9 @@ impl UnitFile {
     pub fn is_reloadable(&self) -> bool {
         self.values("Service", "ExecReload").next().is_some()
             || self.values("Service", "Type").last() == Some("notify-reload")
+            || self
+                .in_force("Container")
+                .any(|it| matches!(&*it.name, "ReloadCmd" | "ReloadSignal"))
     }
 
     /// Every assignment in a section, also those that a later one resets.

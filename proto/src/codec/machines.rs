@@ -18,6 +18,7 @@ pub fn encode_presence(presence: &Presence) -> pb::Presence {
         serves_logs: presence.serves_logs,
         worker: presence.is_worker,
         feature_level: presence.feature_level.number(),
+        podman: format_optional(presence.podman),
     }
 }
 
@@ -33,6 +34,7 @@ pub fn decode_presence(stored: pb::Presence) -> Result<Presence, DecodeError> {
         serves_logs: stored.serves_logs,
         is_worker: stored.worker,
         feature_level: FeatureLevel::from_stored(stored.feature_level),
+        podman: parse_optional(&stored.podman)?,
     })
 }
 

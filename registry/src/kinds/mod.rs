@@ -37,6 +37,7 @@ pub(crate) mod lost;
 pub(crate) mod machine_settings;
 pub(crate) mod member_restart;
 pub(crate) mod operation;
+pub(crate) mod pin;
 pub(crate) mod placement;
 pub(crate) mod policy;
 pub(crate) mod presence;

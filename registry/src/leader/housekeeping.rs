@@ -10,6 +10,7 @@ use crate::error::{Error, RefusalKind, allowing};
 use crate::etcd::transaction::WriteOutcome;
 use crate::kinds::file::FileRecord;
 use crate::kinds::input_writes::InputWritesRecord;
+use crate::kinds::pin::PinRecord;
 use crate::kinds::secret_value::SecretValueRecord;
 use crate::kinds::text::TextRecord;
 use crate::kinds::unit_writes::UnitWritesRecord;
@@ -40,6 +41,9 @@ pub struct Housekeeper {
     /// The same two, for files and secret values.
     unused_inputs: Written<Key>,
     inputs_to_delete: Written<Key>,
+    /// How many records could keep a pin after the latest change.
+    pin_holders: usize,
+    may_have_unused_pins: bool,
 }
 
 /// When etcd was at which revision.
@@ -93,6 +97,8 @@ impl Housekeeper {
             to_delete: Texts::new(),
             unused_inputs: Written::new(),
             inputs_to_delete: Written::new(),
+            pin_holders: 0,
+            may_have_unused_pins: false,
         }
     }
 
@@ -103,6 +109,7 @@ impl Housekeeper {
         seen: &Records,
     ) -> Result<(), Error> {
         leadership.confirm().await?;
+        self.may_have_unused_pins = true;
         let unused = seen.unused_texts();
         self.to_delete = in_both(&self.unused, &unused);
         self.unused = unused;
@@ -125,7 +132,7 @@ impl Housekeeper {
         registry.commit_guarded(&leadership.while_leading(), writes).await.map(drop)
     }
 
-    /// Deletes the texts, files and values that are due. This is tried after every change, because a
+    /// Deletes the texts, files, values and pins that are due. This is tried after every change, because a
     /// deletion loses to a write to any unit, and so a busy cluster may need many tries.
     pub async fn delete_unused(
         &mut self,
@@ -133,7 +140,33 @@ impl Housekeeper {
         seen: &Records,
     ) -> Result<(), Error> {
         self.delete_unused_texts(leadership, seen).await?;
+        self.delete_unused_pins(leadership, seen).await?;
         self.delete_unused_inputs(leadership, seen).await
+    }
+
+    /// A pin does not wait for a resync, since whoever destroys a unit and starts it again expects
+    /// its tag to be looked up anew. It is stored after its unit, so it needs no time of grace.
+    async fn delete_unused_pins(
+        &mut self,
+        leadership: &Leadership,
+        seen: &Records,
+    ) -> Result<(), Error> {
+        let holders = seen.count_pin_holders();
+        self.may_have_unused_pins |= holders < std::mem::replace(&mut self.pin_holders, holders);
+        if !self.may_have_unused_pins {
+            return Ok(());
+        }
+        let unused = seen.unused_pins();
+        self.may_have_unused_pins = !unused.is_empty();
+        if unused.is_empty() {
+            return Ok(());
+        }
+        let mut txn = leadership.while_leading();
+        if_users_unchanged(&mut txn, seen);
+        for id in unused.iter().take(INPUTS_AT_ONCE) {
+            txn.delete(&PinRecord::key(id));
+        }
+        leadership.registry.commit(txn).await.map(drop)
     }
 
     async fn delete_unused_inputs(

@@ -7,10 +7,10 @@ use std::time::Instant;
 use fleet_client::SecretKeys;
 use fleet_link::{
     ClusterLink, Delivery, EndpointListing, EndpointQuery, Heartbeat, HeartbeatKind, InputRequest,
-    Inputs, LinkError, LockClaims, Progress, Registration, ReportChanges, ReportStore, Reports,
-    SessionId, SessionState, SessionStore, StoredReports, keep_published,
+    Inputs, LinkError, LockClaims, PinRequest, Progress, Registration, ReportChanges, ReportStore,
+    Reports, SessionId, SessionState, SessionStore, StoredReports, keep_published,
 };
-use fleet_model::UnitName;
+use fleet_model::{ContentDigest, UnitName};
 use tokio::sync::watch;
 
 use super::endpoints::EndpointWatch;
@@ -60,6 +60,10 @@ impl ClusterLink for RegistryLink {
 
     async fn fetch_inputs(&self, request: &InputRequest) -> Result<Inputs, LinkError> {
         Ok(self.registry.fetch_inputs(request, &self.secret_keys).await?)
+    }
+
+    async fn pin_image(&self, request: &PinRequest) -> Result<Option<ContentDigest>, LinkError> {
+        Ok(self.registry.pin_image(request).await?)
     }
 
     async fn confirm_heartbeat(

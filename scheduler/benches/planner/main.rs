@@ -109,6 +109,7 @@ fn build_cluster(machines: usize, units: Vec<Entry>) -> Result<Cluster> {
         let machine = Machine {
             granted_metadata: Default::default(),
             feature_level: Default::default(),
+            podman: None,
             id: host.id.parse()?,
             hostname: String::new(),
             metadata: host.metadata.into_iter().map(|(key, value)| (key.into(), value)).collect(),

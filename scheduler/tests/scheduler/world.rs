@@ -76,6 +76,7 @@ impl World {
         let machine = Machine {
             granted_metadata: Default::default(),
             feature_level: Default::default(),
+            podman: None,
             id: id.clone(),
             hostname: String::new(),
             metadata: metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),

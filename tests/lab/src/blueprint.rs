@@ -15,6 +15,8 @@ pub struct Blueprint {
     pub etcd_flags: Vec<String>,
     /// Bare hosts have nothing of fleetd's but their lines of fleet.conf, and can install packages.
     pub is_bare: bool,
+    /// Such hosts boot the distribution that `LAB_PODMAN_ROOT` names, and can run containers.
+    pub has_podman: bool,
 }
 
 impl Blueprint {
@@ -26,6 +28,7 @@ impl Blueprint {
             etcd_members: 1,
             etcd_flags: Vec::new(),
             is_bare: false,
+            has_podman: false,
         }
     }
 }

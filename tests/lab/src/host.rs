@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::blueprint::Blueprint;
 use crate::node::{Node, subfolders};
+use crate::podman;
 use crate::poll::eventually;
 use crate::sandbox::Sandbox;
 use crate::shell::finish;
@@ -33,6 +34,9 @@ pub struct Host {
     pub machine_id: String,
     binaries: PathBuf,
     is_bare: bool,
+    has_podman: bool,
+    /// The root folder of the system that it takes its programs from.
+    distribution: PathBuf,
 }
 
 impl Deref for Host {
@@ -54,6 +58,8 @@ impl Host {
             machine_id,
             binaries: blueprint.binaries.canonicalize()?,
             is_bare: blueprint.is_bare,
+            has_podman: blueprint.has_podman,
+            distribution: distribution(blueprint)?,
         };
         host.create_root()?;
         Ok(host)
@@ -69,7 +75,7 @@ impl Host {
             symlink(Path::new("usr").join(link), root.join(link))?;
         }
         for copied in ["passwd", "group", "os-release", "nsswitch.conf"] {
-            fs::copy(distribution().join("etc").join(copied), root.join("etc").join(copied))?;
+            fs::copy(self.distribution.join("etc").join(copied), root.join("etc").join(copied))?;
         }
         self.write("/etc/machine-id", &format!("{}\n", self.machine_id))?;
         self.write("/etc/fleet/fleet.conf", "")?;
@@ -82,6 +88,12 @@ impl Host {
 
         let counter = self.write("/etc/systemd/system-generators/lab", RELOAD_COUNTER)?;
         fs::set_permissions(counter, Permissions::from_mode(0o755))?;
+        if self.has_podman {
+            fs::create_dir_all(root.join("var/tmp"))?;
+            for (path, contents) in podman::FILES {
+                self.write(path, contents)?;
+            }
+        }
         Ok(())
     }
 
@@ -109,7 +121,7 @@ impl Host {
     /// systemd-nspawn's flags for `/usr`. A bare host gets an overlay, so that it can install
     /// packages.
     fn program_mounts(&self) -> Result<Vec<String>> {
-        let distribution = distribution();
+        let distribution = &self.distribution;
         let mut flags = Vec::new();
         if self.is_bare {
             for folder in ["usr", "var/lib/dpkg"] {
@@ -163,7 +175,13 @@ impl Host {
         let nspawn = "env SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 SYSTEMD_NSPAWN_LOCK=0 systemd-nspawn \
             --quiet --register=no --keep-unit --link-journal=no --resolv-conf=off --timezone=off \
             --boot";
+        if self.has_podman {
+            command.extend(["env", podman::NSPAWN_VARIABLE].map(String::from));
+        }
         command.extend(nspawn.split_whitespace().map(String::from));
+        if self.has_podman {
+            command.extend(podman::NSPAWN_FLAGS.map(String::from));
+        }
         command.extend(self.program_mounts()?);
         command.extend([
             format!("--directory={}", self.root().display()),
@@ -225,6 +243,7 @@ impl Host {
             let name = cgroup.file_name().unwrap_or_default().to_string_lossy().into_owned();
             if name.ends_with(".service") {
                 let mut pids = pids_in(&cgroup);
+                pids.extend(podman::cgroups_in(&cgroup).flat_map(|part| pids_in(&part)));
                 // The outer IDs wrap round in a long run, and those in a host's namespace do not.
                 pids.sort_by_cached_key(|&pid| pid_in_host(pid).unwrap_or(u32::MAX));
                 if !pids.is_empty() {
@@ -255,16 +274,19 @@ impl Host {
 
     /// fleetd's log, or if that cannot be had, the console.
     pub fn diagnosis(&self) -> String {
-        let script = "journalctl --unit fleet --unit fleet-fence \
-            --output short-precise --lines 120 --no-pager";
+        // Why a container has not started is in its own unit's log.
+        let units = if self.has_podman { "" } else { "--unit fleet --unit fleet-fence" };
+        let script = &format!("journalctl {units} --output short-precise --lines 120 --no-pager");
         self.run(script).unwrap_or_else(|_| self.console())
     }
 }
 
-/// The root folder of the system that hosts take their programs from. It is this computer's own,
-/// unless `LAB_ROOT` names another.
-fn distribution() -> PathBuf {
-    std::env::var_os("LAB_ROOT").map_or("/".into(), PathBuf::from)
+/// It is this computer's own root folder, unless `LAB_ROOT` names another or Podman is needed.
+fn distribution(blueprint: &Blueprint) -> Result<PathBuf> {
+    if blueprint.has_podman {
+        return podman::distribution();
+    }
+    Ok(std::env::var_os("LAB_ROOT").map_or("/".into(), PathBuf::from))
 }
 
 /// The ID that a process has in its own host. One that has ended has none.

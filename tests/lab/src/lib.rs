@@ -9,6 +9,7 @@ mod host;
 mod lab;
 mod measure;
 mod node;
+mod podman;
 mod poll;
 mod sandbox;
 mod shell;

@@ -169,6 +169,8 @@ async fn mistaken_names(client: &Client, unknown: &[Outcome]) -> Result<Vec<anyh
         if let Err(unsupported) = UnsupportedType::check(name) {
             mistakes.push(unsupported.into());
         }
+        // `web` is completed to `web.service`, but may be meant for `web.container`.
+        candidates.extend(name.parse::<UnitName>().ok().and_then(|name| name.as_container()));
         // Earlier versions added `.service` to `app.target`, and stored the unit under that name.
         if !name.ends_with(".service")
             && let Ok(as_service) = format!("{name}.service").parse()
@@ -178,7 +180,7 @@ async fn mistaken_names(client: &Client, unknown: &[Outcome]) -> Result<Vec<anyh
     }
     for stored in client.find_units(&candidates).await? {
         let name = stored.name;
-        let given = name.trim_end_matches(".service");
+        let given = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
         mistakes
             .push(anyhow!("there is no unit {given}, but there is {name}; give that name in full"));
     }

@@ -6,11 +6,13 @@ use std::fmt::Display;
 use super::context::Context;
 use super::files::RenderedUnit;
 use crate::discovery::live;
+use crate::inputs::file::JINJA_SUFFIX;
 use crate::inputs::file::{FileBudget, FileContents, StoredFile, StoredFiles};
 use crate::inputs::manifest::Manifest;
 use crate::stack::error::InvalidStack;
-use crate::stack::source::{JINJA_SUFFIX, Source};
+use crate::stack::source::Source;
 use crate::unit::inputs::InvalidFiles;
+use crate::unit::spec::UnitSpec;
 
 /// The templates that have been rendered so far.
 #[derive(Default)]
@@ -31,7 +33,8 @@ impl RenderedFiles {
     ) -> Result<(), InvalidStack> {
         let origin = unit.origin;
         let folder = Source::folder_of(origin.path.get_ref());
-        let selected = unit.spec.select_files(&attachments_in(context.source, folder));
+        let offered = attachments_in(context.source, folder);
+        let selected = naming_templates(&unit.spec, &offered).select_files(&offered);
         let selected = selected.map_err(|why| origin.error(explain(&unit.spec.name, why)))?;
 
         let mut files = StoredFiles::new();
@@ -75,6 +78,19 @@ impl RenderedFiles {
     }
 }
 
+/// A Quadlet file names `app.network` also when the stack has only `app.network.j2`.
+fn naming_templates(spec: &UnitSpec, offered: &StoredFiles) -> UnitSpec {
+    let mut spec = spec.clone();
+    if spec.name.quadlet_kind().is_some() {
+        for path in spec.runtime.files.iter_mut().filter(|path| !offered.contains_key(path)) {
+            if let Some(template) = path.template().filter(|it| offered.contains_key(it)) {
+                *path = template;
+            }
+        }
+    }
+    spec
+}
+
 fn template_at<'a>(context: &Context<'a>, path: &str) -> Result<&'a str, InvalidStack> {
     let full_path = context.source.path_of(path);
     (context.progress)(&full_path);
@@ -114,7 +130,7 @@ fn explain(unit: impl Display, why: InvalidFiles) -> String {
     match why {
         // The files are read before any variable is known, so no name can come from one.
         InvalidFiles::Missing(path) => format!(
-            "{unit} has File={path}, and there is no such file beside it. Write the name out in full, with its {JINJA_SUFFIX} if it has one"
+            "{unit} names the file {path}, and there is no such file beside it. Write the name out in full, with its {JINJA_SUFFIX} if it has one"
         ),
         other => format!("{unit}: {other}"),
     }

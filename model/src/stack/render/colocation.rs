@@ -46,7 +46,8 @@ pub(super) fn bind_to_sockets(units: &mut [RenderedUnit]) -> Result<(), InvalidS
 /// Whether `trigger` starts `unit`. Templates are compared as their first instances.
 pub(super) fn triggers(trigger: &UnitSpec, unit: &UnitName) -> bool {
     let instance = UnitSpec { name: trigger.name.as_instance(), ..trigger.clone() };
-    instance.triggers().contains(&unit.as_instance())
+    let started = unit.as_instance().in_systemd();
+    instance.triggers().iter().any(|name| name.in_systemd() == started)
 }
 
 /// How one unit of an instance names another: `web@%i.service` for `web@.service`.

@@ -4,11 +4,12 @@ use toml::Spanned;
 
 use super::context::Context;
 
+use crate::inputs::file::JINJA_SUFFIX;
 use crate::lint::checker::check;
 use crate::name::UnitName;
 use crate::problem::Problem;
 use crate::stack::error::InvalidStack;
-use crate::stack::source::{JINJA_SUFFIX, Source};
+use crate::stack::source::Source;
 use crate::systemd::review::review;
 use crate::unit::spec::UnitSpec;
 

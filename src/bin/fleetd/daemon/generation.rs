@@ -81,7 +81,7 @@ impl Generation {
 
         let machine = self.registration.borrow().id.clone();
         let agent = open_agent(config, machine.clone(), self.reports.clone())?;
-        let at_start = registration::complete(config, machine, agent.instance()?)?;
+        let at_start = registration::complete(config, machine, &agent)?;
         self.registration.send_replace(at_start.clone());
 
         if let Some(identity) = config.identity.clone().filter(Identity::is_off_etcd) {

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
+use fleet_agent::Agent;
 use fleet_bootstrap::PublicIp;
 use fleet_link::Registration;
 use fleet_model::{FeatureLevel, MachineId, Presence};
@@ -23,15 +24,16 @@ pub fn provisional(config: &Config) -> Result<Registration> {
     Ok(Registration { id: host::machine_id()?, presence, ttl: config.agent_ttl })
 }
 
-/// The registration to store. `instance` is the ID by which a restarted daemon knows its own.
-pub fn complete(config: &Config, id: MachineId, instance: String) -> Result<Registration> {
+/// The registration to store.
+pub fn complete(config: &Config, id: MachineId, agent: &Agent) -> Result<Registration> {
     let presence = Presence {
         hostname: host::hostname()?,
         public_ip: host::address(config),
         metadata: config.metadata.clone(),
         resources: host::resources(config)?,
         version: VERSION.to_owned(),
-        instance,
+        instance: agent.instance()?,
+        podman: agent.podman_version(),
         serves_logs: config.identity.is_some(),
         is_worker: config.identity.as_ref().is_some_and(Identity::is_off_etcd),
         feature_level: FeatureLevel::CURRENT,
