@@ -3,7 +3,7 @@
 use fleet_model::ServiceName;
 use fleet_model::stack::{Stack, StackName};
 use fleet_model::{
-    FeatureLevel, FileContents, MachineId, Nonce, OperationId, Pace, Request, SecretName, UnitName,
+    FeatureLevel, FileContents, MachineId, OperationId, Pace, Request, SecretName, UnitName,
 };
 use fleet_proto::v1::control_rollout_request::Control;
 use fleet_proto::v1::roll_request::Order;
@@ -250,9 +250,7 @@ impl Client {
     }
 
     /// Cancels the job's run, or only one that was started under `request`. Returns its number.
-    pub async fn cancel_run(&self, job: &UnitName, request: Option<Nonce>) -> Result<Option<u64>> {
-        let request =
-            pb::CancelRunRequest { name: job.to_string(), request: request.map(|it| it.0) };
+    pub async fn cancel_run(&self, request: pb::CancelRunRequest) -> Result<Option<u64>> {
         Ok(self.call(self.stub().cancel_run(request)).await?.number)
     }
 

@@ -1,5 +1,6 @@
 //! The runs of jobs on this machine: noting that one has begun, and how it has ended.
 
+mod history;
 mod output;
 mod runs;
 

@@ -56,7 +56,7 @@ async fn last_lines(
     Ok(printed)
 }
 
-async fn journalctl(scope: SystemdScope, arguments: &[String]) -> io::Result<Vec<u8>> {
+pub(super) async fn journalctl(scope: SystemdScope, arguments: &[String]) -> io::Result<Vec<u8>> {
     tools::run_to_success("journalctl", scope, arguments, JOURNAL_TIMEOUT).await
 }
 

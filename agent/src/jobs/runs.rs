@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use super::history::{self, Witness};
 use super::output::read_output;
 use crate::inputs::credentials::installed_values;
 use crate::inputs::layout::Layout;
@@ -36,6 +37,8 @@ pub(crate) struct Runs {
     ends: PathBuf,
     layout: Layout,
     scope: SystemdScope,
+    /// The jobs whose open run this daemon has started.
+    witnessed: BTreeSet<UnitName>,
     /// The jobs whose run has ended, and whose output is being read.
     closing: BTreeSet<UnitName>,
     readers: JoinSet<(UnitName, RunReport)>,
@@ -49,6 +52,7 @@ impl Runs {
             ends: settings.state_directory.join(FOLDER),
             layout: Layout::new(settings),
             scope: settings.systemd_scope,
+            witnessed: BTreeSet::new(),
             closing: BTreeSet::new(),
             readers: JoinSet::new(),
             turns: Arc::new(Semaphore::new(MAX_READERS)),
@@ -73,6 +77,7 @@ impl Runs {
         name: &UnitName,
         nonce: Nonce,
     ) -> Result<(), DiskError> {
+        self.witnessed.insert(name.clone());
         let run = RunReport { nonce, started: WallTime::now(), end: None };
         host.runs.insert(name.clone(), run.clone());
         versioned::write_lasting(&self.beginnings.join(name.as_str()), &Saved { run: Some(run) })
@@ -87,10 +92,13 @@ impl Runs {
         let secrets = spec.map(|spec| installed_values(&self.layout, spec)).unwrap_or_default();
         let (name, scope, turns) = (name.clone(), self.scope, self.turns.clone());
         self.closing.insert(name.clone());
+        let witness =
+            if self.witnessed.remove(&name) { Witness::ThisDaemon } else { Witness::Nobody };
         self.readers.spawn(async move {
             // The semaphore is never closed, so this always holds a permit.
             let _turn = turns.acquire().await;
             let (output, at) = read_output(&name, scope, run.started, &secrets).await;
+            let end = history::checked(&name, scope, run.started, witness, end).await;
             (name, RunReport { end: Some(RunEnd { output, at, ..end }), ..run })
         });
     }

@@ -27,7 +27,10 @@ pub(super) fn check_jobs(records: &Records, now: WallTime) -> Vec<Finding> {
 fn fault(name: &UnitName, job: &Job, problem: JobProblem) -> Finding {
     let running = job.active.as_ref().filter(|run| run.started.is_some());
     let advice = match (problem, running) {
-        (JobProblem::BadRun(run), _) => {
+        (JobProblem::BadRun(run), Some(next)) => {
+            format!("See `fleetctl runs {name} {}`; its {next} now", run.number)
+        }
+        (JobProblem::BadRun(run), None) => {
             format!("See `fleetctl runs {name} {}`; `fleetctl run {name}` tries again", run.number)
         }
         (JobProblem::Overdue(_), Some(run)) => {

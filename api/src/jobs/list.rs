@@ -49,13 +49,18 @@ fn describe_job(
     let schedule = unit.spec.job()?.schedule.as_ref();
     let job = records.job(name).ok()?.unwrap_or(Job::NEW);
     let problem = job.problem(&unit, now).filter(|_| unit.intent.state != DesiredState::Inactive);
+    // The slots that have come during a run get none of their own.
+    let next = job.next_slot(&unit).and_then(|slot| match job.active {
+        Some(_) if slot <= now => schedule?.next_after(now),
+        _ => Some(slot),
+    });
     Some(list_jobs_response::Entry {
         name: name.to_string(),
         schedule: format_optional(schedule.map(|schedule| schedule.as_str())),
         enabled: unit.intent.state == DesiredState::Launched,
         active: job.active.as_ref().map(Into::into),
         last: job.last.as_ref().map(Into::into),
-        next: job.next_slot(&unit).map(|slot| slot.0),
+        next: next.map(|slot| slot.0),
         problem: format_optional(problem.map(JobProblem::word)),
     })
 }
@@ -100,6 +105,7 @@ fn describe_run(
     } else if let Some(status) = placement.machine().and_then(|it| records.status(name, it))
         && !status.is_ready()
         && !status.is_failed_run
+        && run.site.is_none()
     {
         entry.obstacle.clone_from(&status.detail);
     }

@@ -64,9 +64,15 @@ impl Service {
         if is_inactive {
             unit.intent = Intent::new(unit.intent.text, DesiredState::Loaded, nonce);
         }
+        // A machine's refusal stands until there is a new request, which must cause no further run.
+        let is_refused = records.placement(name).is_some_and(|it| !it.refused_by.is_empty());
+        if is_refused {
+            unit.intent.request = nonce;
+            job.answered = nonce;
+        }
         job.active = Some(job.new_run(&unit, RunCause::Command(nonce), WallTime::now()));
         let no_files = FileContents::default();
-        let to_load = is_inactive.then_some((&unit, &no_files));
+        let to_load = (is_inactive || is_refused).then_some((&unit, &no_files));
         self.store_job(&records, name, &job, to_load, format!("asked for run {}", job.count)).await
     }
 
@@ -114,7 +120,12 @@ impl Service {
             let is_meant = |run: &&mut Run| only.is_none_or(|cause| run.cause == cause);
             let Some(run) = job.active.as_mut().filter(is_meant) else { return Ok(None) };
             let number = run.number;
-            run.cancellation = Some(format!("{} has asked for that", Caller::current().name));
+            let why = if request.timed_out {
+                "has given up waiting for it"
+            } else {
+                "has asked for that"
+            };
+            run.cancellation = Some(format!("{} {why}", Caller::current().name));
             self.store_job(&records, &name, &job, None, format!("cancelled run {number}")).await?;
             Ok(Some(number))
         };

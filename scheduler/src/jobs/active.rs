@@ -8,6 +8,7 @@ use fleet_model::{
     VersionProgress,
 };
 
+use super::due::COULD_NOT_RUN;
 use super::pass::JobPass;
 
 /// The pause before the first retry. Each further one waits twice as long, up to the second of these.
@@ -37,6 +38,9 @@ impl JobPass<'_> {
             None => self.give_to_machine(&mut run),
         };
         match end {
+            Some(end) if end.outcome == RunOutcome::Skipped => {
+                self.ended.push(Run { end: Some(end), ..run });
+            }
             Some(end) => self.finish(run, end),
             None => self.job.active = Some(run),
         }
@@ -88,12 +92,21 @@ impl JobPass<'_> {
             return Some(RunEnd::new(RunOutcome::Failed, self.now, detail));
         }
         if is_ready_to_start(unit, status) {
+            if self.is_for_stale_slot(run, unit) {
+                return Some(RunEnd::new(RunOutcome::Skipped, self.now, COULD_NOT_RUN));
+            }
             // Nonces follow the clock, so that they go on growing after a restore from a backup. A
             // machine can then tell an old run from a new one.
             self.job.nonce = Nonce(self.now.0.max(self.job.nonce.0.saturating_add(1)));
             run.site = Some(RunSite { machine: machine.clone(), nonce: self.job.nonce });
         }
         None
+    }
+
+    /// Whether the run has waited until a later slot has come, which then runs in its place.
+    fn is_for_stale_slot(&self, run: &Run, unit: &Unit) -> bool {
+        let is_first_try_at_slot = run.slot().is_some() && run.attempt == 1;
+        is_first_try_at_slot && self.job.next_slot(unit).is_some_and(|next| next <= self.now)
     }
 
     /// Takes in what the run's machine reports, and says how the run has ended if it has.

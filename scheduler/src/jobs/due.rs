@@ -9,6 +9,8 @@ use super::pass::JobPass;
 /// How many skipped slots are counted. A clock that steps can skip millions.
 const MAX_COUNTED: usize = 1000;
 
+pub(super) const COULD_NOT_RUN: &str = "the cluster could not run it then";
+
 impl JobPass<'_> {
     /// Gives an idle job a run if it is due one, and says whether it has.
     pub fn make_run_due(&mut self) -> bool {
@@ -30,7 +32,7 @@ impl JobPass<'_> {
     fn run_for_latest_slot(&mut self, unit: &Unit, schedule: &Schedule) -> Option<Run> {
         let latest = self.job.slots.due_by(schedule, self.now)?.last;
         if let Some(missed) = self.job.slots.due_by(schedule, WallTime(latest.0 - 1)) {
-            self.record_skipped(unit, schedule, missed, "the cluster could not run it then");
+            self.record_skipped(unit, schedule, missed, COULD_NOT_RUN);
         }
         self.job.slots.serve(schedule, Stretch { first: latest, last: latest });
         Some(self.job.new_run(unit, RunCause::Slot(latest), self.now))

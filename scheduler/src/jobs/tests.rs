@@ -195,3 +195,13 @@ proptest! {
         prop_assert!(slots.is_sorted_by(|one, next| one < next), "{:?}", world.history());
     }
 }
+
+#[test]
+fn a_run_that_has_waited_for_its_machine_gives_way_to_the_latest_slot() {
+    let mut world = World::new("Schedule=minutely");
+    world.is_machine_gone = true;
+    world.run_at(&[60, 200]);
+    world.is_machine_gone = false;
+    world.run_at(&[250]);
+    assert_eq!(world.history(), ["60 skipped", "120 skipped", "240 succeeded"]);
+}

@@ -158,3 +158,68 @@ fn a_run_outlasts_an_outage_that_ends_every_session() {
     becomes(["succeeded"], || c.run_states("once"));
     assert_eq!(c.count_starts(), 1);
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_run_that_someone_has_meddled_with_is_no_success_even_if_fleetd_was_away() {
+    let c = Cluster::boot(&["agent_ttl=30", "agent_ttl=30"]);
+    let script = format!("trap \"exit 0\" TERM; {GATED}; ! [ -e /shared/fail ]");
+    c.job_file("job.service", &script, "Retries=0\nMachineID=22222222");
+    c.ctl("load job.service");
+    let run = |is_away: bool, meddling: &str| {
+        c.in_shared("rm -f gate fail starts");
+        c.ctl("run --no-block job");
+        c.await_running("job");
+        becomes(1, || c.count_starts());
+        let signal = |name| format!("systemctl kill --kill-who=main --signal={name} fleet");
+        if is_away {
+            c.on(2, &signal("STOP"));
+        }
+        c.on(2, &format!("cd /shared; {meddling}"));
+        becomes(true, || c.on(2, "systemctl is-active job || true") == "inactive\n");
+        if is_away {
+            c.on(2, &signal("KILL"));
+        }
+        becomes(true, || c.run_states("job").last().is_some_and(|state| state != "running"));
+        c.run_states("job").pop().unwrap()
+    };
+
+    let fail_and_reset = "touch fail gate; until systemctl is-failed job; do sleep 0.1; done; systemctl reset-failed";
+    assert_eq!(run(true, fail_and_reset), "failed");
+    assert_eq!(run(true, "systemctl stop job"), "failed");
+    assert_eq!(run(true, "touch gate"), "succeeded");
+    let restart = "systemctl restart --no-block job; \
+        until [ $(wc -l <starts) = 2 ]; do sleep 0.1; done; touch gate";
+    assert_eq!(run(false, restart), "failed");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn run_tries_again_a_machine_that_has_refused_and_spares_a_running_service() {
+    let c = Cluster::boot(&[""]);
+    c.job_file("job.service", "echo ran", "Retries=0");
+    c.on(1, "systemctl mask job.service && systemctl daemon-reload");
+    c.ctl("submit job.service");
+    assert_has(&c.ctl_fails("run --timeout 2s job"), "has given up waiting for it");
+    c.on(1, "systemctl unmask job.service && systemctl daemon-reload");
+    let finished = c.try_ctl("run job");
+    assert_eq!((&*finished.stdout, &*finished.stderr), ("ran\n", ""));
+
+    c.unit("web", "");
+    c.ctl("start web");
+    assert_has(&c.ctl_fails("run ./web.service"), "a second copy could harm it");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn run_on_all_fails_for_a_machine_that_has_joined_and_is_lost() {
+    let c = Cluster::bare(&["", ""]);
+    let [_, worker] = c.init();
+    c.on(2, &worker);
+    becomes(2, || c.machines_via(1));
+    c.host(2).power_off().unwrap();
+    becomes(1, || c.machines_via(1));
+    let finished = c.run_script("--all", "true");
+    assert_eq!(finished.code, Some(1));
+    assert_has(&finished.stdout, "the machine is away");
+}

@@ -1,5 +1,7 @@
 //! `run --all`: one copy of a job for each machine, a few at a time.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use fleet_client::decode::ListedRun;
 use fleet_model::{Presence, RunOutcome, UnitSpec};
@@ -66,7 +68,8 @@ pub(super) async fn run_on_all(
     });
     let mut rows: Vec<_> = runs.buffer_unordered(args.max_in_flight.get() as usize).collect().await;
     // The metadata of a machine that is away is not known, so the job may be meant for it.
-    rows.extend(listing.awaited.into_iter().map(|machine| Row {
+    let away: BTreeSet<_> = listing.awaited.into_iter().chain(listing.absent).collect();
+    rows.extend(away.into_iter().map(|machine| Row {
         machine,
         hostname: String::new(),
         result: MachineResult::NotRun("the machine is away"),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use fleet_client::decode::{self, ListedRun};
 use fleet_client::{Client, Subscription};
 use fleet_model::{Nonce, RunCause, UnitName};
+use fleet_proto::v1::CancelRunRequest;
 use tokio::time::{Instant, sleep_until};
 
 use super::interrupt::Interrupts;
@@ -24,6 +25,13 @@ pub(super) struct Follower<'a> {
     pub client: &'a Client,
     pub interrupts: &'a Interrupts,
     pub timeout: Option<Duration>,
+}
+
+/// Why fleetctl cancels a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Interrupt,
+    Timeout,
 }
 
 /// What has been seen of the attempts for one request.
@@ -78,11 +86,11 @@ impl Attempts<'_> {
                 () = until(self.ask_journal_at) => self.ask_journal().await,
                 () = interrupts.reach(1), if !is_cancelled => {
                     is_cancelled = true;
-                    self.cancel("interrupt again to leave at once").await?;
+                    self.cancel(Cause::Interrupt).await?;
                 }
                 () = until(self.give_up_at), if !is_cancelled => {
                     is_cancelled = true;
-                    self.cancel("its time is up").await?;
+                    self.cancel(Cause::Timeout).await?;
                 }
             }
         }
@@ -137,9 +145,19 @@ impl Attempts<'_> {
         };
     }
 
-    async fn cancel(&self, remark: &str) -> Result<()> {
+    async fn cancel(&self, cause: Cause) -> Result<()> {
+        let remark = match (cause, self.follower.timeout) {
+            (Cause::Interrupt, _) => "interrupt again to leave at once",
+            (Cause::Timeout, Some(_)) => "its time is up",
+            (Cause::Timeout, None) => "no machine has taken it, and --timeout would wait longer",
+        };
         complain!("{}Cancelling {}; {remark}", self.sink.prefix, self.job);
-        self.follower.client.cancel_run(self.job, Some(self.request)).await?;
+        let request = CancelRunRequest {
+            name: self.job.to_string(),
+            request: Some(self.request.0),
+            timed_out: cause == Cause::Timeout,
+        };
+        self.follower.client.cancel_run(request).await?;
         Ok(())
     }
 }

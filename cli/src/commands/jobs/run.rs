@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use fleet_client::{Client, Subscription, decode};
 use fleet_model::{Run, RunEnd, RunOutcome};
+use fleet_proto::v1::CancelRunRequest;
 
 use super::all::run_on_all;
 use super::follow::Follower;
@@ -79,7 +80,8 @@ fn exit_of(run: &Run) -> Exit {
 /// Cancels the job's run, and unless told not to, waits until that has ended.
 async fn cancel(client: &Client, args: &jobs::Run) -> Result<Exit> {
     let job = UnitArg::parse(args.job.as_deref().unwrap_or_default())?.name;
-    let Some(number) = client.cancel_run(&job, None).await? else {
+    let request = CancelRunRequest { name: job.to_string(), ..Default::default() };
+    let Some(number) = client.cancel_run(request).await? else {
         say!("{job} has no run to cancel");
         return Ok(Exit::SUCCESS);
     };

@@ -59,8 +59,13 @@ impl JobSource {
         let arg = UnitArg::parse(word)?;
         let name = arg.name.clone();
         let names_a_file = word.contains('/');
-        let stored = if names_a_file { None } else { client.get_units([&name]).await?.pop() };
-        let Some(stored) = stored else {
+        let stored = client.get_units([&name]).await?.pop();
+        if let Some(stored) = stored.as_ref().filter(|it| it.desired_state() == State::Launched)
+            && !checked(&name, &text_of(stored)?)?.is_oneshot()
+        {
+            bail!("{name} is a service that has been started, and a second copy could harm it");
+        }
+        let Some(stored) = stored.filter(|_| !names_a_file) else {
             let text = arg.local_text()?;
             ensure!(text.is_some() || !names_a_file, "there is no file {}", arg.path.display());
             let source = resolve(Store::Cluster(client), &[arg], Replace::Always).await?.pop();
@@ -72,9 +77,7 @@ impl JobSource {
             complain!("WARNING: this runs the stored {name}, which differs from the file ./{name}");
         }
         let spec = checked(&name, &text)?;
-        if !spec.is_oneshot() && stored.desired_state() == State::Launched {
-            bail!("{name} is a service that has been started, and a second copy could harm it");
-        }
+
         Ok(Self { name, text: (needs_copy || !spec.is_job()).then_some(text) })
     }
 

@@ -143,7 +143,7 @@ impl RolloutPass<'_> {
         if !others.any(|other| other.spec.requires().contains(name)) {
             let command = if unit.spec.is_job() { "run" } else { "restart" };
             self.stack.rollout.warn(format!(
-                "{name} is put back but not run, and what its newer version did is not undone; `fleetctl {command} {name}` runs it"
+                "{name} is put back but not run, and what its newer version did is not undone; `fleetctl {command} {name}` runs the old version"
             ));
         }
     }
