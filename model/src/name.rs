@@ -151,7 +151,7 @@ impl UnitName {
     }
 
     /// The name of the service that Podman makes of a Quadlet file. Any other name stays as it is.
-    pub(crate) fn after_generator(&self) -> UnitName {
+    pub fn after_generator(&self) -> UnitName {
         let name = match self.quadlet_kind() {
             None => return self.clone(),
             Some(QuadletKind::Container) => format!("{}.service", self.stem()),

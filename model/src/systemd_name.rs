@@ -11,6 +11,11 @@ use crate::name::{InvalidName, UnitName};
 pub struct SystemdName(UnitName);
 
 impl UnitName {
+    /// Whether systemd runs the two under one name, so that a reference to one reaches the other.
+    pub fn is_same_in_systemd(&self, other: &Self) -> bool {
+        self == other || self.in_systemd() == other.in_systemd()
+    }
+
     /// The name that systemd knows this unit by: `web.service` for `web.container`, and
     /// `shop-pod.service` for `shop.pod`. A unit of one of systemd's own types keeps its name.
     pub fn in_systemd(&self) -> SystemdName {

@@ -112,7 +112,7 @@ impl HostsFiles {
             self.write_all(&mut self.state());
             // A container's mount does not lie on the host's file, and so is never lost with it.
             let units = Vec::from_iter(
-                self.state().uses.keys().filter(|unit| !unit.is_container()).cloned(),
+                self.state().uses.keys().filter(|unit| unit.quadlet_kind().is_none()).cloned(),
             );
             if units.is_empty() || !(must_check_mounts || earlier != stamp) {
                 continue;

@@ -1,6 +1,8 @@
 //! The install and remove steps, which change a unit's files while it is not running.
 
-use fleet_model::{Nonce, Unit, UnitName, UnitSpec};
+use std::time::Instant;
+
+use fleet_model::{Container, Nonce, Unit, UnitName, UnitSpec};
 
 use super::context::Driver;
 use super::error::StepError;
@@ -21,6 +23,7 @@ impl<M: Manager> Driver<'_, M> {
         let name = &spec.name;
         self.check_name_is_free(name, before).await?;
         self.check_aliases_are_free(spec).await?;
+        self.check_podman_name_is_free(spec)?;
         tracing::info!(unit = %name, "loading {name}");
 
         // If the unit was started just as its old file went, that process belongs to no run of this
@@ -44,7 +47,8 @@ impl<M: Manager> Driver<'_, M> {
             log_failure(removed.and_then(|()| self.store.remove_checkpoint(name)));
             return Err(error.into());
         }
-        let unit = InstalledUnit::new(spec.clone(), checkpoint, ObservedState::default());
+        let mut unit = InstalledUnit::new(spec.clone(), checkpoint, ObservedState::default());
+        unit.prepared_at = Some(Instant::now());
         self.host.installed.insert(unit);
         Ok(())
     }
@@ -59,6 +63,24 @@ impl<M: Manager> Driver<'_, M> {
             self.collector.note_installed(spec);
         }
         self.files.install(spec, Some(file))
+    }
+
+    /// Podman's start removes whatever has the name, so two units that share one would end each other.
+    fn check_podman_name_is_free(&self, spec: &UnitSpec) -> Result<(), StepError> {
+        let podman_name = |it: &UnitSpec| Container::of(&it.name, &it.file).map(Container::name);
+        let Some(name) = podman_name(spec) else { return Ok(()) };
+        let mut others = self.host.installed.values().map(|unit| &*unit.spec);
+        let is_rival = |other: &&UnitSpec| {
+            other.name != spec.name
+                && other.name.quadlet_kind() == spec.name.quadlet_kind()
+                && podman_name(other).as_ref() == Some(&name)
+        };
+        match others.find(is_rival) {
+            Some(other) => {
+                Err(StepError::name_taken(&other.name, format!("also {name} in Podman")))
+            }
+            None => Ok(()),
+        }
     }
 
     async fn check_aliases_are_free(&self, spec: &UnitSpec) -> Result<(), StepError> {

@@ -99,7 +99,7 @@ impl<M: Manager> Driver<'_, M> {
     pub(super) fn repair(&mut self, name: &UnitName) {
         let Some(unit) = self.host.installed.get_mut(name) else { return };
         // Its inputs take a preparation to put back, which the diff calls for.
-        unit.lacks_inputs = !self.inputs.is_intact(&unit.spec);
+        unit.lacks_inputs = unit.is_recheck_due || !self.inputs.is_intact(&unit.spec);
         // To remove its link is the way to be rid of a unit that was found and never claimed.
         let is_unclaimed = unit.checkpoint.run.is_none();
         if is_unclaimed || unit.has_lost_its_text() || self.files.is_intact(&unit.spec) {

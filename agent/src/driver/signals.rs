@@ -185,7 +185,7 @@ impl<M: Manager> Driver<'_, M> {
 fn start_failure(result: &str) -> Option<String> {
     match result {
         "done" => None,
-        "dependency" => Some("a unit that it requires failed to start".into()),
+        "dependency" => Some(StartState::DEPENDENCY_FAILED.into()),
         "assert" => Some("an Assert…= option does not hold".into()),
         _ => Some(format!("systemd ended its start with the result {result:?}")),
     }

@@ -1,12 +1,17 @@
 //! The start and acknowledge steps, which serve a request for a unit that is installed.
 
-use fleet_model::{DesiredState, Intent, Unit, UnitName, UnitSpec};
+use std::time::Duration;
+
+use fleet_model::{Container, DesiredState, Intent, Unit, UnitName, UnitSpec};
 
 use super::context::Driver;
 use super::error::StepError;
 use crate::manager::{BusError, Enqueued, Job, JobKind, Manager, unless_refused};
 use crate::names;
-use crate::state::{Failures, StartState, UnitCheckpoint};
+use crate::state::{Failures, InstalledUnit, StartState, UnitCheckpoint};
+
+/// How long what a preparation has found in Podman is taken to hold.
+const PREPARATION_LIFETIME: Duration = Duration::from_secs(30);
 
 impl<M: Manager> Driver<'_, M> {
     /// Queues the unit's start, after checking that systemd will run the right file.
@@ -23,6 +28,10 @@ impl<M: Manager> Driver<'_, M> {
         if was_pulled_in_by_this_batch || unit.lacks_inputs {
             return Ok(());
         }
+        if self.asks_for_recheck(name) {
+            return Ok(());
+        }
+        let Some(unit) = self.host.installed.get(name) else { return Ok(()) };
         let load_error = unit.observed.failure_cause.clone().filter(|_| !unit.observed.is_loaded());
         let has_run = unit.observed.is_failed() || unit.checkpoint.start != StartState::NotYet;
 
@@ -48,6 +57,7 @@ impl<M: Manager> Driver<'_, M> {
         let enqueued = self.enqueue_start(spec).await?;
         self.await_job(name, enqueued.job);
         self.acknowledge(name, &wanted.intent);
+        self.revive_dependents_of(name);
         for (other, job) in enqueued.others {
             if job.kind == JobKind::Start
                 && let Some(dependency) = self.host.installed.fleet_name(&other)
@@ -56,6 +66,46 @@ impl<M: Manager> Driver<'_, M> {
             }
         }
         Ok(())
+    }
+
+    /// Since a container was prepared, its image may have been pruned or its name taken. Podman would
+    /// then pull with no login, or remove what has the name. So the next diff prepares it again.
+    fn asks_for_recheck(&mut self, name: &UnitName) -> bool {
+        let Some(unit) = self.host.installed.get_mut(name) else { return false };
+        let is_recent =
+            unit.prepared_at.take().is_some_and(|at| at.elapsed() < PREPARATION_LIFETIME);
+        let container = Container::of(name, &unit.spec.file);
+        let may_be_stale = unit.spec.runtime.pull_secret.is_some()
+            || container.is_some_and(|container| container.given_name().is_some());
+        unit.is_recheck_due = may_be_stale && !is_recent;
+        unit.lacks_inputs = unit.is_recheck_due;
+        unit.is_recheck_due
+    }
+
+    /// Has the units that are down only for want of this one started again with it. Otherwise the
+    /// rollback of a version that could not start would leave them down.
+    fn revive_dependents_of(&mut self, name: &UnitName) {
+        let can_be_joined = name.is_container_or_pod();
+        let is_waiting = |unit: &&InstalledUnit| {
+            let is_down_for_it = match &unit.checkpoint.start {
+                StartState::Failed(cause) if cause == StartState::DEPENDENCY_FAILED => {
+                    names::refers_to(&unit.spec.requires(), name)
+                }
+                // A container cannot outlast the pod or the container whose network it shares.
+                StartState::Failed(_) | StartState::Started => {
+                    can_be_joined
+                        && !unit.spec.runs_to_completion()
+                        && unit.spec.quadlet_references().contains_key(name)
+                }
+                StartState::NotYet | StartState::StoppedWith(..) => false,
+            };
+            is_down_for_it && !unit.is_up() && !unit.spec.is_job()
+        };
+        let waiting = self.host.installed.values().filter(is_waiting);
+        for dependent in Vec::from_iter(waiting.map(|unit| unit.spec.name.clone())) {
+            let start = StartState::StoppedWith(name.clone(), None);
+            self.update_checkpoint(&dependent, |checkpoint| checkpoint.start = start);
+        }
     }
 
     /// Makes sure that systemd has the right files for the unit and for all that it pulls in. A

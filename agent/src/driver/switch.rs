@@ -16,12 +16,19 @@ impl<M: Manager> Driver<'_, M> {
         let name = &wanted.spec.name;
         let Some(prepared) = self.preparations.take_prepared(name) else { return Ok(()) };
         let Some(unit) = self.host.installed.get_mut(name) else { return Ok(()) };
-        self.inputs.switch(&wanted.spec, prepared.inputs)?;
-        if unit.lacks_inputs && name.quadlet_kind().is_some() {
-            // systemd may have been reloaded while the generated service was missing.
+        // systemd may have been reloaded while the generated service was missing.
+        if self.inputs.service_of(name).is_some_and(|service| !service.exists()) {
             self.host.outdated.insert(name.in_systemd());
         }
+        if unit.is_recheck_due && !unit.is_up() {
+            // No process has the old folder open, and one would be left at every start.
+            self.inputs.install(&wanted.spec, prepared.inputs)?;
+        } else {
+            self.inputs.switch(&wanted.spec, prepared.inputs)?;
+        }
         unit.lacks_inputs = false;
+        unit.is_recheck_due = false;
+        unit.prepared_at = Some(Instant::now());
         if unit.has_version_of(&wanted.spec) {
             return Ok(());
         }

@@ -14,8 +14,8 @@ pub(crate) fn discovery_options(spec: &UnitSpec) -> String {
     }
     let name = Layout::plain_name(&spec.name);
     let mut options = Vec::new();
-    // A container's hosts file is mounted by Podman.
-    if !spec.name.is_container() {
+    // Podman mounts a container's hosts file, and must itself run in the host's mount namespace.
+    if spec.name.quadlet_kind().is_none() {
         options = name_options(spec, &format!("%t/fleet/{HOSTS}/{name}"));
     }
     if !spec.discovery().ports.is_empty() {

@@ -40,6 +40,11 @@ pub(super) fn options(spec: &UnitSpec, container: Container, layout: &Layout) ->
         text +=
             "LogDriver=passthrough\nGlobalArgs=--events-backend=none\n[Service]\nType=oneshot\n";
     }
+    if !container.stays_in_cgroup() {
+        // systemd cannot kill such a container when its stop has taken too long.
+        let name = container.name();
+        text += &format!("[Service]\nExecStopPost=-podman kill {name}\n");
+    }
     text
 }
 

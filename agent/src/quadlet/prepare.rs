@@ -145,7 +145,7 @@ impl<L: ClusterLink> Quadlet<'_, L> {
         references: &References,
         image: &Image,
     ) -> Result<Puller<'p>, QuadletError> {
-        (self.tell)(format!("pulling {}", image.reference.repository()));
+        (self.tell)(format!("pulling {}", image.reference));
         let mut login = None;
         if let Some(name) = &self.spec.runtime.pull_secret {
             let value = current_value(self.link, &self.spec.name, name).await?;

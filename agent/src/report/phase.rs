@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use fleet_model::{DesiredState, Phase, Unit, UnitName, UnitSpec};
+use fleet_model::{DesiredState, Phase, QuadletKind, Unit, UnitName, UnitSpec};
 
 use crate::diff::{Action, Step};
 use crate::driver::StepError;
@@ -200,6 +200,10 @@ impl ConvergedUnit<'_> {
             _ if self.wanted.intent.is_put_back && self.desired.stays_finished(self.wanted) => {
                 let detail = "a rollback has put this version back, and has not run it";
                 Verdict::because(Phase::Finished, detail)
+            }
+            // A pod has no work that it could finish.
+            StartState::Started if self.unit.spec.name.quadlet_kind() == Some(QuadletKind::Pod) => {
+                Verdict::because(Phase::Failed, "it has been stopped on its machine")
             }
             StartState::Started | StartState::NotYet => Verdict::plain(Phase::Finished),
         }

@@ -58,3 +58,8 @@ pub(crate) enum StartState {
     /// The unit went down with this other unit, which the agent stopped while it had this run.
     StoppedWith(UnitName, Option<Nonce>),
 }
+
+impl StartState {
+    /// The reason of a start that systemd has called off for the sake of another unit.
+    pub const DEPENDENCY_FAILED: &str = "a unit that it requires failed to start";
+}

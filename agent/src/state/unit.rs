@@ -47,8 +47,12 @@ pub(crate) struct InstalledUnit {
     pub runs: RunHistory,
     /// When a `Persistent=true` timer last fired, in microseconds since 1970.
     pub last_trigger: Option<u64>,
-    /// Whether someone has removed the unit's folder of files or its secrets.
+    /// Whether it must be prepared again, as after someone has removed its files or its secrets.
     pub lacks_inputs: bool,
+    /// When its inputs were put in place, unless it has been started since.
+    pub prepared_at: Option<Instant>,
+    /// Whether its start waits for another preparation, although nothing is known to be missing.
+    pub is_recheck_due: bool,
 }
 
 /// How a unit has fared since the agent last started or stopped it.
@@ -94,6 +98,8 @@ impl InstalledUnit {
             runs: RunHistory::default(),
             last_trigger: None,
             lacks_inputs: false,
+            prepared_at: None,
+            is_recheck_due: false,
         }
     }
 

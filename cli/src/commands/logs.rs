@@ -115,7 +115,8 @@ struct Query<'a> {
 
 impl<'a> Query<'a> {
     fn status(unit: &'a UnitName) -> Self {
-        let words = ["systemctl", "status", "-l", "--no-pager", "--", unit.as_str()];
+        let service = unit.in_systemd();
+        let words = ["systemctl", "status", "-l", "--no-pager", "--", service.as_str()];
         let command_line = words.map(String::from).into();
         Self { unit, journal: None, command_line, content: Content::Report }
     }
@@ -127,7 +128,8 @@ impl<'a> Query<'a> {
         if args.sudo {
             words.push("sudo");
         }
-        words.extend(["journalctl", "--unit", unit.as_str(), "--no-pager"]);
+        let service = unit.in_systemd();
+        words.extend(["journalctl", "--unit", service.as_str(), "--no-pager"]);
         words.extend(["-n", &lines, "--output", mode]);
         if args.follow {
             words.push("-f");

@@ -62,7 +62,7 @@ impl<'a> Container<'a> {
     }
 
     /// Whether its processes stay in the unit's cgroup, where systemd can kill them.
-    pub(crate) fn stays_in_cgroup(self) -> bool {
+    pub fn stays_in_cgroup(self) -> bool {
         let mode_keeps_it = matches!(self.last("CgroupsMode"), None | Some("split" | "disabled"));
         let moves_it = |arguments: &str| {
             let mut flags = arguments.split([' ', '=']);

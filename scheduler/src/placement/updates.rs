@@ -223,7 +223,8 @@ impl UnitDiff<'_> {
             other.is_job() || unit.is_some_and(|unit| unit.intent.state == DesiredState::Launched)
         };
         self.state.units_on(machine).iter().any(|other| {
-            is_launched(other) && (other.name == *self.name || other.pulls_in().contains(self.name))
+            let pulls_it_in = || other.pulls_in().iter().any(|it| it.is_same_in_systemd(self.name));
+            is_launched(other) && (other.name == *self.name || pulls_it_in())
         })
     }
 

@@ -1,6 +1,6 @@
 //! Versions that cannot run, names that are taken, and fencing.
 
-use super::{REGISTRY, SERVE};
+use super::{PRIVATE_REGISTRY, REGISTRY, SERVE};
 use crate::harness::{Cluster, assert_has, becomes};
 
 #[test]
@@ -24,6 +24,12 @@ fn a_version_that_podman_cannot_run_says_why_and_disturbs_nothing() {
     c.file("bad.network", "[Network]\nColour=red\n");
     c.container("web", &format!("{SERVE}\nNetwork=bad.network"), "");
     assert_has(&c.ctl_fails("start --replace web.container"), "group 'Network' in bad.network");
+
+    c.container("twin", &format!("{SERVE}\nContainerName=systemd-idle"), "");
+    c.container("idle", SERVE, "");
+    c.ctl("load twin.container");
+    assert_has(&c.ctl_fails("start --timeout 3s idle.container"), "also systemd-idle in Podman");
+    c.ctl("destroy idle.container twin.container");
 
     c.unit("web", "");
     assert_has(&c.ctl_fails("start --timeout 3s web.service"), "web.service");
@@ -53,4 +59,62 @@ fn a_fenced_container_that_ignores_signals_is_dead_before_its_replacement_starts
     becomes(true, || c.shared_text("starts").lines().count() > 1);
     assert_eq!(c.shared_text("starts"), "started\nstarted\n");
     becomes(vec![5 - first], || c.hosts_of("db"));
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_pods_containers_come_back_with_it_after_a_rollback_or_a_stop_by_hand() {
+    let c = Cluster::with_podman(&[""]);
+    c.file("app.pod", "[Pod]\n");
+    c.container("web", &format!("{SERVE}\nPod=app.pod"), "");
+    c.ctl("start app.pod web.container");
+
+    c.file("app.pod", "[Pod]\nNetwork=missing\n");
+    c.ctl_fails("apply app.pod");
+    c.await_layout("1: app-pod web");
+
+    c.file("app.pod", "[Pod]\n");
+    becomes(["active", "active"].map(String::from).to_vec(), || {
+        c.rows("list-units --fields=active")
+    });
+    c.on(1, "podman pod stop systemd-app");
+    c.await_phase("app.pod", "it has been stopped on its machine");
+    c.ctl("start app.pod");
+    c.await_layout("1: app-pod web");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_later_start_pulls_a_pruned_image_with_its_login_and_spares_what_has_taken_its_name() {
+    let c = Cluster::with_podman(&[""]);
+    c.give_every_host_a_key();
+    c.set_secret("login", "ci:s3:cret");
+    let keys = format!("{SERVE}\nImage={PRIVATE_REGISTRY}/app:1\nContainerName=web");
+    c.container("web", &keys, "PullSecret=login");
+    c.ctl("start web.container");
+    c.ctl("stop web.container");
+    c.on(1, "podman image prune --all --force");
+    c.ctl("start web.container");
+    c.ctl("stop web.container");
+
+    c.on(1, &format!("podman run --detach --name web {REGISTRY}/app:1 sleep 1d"));
+    let by_hand = c.container_ids(1);
+    assert_has(&c.ctl_fails("start web.container"), "the name web is taken");
+    assert_eq!(c.container_ids(1), by_hand);
+    c.on(1, "podman rm --force --time 0 web");
+    c.ctl("start web.container");
+    assert_eq!(c.layout(), "1: web");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_container_outside_its_units_cgroup_ends_when_it_is_destroyed() {
+    let c = Cluster::with_podman(&[""]);
+    let keys = "Exec=sleep 1d\nStopTimeout=600\nCgroupsMode=no-conmon\n[Service]\nTimeoutStopSec=3";
+    c.container("stuck", keys, "");
+    c.ctl("start stuck.container");
+    let sleepers = || c.on(1, "pgrep --count --full '^sleep 1d$' || true");
+    assert_eq!(sleepers(), "1\n");
+    c.ctl("destroy stuck.container");
+    becomes("0\n", sleepers);
 }

@@ -46,8 +46,7 @@ pub(super) fn bind_to_sockets(units: &mut [RenderedUnit]) -> Result<(), InvalidS
 /// Whether `trigger` starts `unit`. Templates are compared as their first instances.
 pub(super) fn triggers(trigger: &UnitSpec, unit: &UnitName) -> bool {
     let instance = UnitSpec { name: trigger.name.as_instance(), ..trigger.clone() };
-    let started = unit.as_instance().in_systemd();
-    instance.triggers().iter().any(|name| name.in_systemd() == started)
+    instance.triggers().iter().any(|name| name.is_same_in_systemd(&unit.as_instance()))
 }
 
 /// How one unit of an instance names another: `web@%i.service` for `web@.service`.

@@ -140,7 +140,7 @@ impl RolloutPass<'_> {
         let name = &unit.spec.name;
         // systemd runs the oneshot after all if another unit requires it.
         let mut others = self.input.cluster.units.values();
-        if !others.any(|other| other.spec.requires().contains(name)) {
+        if !others.any(|other| other.spec.requires().iter().any(|it| it.is_same_in_systemd(name))) {
             let command = if unit.spec.is_job() { "run" } else { "restart" };
             self.stack.rollout.warn(format!(
                 "{name} is put back but not run, and what its newer version did is not undone; `fleetctl {command} {name}` runs the old version"

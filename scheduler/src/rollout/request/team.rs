@@ -153,6 +153,11 @@ impl UnitCheck<'_> {
                 }
             }
         }
+        // A container and a service of one name are one unit to systemd.
+        let as_services = names.iter().map(UnitName::after_generator);
+        let as_containers = names.iter().filter_map(UnitName::as_container);
+        let synonyms: Vec<_> = as_services.chain(as_containers).collect();
+        names.extend(synonyms);
         names
     }
 
@@ -178,12 +183,17 @@ impl UnitCheck<'_> {
         // its service restarted.
         let needed = spec.placement.machine_of.iter().cloned();
         let mut needed = needed.chain(spec.connection_template()).chain(spec.triggers());
-        if let Some(other) = needed.find(|other| !self.declared.contains(other)) {
+        let is_declared = |other: &UnitName| {
+            self.declared.contains(other)
+                || other.as_container().is_some_and(|container| self.declared.contains(&container))
+        };
+        if let Some(other) = needed.find(|other| !is_declared(other)) {
             return forbidden(format!("{name} needs {other}, which is not in {stack}"));
         }
 
         let stopped = spec.stops();
-        match self.outsiders.iter().find(|other| stopped.contains(&other.name)) {
+        let is_stopped = |name| stopped.iter().any(|it| it.is_same_in_systemd(name));
+        match self.outsiders.iter().find(|other| is_stopped(&other.name)) {
             Some(other) => forbidden(format!(
                 "{name} would have systemd stop {}, which is not in {stack}",
                 other.name
