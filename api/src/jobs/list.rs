@@ -98,11 +98,17 @@ fn describe_run(
         return entry;
     }
 
-    let Some(placement) = records.placement(name) else { return entry };
+    // What held up an earlier request says nothing about this run.
+    let Ok(Some(unit)) = records.unit(name) else { return entry };
+    let request = unit.intent.request;
+    let Some(placement) = records.placement(name).filter(|it| it.request == request) else {
+        return entry;
+    };
     entry.unplaced = placement.is_waiting();
     if entry.unplaced {
         entry.obstacle.clone_from(&placement.reason);
     } else if let Some(status) = placement.machine().and_then(|it| records.status(name, it))
+        && status.request == request
         && !status.is_ready()
         && !status.is_failed_run
         && run.site.is_none()
