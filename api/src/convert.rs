@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
+use std::time::Duration;
 
-use fleet_model::{DesiredState, InvalidName, MachineId};
+use fleet_model::{DesiredState, InvalidName, MachineId, UnitPattern};
 use fleet_proto::{format_optional, v1 as pb};
 use fleet_registry::Records;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tonic::Streaming;
 
 use crate::error::ApiError;
 
@@ -15,6 +19,25 @@ where
     T: Ord + FromStr<Err = InvalidName>,
 {
     names.iter().map(|name| name.parse()).collect()
+}
+
+pub(crate) fn parse_patterns(words: &[String]) -> Result<Vec<UnitPattern>, InvalidName> {
+    words.iter().map(|word| word.parse()).collect()
+}
+
+/// Takes the first message of `Exec` or `Enter` from the rest. Those end if the stream fails.
+pub(crate) async fn split_exec_input(
+    mut input: Streaming<pb::ExecInput>,
+) -> Result<(pb::exec_input::Start, BoxStream<'static, pb::ExecInput>), ApiError> {
+    const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
+    match tokio::time::timeout(FIRST_MESSAGE_TIMEOUT, input.message()).await {
+        Ok(Ok(Some(pb::ExecInput { part: Some(pb::exec_input::Part::Start(start)) })))
+            if !start.command.is_empty() =>
+        {
+            Ok((start, input.scan((), |(), message| std::future::ready(message.ok())).boxed()))
+        }
+        _ => Err(ApiError::InvalidArgument("the first message must have the command".into())),
+    }
 }
 
 pub(crate) fn encode_state(state: DesiredState) -> pb::State {

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use fleet_client::SecretKeys;
 use fleet_link::{Registration, Reports, SessionState};
-use fleet_model::{MachineId, Rotation};
+use fleet_model::{MachineId, Rotation, UnitName};
 use fleet_pki::{Identity, ServerFiles};
 use tokio::sync::watch;
+
+use crate::error::ApiError;
+use crate::unit_history::UnitHistory;
 
 /// The daemon's settings, and the live state of its session and its agent.
 pub struct Daemon {
@@ -37,9 +40,30 @@ pub struct Daemon {
     pub compacts_etcd: bool,
     /// The directory for what must outlast both a reboot and the loss of etcd's data.
     pub persistent_directory: PathBuf,
+    /// The names by which browsers may reach the console, besides the host's own.
+    pub console_hosts: Vec<String>,
+    /// It is empty at first, and [`Service::keep_unit_history`](crate::Service) fills it.
+    pub unit_history: watch::Sender<UnitHistory>,
 }
 
 impl Daemon {
+    /// The cluster's units that are on this machine.
+    pub(crate) fn installed_units(&self) -> Vec<UnitName> {
+        let reports = self.reports.borrow();
+        let statuses = reports.iter().flat_map(|reports| &reports.units);
+        let installed = statuses.filter(|(_, status)| status.installed.is_some());
+        installed.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The host's own units are none of a caller's business.
+    pub(crate) fn require_installed(&self, unit: &UnitName) -> Result<(), ApiError> {
+        if self.installed_units().contains(unit) {
+            return Ok(());
+        }
+        let machine = self.machine.short();
+        Err(ApiError::NotFound(format!("machine {machine} does not have {unit} from this cluster")))
+    }
+
     /// Says why the machine cannot be relied on to follow its assignments, if it cannot.
     pub(crate) fn not_ready_reason(&self) -> Option<String> {
         match &*self.session.borrow() {

@@ -6,6 +6,7 @@ use fleet_link::LinkError;
 use fleet_model::stack::{InvalidStack, StackError, UnusableSecret};
 use fleet_model::{InvalidName, Rejection, UnitName, UnknownMachine};
 use fleet_registry::{Error as RegistryError, InvalidBackup};
+use tonic::{Code, Status};
 
 use crate::advice::{HOW_TO_FREE_SPACE, HOW_TO_REFILL};
 use crate::feature_level::FeatureNotAllowed;
@@ -105,6 +106,12 @@ pub(crate) enum ApiError {
     NoRandomness(getrandom::Error),
     #[error("cannot ask systemd about {unit}: {cause}")]
     InspectFailed { unit: UnitName, cause: io::Error },
+    #[error("cannot read the journal: {0}")]
+    Journal(io::Error),
+    #[error("cannot read the cgroups: {0}")]
+    Cgroups(io::Error),
+    #[error("cannot write the metrics: {0}")]
+    Metrics(#[from] std::fmt::Error),
 }
 
 impl From<RegistryError> for ApiError {
@@ -149,10 +156,28 @@ impl ApiError {
             | Self::RevocationsFile(_)
             | Self::RevocationNotRecorded(_)
             | Self::NoRandomness(_)
+            | Self::Journal(_)
+            | Self::Cgroups(_)
+            | Self::Metrics(_)
             | Self::InspectFailed { .. } => ErrorKind::Internal,
             Self::Rejected(rejection) => kind_of_rejection(rejection),
             Self::Registry(error) => kind_of_registry_error(error),
         }
+    }
+}
+
+impl From<ApiError> for Status {
+    fn from(error: ApiError) -> Self {
+        let code = match error.kind() {
+            ErrorKind::InvalidArgument => Code::InvalidArgument,
+            ErrorKind::Unauthenticated => Code::Unauthenticated,
+            ErrorKind::PermissionDenied => Code::PermissionDenied,
+            ErrorKind::NotFound => Code::NotFound,
+            ErrorKind::FailedPrecondition => Code::FailedPrecondition,
+            ErrorKind::Unavailable => Code::Unavailable,
+            ErrorKind::Internal => Code::Internal,
+        };
+        Self::new(code, error.to_string())
     }
 }
 

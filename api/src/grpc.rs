@@ -7,11 +7,11 @@ use fleet_proto::v1::fleet_server::Fleet;
 use fleet_proto::{format_optional, parse_optional};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::access::Caller;
-use crate::convert::parse_names;
-use crate::error::{ApiError, ErrorKind};
+use crate::convert::{parse_names, split_exec_input};
+use crate::error::ApiError;
 use crate::machines::{Cordon, parse_metadata_change};
 use crate::recovery::MAX_BACKUP_BYTES;
 use crate::service::Service;
@@ -19,21 +19,6 @@ use crate::units::{InspectStream, parse_commands, parse_contents};
 
 type RpcResult<T> = Result<Response<T>, Status>;
 type ResponseStream<T> = BoxStream<'static, Result<T, Status>>;
-
-impl From<ApiError> for Status {
-    fn from(error: ApiError) -> Self {
-        let code = match error.kind() {
-            ErrorKind::InvalidArgument => Code::InvalidArgument,
-            ErrorKind::Unauthenticated => Code::Unauthenticated,
-            ErrorKind::PermissionDenied => Code::PermissionDenied,
-            ErrorKind::NotFound => Code::NotFound,
-            ErrorKind::FailedPrecondition => Code::FailedPrecondition,
-            ErrorKind::Unavailable => Code::Unavailable,
-            ErrorKind::Internal => Code::Internal,
-        };
-        Self::new(code, error.to_string())
-    }
-}
 
 /// Implements the service of `proto/api/service.proto`.
 pub(crate) struct GrpcApi {
@@ -43,6 +28,8 @@ pub(crate) struct GrpcApi {
 #[tonic::async_trait]
 impl Fleet for GrpcApi {
     type InspectStream = InspectStream;
+    type ExecStream = InspectStream;
+    type LogsStream = ResponseStream<pb::LogsResponse>;
     type EventsStream = ResponseStream<pb::EventsResponse>;
     type FollowOverviewStream = ResponseStream<pb::Overview>;
     type BackupStream = ResponseStream<pb::BackupPiece>;
@@ -68,9 +55,24 @@ impl Fleet for GrpcApi {
 
     async fn list_unit_states(
         &self,
-        _: Request<pb::ListUnitStatesRequest>,
+        request: Request<pb::ListUnitStatesRequest>,
     ) -> RpcResult<pb::ListUnitStatesResponse> {
-        Ok(Response::new(self.service.list_unit_states().await?))
+        Ok(Response::new(self.service.list_unit_states(request.into_inner()).await?))
+    }
+
+    async fn search_units(
+        &self,
+        request: Request<pb::SearchUnitsRequest>,
+    ) -> RpcResult<pb::SearchUnitsResponse> {
+        Ok(Response::new(self.service.search_units(request.into_inner()).await?))
+    }
+
+    async fn read_files(
+        &self,
+        request: Request<pb::ReadFilesRequest>,
+    ) -> RpcResult<pb::ReadFilesResponse> {
+        let name = request.into_inner().unit.parse().map_err(ApiError::from)?;
+        Ok(Response::new(self.service.read_files(&name).await?))
     }
 
     async fn execute(
@@ -189,6 +191,13 @@ impl Fleet for GrpcApi {
         request: Request<pb::ListStacksRequest>,
     ) -> RpcResult<pb::ListStacksResponse> {
         Ok(Response::new(self.service.list_stacks(request.into_inner()).await?))
+    }
+
+    async fn get_revision(
+        &self,
+        request: Request<pb::GetRevisionRequest>,
+    ) -> RpcResult<pb::GetRevisionResponse> {
+        Ok(Response::new(self.service.revision(request.into_inner()).await?))
     }
 
     async fn follow_stacks(
@@ -374,6 +383,26 @@ impl Fleet for GrpcApi {
         Ok(Response::new(pb::ConfirmCredentialResponse {}))
     }
 
+    async fn open_session(
+        &self,
+        request: Request<pb::OpenSessionRequest>,
+    ) -> RpcResult<pb::OpenSessionResponse> {
+        Ok(Response::new(self.service.open_session(request.into_inner()).await?))
+    }
+
+    async fn close_session(
+        &self,
+        _: Request<pb::CloseSessionRequest>,
+    ) -> RpcResult<pb::CloseSessionResponse> {
+        self.service.close_session().await?;
+        Ok(Response::new(pb::CloseSessionResponse {}))
+    }
+
+    async fn who_am_i(&self, _: Request<pb::WhoAmIRequest>) -> RpcResult<pb::WhoAmIResponse> {
+        let caller = Caller::current();
+        Ok(Response::new(pb::WhoAmIResponse::new(caller.name, &caller.rights)))
+    }
+
     async fn enrol(&self, request: Request<pb::EnrolRequest>) -> RpcResult<pb::EnrolResponse> {
         Ok(Response::new(self.service.enrol(request.into_inner()).await?))
     }
@@ -411,6 +440,22 @@ impl Fleet for GrpcApi {
         request: Request<pb::InspectRequest>,
     ) -> RpcResult<Self::InspectStream> {
         Ok(Response::new(self.service.inspect(request.into_inner()).await?))
+    }
+
+    async fn usage(&self, request: Request<pb::UsageRequest>) -> RpcResult<pb::UsageResponse> {
+        Ok(Response::new(self.service.usage(request.into_inner()).await?))
+    }
+
+    async fn logs(&self, request: Request<pb::LogsRequest>) -> RpcResult<Self::LogsStream> {
+        Ok(streaming(self.service.logs(request.into_inner()).await?))
+    }
+
+    async fn exec(
+        &self,
+        request: Request<Streaming<pb::ExecInput>>,
+    ) -> RpcResult<Self::ExecStream> {
+        let (start, input) = split_exec_input(request.into_inner()).await?;
+        Ok(Response::new(self.service.exec(start, input).await?))
     }
 
     async fn events(&self, request: Request<pb::EventsRequest>) -> RpcResult<Self::EventsStream> {

@@ -3,8 +3,8 @@
 //! A request is accepted in `server`, authorized in `access`, and decoded in `grpc` or `http`. It
 //! ends in a method of [`Service`]. Those methods are grouped by subject, as the `.proto` files are:
 //! `units`, `machines`, `operations`, `stacks`, `secrets`, `services`, `jobs`, `access`, `recovery`,
-//! `events`, `overview` and `doctor`. The calls that workers make have a gRPC service of their own,
-//! in `workers`.
+//! `events`, `logs`, `overview` and `doctor`. The calls that workers make have a gRPC service of their
+//! own, in `workers`. So do those that a control host makes to any machine, in `host`.
 //!
 //! # Adding an RPC
 //!
@@ -34,21 +34,26 @@ mod error;
 mod events;
 mod feature_level;
 mod grpc;
+mod host;
 mod http;
 mod jobs;
+mod logs;
 mod machines;
 mod operations;
 mod overview;
+mod peer;
 mod recovery;
 mod secrets;
 mod server;
 mod service;
 mod services;
 mod stacks;
+mod unit_history;
 mod units;
 mod waits;
 mod workers;
 
 pub use daemon::Daemon;
+pub use host::enter_unit_if_child;
 pub use server::{Listener, Routes, in_process, serve};
 pub use service::Service;

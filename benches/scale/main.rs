@@ -1,6 +1,10 @@
 //! A large cluster on real etcd, with only systemd simulated. It needs root.
 
 mod baseline;
+#[allow(dead_code, clippy::unwrap_used, clippy::panic, reason = "it is the tests' driver")]
+#[path = "../../tests/cluster/browser.rs"]
+mod browser;
+mod console;
 mod machines;
 mod phases;
 mod testbed;

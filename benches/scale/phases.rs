@@ -10,6 +10,7 @@ use fleet_lab::{Host, Lab, finish, median, memory_mib, number_after};
 use fleet_model::UnitName;
 use fleet_registry::DEFAULT_KEY_PREFIX;
 
+use crate::console;
 use crate::testbed::{Start, Testbed, blueprint, helper, until};
 use crate::workload::{self, Entry};
 
@@ -53,6 +54,7 @@ pub fn run(machines: usize) -> Result<()> {
     println!("list-units: {listing:.2?}");
     let api_memory = memory(testbed.standby(), "VmHWM:")?;
     println!("The memory of the daemon that serves the API, at its peak: {api_memory:.0} MiB");
+    console::load_pages(&testbed, &units[0].0)?;
     lose_machines(&mut testbed)?;
     churn(&testbed)?;
     println!("The leader's memory, at its peak: {:.0} MiB", memory(testbed.leader(), "VmHWM:")?);

@@ -27,7 +27,7 @@
 //! | `input`, `files` | Read unit files and stack files, and read and write other files. |
 //! | `lookup` | Finds the machine or unit that a word on the command line names. |
 //! | `simulation` | Holds the copy of the cluster that a dry run changes. |
-//! | `output` | Prints, and escapes users' text. |
+//! | `output`, `terminal` | Print, escape users' text, and set the terminal up. |
 
 mod args;
 mod argv;
@@ -42,6 +42,7 @@ mod lookup;
 mod openssh;
 mod output;
 mod simulation;
+mod terminal;
 
 use std::process::ExitCode;
 

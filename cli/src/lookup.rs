@@ -6,8 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use fleet_client::Client;
-use fleet_model::{Cluster, MachineId, UnitName, UnknownMachine, find_machine};
-use fleet_proto::v1::{Machine, MachineRef, State, Unit};
+use fleet_model::{Cluster, MachineId, UnitName, UnitPattern, UnknownMachine, find_machine};
+use fleet_proto::v1::{self as pb, Machine, MachineRef, State, Unit};
+
+use crate::args::filter::UnitFilter;
+use crate::input::UnitArg;
 
 /// The machines that an operator may name, alive or not, with their hostnames.
 pub(crate) struct KnownMachines(BTreeMap<MachineId, String>);
@@ -42,6 +45,32 @@ impl KnownMachines {
     pub fn find_all(&self, words: &[String]) -> Result<BTreeSet<MachineId>> {
         words.iter().map(|word| self.find(word)).collect()
     }
+}
+
+/// The API's form of the arguments that pick units.
+pub(crate) async fn unit_filter(
+    client: &Client,
+    args: &UnitFilter,
+    machine: Option<&str>,
+) -> Result<pb::UnitFilter> {
+    let patterns = unit_patterns(&args.units)?.iter().map(ToString::to_string).collect();
+    let machine = machine_id(client, machine).await?;
+    Ok(pb::UnitFilter { patterns, machine, stack: args.stack.clone().unwrap_or_default() })
+}
+
+/// A word that is no glob may be the path of a unit's file, as in every other command.
+pub(crate) fn unit_patterns(words: &[String]) -> Result<Vec<UnitPattern>> {
+    let parse = |word: &String| match UnitPattern::is_glob(word) {
+        true => Ok(word.parse()?),
+        false => Ok(UnitArg::parse(word)?.name.into()),
+    };
+    words.iter().map(parse).collect()
+}
+
+/// The whole ID of the machine that `--machine` names. It is empty if that is not given.
+pub(crate) async fn machine_id(client: &Client, word: Option<&str>) -> Result<String> {
+    let Some(word) = word else { return Ok(String::new()) };
+    Ok(KnownMachines::fetch(client).await?.find(word)?.to_string())
 }
 
 /// The live machine that the word names.

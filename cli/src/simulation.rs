@@ -1,28 +1,16 @@
 //! A copy of the cluster that a dry run changes in place of the real one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use fleet_model::{Cluster, MachineId, Snapshot, UnitName};
+use fleet_model::Snapshot;
+use fleet_scheduler::effects::{Allocation, Effects, allocations};
 
 use crate::args::{Connection, Simulation};
 use crate::exit::Exit;
 use crate::output::complain;
 use crate::{connect, files};
-
-/// A unit on a machine that admits it, which Nomad would call an allocation.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Allocation {
-    pub unit: UnitName,
-    pub machine: MachineId,
-}
-
-/// The allocations that a dry run would add and remove.
-pub(crate) struct Effects {
-    pub added: BTreeSet<Allocation>,
-    pub removed: BTreeSet<Allocation>,
-}
 
 /// The copy, from fleetd or from a `--snapshot` file.
 pub(crate) struct Simulator<'a> {
@@ -66,8 +54,7 @@ impl<'a> Simulator<'a> {
 
     /// What has changed since the copy was made.
     pub fn effects(&self) -> Effects {
-        let after = allocations(&self.snapshot.cluster);
-        Effects { added: &after - &self.before, removed: &self.before - &after }
+        Effects::since(&self.before, &self.snapshot.cluster)
     }
 
     /// Saves the result if `--save` was given. An answer that rests on only a part of the cluster
@@ -84,22 +71,4 @@ fn read_snapshot(path: &Path) -> Result<Snapshot> {
     let name = path.display();
     let json = std::fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
     Snapshot::parse(&json).with_context(|| format!("{name} is not a usable snapshot"))
-}
-
-/// What each machine would run: those of its assignments, and of the globals, that it admits.
-fn allocations(cluster: &Cluster) -> BTreeSet<Allocation> {
-    let mut assignments_by_machine = BTreeMap::<_, Vec<_>>::new();
-    for (machine, assignment) in cluster.assignments.values().flatten() {
-        assignments_by_machine.entry(machine).or_default().push(assignment);
-    }
-    let mut allocations = BTreeSet::new();
-    for (id, machine) in &cluster.machines {
-        let assignments = assignments_by_machine.remove(id).unwrap_or_default();
-        for (unit, (_, admission)) in cluster.admission(machine, assignments) {
-            if admission.is_ok() {
-                allocations.insert(Allocation { unit: unit.clone(), machine: id.clone() });
-            }
-        }
-    }
-    allocations
 }

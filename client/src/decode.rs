@@ -1,6 +1,6 @@
 //! Turning the API's answers into the model's values.
 
-use fleet_model::stack::Stacks;
+use fleet_model::stack::{Stack, StackName, Stacks};
 use fleet_model::{Operation, OperationId, Run, Steps, UnitName};
 use fleet_proto::v1 as pb;
 
@@ -59,4 +59,41 @@ pub fn runs(entries: Vec<pb::list_runs_response::Entry>) -> Result<Vec<ListedRun
         })
     };
     entries.into_iter().map(decode).collect()
+}
+
+/// A stack, with what can be told of it only beside its parent.
+pub struct StackStatus {
+    pub name: StackName,
+    pub stack: Stack,
+    /// Whether its parent has variables that it has not taken over.
+    pub is_behind: bool,
+}
+
+impl StackStatus {
+    /// The status of the named stack, if it is among `stacks`.
+    pub fn of(stacks: &Stacks, name: &StackName) -> Option<Self> {
+        let stack = stacks.get(name)?.clone();
+        let parent = stack.parent.as_ref().and_then(|parent| stacks.get(parent));
+        let is_behind = parent.is_some_and(|parent| stack.is_behind(parent));
+        Some(Self { name: name.clone(), stack, is_behind })
+    }
+
+    /// The status of each stack, by name.
+    pub fn all(stacks: &Stacks) -> impl Iterator<Item = Self> {
+        stacks.keys().filter_map(|name| Self::of(stacks, name))
+    }
+
+    /// All that is wrong with it or holds it up, on one line. It is empty if nothing is.
+    pub fn detail(&self) -> String {
+        let rollout = &self.stack.rollout;
+        let mut parts = Vec::new();
+        if self.is_behind {
+            parts.push("behind its parent");
+        }
+        parts.extend(self.stack.follow_error.as_deref());
+        parts.extend(rollout.problems.iter().map(String::as_str));
+        parts.extend(rollout.warnings.iter().map(String::as_str));
+        parts.extend(rollout.obstacle.as_deref());
+        parts.join("; ")
+    }
 }

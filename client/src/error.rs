@@ -93,7 +93,12 @@ impl Error {
 
     /// Whether the caller's rights do not reach that far.
     pub fn is_denial(&self) -> bool {
-        matches!(self, Self::Status(status) if status.code() == Code::PermissionDenied)
+        self.has_code(Code::PermissionDenied)
+    }
+
+    /// Whether fleetd has answered with that code.
+    pub fn has_code(&self, code: Code) -> bool {
+        matches!(self, Self::Status(status) if status.code() == code)
     }
 
     /// The gRPC status that fleetd or the transport gave, if there is one.

@@ -13,6 +13,7 @@ pub mod decode;
 mod dial;
 mod endpoint;
 mod error;
+pub mod plan;
 mod rpc;
 mod secret_keys;
 mod subscription;

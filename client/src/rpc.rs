@@ -1,18 +1,21 @@
 //! One method for each call of the API. The `.proto` files say what each call does.
 
 use fleet_model::ServiceName;
-use fleet_model::stack::{Stack, StackName};
+use fleet_model::stack::{RevisionId, Stack, StackName};
 use fleet_model::{
-    FeatureLevel, FileContents, MachineId, OperationId, Pace, Request, SecretName, UnitName,
+    FeatureLevel, FileContents, MachineId, OperationId, Pace, Request, SecretName, SessionKind,
+    UnitName,
 };
 use fleet_proto::v1::control_rollout_request::Control;
 use fleet_proto::v1::roll_request::Order;
 use fleet_proto::{MAX_REQUEST_BYTES, v1 as pb};
+use futures_util::Stream;
 use prost::Message;
 use tonic::{Code, Response, Streaming};
 
 use crate::client::Client;
 use crate::error::Error;
+use crate::plan::Plan;
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -59,7 +62,29 @@ impl Client {
 
     /// What each live machine reports of each of its units.
     pub async fn list_unit_states(&self) -> Result<pb::ListUnitStatesResponse> {
-        self.call(self.stub().list_unit_states(pb::ListUnitStatesRequest {})).await
+        self.call(self.stub().list_unit_states(pb::ListUnitStatesRequest::default())).await
+    }
+
+    /// The same, for those that the request picks.
+    pub async fn filter_unit_states(
+        &self,
+        request: pb::ListUnitStatesRequest,
+    ) -> Result<pb::ListUnitStatesResponse> {
+        self.call(self.stub().list_unit_states(request)).await
+    }
+
+    /// One page of units, each with its state.
+    pub async fn search_units(
+        &self,
+        request: pb::SearchUnitsRequest,
+    ) -> Result<pb::SearchUnitsResponse> {
+        self.call(self.stub().search_units(request)).await
+    }
+
+    /// The contents of the files that are stored with the unit.
+    pub async fn read_files(&self, unit: &UnitName) -> Result<FileContents> {
+        let request = pb::ReadFilesRequest { unit: unit.to_string() };
+        Ok(self.call(self.stub().read_files(request)).await?.file_contents.into_iter().collect())
     }
 
     /// Stores all of the commands or none. The outcomes are in the order of the commands.
@@ -214,6 +239,14 @@ impl Client {
         self.call(self.stub().list_stacks(pb::ListStacksRequest { name })).await
     }
 
+    /// What one of a stack's revisions has changed, or is changing.
+    pub async fn revision(&self, name: &StackName, id: RevisionId) -> Result<Plan> {
+        let request = pb::GetRevisionRequest { name: name.to_string(), revision: id.0 };
+        let response = self.call(self.stub().get_revision(request)).await?;
+        let revision = response.revision.unwrap_or_default().try_into()?;
+        Ok(Plan::new(name.clone(), revision, response.file_contents.into_iter().collect()))
+    }
+
     /// A stack with its parent and its descendants, and the same again after each change.
     pub async fn follow_stacks(
         &self,
@@ -293,14 +326,43 @@ impl Client {
         Ok(self.call(self.stub().diagnose(pb::DiagnoseRequest {})).await?.findings)
     }
 
-    /// The whole cluster, and the same again after each change.
-    pub async fn follow_overview(&self) -> Result<Streaming<pb::Overview>> {
-        self.call(self.stub().follow_overview(pb::OverviewRequest {})).await
+    /// The merged journals of units. The first message has the past entries.
+    pub async fn logs(&self, request: pb::LogsRequest) -> Result<Streaming<pb::LogsResponse>> {
+        self.call(self.stub().logs(request)).await
+    }
+
+    /// What units and machines use. fleetd waits for the slowest machine, up to a limit.
+    pub async fn usage(&self, request: pb::UsageRequest) -> Result<pb::UsageResponse> {
+        self.call_within(self.request_timeout * 2, self.stub().usage(request)).await
+    }
+
+    /// Runs a command in a unit, and gives its output and then its exit code.
+    pub async fn exec(
+        &self,
+        input: impl Stream<Item = pb::ExecInput> + Send + 'static,
+    ) -> Result<Streaming<pb::InspectOutput>> {
+        self.call(self.stub().exec(input)).await
     }
 }
 
 /// Credentials and hosts' certificates.
 impl Client {
+    /// The caller's name and rights.
+    pub async fn who_am_i(&self) -> Result<pb::WhoAmIResponse> {
+        self.call(self.stub().who_am_i(pb::WhoAmIRequest {})).await
+    }
+
+    /// Makes a session of the console, or a one-time link to one.
+    pub async fn open_session(&self, kind: SessionKind) -> Result<pb::OpenSessionResponse> {
+        let request = pb::OpenSessionRequest { link: kind == SessionKind::Link };
+        self.call(self.stub().open_session(request)).await
+    }
+
+    /// Ends the session whose secret is this client's token.
+    pub async fn close_session(&self) -> Result<()> {
+        self.call(self.stub().close_session(pb::CloseSessionRequest {})).await.map(drop)
+    }
+
     /// Makes a credential or a join token. The answer holds the only copy of its secret.
     pub async fn issue_credential(
         &self,

@@ -12,6 +12,9 @@ pub struct Reports {
     pub vacated_for: Option<OperationId>,
     /// Why the machine is not doing its job, if it is not.
     pub condition: Option<MachineCondition>,
+    /// How often each unit has been restarted unasked, if it has. This is for the machine's own
+    /// metrics and is not stored, or each crash would be one more write to etcd.
+    pub restarts: BTreeMap<UnitName, u32>,
 }
 
 /// What one report is about. Each is stored as a record of its own.

@@ -2,12 +2,14 @@
 
 use crate::machine::id::MachineId;
 use crate::name::UnitName;
+use crate::stack::name::StackName;
 
-/// One line of the log, with the unit and the machine that it can be looked up by.
+/// One line of the log, with the unit, the machine and the stack that it can be looked up by.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Event {
     pub unit: Option<UnitName>,
     pub machine: Option<MachineId>,
+    pub stack: Option<StackName>,
     pub text: String,
 }
 
@@ -20,6 +22,11 @@ impl Event {
     /// The same event, about this unit.
     pub fn of(self, unit: &UnitName) -> Self {
         Self { unit: Some(unit.clone()), ..self }
+    }
+
+    /// The same event, about this stack's rollouts.
+    pub fn in_stack(self, stack: &StackName) -> Self {
+        Self { stack: Some(stack.clone()), ..self }
     }
 
     /// The same event, on this machine.

@@ -81,6 +81,8 @@ pub enum Feature {
     Jobs,
     /// Quadlet files, and the records that pin their images.
     Containers,
+    /// The message that a rollout records.
+    Messages,
 }
 
 impl Feature {
@@ -99,7 +101,8 @@ impl Feature {
             | Self::OnUnhealthy
             | Self::MoveAfter
             | Self::Jobs
-            | Self::Containers => FeatureLevel(2),
+            | Self::Containers
+            | Self::Messages => FeatureLevel(2),
         }
     }
 }
@@ -120,6 +123,7 @@ impl fmt::Display for Feature {
             Self::MoveAfter => "MoveAfter=",
             Self::Jobs => "jobs",
             Self::Containers => "Quadlet files",
+            Self::Messages => "--message",
         })
     }
 }

@@ -59,6 +59,7 @@ pub use access::rotation::{
     Rotation, RotationHost, RotationMove, RotationPosition, RotationProgress, RotationState,
     RotationStep,
 };
+pub use access::session::{ConsoleSession, SessionKind};
 pub use admission::admit::{Admission, admit};
 pub use admission::obstacle::{Obstacle, Shortage};
 pub use admission::occupancy::{Occupancy, Room};
@@ -139,6 +140,7 @@ pub use unit::history::History;
 pub use unit::inputs::{InvalidFiles, named_files};
 pub use unit::install::Install;
 pub use unit::intent::{DesiredState, Intent, Nonce, Rank};
+pub use unit::pattern::UnitPattern;
 pub use unit::record::Unit;
 pub use unit::spec::UnitSpec;
 pub use unit::status::{FinishedRun, Phase, Refusal, RefusalKind, SystemdState, UnitStatus};

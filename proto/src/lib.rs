@@ -47,3 +47,6 @@ pub const PIECE_BYTES: usize = 1024 * 1024;
 
 /// The most that the API takes in one request.
 pub const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
+
+/// The most past entries that one request for logs may ask for.
+pub const MAX_LOG_LINES: u32 = 10_000;

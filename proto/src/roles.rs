@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleet_model::{Grant, Role, Team};
+use fleet_model::{Grant, Rights, Role, Team};
 
 use crate::fields::{Malformed, format_set, meaning, number, parse, parse_set};
 use crate::v1 as pb;
@@ -39,5 +39,28 @@ impl TryFrom<pb::Team> for Team {
 
     fn try_from(team: pb::Team) -> Result<Self, Malformed> {
         Ok(Self { stacks: parse_set(&team.stacks)?, machines: parse(&team.machines)? })
+    }
+}
+
+impl pb::WhoAmIResponse {
+    pub fn new(name: String, rights: &Rights) -> Self {
+        let with_role = |role: pb::Role| Self { name, role: role.into(), ..Self::default() };
+        match rights {
+            Rights::Admin => with_role(pb::Role::Admin),
+            Rights::Reader(grants) => {
+                Self { grants: encode_grants(grants), ..with_role(pb::Role::ReadOnly) }
+            }
+            Rights::Deployer(team) => {
+                Self { team: Some(team.into()), ..with_role(pb::Role::Deployer) }
+            }
+        }
+    }
+
+    pub fn rights(&self) -> Result<Rights, Malformed> {
+        Ok(match (self.role(), &self.team) {
+            (pb::Role::Admin, _) => Rights::Admin,
+            (pb::Role::Deployer, Some(team)) => Rights::Deployer(team.clone().try_into()?),
+            _ => Rights::Reader(decode_grants(&self.grants)?),
+        })
     }
 }

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 
 use fleet_model::Nonce;
 use fleet_model::stack::{
-    CanaryGate, InFlight, InstanceId, Purpose, Releases, RevisionId, Rollout, Stack, State,
-    UpdatePhase, ZoneProgress,
+    CanaryGate, InFlight, InstanceId, Purpose, Releases, RevisionId, RevisionNote, Rollout, Stack,
+    State, UpdatePhase, ZoneProgress,
 };
 
 use crate::fields::{
@@ -104,6 +104,9 @@ impl From<&Rollout> for pb::Rollout {
             token: rollout.nonce.0,
             created: rollout.created,
             state: number(&STATES, rollout.state),
+            author: rollout.note.author.clone(),
+            commit: rollout.note.commit.clone(),
+            message: rollout.note.message.clone(),
             back: rollout.back,
             attempt: rollout.attempt,
             finished: rollout.finished,
@@ -132,6 +135,11 @@ impl TryFrom<pb::Rollout> for Rollout {
             nonce: Nonce(rollout.token),
             created: rollout.created,
             state: meaning(&STATES, rollout.state)?,
+            note: RevisionNote {
+                author: rollout.author,
+                commit: rollout.commit,
+                message: rollout.message,
+            },
             back: rollout.back,
             attempt: rollout.attempt,
             finished: rollout.finished,
@@ -230,6 +238,11 @@ mod tests {
             back: true,
             back_to: Some(RevisionId(1)),
             attempt: 2,
+            note: RevisionNote {
+                author: "ann".into(),
+                commit: "abc".into(),
+                message: "why".into(),
+            },
             finished: 3,
             gates: (0..).zip(GATES.map(|(gate, _)| gate)).collect(),
             in_flight: in_flight.collect(),

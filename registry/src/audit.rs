@@ -47,6 +47,13 @@ impl Transaction<'_> {
 }
 
 impl Registry {
+    /// Stores the events of something that is about to be done, and that is no write.
+    pub async fn store_audit(&self, audit: &Audit) -> Result<(), Error> {
+        let mut txn = self.transaction();
+        txn.audit(audit);
+        self.commit(txn).await.map(drop)
+    }
+
     /// Commits writes that succeed or fail independently, each with the events of its subject. After
     /// the first [`MOST_NAMED`], each request carries a count of its writes instead.
     pub(crate) async fn commit_audited(

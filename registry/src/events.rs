@@ -54,6 +54,7 @@ fn encode(actor: &str, event: &Event) -> v1::Event {
         actor: actor.into(),
         unit: format_optional(event.unit.as_ref()),
         machine: format_optional(event.machine.as_ref()),
+        stack: format_optional(event.stack.as_ref()),
         text: event.text.chars().take(MAX_TEXT_CHARS).collect(),
     }
 }

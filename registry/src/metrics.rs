@@ -1,6 +1,7 @@
 //! The daemon's metrics, for Prometheus. Those that fleet had keep their names.
 
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use prometheus_client::metrics::counter::Counter;
@@ -27,6 +28,13 @@ impl<M: Clone> Labelled<M> {
     }
 }
 
+/// A label's name, and a value that is not known beforehand, such as a unit's name.
+pub type Label = (&'static str, String);
+
+pub fn label(name: &'static str, value: impl ToString) -> Label {
+    (name, value.to_string())
+}
+
 /// Every metric of the daemon. [`METRICS`] gives each its name and its help text.
 pub struct Metrics {
     registry: Registry,
@@ -43,8 +51,17 @@ pub struct Metrics {
     pub cluster_units: Labelled<Gauge>,
     pub agent_units: Labelled<Gauge>,
     pub job_runs: Labelled<Counter>,
-    pub job_problems: Family<[(&'static str, String); 2], Gauge>,
-    pub job_last_success: Family<[(&'static str, String); 1], Gauge>,
+    pub job_problems: Family<[Label; 2], Gauge>,
+    pub job_last_success: Family<[Label; 1], Gauge>,
+    pub job_last_duration: Family<[Label; 1], Gauge<f64, AtomicU64>>,
+    pub job_running: Family<[Label; 1], Gauge>,
+    pub rollout_state: Family<[Label; 2], Gauge>,
+    pub rollout_revision: Family<[Label; 1], Gauge>,
+    pub rollout_instances: Family<[Label; 2], Gauge>,
+    pub unit_ready: Family<[Label; 1], Gauge>,
+    pub unit_restarts: Family<[Label; 1], Counter>,
+    pub unit_cpu: Family<[Label; 1], Counter<f64, AtomicU64>>,
+    pub unit_memory: Family<[Label; 1], Gauge>,
     pub ready: Gauge,
     pub certificate_expiry: Labelled<Gauge>,
 }
@@ -152,6 +169,47 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         job_last_success: all.plain(
             "job_last_success_timestamp_seconds",
             "On the leader: when a job last succeeded",
+            Family::default(),
+        ),
+        job_last_duration: all.plain(
+            "job_last_duration_seconds",
+            "On the leader: how long a job's last run took",
+            Family::default(),
+        ),
+        job_running: all.plain(
+            "job_running",
+            "On the leader: 1 while a job runs",
+            Family::default(),
+        ),
+        rollout_state: all.plain(
+            "rollout_state",
+            "On the leader: 1 for the state of a stack's latest rollout",
+            Family::default(),
+        ),
+        rollout_revision: all.plain(
+            "rollout_revision",
+            "On the leader: the revision of a stack's latest rollout",
+            Family::default(),
+        ),
+        rollout_instances: all.plain(
+            "rollout_instances",
+            "On the leader: the instances that this rollout changes",
+            Family::default(),
+        ),
+        unit_ready: all.plain(
+            "unit_ready",
+            "1 if a unit on this machine is as it was asked to be, and healthy",
+            Family::default(),
+        ),
+        unit_restarts: all.plain(
+            "unit_restarts",
+            "Restarts of a unit that nobody has asked for",
+            Family::default(),
+        ),
+        unit_cpu: all.plain("unit_cpu_seconds", "The CPU time of a unit", Family::default()),
+        unit_memory: all.plain(
+            "unit_memory_bytes",
+            "The memory that a unit uses",
             Family::default(),
         ),
         ready: all.plain(

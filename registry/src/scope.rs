@@ -51,6 +51,7 @@ pub enum Scope {
     Statuses,
     Policy,
     Credentials,
+    ConsoleSessions,
     /// Who has access, and who has had it taken away.
     Access,
     /// What is needed to enrol this machine.
@@ -118,6 +119,7 @@ impl Scope {
             Self::Statuses => about(Topic::Statuses),
             Self::Policy => about(Topic::Policy),
             Self::Credentials => about(Topic::Credentials),
+            Self::ConsoleSessions => about(Topic::ConsoleSessions),
             Self::Access => about(Topic::Access),
             Self::Controls => about(Topic::Controls),
             Self::Rotation => about(Topic::Rotation),

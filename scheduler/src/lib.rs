@@ -9,9 +9,11 @@
 //! - [`jobs`] decides when a job's run begins, and how it has ended.
 //! - [`liveness`] decides when a machine that has vanished is given up.
 //! - [`invalidation`], [`incremental`] and [`debounce`] decide what to plan again, and when.
+//! - [`effects`] says what a dry run would change.
 //! - [`monitor`] counts units by state, and picks the incidents that go into the history.
 
 pub mod debounce;
+pub mod effects;
 pub mod endpoints;
 pub mod incremental;
 pub mod invalidation;

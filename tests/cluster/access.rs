@@ -43,6 +43,13 @@ const ROUTES: &[(Needs, &[&str])] = &[
     (Needs::Reader, &["ListSecrets", "ListServices", "FollowServices"]),
     (Needs::Reader, &["GET @/services/prometheus", "GET @/services/traefik"]),
     (Needs::Reader, &["ListJobs", "ListRuns", "FollowRuns"]),
+    (Needs::Reader, &["CloseSession", "OpenSession", "SearchUnits", "Usage", "WhoAmI"]),
+    (Needs::Reader, &["GET /metrics/targets", "GET /metrics/machines/m1"]),
+    // These refuse an empty request. `console/` and `observing/` test who may make a real one.
+    (Needs::Reader, &["GetRevision", "ReadFiles"]),
+    (Needs::Logs, &["Logs"]),
+    (Needs::Admin, &["Exec"]),
+    (Needs::Certificate, &["ReadJournal", "FollowJournal", "Measure", "Scrape", "Enter"]),
     (Needs::Deployer, &["CancelRun", "StartRun"]),
     (Needs::Deployer, &["ControlRollout", "DeleteSecret", "Execute", "Roll", "SetSecret"]),
     (Needs::Admin, &["AssignSecret", "ExportSecretKeys", "ImportSecretKeys", "RotateSecretKey"]),
@@ -71,6 +78,7 @@ const ROUTES: &[(Needs, &[&str])] = &[
 
 const CLIENT_SERVICE: &str = include_str!("../../proto/api/service.proto");
 const WORKER_SERVICE: &str = include_str!("../../proto/api/workers.proto");
+const HOST_SERVICE: &str = include_str!("../../proto/api/hosts.proto");
 
 fn calls_in(service: &str) -> impl Iterator<Item = &str> {
     service.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next())
@@ -83,7 +91,7 @@ fn decided_routes() -> impl Iterator<Item = (Needs, &'static str)> {
 #[test]
 fn every_call_and_route_has_a_decision() {
     let decided: Vec<_> = decided_routes().map(|(_, route)| route).collect();
-    for call in calls_in(CLIENT_SERVICE).chain(calls_in(WORKER_SERVICE)) {
+    for call in [CLIENT_SERVICE, WORKER_SERVICE, HOST_SERVICE].into_iter().flat_map(calls_in) {
         assert!(decided.contains(&call), "add {call} to ROUTES");
     }
 
@@ -91,23 +99,17 @@ fn every_call_and_route_has_a_decision() {
     let routers = [
         include_str!("../../api/src/http/router.rs"),
         include_str!("../../api/src/http/probes.rs"),
+        include_str!("../../api/src/http/metrics.rs"),
     ];
     let paths: Vec<_> = routers.iter().flat_map(|source| source.split("(\"/").skip(1)).collect();
     assert!(paths.len() >= 10, "{paths:?}");
     for path in paths.iter().filter_map(|rest| rest.split('"').next()) {
-        let path = format!("/{}", path.replace("{name}", "web.service"));
+        let path = format!("/{}", path.replace("{name}", "web.service").replace("{id}", "m1"));
         let is_decided = [format!("GET {path}"), format!("GET @{path}")]
             .iter()
             .any(|it| decided.contains(&&**it));
         assert!(is_decided, "add {path} to ROUTES, with each of its methods");
     }
-}
-
-fn token_in(c: &Cluster, file: &str) -> String {
-    serde_json::from_str::<serde_json::Value>(&c.shared_text(file)).unwrap()["token"]
-        .as_str()
-        .unwrap()
-        .into()
 }
 
 /// A command that calls a route on host 1. It prints the head of the answer, and saves the body.
@@ -122,8 +124,9 @@ fn curl(c: &Cluster, scheme: &str, token: Option<&str>, route: &str) -> Command 
         curl.args(["--request", method, &format!("{base}{}", path.replace('@', "/fleet/v1"))]);
         return curl;
     }
-    let is_for_workers = calls_in(WORKER_SERVICE).any(|call| call == route);
-    let service = if is_for_workers { "fleet.workers.Workers" } else { "fleet.v1.Fleet" };
+    let services = [(WORKER_SERVICE, "fleet.workers.Workers"), (HOST_SERVICE, "fleet.v1.Hosts")];
+    let own = services.iter().find(|(source, _)| calls_in(source).any(|call| call == route));
+    let service = own.map_or("fleet.v1.Fleet", |(_, name)| name);
     c.share("empty", [0; 5]).unwrap();
     curl.arg(if scheme == "https" { "--http2" } else { "--http2-prior-knowledge" });
     // Streams that are let in never end, so they are left once they have fallen silent.
@@ -133,9 +136,15 @@ fn curl(c: &Cluster, scheme: &str, token: Option<&str>, route: &str) -> Command 
 }
 
 impl Cluster {
+    /// The token in a credential's file in `/shared`.
+    pub fn token_in(&self, file: &str) -> String {
+        let credential: serde_json::Value = serde_json::from_str(&self.shared_text(file)).unwrap();
+        credential["token"].as_str().unwrap().into()
+    }
+
     /// The bytes with which host 1 answers an empty request, as text.
     pub fn grpc_answer(&self, credential: &str, call: &str) -> String {
-        finish(&mut curl(self, "https", Some(&token_in(self, credential)), call)).unwrap();
+        finish(&mut curl(self, "https", Some(&self.token_in(credential)), call)).unwrap();
         String::from_utf8_lossy(&std::fs::read(self.shared().join("answer")).unwrap()).into()
     }
 }
@@ -193,11 +202,11 @@ fn each_role_gets_its_own_routes_and_no_more() {
         ("expired", "admin --expires 1"),
     ] {
         c.ctl(&format!("credential issue {name} {name}.json --role {flags}"));
-        tokens.insert(name, Some(token_in(&c, &format!("{name}.json"))));
+        tokens.insert(name, Some(c.token_in(&format!("{name}.json"))));
     }
     c.ctl("credential revoke revoked");
     becomes(false, || c.ctl("credential list").contains("expired"));
-    tokens.insert("forged", Some(token_in(&c, "reader.json").replace("reader", "admin")));
+    tokens.insert("forged", Some(c.token_in("reader.json").replace("reader", "admin")));
     for (name, join) in [("join-control", &control), ("join-worker", &worker)] {
         tokens.insert(name, join.split('/').nth(2).map(String::from));
     }
@@ -225,7 +234,7 @@ fn a_credential_is_kept_private_and_its_streams_end_with_it() {
     c.init();
     c.ctl("credential issue admin admin.json --role admin");
     c.ctl("credential issue reader reader.json --role read-only --grant text,logs");
-    let admin = token_in(&c, "admin.json");
+    let admin = c.token_in("admin.json");
     c.file("web", SLEEP);
     c.on(1, "cd /shared && fleetctl --credential admin.json start web");
     c.file("web", "[Service]\nExecStart=/bin/sleep 999\n");

@@ -72,6 +72,17 @@ impl Cluster {
         commands.try_into().unwrap()
     }
 
+    /// Makes a cluster of bare hosts, in which host 1 is the control host and the others are workers.
+    pub fn joined(hosts: &[&str]) -> Self {
+        let c = Self::bare(hosts);
+        let [_, worker] = c.init();
+        for host in 2..=hosts.len() {
+            c.on(host, &worker);
+        }
+        becomes(hosts.len(), || c.machines_via(1));
+        c
+    }
+
     /// Runs a shell script on a host. It may fail.
     pub fn try_on(&self, host: usize, script: &str) -> Finished {
         finish(&mut self.host(host).command(script).unwrap()).unwrap()

@@ -1,12 +1,14 @@
 //! Chromium on the lab's network, driven by WebDriver.
 
+use std::path::Path;
 use std::process::{Child, Stdio};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fleet_lab::{Lab, eventually, finish};
 use serde_json::{Value, json};
 
 const DRIVER: &str = "http://127.0.0.1:9515";
-const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --window-size=1280,1100";
+const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --hide-scrollbars --window-size=1280,1000";
 
 /// A child process that is killed when this is dropped.
 pub struct Process(pub Child);
@@ -52,6 +54,8 @@ impl<'a> Browser<'a> {
         let wishes = json!({"capabilities": {"alwaysMatch": {
             "goog:chromeOptions": {"args": flags},
             "goog:loggingPrefs": {"browser": "SEVERE"},
+            // The browser does not know the cluster's authority. curl checks the certificate instead.
+            "acceptInsecureCerts": true,
         }}});
         let answer =
             eventually(|| send(lab, "POST", &format!("{DRIVER}/session"), wishes.clone())).unwrap();
@@ -60,8 +64,50 @@ impl<'a> Browser<'a> {
             session: format!("{DRIVER}/session/{}", answer["sessionId"].as_str().unwrap()),
             _driver: driver,
         };
-        browser.post("/url", json!({"url": url}));
+        browser.visit(url);
         browser
+    }
+
+    pub fn visit(&self, url: &str) {
+        self.post("/url", json!({"url": url}));
+    }
+
+    /// Runs the body of a function in the page, and gives what it returns.
+    pub fn evaluate(&self, script: &str) -> Value {
+        self.post("/execute/sync", json!({"script": script, "args": []}))
+    }
+
+    /// Sends a command of Chromium's own protocol, as for the size of the screen.
+    pub fn devtools(&self, command: &str, parameters: Value) {
+        self.post("/goog/cdp/execute", json!({"cmd": command, "params": parameters}));
+    }
+
+    /// Presses each key in turn, in whatever has the focus.
+    pub fn press(&self, keys: &str) {
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|it| json!({"type": it, "value": key})));
+        let keyboard =
+            json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Value>()});
+        self.post("/actions", json!({"actions": [keyboard]}));
+    }
+
+    /// Waits until what matches shows `part`.
+    #[track_caller]
+    pub fn sees(&self, selector: &str, part: &str) {
+        let outcome = eventually(|| {
+            let shown = self.texts(selector).join("\n");
+            anyhow::ensure!(shown.contains(part), "{selector} shows {shown:?}, and not {part:?}");
+            Ok(())
+        });
+        if let Err(error) = outcome {
+            panic!("{error}\nThe page: {:?}\nIts errors: {}", self.texts("body"), self.errors());
+        }
+    }
+
+    /// Chooses a file for an input.
+    pub fn upload(&self, selector: &str, file: &Path) {
+        self.act(selector, "value", json!({"text": file}));
     }
 
     fn post(&self, path: &str, body: Value) -> Value {
@@ -71,16 +117,19 @@ impl<'a> Browser<'a> {
     /// What each element that matches shows, with single blanks.
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let script = "return [...document.querySelectorAll(arguments[0])].map((node) => node.innerText.split(/\\s+/).join(' ').trim())";
-        serde_json::from_value(
-            self.post("/execute/sync", json!({"script": script, "args": [selector]})),
-        )
-        .unwrap()
+        let body = json!({"script": script, "args": [selector]});
+        // This fails while the browser is between two pages.
+        let texts = eventually(|| {
+            send(self.lab, "POST", &format!("{}/execute/sync", self.session), body.clone())
+        });
+        serde_json::from_value(texts.unwrap()).unwrap()
     }
 
     /// The page may be drawn again between finding the element and acting on it.
     fn act(&self, selector: &str, action: &str, body: Value) {
         eventually(|| {
-            let found = self.post("/element", json!({"using": "css selector", "value": selector}));
+            let search = json!({"using": "css selector", "value": selector});
+            let found = send(self.lab, "POST", &format!("{}/element", self.session), search)?;
             let id = found.as_object().and_then(|found| found.values().next()?.as_str()).unwrap();
             send(self.lab, "POST", &format!("{}/element/{id}/{action}", self.session), body.clone())
         })
@@ -97,18 +146,19 @@ impl<'a> Browser<'a> {
         self.act(selector, "value", json!({"text": format!("{SELECT_ALL_AND_DELETE}{text}")}));
     }
 
-    /// Script errors, and what the page's policy has blocked.
+    /// Script errors, and what the page's policy has blocked. A request that is refused is neither.
     pub fn errors(&self) -> Value {
-        self.post("/se/log", json!({"type": "browser"}))
+        let log = self.post("/se/log", json!({"type": "browser"}));
+        log.as_array().unwrap().iter().filter(|it| it["source"] != "network").cloned().collect()
     }
 
-    /// A screenshot, as a PNG in base64.
-    pub fn screenshot(&self) -> String {
-        send(self.lab, "GET", &format!("{}/screenshot", self.session), Value::Null)
-            .unwrap()
-            .as_str()
-            .unwrap()
-            .into()
+    /// Saves a picture of the page, if `UI_SCREENSHOTS` names a folder for that.
+    pub fn screenshot(&self, name: &str) {
+        let Some(folder) = std::env::var_os("UI_SCREENSHOTS") else { return };
+        let encoded =
+            send(self.lab, "GET", &format!("{}/screenshot", self.session), Value::Null).unwrap();
+        let picture = BASE64_STANDARD.decode(encoded.as_str().unwrap()).unwrap();
+        std::fs::write(Path::new(&folder).join(format!("{name}.png")), picture).unwrap();
     }
 }
 

@@ -43,7 +43,9 @@ pub(crate) fn report(
     });
 
     let is_empty = host.installed.is_empty() && desired.wanted.is_empty();
+    let restarted = host.installed.iter().filter(|(_, unit)| unit.restarts > 0);
     Reports {
+        restarts: restarted.map(|(name, unit)| (name.clone(), unit.restarts)).collect(),
         units: statuses.collect(),
         vacated_for: desired.drained_by.filter(|_| is_empty),
         condition: None,

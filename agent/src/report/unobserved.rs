@@ -29,7 +29,7 @@ pub(crate) fn report_unobserved<'a>(
         status.installed = Some((version, unknown_state()));
         units.insert(name.clone(), status);
     }
-    Reports { units, vacated_for: None, condition: Some(condition) }
+    Reports { units, condition: Some(condition), ..Reports::default() }
 }
 
 fn unknown_state() -> SystemdState {

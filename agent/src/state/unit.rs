@@ -44,6 +44,8 @@ pub(crate) struct InstalledUnit {
     pub health_restarts: HealthRestarts,
     /// It stays as it is unless the unit has `MoveAfter=`.
     pub failures: Failures,
+    /// How often it has been restarted after a crash, or for its health.
+    pub restarts: u32,
     pub runs: RunHistory,
     /// When a `Persistent=true` timer last fired, in microseconds since 1970.
     pub last_trigger: Option<u64>,
@@ -95,6 +97,7 @@ impl InstalledUnit {
             health: Health::Unknown,
             health_restarts: HealthRestarts::default(),
             failures: Failures::default(),
+            restarts: 0,
             runs: RunHistory::default(),
             last_trigger: None,
             lacks_inputs: false,
@@ -213,6 +216,7 @@ impl InstalledUnit {
 
     /// Counts restarts towards the unit's `MoveAfter=`.
     pub fn note_restarts(&mut self, count: u32, now: Instant) {
+        self.restarts = self.restarts.saturating_add(count);
         if let Some(limit) = self.spec.runtime.move_after {
             self.failures.note_restarts(limit, count, now);
         }

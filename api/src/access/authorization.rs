@@ -1,12 +1,14 @@
 //! Decides whether a caller may use a route. Every request on every socket comes through here.
 
 use axum::http::Method;
-use fleet_model::{Grant, Rights};
+use fleet_model::{Grant, Rights, SessionKind};
 use fleet_pki::CertifiedHost;
 use fleet_proto::v1::fleet_server::SERVICE_NAME;
+use fleet_proto::v1::hosts_server;
 use fleet_proto::workers::workers_server;
 
 use super::caller::{Caller, Origin};
+use super::credentials::name_in_token;
 use crate::error::ApiError;
 use crate::service::Service;
 
@@ -20,6 +22,8 @@ enum Requirement {
     ControlHostOrReader,
     /// No credential will do: the caller must show a control host's certificate.
     ControlHost,
+    /// The same, and not even root's socket will do, as the control host keeps the record of who asks.
+    OnlyControlHost,
     /// The caller must show any host's certificate. The route then checks that it is enrolled.
     AnyHost,
     /// Any credential will do. The route asks for more if the request would change or reveal more.
@@ -35,6 +39,9 @@ impl Requirement {
     fn of_route(method: &Method, path: &str) -> Self {
         if method_in(workers_server::SERVICE_NAME, path).is_some() {
             return Self::AnyHost;
+        }
+        if method_in(hosts_server::SERVICE_NAME, path).is_some() {
+            return Self::OnlyControlHost;
         }
         match method_in(SERVICE_NAME, path) {
             Some(rpc) => Self::of_rpc(rpc),
@@ -56,6 +63,8 @@ impl Requirement {
             | "ListUnits" => Self::Reader,
             "FollowServices" | "ListServices" => Self::Reader,
             "FollowRuns" | "ListJobs" | "ListRuns" => Self::Reader,
+            "GetRevision" | "Logs" | "ReadFiles" | "SearchUnits" | "Usage" => Self::Reader,
+            "CloseSession" | "OpenSession" | "WhoAmI" => Self::Reader,
             "CancelRun" | "StartRun" => Self::Deployer,
             "ControlRollout" | "DeleteSecret" | "Execute" | "SetSecret" => Self::Deployer,
             _ => Self::Admin,
@@ -71,6 +80,7 @@ fn method_in<'a>(service: &str, path: &'a str) -> Option<&'a str> {
 /// Whether a daemon can answer the route from what it knows of its own machine.
 fn needs_no_registry(path: &str) -> bool {
     matches!(method_in(SERVICE_NAME, path), Some("AnnounceControl" | "Diagnose" | "Inspect"))
+        || method_in(hosts_server::SERVICE_NAME, path).is_some()
         || matches!(path, "/healthz" | "/readyz" | "/metrics")
 }
 
@@ -105,19 +115,32 @@ impl Service {
         if self.is_on_worker() {
             return Err(refusal_by_worker());
         }
-        let (name, credential) = self.authenticate(token).await?;
-        if credential.role.is_for_joining() {
-            return Err(ApiError::PermissionDenied(format!(
-                "{name} is a join token, and is good only for `fleetd join`"
-            )));
+        let caller = self.identify(origin, token).await?;
+        let has_link = caller.session.is_some_and(|session| session.kind == SessionKind::Link);
+        if has_link && method_in(SERVICE_NAME, path) != Some("OpenSession") {
+            return Err(ApiError::Unauthenticated("a link is good only for signing in".into()));
         }
-        let caller = Caller { name: name.to_string(), rights: credential.rights(), host: None };
         match requirement {
             Requirement::Deployer if caller.team().is_some() => {}
             Requirement::Deployer | Requirement::Admin => caller.require_admin()?,
             _ => {}
         }
         Ok(caller)
+    }
+
+    /// Says whom a token stands for. A session's has no credential's name in it.
+    pub(crate) async fn identify(&self, origin: &Origin, token: &str) -> Result<Caller, ApiError> {
+        if matches!(origin, Origin::Console) && name_in_token(token).is_none() {
+            return self.authenticate_session(token).await;
+        }
+        let (name, credential) = self.authenticate(token).await?;
+        if credential.role.is_for_joining() {
+            return Err(ApiError::PermissionDenied(format!(
+                "{name} is a join token, and is good only for `fleetd join`"
+            )));
+        }
+        let caller = Caller::new(name.to_string(), credential.rights());
+        Ok(Caller { credential: Some(credential.hash), ..caller })
     }
 }
 
@@ -130,18 +153,28 @@ fn authorize_by_origin(
 ) -> Result<Option<Caller>, ApiError> {
     let caller = match (origin, requirement) {
         (Origin::Tls { host: Some(host) }, Requirement::AnyHost) => Caller {
-            name: format!("machine {}", host.machine.short()),
-            rights: Rights::default(),
             host: Some(host.clone()),
+            ..Caller::new(format!("machine {}", host.machine.short()), Rights::default())
         },
         (_, Requirement::AnyHost) => {
             return Err(ApiError::PermissionDenied("this needs a host's certificate".into()));
         }
-        (Origin::Local { user }, _) => {
-            Caller { name: user.clone(), rights: Rights::Admin, host: None }
+        (
+            Origin::Tls { host: Some(CertifiedHost { is_control: true, .. }) },
+            Requirement::ControlHost
+            | Requirement::ControlHostOrReader
+            | Requirement::OnlyControlHost,
+        ) => {
+            // The calling daemon relays a request, and has checked its own caller's rights.
+            Caller::new("a control host".into(), Rights::Reader([Grant::Logs].into()))
         }
+        (_, Requirement::OnlyControlHost)
+        | (Origin::Tls { .. } | Origin::Console, Requirement::ControlHost) => {
+            return Err(ApiError::PermissionDenied("only a control host may do this".into()));
+        }
+        (Origin::Local { user }, _) => Caller::new(user.clone(), Rights::Admin),
         (Origin::InsecureTcp { peer }, _) => {
-            Caller { name: format!("anyone at {peer}"), rights: Rights::Admin, host: None }
+            Caller::new(format!("anyone at {peer}"), Rights::Admin)
         }
         (_, Requirement::Nothing) | (Origin::Tls { .. }, Requirement::Tls) => Caller::default(),
         (Origin::PlainTcp, _) => {
@@ -149,18 +182,7 @@ fn authorize_by_origin(
                 "TCP needs TLS and a credential. To let anyone who can reach a socket of fleet.socket run anything as root, set insecure_tcp=true in fleet.conf".into(),
             ));
         }
-        (
-            Origin::Tls { host: Some(CertifiedHost { is_control: true, .. }) },
-            Requirement::ControlHost | Requirement::ControlHostOrReader,
-        ) => {
-            // The calling daemon relays a request for logs, and has checked its own caller's rights.
-            let rights = Rights::Reader([Grant::Logs].into());
-            Caller { name: "a control host".into(), rights, host: None }
-        }
-        (Origin::Tls { .. }, Requirement::ControlHost) => {
-            return Err(ApiError::PermissionDenied("only a control host may do this".into()));
-        }
-        (Origin::Tls { .. }, _) => return Ok(None),
+        (Origin::Tls { .. } | Origin::Console, _) => return Ok(None),
     };
     Ok(Some(caller))
 }

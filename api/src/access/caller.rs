@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use fleet_model::stack::StackName;
-use fleet_model::{Grant, Rights, Team};
+use fleet_model::{ContentDigest, Grant, Rights, SessionKind, Team};
 use fleet_pki::CertifiedHost;
 
 use crate::error::ApiError;
@@ -20,6 +20,8 @@ pub(crate) enum Origin {
     PlainTcp,
     /// TLS, on which the client may have shown the certificate of one of the cluster's hosts.
     Tls { host: Option<CertifiedHost> },
+    /// The daemon's own console, on behalf of a browser. Only here does a session count.
+    Console,
 }
 
 /// Who has made a request. The default is a caller who has proved nothing.
@@ -30,6 +32,16 @@ pub(crate) struct Caller {
     pub rights: Rights,
     /// The host that the caller has proved to be, for a route that serves workers.
     pub host: Option<CertifiedHost>,
+    /// The hash of the token of the caller's credential, if it has one.
+    pub credential: Option<Vec<u8>>,
+    pub session: Option<SessionRef>,
+}
+
+/// The session of the console that a request has come in, or the link that it has shown.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SessionRef {
+    pub id: ContentDigest,
+    pub kind: SessionKind,
 }
 
 tokio::task_local! {
@@ -37,6 +49,10 @@ tokio::task_local! {
 }
 
 impl Caller {
+    pub fn new(name: String, rights: Rights) -> Self {
+        Self { name, rights, ..Self::default() }
+    }
+
     /// The caller of the request that this task is answering.
     pub fn current() -> Self {
         CALLER.try_with(Self::clone).unwrap_or_default()

@@ -17,7 +17,7 @@ use crate::error::ApiError;
 use crate::events::{audit, log};
 use crate::service::Service;
 
-const SECRET_BYTES: usize = 24;
+pub(super) const SECRET_BYTES: usize = 24;
 /// A join token that is not given a name gets one with this many random bytes.
 const NAME_SUFFIX_BYTES: usize = 4;
 
@@ -215,7 +215,7 @@ fn choose_name(requested: &str, role: Role) -> Result<CredentialName, ApiError> 
     Ok(requested.parse()?)
 }
 
-fn random_hex<const BYTES: usize>() -> Result<String, ApiError> {
+pub(super) fn random_hex<const BYTES: usize>() -> Result<String, ApiError> {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).map_err(ApiError::NoRandomness)?;
     Ok(hex::encode(bytes))

@@ -8,6 +8,8 @@ mod enrolment;
 mod revocations;
 mod revocations_file;
 mod rotation;
+mod sessions;
 
 pub(crate) use caller::{Caller, Origin};
 pub(crate) use revocations::RestoredAccess;
+pub(crate) use sessions::CONSOLE_PATH;

@@ -13,7 +13,7 @@ use super::check::{Check, MAX_FAULTS_NAMED};
 use super::jobs::check_jobs;
 use crate::advice::HOW_TO_REFILL;
 use crate::feature_level::{HostLevels, host_levels};
-use crate::overview::unit_rows;
+use crate::units::unit_rows;
 
 /// The states of a unit that is on its way to where it should be.
 const TRANSITIONAL_STATES: [&str; 4] = ["pending", "waiting", "starting", "stopping"];

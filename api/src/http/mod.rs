@@ -6,6 +6,7 @@ mod discovery;
 mod error;
 mod json;
 mod machines;
+mod metrics;
 mod page;
 mod probes;
 mod recent_stops;

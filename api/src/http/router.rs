@@ -12,7 +12,7 @@ use axum::routing::{MethodRouter, any, get};
 use super::error::HttpError;
 use super::recent_stops::RecentStops;
 use super::state::HttpApi;
-use super::{discovery, machines, probes, services, unit_states, units};
+use super::{discovery, machines, metrics, probes, services, unit_states, units};
 use crate::service::Service;
 
 /// fleet served the same API under both.
@@ -29,7 +29,7 @@ pub(crate) fn router(service: Service, page_size: NonZeroU16) -> Router {
     }
     let router = router.fallback(not_found).layer(from_fn_with_state(api.clone(), require_joined));
     // The probes come after that layer, because they must answer while the daemon has not joined.
-    router.with_state(api).merge(probes::router(service))
+    router.with_state(api).merge(probes::router(service.clone())).merge(metrics::router(service))
 }
 
 /// The paths under a prefix, with their handlers.

@@ -34,7 +34,7 @@ pub(super) async fn get(State(api): State<HttpApi>, Path(name): Path<String>) ->
 }
 
 async fn fetch_states(api: &HttpApi) -> Result<Vec<UnitState>, HttpError> {
-    let response = api.service.list_unit_states().await?;
+    let response = api.service.list_unit_states(Default::default()).await?;
     check_complete(&response.unreadable)?;
     Ok(response.states)
 }

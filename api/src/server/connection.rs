@@ -46,9 +46,13 @@ pub async fn serve(routes: watch::Receiver<Routes>, listeners: &[Listener]) -> I
 
 /// Runs the gRPC API inside a client, straight on etcd, so that one code path serves both drivers.
 pub fn in_process(registry: Registry) -> Dialer {
-    let (_, routes) = watch::channel(Routes::grpc_only(Service::without_daemon(registry)));
     let user = format!("{} with the etcd driver", user_name(nix::unistd::getuid()));
-    let origin = Origin::Local { user };
+    dialer(Service::without_daemon(registry), Origin::Local { user })
+}
+
+/// Leads to the service's gRPC API without leaving this process.
+pub(super) fn dialer(service: Service, origin: Origin) -> Dialer {
+    let (_, routes) = watch::channel(Routes::grpc_only(service));
     Arc::new(move |_| {
         let (client, server) = tokio::io::duplex(IN_PROCESS_BUFFER_BYTES);
         let connection = Connection { stream: Box::new(server), origin: origin.clone() };
@@ -121,9 +125,9 @@ async fn serve_connection(connection: Connection, routes: watch::Receiver<Routes
     let Connection { stream, origin } = connection;
     let (authentication_sender, authentication) = watch::channel(match origin {
         Origin::Local { .. } | Origin::InsecureTcp { .. } => Authentication::ByOrigin,
-        Origin::PlainTcp | Origin::Tls { .. } => Authentication::Anonymous,
+        Origin::PlainTcp | Origin::Tls { .. } | Origin::Console => Authentication::Anonymous,
     });
-    let expiry = wait_for_expiry(authentication, routes.clone());
+    let expiry = wait_for_expiry(origin.clone(), authentication, routes.clone());
     let handler = tower::service_fn(move |request: Request<_>| {
         let current = routes.borrow().clone();
         current.handle(request.map(Body::new), origin.clone(), authentication_sender.clone())
@@ -143,6 +147,7 @@ async fn serve_connection(connection: Connection, routes: watch::Receiver<Routes
 
 /// Returns when the connection must be closed, so that no stream outlasts its credential.
 async fn wait_for_expiry(
+    origin: Origin,
     authentication: watch::Receiver<Authentication>,
     routes: watch::Receiver<Routes>,
 ) {
@@ -156,7 +161,7 @@ async fn wait_for_expiry(
             Authentication::ByToken(token) => {
                 let service = routes.borrow().service.clone();
                 // An etcd that cannot be reached says nothing about the token.
-                let outcome = service.authenticate(&token).await;
+                let outcome = service.identify(&origin, &token).await;
                 outcome.is_err_and(|error| error.kind() == ErrorKind::Unauthenticated)
             }
         };

@@ -4,6 +4,7 @@
 //! or HTTP/2 on it, and `routes` authorizes each request and hands it to gRPC or the HTTP API.
 
 mod connection;
+mod console;
 mod listener;
 mod routes;
 

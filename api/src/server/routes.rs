@@ -8,16 +8,19 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::http::{HeaderMap, HeaderName, Request, header};
 use axum::response::{IntoResponse, Response};
+use fleet_console::SignedIn;
 use fleet_proto::MAX_REQUEST_BYTES;
 use fleet_proto::v1::fleet_server::{FleetServer, SERVICE_NAME};
+use fleet_proto::v1::hosts_server::{self, HostsServer};
 use fleet_proto::workers::workers_server::{self, WorkersServer};
 use tokio::sync::watch;
 use tonic::Status;
 use tower::ServiceExt;
 
-use crate::access::Origin;
+use crate::access::{CONSOLE_PATH, Origin};
 use crate::error::ApiError;
 use crate::grpc::GrpcApi;
+use crate::host::HostsApi;
 use crate::http::HttpError;
 use crate::service::Service;
 use crate::workers::WorkersApi;
@@ -30,6 +33,8 @@ const MAX_DISCARDED_BYTES: usize = 64 * 1024;
 #[derive(Clone)]
 pub struct Routes {
     router: Router,
+    /// It authenticates browsers itself, and makes its calls to the API as they.
+    pub(super) console: Option<Router>,
     pub(super) service: Service,
 }
 
@@ -44,20 +49,24 @@ pub(super) enum Authentication {
 
 impl Routes {
     /// `page_size` is the length of a page of the HTTP API's listings.
-    pub fn new(service: Service, page_size: NonZeroU16) -> Self {
-        let Self { router, service } = Self::grpc_only(service);
-        let http = crate::http::router(service.clone(), page_size);
+    pub(super) fn without_console(service: Service, page_size: NonZeroU16) -> Self {
+        let Self { router, service, console } = Self::grpc_only(service);
         let workers = WorkersServer::new(WorkersApi::new(&service))
             .max_decoding_message_size(MAX_REQUEST_BYTES);
-        let path = format!("/{}/{{method}}", workers_server::SERVICE_NAME);
-        Self { router: router.merge(http).route_service(&path, workers), service }
+        let hosts = HostsServer::new(HostsApi(service.clone()))
+            .max_decoding_message_size(MAX_REQUEST_BYTES);
+        let router = router
+            .merge(crate::http::router(service.clone(), page_size))
+            .route_service(&format!("/{}/{{method}}", workers_server::SERVICE_NAME), workers)
+            .route_service(&format!("/{}/{{method}}", hosts_server::SERVICE_NAME), hosts);
+        Self { router, service, console }
     }
 
     pub(super) fn grpc_only(service: Service) -> Self {
         let api = GrpcApi { service: service.clone() };
         let server = FleetServer::new(api).max_decoding_message_size(MAX_REQUEST_BYTES);
         let router = Router::new().route_service(&format!("/{SERVICE_NAME}/{{method}}"), server);
-        Self { router, service }
+        Self { router, service, console: None }
     }
 
     /// Answers one request, and tells the connection what its caller has proved.
@@ -67,10 +76,21 @@ impl Routes {
         origin: Origin,
         authentication: watch::Sender<Authentication>,
     ) -> Result<Response, Infallible> {
+        if let (Some(console), Origin::Tls { .. }) = (self.console, &origin)
+            && is_for_console(request.uri().path())
+        {
+            let response = console.oneshot(request).await?;
+            // Its streams end with their calls to the API, so this connection needs no check.
+            if response.extensions().get::<SignedIn>().is_some() {
+                authentication.send_replace(Authentication::ByOrigin);
+            }
+            return Ok(response);
+        }
+
         let (head, body) = request.into_parts();
         // A token counts only where nobody else can have read it.
         let token = match origin {
-            Origin::Tls { .. } => bearer_token(&head.headers),
+            Origin::Tls { .. } | Origin::Console => bearer_token(&head.headers),
             _ => None,
         };
         let path = head.uri.path();
@@ -86,6 +106,10 @@ impl Routes {
         }
         caller.scope(self.router.oneshot(Request::from_parts(head, body))).await
     }
+}
+
+fn is_for_console(path: &str) -> bool {
+    path.starts_with(CONSOLE_PATH) || path == CONSOLE_PATH.trim_end_matches('/')
 }
 
 fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {

@@ -46,7 +46,9 @@ impl Service {
             return Ok(updated);
         }
         let write = StackWrite::of(name.clone(), updated.clone());
-        let audit = audit([Event::new(format!("{} the rollout of {name}", past_tense(control)))]);
+        let audit = audit([
+            Event::new(format!("{} the rollout of {name}", past_tense(control))).in_stack(name)
+        ]);
         if !self.registry.store_stack(&records, &write, &audit).await?.is_stored() {
             let message = format!("the rollout of {name} keeps changing; try again");
             return Err(ApiError::WriteConflict(message));

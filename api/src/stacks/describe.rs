@@ -30,8 +30,9 @@ pub(super) fn describe_draft(records: &Records, draft: &Draft) -> pb::RollRespon
 }
 
 /// The files that a unit has on one side of a change, and does not have at that path on the other.
-pub(super) fn changed_files(draft: &Draft) -> BTreeSet<ContentDigest> {
-    let revisions = draft.children.iter().map(|(_, revision)| revision).chain([&draft.revision]);
+pub(super) fn changed_files<'a>(
+    revisions: impl Iterator<Item = &'a Revision>,
+) -> BTreeSet<ContentDigest> {
     let mut digests = BTreeSet::new();
     for change in revisions.flat_map(Revision::changes) {
         let Some((before, after)) = change.before.as_ref().zip(change.after.as_ref()) else {

@@ -1,12 +1,13 @@
-//! Lists stacks, once or after each change.
+//! Lists stacks, once or after each change, and reads their revisions.
 
-use fleet_model::Rights;
-use fleet_model::stack::{Catalog, StackName, Stacks};
+use fleet_model::stack::{Catalog, RevisionId, StackName, Stacks};
+use fleet_model::{Grant, Rights};
 use fleet_proto::parse_optional;
 use fleet_proto::v1 as pb;
 use fleet_registry::{Records, Scope, Subscription};
 use futures_util::{Stream, stream};
 
+use super::describe::changed_files;
 use super::redact::hide_variables;
 use crate::access::Caller;
 use crate::error::ApiError;
@@ -26,6 +27,24 @@ impl Service {
             return Err(ApiError::UnknownStack(records.catalog().lacks(&name)));
         }
         Ok(listing)
+    }
+
+    pub(crate) async fn revision(
+        &self,
+        request: pb::GetRevisionRequest,
+    ) -> Result<pb::GetRevisionResponse, ApiError> {
+        let name: StackName = request.name.parse()?;
+        Caller::current().require_read(Grant::Text, &name, Some(&name))?;
+        let id = RevisionId(request.revision);
+        let catalog = self.view(&Scope::Stack(name.clone())).await?.catalog();
+        let Some(revision) = catalog.revision(&name, id) else {
+            return Err(ApiError::NotFound(format!("{name} has not kept a revision {id}")));
+        };
+        let files = self.registry.read_files(&changed_files([&**revision].into_iter())).await?;
+        Ok(pb::GetRevisionResponse {
+            revision: Some((&**revision).into()),
+            file_contents: files.to_list(),
+        })
     }
 
     /// Sends the listing, and again whenever it changes. A stack that does not exist is no error

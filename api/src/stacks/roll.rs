@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fleet_model::stack::{RevisionId, Stack, StackWrite};
+use fleet_model::stack::{RevisionId, RevisionNote, Stack, StackWrite};
 use fleet_model::{Event, Feature, FileContents, Grant, Team, UnitName};
 use fleet_proto::v1::{self as pb, roll_request};
 use fleet_registry::{Audit, Records, Scope};
@@ -28,6 +28,7 @@ struct Drafter {
     options: RolloutOptions,
     /// Its nonce marks the rollout as this request's.
     stamp: Stamp,
+    note: RevisionNote,
     renderer: SandboxRenderer,
 }
 
@@ -35,7 +36,13 @@ impl Drafter {
     /// Drafts the rollout from the records of `Scope::Everything`. It blocks while templates render.
     fn draft(&self, records: &mut Records) -> Result<Draft, ApiError> {
         let input = RolloutInput { cluster: &records.cluster(), catalog: &records.catalog() };
-        let draft = draft(input, &self.request, &self.options, self.stamp, &self.renderer)?;
+        let mut draft = draft(input, &self.request, &self.options, self.stamp, &self.renderer)?;
+        if let Some(StackWrite { stack: Some(stack), .. }) = &mut draft.write {
+            stack.rollout.note = self.note.clone();
+        }
+        if !self.note.message.is_empty() {
+            host_levels(records, records).check("the rollout", Feature::Messages)?;
+        }
         check_waits_of_revision(records, &draft.revision)?;
         if draft.revision.groups.iter().any(|group| draft.revision.policy(group).surge) {
             host_levels(records, records).check("the stack", Feature::Surge)?;
@@ -83,11 +90,12 @@ impl Service {
             (None, true) => caller.require_read(Grant::Text, "the cluster's units", None)?,
             (None, false) => caller.require_admin()?,
         }
+        let note = parse_note(&request, &caller)?;
         let sent_files = parse_contents(request.file_contents)?;
         let request = parse_request(request.order)?;
         let registry = self.joined_registry().await?;
         let renderer = SandboxRenderer::new();
-        let drafter = Arc::new(Drafter { request, options, stamp: Stamp::now(), renderer });
+        let drafter = Arc::new(Drafter { request, options, stamp: Stamp::now(), note, renderer });
 
         let mut lost_attempt: Option<Attempt> = None;
         for _ in 0..MAX_ATTEMPTS {
@@ -138,13 +146,29 @@ impl Service {
         draft: &Draft,
         known: FileContents,
     ) -> Result<FileContents, ApiError> {
-        let mut changed = changed_files(draft);
+        let mut changed =
+            changed_files(draft.children.iter().map(|(_, it)| it).chain([&draft.revision]));
         let mut contents: FileContents =
             changed.iter().filter_map(|it| known.get(it).cloned()).collect();
         changed.retain(|digest| known.get(digest).is_none());
         contents.merge(&self.registry.read_files(&changed).await?);
         Ok(contents)
     }
+}
+
+fn parse_note(request: &pb::RollRequest, caller: &Caller) -> Result<RevisionNote, ApiError> {
+    let checked = |what, text: &str| {
+        if text.chars().count() > RevisionNote::MAX_CHARS {
+            let why = format!("the {what} is over {} characters", RevisionNote::MAX_CHARS);
+            return Err(ApiError::InvalidArgument(why));
+        }
+        Ok(text.trim().to_owned())
+    };
+    Ok(RevisionNote {
+        author: caller.name.clone(),
+        commit: checked("commit", &request.commit)?,
+        message: checked("message", &request.message)?,
+    })
 }
 
 fn parse_options(
@@ -204,7 +228,7 @@ fn rollout_event(write: &StackWrite) -> Option<Event> {
     let rollout = &write.stack.as_ref()?.rollout;
     let text =
         format!("began revision {} of {} ({})", rollout.revision, write.name, rollout.purpose);
-    Some(Event::new(text))
+    Some(Event::new(text).in_stack(&write.name))
 }
 
 /// Turns the answer into that for a stack which was deleted with no rollout.

@@ -1,14 +1,9 @@
 //! Relays a unit's status and journal, from this machine or from the daemon of another.
 
-use std::error::Error;
-use std::fmt::Display;
 use std::io;
 use std::process::Stdio;
-use std::time::Duration;
 
-use fleet_client::Tls;
 use fleet_model::{Grant, JournalEntry, JournalStart, MachineId, Run, UnitName, WallTime};
-use fleet_pki::{api_url, machine_name};
 use fleet_proto::v1::fleet_client::FleetClient;
 use fleet_proto::v1::inspect_output::Part;
 use fleet_proto::v1::inspect_request::{Journal, RunOutput};
@@ -23,10 +18,10 @@ use tonic::Status;
 use crate::access::Caller;
 use crate::daemon::Daemon;
 use crate::error::ApiError;
+use crate::host::systemd_command;
+use crate::peer::answer;
 use crate::service::Service;
 
-/// How long another machine's daemon has to begin its answer.
-const PEER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A longer line is sent in several pieces.
 const MAX_PIECE_BYTES: u64 = 64 * 1024;
 /// The exit code of a program that a signal has ended. ssh gives the same when it has none to pass on.
@@ -34,12 +29,6 @@ const EXIT_CODE_IF_KILLED: u32 = 255;
 
 /// Its errors are gRPC statuses, so that those of another machine's daemon pass through unchanged.
 pub(crate) type InspectStream = BoxStream<'static, Result<InspectOutput, Status>>;
-
-/// How to reach the daemon of another machine.
-struct Peer {
-    url: String,
-    tls: Tls,
-}
 
 impl Service {
     pub(crate) async fn inspect(&self, request: InspectRequest) -> Result<InspectStream, Status> {
@@ -54,8 +43,12 @@ impl Service {
         {
             return Ok(inspect_locally(daemon, request)?);
         }
-        let peer = self.find_peer(&machine).await?;
-        inspect_remotely(&machine, &peer, request).await
+        let records = self.view(&Scope::Machines).await?;
+        let output = async {
+            let mut client = FleetClient::new(self.channel_to(&records, &machine)?);
+            answer(client.inspect(request)).await
+        };
+        Ok(output.await.map_err(|error| error.into_status(&machine))?.boxed())
     }
 
     /// Only a deployer's rights depend on the unit, so anyone else is answered while etcd is down.
@@ -93,55 +86,12 @@ impl Service {
         }
         Err(ApiError::NotFound(format!("{name} has no such run on machine {}", machine.short())))
     }
-
-    /// Only a control host may ask another daemon, and only one that has joined with a token.
-    async fn find_peer(&self, machine: &MachineId) -> Result<Peer, ApiError> {
-        let no_route = || {
-            ApiError::FailedPrecondition(format!(
-                "machine {} has not joined with a token, or this is no control host",
-                machine.short()
-            ))
-        };
-        let identity = self.identity().filter(|host| host.is_control()).ok_or_else(no_route)?;
-        let records = self.view(&Scope::Machines).await?;
-        let presence = records.presence(machine).filter(|presence| presence.serves_logs);
-        let address = presence.and_then(|presence| presence.public_ip).ok_or_else(no_route)?;
-        let tls = Tls { server_name: Some(machine_name(machine)), ..identity.into() };
-        Ok(Peer { url: api_url(address), tls })
-    }
-}
-
-async fn inspect_remotely(
-    machine: &MachineId,
-    peer: &Peer,
-    request: InspectRequest,
-) -> Result<InspectStream, Status> {
-    let unreachable = |cause: &dyn Display| {
-        Status::unavailable(format!(
-            "cannot reach the daemon of machine {} at {}: {cause}",
-            machine.short(),
-            peer.url
-        ))
-    };
-    let channel = peer.tls.channel(&peer.url, None).map_err(|error| unreachable(&error))?;
-    let mut client = FleetClient::new(channel);
-    match tokio::time::timeout(PEER_TIMEOUT, client.inspect(request)).await {
-        Ok(Ok(output)) => Ok(output.into_inner().boxed()),
-        // A status has a source only if the transport has failed, and not if the peer has sent it.
-        Ok(Err(status)) if status.source().is_some() => Err(unreachable(&status.message())),
-        Ok(Err(status)) => Err(status),
-        Err(_) => Err(unreachable(&format!("no answer within {PEER_TIMEOUT:?}"))),
-    }
 }
 
 fn inspect_locally(daemon: &Daemon, request: InspectRequest) -> Result<InspectStream, ApiError> {
     let unit: UnitName = request.unit.parse()?;
-    // The host's own units are none of a caller's business.
-    if request.run_output.is_none() && !has_installed(daemon, &unit) {
-        return Err(ApiError::NotFound(format!(
-            "machine {} does not have {unit} from this cluster",
-            daemon.machine.short()
-        )));
+    if request.run_output.is_none() {
+        daemon.require_installed(&unit)?;
     }
     let command = match (&request.run_output, &request.journal) {
         (Some(run), _) => run_output_command(daemon, &unit, run),
@@ -149,24 +99,6 @@ fn inspect_locally(daemon: &Daemon, request: InspectRequest) -> Result<InspectSt
         (None, None) => status_command(daemon, &unit),
     };
     stream_output(command).map_err(|cause| ApiError::InspectFailed { unit, cause })
-}
-
-fn has_installed(daemon: &Daemon, unit: &UnitName) -> bool {
-    let reports = daemon.reports.borrow();
-    let status = reports.as_ref().and_then(|reports| reports.units.get(unit));
-    status.is_some_and(|status| status.installed.is_some())
-}
-
-/// Begins a command for one of systemd's programs, aimed at the systemd that the daemon uses.
-fn systemd_command(daemon: &Daemon, program: &str) -> Command {
-    let mut command = Command::new(program);
-    command.arg("--no-pager");
-    if daemon.systemd_user {
-        command.arg("--user");
-    }
-    // Neither the daemon's socket to systemd nor its settings are the program's business.
-    command.env_remove("NOTIFY_SOCKET").env_remove("JOURNAL_STREAM");
-    command
 }
 
 fn status_command(daemon: &Daemon, unit: &UnitName) -> Command {

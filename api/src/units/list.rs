@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use fleet_model::{Grant, MachineId, Phase, RefusalKind, SystemdState, Unit, UnitName, UnitStatus};
+use fleet_model::{
+    Grant, MachineId, Phase, RefusalKind, Rejection, SystemdState, Unit, UnitName, UnitStatus,
+};
 use fleet_proto::v1 as pb;
 use fleet_proto::{encode_files, format_optional};
 use fleet_registry::{Records, Scope};
 
+use super::filter::UnitFilter;
 use crate::access::Caller;
 use crate::convert::{encode_state, machine_ref, parse_names};
 use crate::error::ApiError;
@@ -30,12 +33,39 @@ impl Service {
         Ok(list_with(&records, describe))
     }
 
-    pub(crate) async fn list_unit_states(&self) -> Result<pb::ListUnitStatesResponse, ApiError> {
-        let records = self.view(&Scope::Statuses).await?;
-        let states = records
-            .statuses()
+    pub(crate) async fn list_unit_states(
+        &self,
+        request: pb::ListUnitStatesRequest,
+    ) -> Result<pb::ListUnitStatesResponse, ApiError> {
+        let filter = UnitFilter::parse(request.filter)?;
+        let scope = if filter.stack.is_some() { Scope::Everything } else { Scope::Statuses };
+        let records = self.view(&scope).await?;
+        filter.check_stack_exists(&records)?;
+        let states = filter
+            .statuses(&records)
+            .filter(|(.., status)| status.phase.is_bad() || !request.failed)
             .filter_map(|(name, machine, status)| unit_state(&records, name, machine, status));
-        Ok(pb::ListUnitStatesResponse { states: states.collect(), unreadable: records.damage() })
+        Ok(pb::ListUnitStatesResponse {
+            states: states.collect(),
+            unreadable: records.damage(),
+            filtered: true,
+        })
+    }
+
+    pub(crate) async fn read_files(
+        &self,
+        name: &UnitName,
+    ) -> Result<pb::ReadFilesResponse, ApiError> {
+        let records = self.view(&Scope::Units([name.clone()].into())).await?;
+        Caller::current().require_read(
+            Grant::Text,
+            name,
+            records.ownership(name).owner.as_ref(),
+        )?;
+        let unit = records.unit(name)?.ok_or_else(|| Rejection::Unknown(name.clone()))?;
+        let files =
+            self.registry.read_files(&unit.spec.file.manifest().digests().collect()).await?;
+        Ok(pb::ReadFilesResponse { file_contents: files.to_list() })
     }
 }
 

@@ -1,8 +1,11 @@
 //! The arguments of `status` and `journal`.
 
 use clap::Args;
+use fleet_model::WallTime;
 
 use super::common::Format;
+use super::filter::UnitFilter;
+use super::since::parse_since;
 use super::ssh::SshPort;
 
 /// Which machines to ask, and how to reach them.
@@ -31,18 +34,26 @@ pub(crate) struct Status {
 
 /// The arguments of `journal`.
 #[derive(Args)]
+#[command(mut_arg("units", |units| units.required_unless_present("stack")))]
 pub(crate) struct Journal {
-    pub unit: String,
-    /// How many recent lines to print
-    #[arg(long, value_name = "N", default_value = "10")]
-    pub lines: u32,
+    #[command(flatten)]
+    pub filter: UnitFilter,
+    /// How many recent lines to print [default: 10, or with --since, all up to 10000]
+    #[arg(long, short = 'n', value_name = "N")]
+    pub lines: Option<u32>,
+    /// Only lines since then: 10m, "2h ago", today, 14:30 or "2026-03-01 14:30"
+    #[arg(long, value_name = "TIME", value_parser = parse_since, allow_hyphen_values = true)]
+    pub since: Option<WallTime>,
+    /// Only lines that match. Case is ignored unless it has a capital letter
+    #[arg(long, value_name = "REGEX")]
+    pub grep: Option<String>,
     /// Go on printing new lines
     #[arg(long, short = 'f')]
     pub follow: bool,
     /// By SSH, run journalctl through sudo
     #[arg(long)]
     pub sudo: bool,
-    /// journalctl's output mode
+    /// short or cat. For one unit on its present machines, any of journalctl's modes
     #[arg(long, value_name = "MODE", default_value = "short", conflicts_with = "json")]
     pub output: String,
     #[command(flatten)]

@@ -10,6 +10,8 @@ pub(crate) mod capacity;
 mod common;
 mod connection;
 pub(crate) mod events;
+pub(crate) mod exec;
+pub(crate) mod filter;
 pub(crate) mod import;
 pub(crate) mod jobs;
 pub(crate) mod lint;
@@ -22,6 +24,7 @@ pub(crate) mod rollouts;
 pub(crate) mod rotation;
 pub(crate) mod secrets;
 pub(crate) mod services;
+mod since;
 pub(crate) mod ssh;
 pub(crate) mod stacks;
 pub(crate) mod ui;
@@ -38,7 +41,7 @@ const EXIT_CODES: &str = "Exit codes:
   0  Done
   1  Refused, failed or timed out
   2  The command line is wrong
-  ssh, status and journal give the remote command's code, or 255 if SSH fails
+  ssh, exec, status and journal give the remote command's code, or 255 if SSH fails
   run gives the job's code, 255 if the run is lost, or 130 if it is interrupted";
 
 /// The "Examples:" section of a command's help, with `fleetctl` put before each line.
@@ -111,8 +114,10 @@ pub(crate) enum Command {
     /// List what systemd says of each unit on each machine
     #[command(after_help = examples!(
         "list-units --fields=unit,machine,load,active,sub,hash,ready,detail",
+        "list-units --failed --stack shop",
+        "list-units 'api*' --machine host3",
     ))]
-    ListUnits(Listing),
+    ListUnits(filter::ListUnits),
     /// List the stored units and where they are placed
     #[command(after_help = examples!(
         "list-unit-files --fields=unit,hash,dstate,state,target,desc,global,stack,ignored",
@@ -121,9 +126,19 @@ pub(crate) enum Command {
     /// Run `systemctl status` for units, on their machines
     #[command(after_help = examples!("status web@1 web@2"))]
     Status(logs::Status),
-    /// Run `journalctl` for a unit, on its machine or on a global's machines
-    #[command(after_help = examples!("journal --lines 50 --follow web@1"))]
+    /// Print units' logs, merged by time from every machine that has or has had them
+    #[command(after_help = examples!(
+        "journal --lines 50 --follow web@1",
+        "journal api@ --since 10m --grep 'timeout|refused'",
+        "journal --stack shop -f",
+    ))]
     Journal(logs::Journal),
+    /// Show the CPU and memory that units and machines use, beside what is reserved
+    #[command(after_help = examples!("top", "top --stack shop --sort memory", "top --json"))]
+    Top(filter::Top),
+    /// Run a command in a running unit, as its user and with its files. It is recorded
+    #[command(after_help = examples!("exec api@1 -- sh", "exec db -- psql shop <fix.sql"))]
+    Exec(exec::Exec),
     /// Open a shell, or run a command, on a machine
     #[command(after_help = examples!(
         "ssh web@1",
@@ -191,15 +206,16 @@ pub(crate) enum Command {
         "drain 2c250b5a --snapshot now.json --save next.json",
     ))]
     Snapshot(Simulation),
-    /// Roll out a stack file, or a changed unit file or template
+    /// Roll out a stack file, a folder of them, or a changed unit file or template
     #[command(after_help = examples!(
         "apply stack.toml",
         "apply stack.toml --set version=2.2",
+        "apply stacks/ --message 'Raise the limits'",
         "apply web@.service --max-in-flight 25% --zone-key az",
     ))]
     Apply(stacks::Apply),
     /// Show what apply would create, change, remove and leave alone
-    #[command(after_help = examples!("diff stack.toml --set version=2.2", "diff web@.service"))]
+    #[command(after_help = examples!("diff stack.toml --set version=2.2", "diff web@.service", "diff stacks/ --exit-code"))]
     Diff(stacks::Diff),
     /// Set the number of a template's instances
     #[command(after_help = examples!("scale web@.service 5"))]
@@ -264,8 +280,8 @@ pub(crate) enum Command {
     /// Check etcd, the leader, D-Bus, certificates and units, and say what to do
     #[command(after_help = examples!("doctor"))]
     Doctor(Format),
-    /// Serve a read-only page of the cluster on loopback, until interrupted
-    #[command(after_help = examples!("ui", "--credential ann.json ui --port 8000"))]
+    /// Serve the web console on loopback, until interrupted
+    #[command(after_help = examples!("ui", "--credential ann.json ui --port 8000", "ui --link"))]
     Ui(ui::Ui),
     /// Print a token for `fleetd join`
     #[command(after_help = examples!("join-token", "join-token --control --expires 10m"))]

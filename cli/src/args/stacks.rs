@@ -17,7 +17,7 @@ pub(crate) enum StackCommand {
 /// What `apply` and `diff` read.
 #[derive(Args)]
 pub(crate) struct ApplyInput {
-    /// A stack file, which ends in .toml, or a unit file
+    /// A stack file, which ends in .toml, a folder for all the stacks in it, or a unit file
     pub file: String,
     /// Override a variable of the stack
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
@@ -47,6 +47,12 @@ pub(crate) struct Apply {
     /// Take the place of a rollout that is under way
     #[arg(long)]
     pub supersede: bool,
+    /// Why this is applied. Every role can read it in `rollout history`
+    #[arg(long, short = 'm', value_name = "TEXT")]
+    pub message: Option<String>,
+    /// The commit to record [default: that of the git repository that the file is in]
+    #[arg(long, value_name = "ID")]
+    pub commit: Option<String>,
     #[command(flatten)]
     pub options: RolloutOptions,
 }
@@ -56,6 +62,9 @@ pub(crate) struct Apply {
 pub(crate) struct Diff {
     #[command(flatten)]
     pub input: ApplyInput,
+    /// Exit 0 if apply would do nothing, 1 if it would do something, and 2 for an error
+    #[arg(long)]
+    pub exit_code: bool,
     #[command(flatten)]
     pub format: Format,
 }

@@ -3,6 +3,7 @@
 
 use anyhow::{Context, Result, bail};
 use fleet_model::{Cluster, FailureDomain, Replace, Snapshot, UnitName, UnitSpec};
+use fleet_scheduler::effects::Effects;
 use fleet_scheduler::{Limit, Loss};
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ use crate::exit::Exit;
 use crate::input::{Store, UnitArg, resolve};
 use crate::output::format::{self, Length};
 use crate::output::{self, json, moves, say, table};
-use crate::simulation::{Effects, Simulator};
+use crate::simulation::Simulator;
 
 /// Prints the cluster as JSON, or with `--save` writes it to a file.
 pub(super) async fn snapshot(connection: &Connection, args: &Simulation) -> Result<Exit> {

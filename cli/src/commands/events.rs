@@ -72,7 +72,7 @@ fn print_lines(events: &[Event], format: Format) -> Reader {
 }
 
 /// An event in words. Its line breaks become blanks, so that it cannot pass for several events.
-fn line(Event { time, actor, unit, machine, text }: &Event) -> String {
+fn line(Event { time, actor, unit, machine, text, .. }: &Event) -> String {
     let machine = machine.get(..MachineId::SHORT_CHARS).unwrap_or(machine);
     let subject = match (unit.as_str(), machine) {
         ("", "") => String::new(),
@@ -95,6 +95,7 @@ mod tests {
             unit: unit.into(),
             machine: machine.into(),
             text: "one\ntwo".into(),
+            stack: String::new(),
         };
         let id = "2c250b5a0123";
         let events = [event("", ""), event("a.service", ""), event("", id), event("a.service", id)];

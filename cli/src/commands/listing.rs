@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fleet_client::Client;
 use fleet_proto::v1::machine::Availability;
-use fleet_proto::v1::{Machine, MachineRef, Unit, UnitState};
+use fleet_proto::v1::{ListUnitStatesRequest, Machine, MachineRef, Unit, UnitState};
 
 use crate::args::Listing;
+use crate::args::filter::ListUnits;
 use crate::exit::Exit;
+use crate::lookup;
 use crate::output::format::{self, Length};
 use crate::output::table::{Field, Table, field};
 use crate::output::{complain, json};
@@ -78,9 +80,15 @@ pub(super) async fn machines(client: &Client, args: &Listing) -> Result<Exit> {
 }
 
 /// Lists what systemd says of each unit on each machine.
-pub(super) async fn units(client: &Client, args: &Listing) -> Result<Exit> {
-    let table = Table::new(UNIT_STATE_FIELDS, "unit,machine,active,sub", args)?;
-    let listing = client.list_unit_states().await?;
+pub(super) async fn units(client: &Client, args: &ListUnits) -> Result<Exit> {
+    let default_fields =
+        if args.failed { "unit,machine,active,sub,detail" } else { "unit,machine,active,sub" };
+    let table = Table::new(UNIT_STATE_FIELDS, default_fields, &args.listing)?;
+    let filter = lookup::unit_filter(client, &args.filter, args.machine.as_deref()).await?;
+    let has_filter = args.failed || filter != Default::default();
+    let request = ListUnitStatesRequest { filter: Some(filter), failed: args.failed };
+    let listing = client.filter_unit_states(request).await?;
+    ensure!(listing.filtered || !has_filter, "this fleetd is too old to filter units; upgrade it");
     Ok(table.print(&listing.states, json::unit_state, &listing.unreadable))
 }
 

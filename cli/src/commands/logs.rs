@@ -1,4 +1,5 @@
-//! `status` and `journal`: through the API, or by SSH where that has no way to the machine.
+//! Runs `systemctl status` or `journalctl` on a unit's present machines: through the API, or by SSH
+//! where that has no way to the machine.
 
 use anyhow::{Result, bail, ensure};
 use fleet_client::{Client, Streaming};
@@ -17,6 +18,7 @@ use crate::lookup::{self, KnownMachines};
 use crate::output::format::{self, Length};
 use crate::output::{self, Content, Reader, Stream, complain, json, say};
 
+pub(super) const DEFAULT_LINES: u32 = 10;
 /// Each followed journal is a stream, and a connection carries only so many.
 const MAX_FOLLOWED_MACHINES: usize = 100;
 
@@ -73,15 +75,15 @@ async fn print_states_as_json(inspector: &Inspector<'_>, names: &[UnitName]) -> 
 }
 
 /// Runs `journalctl` for a unit on each of its machines, and gives the first failure's code.
-pub(super) async fn journal(
+pub(super) async fn journalctl(
     client: &Client,
     connection: &Connection,
+    name: &UnitName,
     args: &Journal,
 ) -> Result<Exit> {
-    let name = UnitArg::parse(&args.unit)?.name;
-    let query = Query::journal(&name, args);
+    let query = Query::journal(name, args);
     let inspector = Inspector { client, connection, target: &args.target };
-    let machines = inspector.machines(&lookup::unit(client, &name).await?).await?;
+    let machines = inspector.machines(&lookup::unit(client, name).await?).await?;
     if args.follow && machines.len() > MAX_FOLLOWED_MACHINES {
         bail!("{name} is on {} machines; follow one with --machine", machines.len());
     }
@@ -123,7 +125,8 @@ impl<'a> Query<'a> {
 
     fn journal(unit: &'a UnitName, args: &Journal) -> Self {
         let mode = if args.format.json { "json" } else { &args.output };
-        let lines = args.lines.to_string();
+        let count = args.lines.unwrap_or(DEFAULT_LINES);
+        let lines = count.to_string();
         let mut words = Vec::new();
         if args.sudo {
             words.push("sudo");
@@ -139,11 +142,8 @@ impl<'a> Query<'a> {
             "cat" | "export" => Content::Data,
             _ => Content::Report,
         };
-        let journal = inspect_request::Journal {
-            lines: args.lines,
-            follow: args.follow,
-            output: mode.into(),
-        };
+        let journal =
+            inspect_request::Journal { lines: count, follow: args.follow, output: mode.into() };
         let command_line = words.into_iter().map(String::from).collect();
         Self { unit, journal: Some(journal), command_line, content }
     }

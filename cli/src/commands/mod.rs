@@ -4,13 +4,16 @@
 //! The crate's own documentation gives the steps for adding a command.
 
 mod access;
+mod apply;
 mod artifacts;
 mod backup;
 mod capacity;
 mod doctor;
 mod events;
+mod exec;
 mod import;
 mod jobs;
+mod journal;
 mod lint;
 mod listing;
 mod logs;
@@ -25,6 +28,7 @@ mod secrets;
 mod services;
 mod ssh;
 mod stacks;
+mod top;
 mod ui;
 mod units;
 
@@ -58,7 +62,9 @@ pub(crate) async fn run(cli: &Cli) -> Result<Exit> {
         Command::ListUnitFiles(args) => listing::unit_files(&client()?, args).await,
 
         Command::Status(args) => logs::status(&client()?, connection, args).await,
-        Command::Journal(args) => logs::journal(&client()?, connection, args).await,
+        Command::Journal(args) => journal::journal(&client()?, connection, args).await,
+        Command::Top(args) => top::top(&client()?, args).await,
+        Command::Exec(args) => exec::exec(&client()?, args).await,
 
         Command::Ssh(args) => ssh::ssh(&client()?, connection, args).await,
         Command::FdForward(args) => ssh::fd_forward(args).await,
@@ -81,8 +87,8 @@ pub(crate) async fn run(cli: &Cli) -> Result<Exit> {
         Command::Headroom(args) => capacity::headroom(connection, args).await,
         Command::Snapshot(args) => capacity::snapshot(connection, args).await,
 
-        Command::Apply(args) => stacks::apply(client()?, args).await,
-        Command::Diff(args) => stacks::diff(&client()?, args).await,
+        Command::Apply(args) => apply::apply(client()?, args).await,
+        Command::Diff(args) => apply::diff(connection, args).await,
         Command::Scale(args) => stacks::scale(client()?, args).await,
         Command::Stack(command) => stacks::stack(client()?, command).await,
         Command::Run(args) => jobs::run(&client()?, args).await,
@@ -98,7 +104,7 @@ pub(crate) async fn run(cli: &Cli) -> Result<Exit> {
 
         Command::Events(args) => events::events(&client()?, args).await,
         Command::Doctor(format) => doctor::doctor(&bulk_client()?, *format).await,
-        Command::Ui(args) => ui::serve(client()?, args).await,
+        Command::Ui(args) => ui::ui(client()?, args).await,
 
         Command::JoinToken(args) => access::join_token(&client()?, args).await,
         Command::Credential(command) => access::credential(connection, command).await,

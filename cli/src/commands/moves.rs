@@ -1,7 +1,5 @@
 //! `drain`, `move` and `rebalance`. Each begins an operation, which the leader carries out.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, ensure};
 use fleet_client::Client;
 use fleet_model::{Destination, OperationId, Pace, Request, Stage, Step, Verdict};
@@ -129,12 +127,7 @@ fn simulate(mut simulator: Simulator, request: &Request, format: Format) -> Resu
     simulator.snapshot.cluster = proposal.cluster;
     let exit = simulator.finish()?;
 
-    // The steps speak for their own units, which leaves the side effects, such as on globals.
-    let in_steps: BTreeSet<_> = steps.iter().flat_map(|step| &step.units).collect();
-    let mut effects = simulator.effects();
-    effects.added.retain(|allocation| !in_steps.contains(&allocation.unit));
-    effects.removed.retain(|allocation| !in_steps.contains(&allocation.unit));
-
+    let effects = simulator.effects().apart_from(&steps);
     let any_fails = steps.iter().any(|step| step.stage == Stage::Failed);
     if format.json {
         let verdict = if any_fails { Verdict::Failed } else { Verdict::Done };

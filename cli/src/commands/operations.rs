@@ -13,7 +13,7 @@ use crate::output::{self, Spinner, complain, describe_client_error, format, json
 
 const FIELDS: &[Field<OperationStatus>] = &[
     field("id", |status, _| status.id.to_string()),
-    field("state", |status, _| moves::state(&status.operation)),
+    field("state", |status, _| status.operation.state()),
     field("progress", |status, _| moves::progress(&status.steps)),
     field("created", |status, _| format::time(status.operation.created)),
     field("request", |status, _| status.operation.request.to_string()),
@@ -49,7 +49,7 @@ pub(super) async fn show(mut client: Client, args: &Show) -> Result<Exit> {
 }
 
 fn print_status(OperationStatus { id, operation, steps }: &OperationStatus) {
-    let state = moves::state(operation);
+    let state = operation.state();
     say!("Operation {id} ({}): {state}, {} steps", operation.request, moves::progress(steps));
     for problem in operation.outcome.iter().flat_map(|outcome| &outcome.problems) {
         say!("{problem}");

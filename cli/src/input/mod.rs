@@ -2,10 +2,12 @@
 
 mod argument;
 mod attachments;
+pub(crate) mod git;
 mod resolve;
 mod review;
 mod shared_quadlets;
 pub(crate) mod stack_file;
+pub(crate) mod stack_folder;
 mod stored;
 mod text;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_model::stack::{JINJA_SUFFIX, Outline, Source};
-use fleet_model::{FileContents, MAX_FILE_BYTES, UnitName, UnsupportedType, repeated_keys};
+use fleet_model::{FileContents, MAX_FILE_BYTES, UnsupportedType, repeated_keys};
 
 use super::attachments::Attachments;
 use super::text::SourceText;
@@ -68,27 +68,6 @@ fn attach(source: &mut Source, folder: &str, attachments: &Attachments) -> Resul
     Ok(())
 }
 
-/// The stack file that the argument stands for. A folder stands for the one that is in it.
-pub(crate) fn find(argument: &str) -> Result<Option<String>> {
-    if is_stack_file(argument) {
-        return Ok(Some(argument.to_owned()));
-    }
-    // `web` has always meant web.service, even beside a folder of that name.
-    if !Path::new(argument).is_dir() || Path::new(&UnitName::complete(argument)).is_file() {
-        return Ok(None);
-    }
-    let mut found = Vec::new();
-    for entry in std::fs::read_dir(argument).with_context(|| format!("cannot read {argument}"))? {
-        found.extend(entry?.path().to_str().filter(|path| is_stack_file(path)).map(String::from));
-    }
-    found.sort();
-    match &found[..] {
-        [] => Ok(None),
-        [only] => Ok(Some(only.clone())),
-        _ => bail!("{argument} has several stack files; name one of {}", found.join(", ")),
-    }
-}
-
 /// Warns of each `--set` whose name suggests a password. Variables are stored in the clear.
 fn warn_of_passwords(overrides: &[(String, String)]) {
     const TELLTALES: [&str; 6] =
@@ -103,7 +82,7 @@ fn warn_of_passwords(overrides: &[(String, String)]) {
     }
 }
 
-fn read(path: &str) -> Result<String> {
+pub(super) fn read(path: &str) -> Result<String> {
     let text = SourceText::read(Path::new(path))?;
     let text = text.with_context(|| format!("there is no file {path}"))?;
     ensure!(text.contents.len() <= MAX_FILE_BYTES, "{path} is over {MAX_FILE_BYTES} bytes");

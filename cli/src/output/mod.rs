@@ -6,7 +6,6 @@
 pub(crate) mod diff;
 mod error;
 pub(crate) mod format;
-mod input_diff;
 pub(crate) mod json;
 pub(crate) mod moves;
 pub(crate) mod problems;

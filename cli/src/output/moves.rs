@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use fleet_client::decode::OperationStatus;
-use fleet_model::{Operation, Stage, Step, Steps, UnitName, Verdict};
+use fleet_model::{Stage, Step, Steps, UnitName, Verdict};
+use fleet_scheduler::effects::{Allocation, Effects};
 use serde_json::{Value, json};
 
 use super::format::{self, Length, non_empty};
 use super::safe_text::SafeText;
 use super::table;
 use super::write::{complain, say};
-use crate::simulation::{Allocation, Effects};
 
 fn unit_names(step: &Step) -> String {
     let names: Vec<_> = step.units.iter().map(UnitName::as_str).collect();
@@ -59,15 +59,6 @@ pub(crate) fn steps_table(steps: &Steps) -> SafeText {
     table::with_header(&["STEP", "FROM", "TO", "STAGE", "UNITS", "DETAIL"], rows)
 }
 
-/// An operation's state, in one word.
-pub(crate) fn state(operation: &Operation) -> String {
-    match &operation.outcome {
-        Some(outcome) => outcome.verdict.to_string(),
-        None if operation.cancelled => "cancelling".into(),
-        None => "running".into(),
-    }
-}
-
 /// How many steps have ended, as in `2/5`.
 pub(crate) fn progress(steps: &Steps) -> String {
     let ended = steps.values().filter(|step| step.stage.is_final()).count();
@@ -81,7 +72,7 @@ pub(crate) fn operation_json(status: &OperationStatus) -> Value {
     let mut value = steps_json(&Vec::from_iter(steps.values()));
     value["id"] = id.0.into();
     value["request"] = operation.request.to_string().into();
-    value["state"] = state(operation).into();
+    value["state"] = operation.state().into();
     value["created"] = format::time(operation.created).into();
     value["problems"] = problems.collect();
     value

@@ -1,7 +1,8 @@
 //! Stacks and their rollouts as they stand, in words and as JSON.
 
+use fleet_client::decode::StackStatus;
 use fleet_model::stack::{
-    InFlight, Purpose, Rollout, Stack, StackName, Stacks, State, UpdatePhase, ZoneProgress,
+    InFlight, Purpose, Rollout, StackName, Stacks, State, UpdatePhase, ZoneProgress,
 };
 use serde_json::{Value, json};
 
@@ -10,86 +11,55 @@ use super::safe_text::SafeText;
 use super::table;
 use super::write::{print, say};
 
-/// A stack, with what can be told of it only beside its parent.
-pub(crate) struct StackStatus {
-    pub name: StackName,
-    pub stack: Stack,
-    /// Whether its parent has variables that it has not taken over.
-    pub is_behind: bool,
+/// The stack and its latest rollout.
+pub(crate) fn status_json(status: &StackStatus) -> Value {
+    let stack = &status.stack;
+    json!({
+        "name": status.name.as_str(),
+        "parent": stack.parent.as_ref().map(StackName::as_str),
+        "current": stack.current.map(|id| id.0),
+        "vars": stack.vars,
+        "behind": status.is_behind,
+        "trouble": stack.follow_error,
+        "rollout": rollout_json(&stack.rollout),
+    })
 }
 
-impl StackStatus {
-    /// The status of the named stack, if it is among `stacks`.
-    pub fn of(stacks: &Stacks, name: &StackName) -> Option<Self> {
-        let stack = stacks.get(name)?.clone();
-        let parent = stack.parent.as_ref().and_then(|parent| stacks.get(parent));
-        let is_behind = parent.is_some_and(|parent| stack.is_behind(parent));
-        Some(Self { name: name.clone(), stack, is_behind })
+/// Prints the latest rollout in full, and a line for each child among `related`.
+pub(crate) fn print_status(status: &StackStatus, related: &Stacks) {
+    let name = &status.name;
+    let rollout = &status.stack.rollout;
+    let created = format::time(rollout.created);
+    say!("{} ({}, {created}) is {}", title(name, rollout), rollout.purpose, rollout.status());
+    for (label, text) in [("Commit", &rollout.note.commit), ("Message", &rollout.note.message)] {
+        if !text.is_empty() {
+            say!("{label}: {text}");
+        }
     }
-
-    /// The status of each stack, by name.
-    pub fn all(stacks: &Stacks) -> impl Iterator<Item = Self> {
-        stacks.keys().filter_map(|name| Self::of(stacks, name))
+    if let Some(current) = status.stack.current
+        && current != rollout.revision
+    {
+        say!("The last to be done in full is revision {current}");
     }
-
-    /// All that is wrong with it or holds it up, on one line. It is empty if nothing is.
-    pub fn detail(&self) -> String {
-        let rollout = &self.stack.rollout;
-        let mut parts = Vec::new();
-        if self.is_behind {
-            parts.push("behind its parent");
-        }
-        parts.extend(self.stack.follow_error.as_deref());
-        parts.extend(rollout.problems.iter().map(String::as_str));
-        parts.extend(rollout.warnings.iter().map(String::as_str));
-        parts.extend(rollout.obstacle.as_deref());
-        parts.join("; ")
+    if let Some(detail) = non_empty(&status.detail()) {
+        say!("Detail: {detail}");
     }
-
-    /// The stack and its latest rollout.
-    pub fn json(&self) -> Value {
-        let stack = &self.stack;
-        json!({
-            "name": self.name.as_str(),
-            "parent": stack.parent.as_ref().map(StackName::as_str),
-            "current": stack.current.map(|id| id.0),
-            "vars": stack.vars,
-            "behind": self.is_behind,
-            "trouble": stack.follow_error,
-            "rollout": rollout_json(&stack.rollout),
-        })
+    for (instance, update) in &rollout.in_flight {
+        say!("{} {instance}", activity(update, rollout));
     }
-
-    /// Prints the latest rollout in full, and a line for each child among `related`.
-    pub fn print(&self, related: &Stacks) {
-        let name = &self.name;
-        let rollout = &self.stack.rollout;
-        let created = format::time(rollout.created);
-        say!("{} ({}, {created}) is {}", title(name, rollout), rollout.purpose, rollout.status());
-        if let Some(current) = self.stack.current
-            && current != rollout.revision
-        {
-            say!("The last to be done in full is revision {current}");
-        }
-        if let Some(detail) = non_empty(&self.detail()) {
-            say!("Detail: {detail}");
-        }
-        for (instance, update) in &rollout.in_flight {
-            say!("{} {instance}", activity(update, rollout));
-        }
-        if let Some(advice) = advice(name, rollout) {
-            say!("{advice}");
-        }
-        if !rollout.progress.is_empty() {
-            say!("");
-            print(zones_table(rollout));
-        }
-        for child in Self::all(related).filter(|other| other.stack.parent.as_ref() == Some(name)) {
-            let state = child.stack.rollout.status();
-            match non_empty(&child.detail()) {
-                Some(detail) => say!("Child {} is {state}: {detail}", child.name),
-                None => say!("Child {} is {state}", child.name),
-            }
+    if let Some(advice) = advice(name, rollout) {
+        say!("{advice}");
+    }
+    if !rollout.progress.is_empty() {
+        say!("");
+        print(zones_table(rollout));
+    }
+    for child in StackStatus::all(related).filter(|other| other.stack.parent.as_ref() == Some(name))
+    {
+        let state = child.stack.rollout.status();
+        match non_empty(&child.detail()) {
+            Some(detail) => say!("Child {} is {state}: {detail}", child.name),
+            None => say!("Child {} is {state}", child.name),
         }
     }
 }
@@ -126,9 +96,7 @@ pub(crate) fn state_sentence(name: &StackName, rollout: &Rollout) -> String {
 
 /// How many instances are done, as in `2/5`. Only the groups that it has reached are counted.
 pub(crate) fn progress(rollout: &Rollout) -> String {
-    let done: u32 = rollout.progress.iter().map(|zone| zone.done).sum();
-    let total: u32 = rollout.progress.iter().map(|zone| zone.total).sum();
-    format!("{done}/{total}")
+    format!("{}/{}", rollout.done(), rollout.total())
 }
 
 /// What is being done to an instance, to begin a sentence with.
@@ -173,6 +141,9 @@ pub(crate) fn rollout_json(rollout: &Rollout) -> Value {
         "revision": rollout.revision.0,
         "purpose": rollout.purpose.to_string(),
         "created": format::time(rollout.created),
+        "author": non_empty(&rollout.note.author),
+        "commit": non_empty(&rollout.note.commit),
+        "message": non_empty(&rollout.note.message),
         "state": rollout.status(),
         "back": rollout.back,
         "zones": rollout.progress.iter().map(zone_json).collect::<Value>(),
@@ -189,6 +160,9 @@ pub(crate) fn no_rollout_json() -> Value {
         "revision": null,
         "purpose": null,
         "created": null,
+        "author": null,
+        "commit": null,
+        "message": null,
         "state": "unchanged",
         "back": false,
         "zones": [],

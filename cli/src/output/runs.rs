@@ -14,8 +14,8 @@ pub(crate) fn exit_status(run: &Run) -> Option<u8> {
 
 /// How long the run took. It is empty unless it has both started and ended.
 pub(crate) fn duration(run: &Run) -> String {
-    let Some((started, end)) = run.started.zip(run.end.as_ref()) else { return String::new() };
-    match end.at.since(started).as_secs_f64() {
+    let Some(duration) = run.duration() else { return String::new() };
+    match duration.as_secs_f64() {
         seconds @ ..60.0 => format!("{seconds:.1}s"),
         seconds => format!("{}m{:02}s", seconds as u64 / 60, seconds as u64 % 60),
     }

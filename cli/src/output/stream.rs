@@ -27,6 +27,8 @@ pub(crate) enum Content {
     Report,
     /// It is to be saved or processed, as a unit file is, so only a terminal gets it escaped.
     Data,
+    /// It comes from a program that the user has asked to drive the terminal, so it is never escaped.
+    Interactive,
 }
 
 impl Stream {
@@ -49,10 +51,15 @@ impl Stream {
 
     /// Writes bytes that came from elsewhere, and need not be UTF-8.
     pub fn relay(self, bytes: &[u8], content: Content) -> Reader {
-        if content == Content::Data && !self.is_terminal() {
+        if content == Content::Interactive || (content == Content::Data && !self.is_terminal()) {
             return self.write_unescaped(bytes);
         }
         self.write(&String::from_utf8_lossy(bytes).as_ref().into())
+    }
+
+    /// Empties a terminal, and puts the cursor at its top.
+    pub fn clear_screen(self) {
+        self.write_unescaped(b"\x1b[H\x1b[J");
     }
 
     /// anstream has a rule of its own for this, but by that `CLICOLOR_FORCE` would put colours into

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use fleet_model::{JobFacts, JobProblem, RecordChange, UnitName, WallTime};
-use fleet_registry::metrics::METRICS;
+use fleet_model::{JobFacts, JobProblem, RecordChange, Run, UnitName, WallTime};
+use fleet_registry::metrics::{METRICS, label};
 use fleet_registry::{CacheUpdate, Error, Leadership, Records, Stored};
 use fleet_scheduler::jobs::advance;
 
@@ -101,27 +101,38 @@ impl JobController {
 /// A copy that `fleetctl run` has made has none, because each has another name.
 fn set_metrics(name: &UnitName, facts: &JobFacts, now: WallTime) {
     let job = facts.stored.filter(|job| !job.is_temporary).zip(facts.unit.as_ref());
-    let label = ("unit", name.to_string());
+    let labels = [label("unit", name)];
 
     let problem = job.and_then(|(job, unit)| job.problem(unit, now)).map(JobProblem::word);
     for word in JobProblem::WORDS {
-        let labels = [label.clone(), ("problem", word.to_owned())];
+        let labels = [label("unit", name), label("problem", word)];
         if problem == Some(word) {
             METRICS.job_problems.get_or_create(&labels).set(1);
         } else {
             METRICS.job_problems.remove(&labels);
         }
     }
-    if let Some(time) = job.and_then(|(job, _)| job.last_success) {
-        METRICS.job_last_success.get_or_create(&[label]).set(time.seconds() as i64);
-    } else {
-        METRICS.job_last_success.remove(&[label]);
+    let Some((job, _)) = job else {
+        METRICS.job_last_success.remove(&labels);
+        METRICS.job_last_duration.remove(&labels);
+        METRICS.job_running.remove(&labels);
+        return;
+    };
+    let is_running = job.active.as_ref().is_some_and(|run| run.started.is_some());
+    METRICS.job_running.get_or_create(&labels).set(is_running.into());
+    if let Some(time) = job.last_success {
+        METRICS.job_last_success.get_or_create(&labels).set(time.seconds() as i64);
+    }
+    if let Some(duration) = job.last.as_ref().and_then(Run::duration) {
+        METRICS.job_last_duration.get_or_create(&labels).set(duration.as_secs_f64());
     }
 }
 
 fn clear_metrics() {
     METRICS.job_problems.clear();
     METRICS.job_last_success.clear();
+    METRICS.job_last_duration.clear();
+    METRICS.job_running.clear();
 }
 
 /// Only the leader has these metrics, so that an alert fires once.

@@ -10,4 +10,5 @@ pub(crate) mod jobs;
 pub(crate) mod liveness;
 pub(crate) mod monitor;
 pub(crate) mod placement;
+mod rollout_metrics;
 pub(crate) mod rollouts;

@@ -2,32 +2,45 @@
 
 use std::time::Instant;
 
+use fleet_model::RecordChange;
 use fleet_registry::metrics::METRICS;
 use fleet_registry::{CacheUpdate, ENGINE, Records, Registry, now};
 use fleet_scheduler::monitor::{IncidentThrottle, StateCounts, incident};
+
+use super::rollout_metrics::RolloutMetrics;
 
 pub(crate) struct MonitorController {
     registry: Registry,
     counts: StateCounts,
     throttle: IncidentThrottle,
+    rollouts: RolloutMetrics,
 }
 
 impl MonitorController {
     pub fn new(registry: Registry) -> Self {
         METRICS.leader_start_time.set(now() as i64);
-        Self { registry, counts: StateCounts::default(), throttle: IncidentThrottle::default() }
+        Self {
+            registry,
+            counts: StateCounts::default(),
+            throttle: IncidentThrottle::default(),
+            rollouts: RolloutMetrics::default(),
+        }
     }
 
     pub async fn observe(&mut self, update: &CacheUpdate, records: &Records) {
         let mut incidents = Vec::new();
         match update {
             CacheUpdate::Listed => {
+                self.rollouts.update(records);
                 let statuses = records.statuses().map(|(_, _, status)| status);
                 self.counts.recount(statuses, records.placements().map(|(_, placement)| placement));
             }
             CacheUpdate::Changed(changes) => {
                 for change in changes {
                     self.counts.observe(change);
+                }
+                if changes.iter().any(|change| matches!(change, RecordChange::PlanInput)) {
+                    self.rollouts.update(records);
                 }
                 incidents.extend(changes.iter().filter_map(incident));
             }

@@ -5,3 +5,4 @@ pub(crate) mod enrolment;
 pub(crate) mod revocations;
 pub(crate) mod rights;
 pub(crate) mod rotation;
+pub(crate) mod session;

@@ -144,6 +144,11 @@ impl Run {
         self.site.as_ref().map(|site| &site.machine)
     }
 
+    /// How long it took, if it has both started and ended.
+    pub fn duration(&self) -> Option<std::time::Duration> {
+        Some(self.end.as_ref()?.at.since(self.started?))
+    }
+
     pub fn slot(&self) -> Option<WallTime> {
         match self.cause {
             RunCause::Slot(slot) => Some(slot),

@@ -39,6 +39,17 @@ pub struct Pace {
     pub ready_timeout: Duration,
 }
 
+impl Operation {
+    /// Its state, in one word.
+    pub fn state(&self) -> String {
+        match &self.outcome {
+            Some(outcome) => outcome.verdict.to_string(),
+            None if self.cancelled => "cancelling".into(),
+            None => "running".into(),
+        }
+    }
+}
+
 impl Default for Pace {
     fn default() -> Self {
         Self { max_in_flight: DEFAULT_MAX_IN_FLIGHT, ready_timeout: DEFAULT_READY_TIMEOUT }

@@ -84,7 +84,12 @@ impl Glob {
 
     /// Whether the pattern matches the whole of the name.
     pub(crate) fn matches(&self, name: &UnitName) -> bool {
-        let name = name.as_str().as_bytes();
+        self.matches_text(name.as_str())
+    }
+
+    /// Whether the pattern matches the whole of a text, which must be ASCII.
+    pub(crate) fn matches_text(&self, name: &str) -> bool {
+        let name = name.as_bytes();
         let mut at = Position::default();
         // Only the latest `*` ever needs to take more, which keeps matching polynomial.
         let mut after_star: Option<Position> = None;

@@ -68,6 +68,22 @@ impl Resource {
         }
     }
 
+    /// A measured amount, rounded for people, as in `0.25` cores or `1.5G`.
+    pub fn format_rounded(&self, amount: u64) -> String {
+        if *self == Self::Cpu {
+            return format!("{:.2}", amount as f64 / MILLICORES_PER_CORE as f64);
+        }
+        let mut sizes = SIZE_SUFFIXES
+            .iter()
+            .zip(1..)
+            .map(|(suffix, power)| (amount as f64 / 1024_f64.powi(power), suffix));
+        match sizes.find(|(size, _)| *size < 1000.0) {
+            Some((size, suffix)) if size < 10.0 => format!("{size:.1}{suffix}"),
+            Some((size, suffix)) => format!("{size:.0}{suffix}"),
+            None => amount.to_string(),
+        }
+    }
+
     /// The amount as it would be written, exactly.
     pub fn format(&self, amount: u64) -> String {
         match self {
@@ -144,6 +160,13 @@ mod tests {
         ] {
             assert_eq!(Resource::Memory.parse_amount(size), Ok(bytes), "{size}");
         }
+    }
+
+    #[test]
+    fn a_measured_amount_is_rounded() {
+        let sizes = [0, 1536, 200 << 20, 1023 << 20].map(|it| Resource::Memory.format_rounded(it));
+        assert_eq!(sizes, ["0.0K", "1.5K", "200M", "1.0G"]);
+        assert_eq!(Resource::Cpu.format_rounded(1254), "1.25");
     }
 
     #[test]

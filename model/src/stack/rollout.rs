@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, mem};
 
+use super::note::RevisionNote;
 use super::revision::RevisionId;
 use crate::machine::id::MachineId;
 use crate::name::UnitName;
@@ -24,6 +25,7 @@ pub struct Rollout {
     pub nonce: Nonce,
     /// This is in seconds since 1970. It is only shown, and decides nothing.
     pub created: u64,
+    pub note: RevisionNote,
     pub state: State,
     /// It is putting back what it has changed.
     pub back: bool,
@@ -134,6 +136,7 @@ impl Rollout {
             back_to: None,
             nonce,
             created,
+            note: RevisionNote::default(),
             state: State::Rolling,
             back: false,
             attempt: 1,
@@ -196,11 +199,22 @@ impl Rollout {
             state,
             back_to: self.back_to,
             back: self.back,
+            note: mem::take(&mut self.note),
             progress: mem::take(&mut self.progress),
             problems: mem::take(&mut self.problems),
             warnings: mem::take(&mut self.warnings),
             ..Self::new(self.revision, self.purpose, self.nonce, self.created)
         };
+    }
+
+    /// How many instances are done. Only the groups that it has reached are counted.
+    pub fn done(&self) -> u32 {
+        self.progress.iter().map(|zone| zone.done).sum()
+    }
+
+    /// How many instances change in the groups that it has reached.
+    pub fn total(&self) -> u32 {
+        self.progress.iter().map(|zone| zone.total).sum()
     }
 
     /// The state in a word, as listings give it.

@@ -6,6 +6,7 @@ pub(crate) mod history;
 pub(crate) mod inputs;
 pub(crate) mod install;
 pub(crate) mod intent;
+pub(crate) mod pattern;
 pub(crate) mod record;
 pub(crate) mod spec;
 pub(crate) mod status;

@@ -21,6 +21,7 @@
 pub(crate) mod assignment;
 pub(crate) mod cluster;
 pub(crate) mod condition;
+pub(crate) mod console_session;
 pub(crate) mod control;
 pub(crate) mod credential;
 pub(crate) mod endpoint;

@@ -51,6 +51,10 @@ pub(super) fn unit_update(seen: &Records, update: &UnitUpdate) -> Option<Event> 
 }
 
 pub(super) fn stack_write(seen: &Records, write: &StackWrite) -> Vec<Event> {
+    stack_events(seen, write).into_iter().map(|event| event.in_stack(&write.name)).collect()
+}
+
+fn stack_events(seen: &Records, write: &StackWrite) -> Vec<Event> {
     let name = &write.name;
     let Some(Stack { rollout, follow_error, .. }) = &write.stack else {
         return vec![logged(format!("stack {name} is deleted"))];

@@ -68,6 +68,7 @@ pub(crate) enum Topic {
     Statuses,
     Policy,
     Credentials,
+    ConsoleSessions,
     Access,
     Controls,
     Operations,

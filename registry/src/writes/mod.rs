@@ -4,6 +4,7 @@
 //! what matters of those is unchanged. On a conflict the caller reads and decides again.
 
 mod cluster;
+mod console_sessions;
 mod credentials;
 mod enrolments;
 pub(crate) mod files;

@@ -25,8 +25,11 @@ use crate::logging::Program;
 const EXIT_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
-    // This program is also the child process in which templates are rendered, or artifacts fetched.
-    if let Some(code) = fleet_render::run_if_child().or_else(fleet_artifact::child::run_if_child) {
+    // This program is also the child process that renders templates, fetches artifacts or enters units.
+    let as_child = fleet_render::run_if_child()
+        .or_else(fleet_artifact::child::run_if_child)
+        .or_else(fleet_api::enter_unit_if_child);
+    if let Some(code) = as_child {
         return code;
     }
     let args = match Args::from_command_line() {

@@ -34,6 +34,9 @@ fn a_container_takes_what_it_refers_to_along_and_is_adopted_after_a_restart() {
     assert_has(&c.in_container("web", "(echo >/page) 2>&1; true"), "Read-only");
     becomes(true, || c.try_via(host, "journal web.container").stdout.contains("started"));
     assert_has(&c.try_via(host, "status web.container").stdout, "active (running)");
+    let script = "echo piped | fleetctl exec web.container -- sh -c 'cat - /page; exit 3'";
+    let entered = c.try_on(host, script);
+    assert_eq!((entered.code, &*entered.stdout), (Some(3), "piped\nhello\n"), "{entered:?}");
     assert_has(&c.ctl_fails("destroy web"), "there is web.container");
 
     let before = c.container_ids(host);

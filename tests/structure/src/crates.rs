@@ -22,8 +22,8 @@ fn decisions_need_no_async_runtime_and_no_etcd() {
 }
 
 #[test]
-fn the_agent_and_the_client_know_nothing_of_etcd() {
-    for package in ["fleet-agent", "fleet-link", "fleet-client"] {
+fn the_agent_and_the_clients_know_nothing_of_etcd() {
+    for package in ["fleet-agent", "fleet-link", "fleet-client", "fleet-console"] {
         assert_independent(package, &ETCD);
     }
 }

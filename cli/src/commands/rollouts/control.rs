@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use fleet_client::Client;
+use fleet_client::decode::StackStatus;
 use fleet_model::stack::{StackName, State};
 use fleet_proto::v1::RollRequest;
 use fleet_proto::v1::control_rollout_request::Control;
@@ -14,7 +15,7 @@ use crate::args::rollouts::{Ignore, Proceed, Retry, RolloutName, Undo};
 use crate::args::{Format, Wait};
 use crate::exit::Exit;
 use crate::input::UnitArg;
-use crate::output::rollouts::{self, StackStatus};
+use crate::output::rollouts;
 use crate::output::{complain, json, say};
 
 /// Has a rollout begin no more instances.

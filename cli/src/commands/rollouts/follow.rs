@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use fleet_client::decode::StackStatus;
 use fleet_client::{Client, Subscription, decode};
 use fleet_model::stack::{Catalog, Purpose, Rollout, Stack, StackName, Stacks, State};
 use fleet_proto::v1::ListStacksResponse;
@@ -11,7 +12,7 @@ use tokio::time::sleep_until;
 use crate::args::Format;
 use crate::exit::Exit;
 use crate::output::rollout_progress::{ProgressPrinter, find_rollout};
-use crate::output::rollouts::{self, StackStatus};
+use crate::output::rollouts;
 use crate::output::{Stream, complain, describe, describe_client_error, json, runs};
 
 /// A wait that is shorter than this is not worth a line.

@@ -10,7 +10,7 @@ use anyhow::Result;
 pub(super) use control::{ignore, unignore};
 use fleet_client::Client;
 pub(super) use follow::follow;
-pub(super) use start::{request_for, restart, send, start};
+pub(super) use start::{Difference, preview, request_for, restart, send, start};
 pub(super) use status::{list, stack_name};
 
 use crate::args::rollouts::RolloutCommand;

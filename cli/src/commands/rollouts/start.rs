@@ -1,11 +1,12 @@
 //! Starting a rollout, and `restart --rolling`.
 
 use anyhow::{Result, ensure};
+use fleet_client::plan::Plan;
 use fleet_client::{Client, decode};
+use fleet_model::UnitName;
 use fleet_model::stack::{Rollout, StackName, State};
-use fleet_model::{FileContents, UnitName};
+use fleet_proto::v1::RollRequest;
 use fleet_proto::v1::roll_request::{self, Order};
-use fleet_proto::v1::{RollRequest, RollResponse};
 
 use super::follow::{follow, judge_children};
 use crate::args::rollouts::RolloutOptions;
@@ -14,8 +15,7 @@ use crate::args::{Format, Wait};
 use crate::commands::units::wait_until_destroyed;
 use crate::exit::Exit;
 use crate::input::UnitArg;
-use crate::output::diff::Plan;
-use crate::output::{complain, json, rollouts, say};
+use crate::output::{complain, diff, json, rollouts, say};
 
 /// A request with that order, and no options.
 pub(crate) fn request_for(order: Order) -> RollRequest {
@@ -79,23 +79,11 @@ pub(crate) async fn send(
     wait: &Wait,
     format: Format,
 ) -> Result<Exit> {
-    let is_dry_run = request.dry_run;
-    let is_restart = matches!(request.order, Some(Order::Restart(_)));
-    let response = client.roll(request).await?;
-    for warning in &response.warnings {
-        complain!("WARNING: {warning}");
-    }
-    let Answer { mut plan, rollout, destroyed } = Answer::decode(response)?;
-    plan.restarts = is_restart;
-
-    if is_dry_run {
-        if format.json {
-            json::print(&plan.json());
-        } else {
-            plan.print();
-        }
+    if request.dry_run {
+        preview(client, request, format).await?;
         return Ok(Exit::SUCCESS);
     }
+    let Answer { plan, rollout, destroyed } = Answer::to(client, request).await?;
     print_started(&plan, rollout.as_ref(), wait, format);
     if !wait.blocks() {
         return Ok(Exit::SUCCESS);
@@ -115,6 +103,28 @@ pub(crate) async fn send(
     }
 }
 
+/// Whether a request would begin a rollout.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Difference {
+    None,
+    Some,
+}
+
+/// Prints what the request would do.
+pub(crate) async fn preview(
+    client: &Client,
+    request: RollRequest,
+    format: Format,
+) -> Result<Difference> {
+    let answer = Answer::to(client, RollRequest { dry_run: true, ..request }).await?;
+    if format.json {
+        json::print(&diff::plan_json(&answer.plan));
+    } else {
+        diff::print_plan(&answer.plan);
+    }
+    Ok(if answer.rollout.is_some() { Difference::Some } else { Difference::None })
+}
+
 /// fleetd's answer to a request for a rollout.
 struct Answer {
     plan: Plan,
@@ -125,23 +135,20 @@ struct Answer {
 }
 
 impl Answer {
-    fn decode(response: RollResponse) -> Result<Self> {
-        let name = response.name.parse()?;
-        let revision = response.revision.unwrap_or_default().try_into()?;
-        let files: FileContents = response.file_contents.into_iter().collect();
-        let mut children = Vec::new();
-        for (child, revision) in response.children {
-            children.push(Plan::new(child.parse()?, revision.try_into()?, files.clone()));
+    /// Sends the request, and prints the warnings.
+    async fn to(client: &Client, request: RollRequest) -> Result<Self> {
+        let restarts = matches!(request.order, Some(Order::Restart(_)));
+        let has_message = !request.message.trim().is_empty();
+        let mut response = client.roll(request).await?;
+        for warning in &response.warnings {
+            complain!("WARNING: {warning}");
         }
-        let plan = Plan {
-            ignored: response.ignored,
-            unfinished: response.unfinished,
-            variables: response.variables,
-            children,
-            ..Plan::new(name, revision, files)
-        };
-        let rollout = response.rollout.map(Rollout::try_from).transpose()?;
-        Ok(Self { plan, rollout, destroyed: response.destroyed })
+        let rollout = response.rollout.take().map(Rollout::try_from).transpose()?;
+        if has_message && rollout.as_ref().is_some_and(|it| it.note.message.is_empty()) {
+            complain!("WARNING: this fleetd is too old to record --message");
+        }
+        let destroyed = std::mem::take(&mut response.destroyed);
+        Ok(Self { plan: Plan { restarts, ..Plan::decode(response)? }, rollout, destroyed })
     }
 }
 

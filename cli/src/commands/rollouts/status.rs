@@ -1,6 +1,7 @@
 //! `rollout status` and `rollout history`, and finding the stack that a word names.
 
 use anyhow::{Context, Result};
+use fleet_client::decode::StackStatus;
 use fleet_client::{Client, decode};
 use fleet_model::stack::{Rollout, StackName, Stacks, State};
 use serde_json::Value;
@@ -10,8 +11,9 @@ use crate::args::Listing;
 use crate::args::rollouts::{History, RolloutStatus};
 use crate::exit::Exit;
 use crate::input::{UnitArg, stack_file};
+use crate::output::format::Length;
 use crate::output::rollout_progress::initial_state;
-use crate::output::rollouts::{self, StackStatus};
+use crate::output::rollouts;
 use crate::output::table::{Field, Table, field};
 use crate::output::{format, json};
 
@@ -32,6 +34,12 @@ const HISTORY_FIELDS: &[Field<HistoryEntry>] = &[
     field("state", |entry, _| entry.rollout.status().into()),
     field("current", |entry, _| entry.is_current.to_string()),
     field("detail", |entry, _| entry.detail()),
+    field("author", |entry, _| entry.rollout.note.author.clone()),
+    field("commit", |entry, length| match length {
+        Length::Short => entry.rollout.note.short_commit(),
+        Length::Full => entry.rollout.note.commit.clone(),
+    }),
+    field("message", |entry, _| entry.rollout.note.message.clone()),
 ];
 
 /// One row of `rollout history`.
@@ -96,7 +104,7 @@ pub(crate) async fn list(
     let stacks = decode::stacks(listing.stacks)?;
     let shown = stacks.keys().filter(|name| is_shown(name));
     let rows: Vec<_> = shown.filter_map(|name| StackStatus::of(&stacks, name)).collect();
-    Ok(table.print(&rows, StackStatus::json, &listing.unreadable))
+    Ok(table.print(&rows, rollouts::status_json, &listing.unreadable))
 }
 
 /// Shows or follows one rollout, or with no name lists the latest of each.
@@ -111,18 +119,21 @@ pub(super) async fn status(mut client: Client, args: &RolloutStatus) -> Result<E
         return follow(&client, &status.name, &from_the_start, State::Done, format).await;
     }
     if format.json {
-        json::print(&status.json());
+        json::print(&rollouts::status_json(&status));
     } else {
-        status.print(&related);
+        rollouts::print_status(&status, &related);
     }
     Ok(Exit::SUCCESS)
 }
 
 /// Lists the rollouts that a stack remembers.
 pub(super) async fn history(client: &Client, args: &History) -> Result<Exit> {
-    let default_fields = "revision,created,purpose,state,current,detail";
-    let table = Table::new(HISTORY_FIELDS, default_fields, &args.listing)?;
     let stack = find_stack(client, &args.subject.name).await?.status.stack;
+    let mut default_fields = "revision,created,purpose,state,current,detail".to_owned();
+    if stack.rollouts().any(|it| !it.note.commit.is_empty() || !it.note.message.is_empty()) {
+        default_fields += ",commit,message";
+    }
+    let table = Table::new(HISTORY_FIELDS, &default_fields, &args.listing)?;
     let entries = stack.rollouts().map(|rollout| HistoryEntry {
         rollout: rollout.clone(),
         is_current: stack.current == Some(rollout.revision),

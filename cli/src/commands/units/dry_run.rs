@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use fleet_model::{Cluster, Command, FileOutcome, Replace, Snapshot, UnitName, Verb, check};
+use fleet_scheduler::effects::{Allocation, Effects};
 
 use crate::args::Connection;
 use crate::args::units::Activate;
 use crate::exit::Exit;
 use crate::input::{Store, UnitArg, UnitSource, resolve, warn_differs};
 use crate::output::{complain, moves, say};
-use crate::simulation::{Allocation, Effects, Simulator};
+use crate::simulation::Simulator;
 
 /// Says where the units would go. It fails if one would find no place.
 pub(super) async fn activate(connection: &Connection, verb: Verb, args: &Activate) -> Result<Exit> {

@@ -53,6 +53,8 @@ pub struct Config {
     pub api_tls: Option<ServerFiles>,
     /// Whether the TCP sockets of `fleet.socket` let anyone in.
     pub insecure_tcp: bool,
+    /// The names by which browsers may reach the console, besides the host's own.
+    pub console_hosts: Vec<String>,
     /// How long the machine's session outlasts its latest heartbeat.
     pub agent_ttl: Duration,
     /// The settings that count while this machine leads.
@@ -179,6 +181,7 @@ impl Config {
                 .take("certificate_lifetime", values::certificate_lifetime)?
                 .unwrap_or(DEFAULT_CERTIFICATE_LIFETIME),
             insecure_tcp: raw.take_switch("insecure_tcp")?,
+            console_hosts: raw.take("console_hosts", values::host_names)?.unwrap_or_default(),
             agent_ttl: raw.take("agent_ttl", values::ttl)?.unwrap_or(DEFAULT_AGENT_TTL),
             engine: take_engine_settings(&mut raw)?,
             token_limit: raw.take("token_limit", values::page_size)?.unwrap_or(DEFAULT_PAGE_SIZE),

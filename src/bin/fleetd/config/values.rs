@@ -86,6 +86,20 @@ pub fn servers(list: &str) -> Result<Vec<String>> {
     Ok(servers)
 }
 
+/// Takes a list of DNS names and IP addresses.
+pub fn host_names(list: &str) -> Result<Vec<String>> {
+    let checked = |name: &str| {
+        let is_dns_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        let is_valid = is_dns_name || name.parse::<IpAddr>().is_ok();
+        ensure!(
+            is_valid,
+            "{name:?} is no host; write a name or an address, with no scheme or port"
+        );
+        Ok(name.to_owned())
+    };
+    list_items(list).map(checked).collect()
+}
+
 /// Takes a list of `key=value` pairs. They stay in their order, and a key may be repeated.
 pub fn metadata(list: &str) -> Result<Vec<(String, String)>> {
     list_items(list).map(metadata_pair).collect()

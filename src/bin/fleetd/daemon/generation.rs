@@ -62,6 +62,8 @@ impl Generation {
             insecure_tcp: config.insecure_tcp,
             compacts_etcd: config.identity.is_some() || config.engine.compact_after.is_some(),
             persistent_directory: host::persistent_directory(&config)?,
+            console_hosts: config.console_hosts.clone(),
+            unit_history: watch::Sender::default(),
         };
         let service = Service::new(registry.clone(), daemon);
         Ok(Self { config, registry, service, registration, session, reports, rotation })
@@ -125,6 +127,7 @@ impl Generation {
         let (exit, exit_receiver) = watch::channel(None);
         tasks.spawn_session(link.clone(), &agent, self.session)?;
         tasks.spawn_directory(self.service.clone());
+        tasks.spawn_unit_history(self.service.clone());
         tasks.spawn_revocation_sync(self.service);
         tasks.spawn_certificate_renewal(control_hosts, self.rotation);
         tasks.spawn_engine();
@@ -186,6 +189,10 @@ impl Tasks<'_> {
         if self.config.identity.as_ref().is_some_and(Identity::is_control) {
             self.running.spawn(async move { match service.follow_directory().await {} });
         }
+    }
+
+    fn spawn_unit_history(&mut self, service: Service) {
+        self.running.spawn(async move { match service.keep_unit_history().await {} });
     }
 
     /// A worker may not read credentials, and in a large cluster only the engines' hosts need to.

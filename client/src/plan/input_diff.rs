@@ -11,7 +11,7 @@ use similar::TextDiff;
 const DIFF_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 /// One file or secret that differs.
-pub(super) struct InputDiff {
+pub struct InputDiff {
     /// A path, or words such as "secret db-password".
     pub name: String,
     /// A unified diff, or a line in words. It never holds a secret's value.
@@ -20,7 +20,7 @@ pub(super) struct InputDiff {
 
 /// The diffs that have been worked out, by old and new version. A template's instances share theirs.
 #[derive(Default)]
-pub(super) struct InputDiffs(BTreeMap<[Version; 2], Vec<InputDiff>>);
+pub struct InputDiffs(BTreeMap<[Version; 2], Vec<InputDiff>>);
 
 impl InputDiffs {
     /// There are none unless the unit exists both before and after.
