@@ -90,7 +90,7 @@ fn a_service_comes_back_with_the_slice_that_stopped_it() {
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn other_suffixes_are_refused_by_name_and_a_stored_one_can_be_removed() {
     let c = Cluster::boot(&[""]);
-    for name in ["a.scope", "a.swap", "a.container", "a.conf"] {
+    for name in ["a.scope", "a.swap", "a.kube", "a.conf"] {
         c.share(name, TARGET).unwrap();
         for verb in ["submit", "start", "restart", "apply", "stop", "unload", "destroy"] {
             assert_has(&c.ctl_fails(&format!("{verb} {name}")), &format!("{name} is a ."));
