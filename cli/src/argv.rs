@@ -58,6 +58,11 @@ pub(crate) fn normalize(
                 }
             },
             Some(name) if command.is_none() => command = Some(expand_prefix(name).into()),
+            // All from the program on is the command's own, as with `docker exec`.
+            _ if command == Some("exec".into()) && operands.len() == 1 => {
+                flags.extend(["--".into(), word]);
+                break;
+            }
             _ => operands.push(word),
         }
     }
@@ -147,6 +152,7 @@ mod tests {
             ("--strict-host-key-checking c web", "cat web --strict-host-key-checking"),
             ("-etcd-cafile=x j -f web", "journal web --ca-file=x --follow"),
             ("ssh --A web -- ls -l", "ssh web --forward-agent -- ls -l"),
+            ("exec web -no-tty ls -l --debug", "exec web --no-tty -- ls -l --debug"),
             ("st -nonsense", "st -nonsense"),
             ("move a --exclude m1 m2 -json", "move a --exclude m1 m2 --json"),
             ("move --exclude m1 a b", "move a b --exclude m1"),

@@ -10,12 +10,13 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 
 /// The child is this program with this argument. Its order is in the variable, where neither systemd
@@ -111,7 +112,7 @@ fn variables(environ: &[u8]) -> Vec<(OsString, OsString)> {
     pairs.collect()
 }
 
-/// Takes on the process's namespaces, folders, user and groups.
+/// Takes on the process's namespaces, folders, user, groups and umask.
 fn enter(process: &Path) -> io::Result<()> {
     // All is opened first, as the unit may see another /proc, or none.
     let status = fs::read_to_string(process.join("status"))?;
@@ -136,6 +137,9 @@ fn enter(process: &Path) -> io::Result<()> {
     } else {
         rustix::process::fchdir(&working_folder)?;
     }
+    if let Ok(mask) = u32::from_str_radix(value(&status, "Umask:").trim(), 8) {
+        rustix::process::umask(Mode::from_bits_truncate(mask));
+    }
     if numbers(&status, "NoNewPrivs:") == [1] {
         rustix::thread::set_no_new_privs(true)?;
     }
@@ -146,15 +150,23 @@ fn take_account(status: &str) -> io::Result<()> {
     // Each of these lines has the real ID first, and the effective one second.
     let effective = |key| numbers(status, key).get(1).copied().ok_or(io::ErrorKind::InvalidData);
     let groups: Vec<_> = numbers(status, "Groups:").into_iter().map(Gid::from_raw).collect();
+    let user = effective("Uid:")?;
+    // Scripts open /dev/stderr and its like, which only the owner of the pipe or terminal may.
+    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
+        fchown(stream, Some(user), None)?;
+    }
     setgroups(&groups)?;
     setgid(Gid::from_raw(effective("Gid:")?))?;
-    Ok(setuid(Uid::from_raw(effective("Uid:")?))?)
+    Ok(setuid(Uid::from_raw(user))?)
 }
 
-/// The numbers on one line of a process's status.
+/// What follows the key on one line of a process's status.
+fn value<'a>(status: &'a str, key: &str) -> &'a str {
+    status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default()
+}
+
 fn numbers(status: &str, key: &str) -> Vec<u32> {
-    let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-    line.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+    value(status, key).split_whitespace().filter_map(|word| word.parse().ok()).collect()
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use fleet_model::{UnitName, UnitPattern, WallTime};
 use fleet_proto::MAX_LOG_LINES;
 use fleet_proto::v1::{JournalBatch, JournalRequest, LogEntry, LogQuery};
 use futures_util::{Stream, StreamExt, stream};
-use regex_lite::{Regex, RegexBuilder};
+use regex_lite::Regex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStdout};
 use tokio::time::{Instant, timeout_at};
@@ -34,7 +34,10 @@ const MAX_UNITS: usize = 2000;
 const ENTRIES_PER_BATCH: usize = 32;
 
 /// The regular expression of a query. An empty one passes everything.
-pub(crate) struct Grep(Regex);
+pub(crate) struct Grep {
+    regex: Regex,
+    ignores_case: bool,
+}
 
 impl Grep {
     pub fn new(pattern: &str) -> Result<Self, ApiError> {
@@ -43,12 +46,18 @@ impl Grep {
             return Err(invalid(format!("it is over {MAX_GREP_BYTES} bytes")));
         }
         let ignores_case = !pattern.chars().any(char::is_uppercase);
-        let regex = RegexBuilder::new(pattern).case_insensitive(ignores_case).build();
-        regex.map(Self).map_err(|error| invalid(error.to_string()))
+        let regex = Regex::new(pattern).map_err(|error| invalid(error.to_string()))?;
+        Ok(Self { regex, ignores_case })
     }
 
+    /// The library's own folding of case knows only ASCII.
     fn passes(&self, entry: &LogEntry) -> bool {
-        self.0.is_match(&String::from_utf8_lossy(&entry.message))
+        let message = String::from_utf8_lossy(&entry.message);
+        self.regex.is_match(&if self.ignores_case {
+            message.to_lowercase().into()
+        } else {
+            message
+        })
     }
 }
 
@@ -123,7 +132,8 @@ pub(super) async fn read(
     let query = request.query.unwrap_or_default();
     let grep = Grep::new(&query.grep)?;
     let read_at = WallTime::now().0;
-    let mut batch = JournalBatch { has_units: !units.is_empty(), read_at, ..Default::default() };
+    let names = units.iter().map(ToString::to_string).collect();
+    let mut batch = JournalBatch { units: names, read_at, ..Default::default() };
     if units.is_empty() {
         return Ok(batch);
     }

@@ -33,6 +33,9 @@ async fn own(State(service): State<Service>) -> HttpResult {
 async fn of_machine(State(service): State<Service>, Path(id): Path<String>) -> HttpResult {
     let id: MachineId = id.parse().map_err(ApiError::from)?;
     let records = service.view(&Scope::Machines).await?;
+    if records.known_machines().all(|(known, _)| *known != id) {
+        return Err(ApiError::NotFound(format!("no machine has the ID {id}")).into());
+    }
     let text = async { service.host(&records, &id)?.scrape().await }.await;
     let text = text.map_err(|error| HttpError::new(StatusCode::BAD_GATEWAY, error))?;
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())

@@ -1,8 +1,8 @@
 //! Gathers the past entries of several machines, and keeps the latest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::MachineId;
+use fleet_model::{MachineId, UnitName};
 use fleet_proto::v1::logs_response::Gap;
 use fleet_proto::v1::{JournalBatch, JournalRequest, LogEntry};
 use fleet_registry::Records;
@@ -23,8 +23,8 @@ pub(super) struct Past {
     pub gaps: Vec<Gap>,
     /// The time, by each machine's own clock, up to which its entries have been seen.
     pub read_at: BTreeMap<MachineId, u64>,
-    /// Whether any machine knows any of the units.
-    pub has_units: bool,
+    /// The units that any machine has found.
+    pub units: BTreeSet<UnitName>,
 }
 
 impl Service {
@@ -70,7 +70,7 @@ impl Past {
                         false,
                     ));
                 }
-                self.has_units |= batch.has_units;
+                self.units.extend(batch.units.iter().filter_map(|name| name.parse().ok()));
                 self.entries.extend(from_machine(batch.entries, &id));
                 self.read_at.insert(id, batch.read_at);
             }

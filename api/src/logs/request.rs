@@ -1,7 +1,8 @@
 //! Answers a request for logs: first with the past, and then, if it asks, with each new entry.
 
-use fleet_model::{UnitPattern, WallTime};
+use fleet_model::{UnitName, UnitPattern, WallTime};
 use fleet_proto::MAX_LOG_LINES;
+use fleet_proto::v1::logs_response::Gap;
 use fleet_proto::v1::{JournalRequest, LogQuery, LogsRequest, LogsResponse};
 use fleet_registry::{Records, Scope};
 use futures_util::stream::{self, BoxStream};
@@ -61,16 +62,28 @@ struct Search {
 impl Search {
     async fn run(self, records: Records) -> Result<BoxStream<'static, Message>, ApiError> {
         let began = WallTime::now().0;
-        let Past { entries, gaps, read_at, has_units } = self.read_past(&records).await?;
+        let Past { entries, mut gaps, read_at, mut units } = self.read_past(&records).await?;
         // A unit that is stored may be about to get a machine.
-        let is_awaited = self.follows
-            && records.unit_names().any(|name| self.selection.filter.has_unit(&records, name));
-        if !has_units && !is_awaited && gaps.is_empty() {
+        if self.follows {
+            let is_awaited = |name: &&UnitName| {
+                self.selection.filter.has_unit(&records, name)
+                    && UnitPattern::any_matches(&self.patterns, name)
+            };
+            units.extend(records.unit_names().filter(is_awaited).cloned());
+        }
+        if units.is_empty() && gaps.is_empty() {
             let subject = self.selection.subject();
             return Err(ApiError::NotFound(format!(
                 "no machine has or has had {subject}; see `fleetctl list-unit-files`"
             )));
         }
+        // One name that is mistyped or not allowed must not pass for a unit that has logged nothing.
+        let patterns = self.selection.filter.patterns.iter();
+        let unmatched = patterns.filter(|pattern| !units.iter().any(|it| pattern.matches(it)));
+        gaps.extend(unmatched.map(|pattern| Gap {
+            detail: format!("no unit whose logs you may read is found for {pattern}"),
+            ..Gap::default()
+        }));
 
         let first = stream::iter([Ok(LogsResponse { entries, gaps, read_at: began })]);
         if !self.follows {

@@ -1,6 +1,6 @@
 //! `fleetctl exec`: records who runs a command in a unit, and then hands it to the unit's machine.
 
-use fleet_model::{Container, Event, MachineId, Rejection, UnitName};
+use fleet_model::{Container, Event, MachineId, Rejection, UnitName, printable};
 use fleet_proto::parse_optional;
 use fleet_proto::v1::ExecInput;
 use fleet_proto::v1::exec_input::Start;
@@ -41,8 +41,8 @@ impl Service {
         machine: &MachineId,
         command: &[String],
     ) -> Result<(), ApiError> {
-        let program = command.first().and_then(|word| word.split_whitespace().next());
-        let text = format!("exec: {}", program.unwrap_or_default());
+        let program = command.first().and_then(|word| printable::program(word));
+        let text = format!("asked to exec {}", program.unwrap_or("a command"));
         let audit = audit([Event::new(text).of(unit).on(machine)]);
         self.registry.store_audit(&audit).await?;
         let actor = audit.actor;
@@ -58,12 +58,12 @@ fn complete(records: &Records, name: &UnitName, start: &mut Start) -> Result<Mac
             "the command is over {MAX_COMMAND_BYTES} bytes"
         )));
     }
-    let unit = records.unit(name)?.ok_or_else(|| Rejection::Unknown(name.clone()))?;
     if !name.runs_program() || name.is_template() {
         let why =
             format!("{name} runs no program; name a service, a container or an instance of one");
         return Err(ApiError::InvalidArgument(why));
     }
+    let unit = records.unit(name)?.ok_or_else(|| Rejection::Unknown(name.clone()))?;
     start.container = Container::of(name, &unit.spec.file).map(Container::name).unwrap_or_default();
 
     let only: Option<MachineId> = parse_optional(&start.machine)?;

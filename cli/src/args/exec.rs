@@ -7,7 +7,7 @@ use clap::Args;
 pub(crate) struct Exec {
     /// The unit's name; .service is implied
     pub unit: String,
-    /// The program and its arguments. Put -- before it if any is a flag
+    /// The program and its arguments. fleetctl's own flags go before it
     #[arg(required = true)]
     pub command: Vec<String>,
     /// For a global: a hostname, an ID or the start of one

@@ -126,11 +126,27 @@ async fn roll(client: &Client, subject: String, request: RollRequest) -> Result<
     let restarts = matches!(request.order, Some(Order::Restart(_)));
     // Warnings are left out, as those about a unit that keeps crashing change from moment to moment.
     let plan = Plan { restarts, ..Plan::decode(response)? };
+    if has_work && !request.supersede {
+        require_no_open_rollout(client, &plan.name).await?;
+    }
     Ok(DryRun {
         subject,
         effects: widgets::plan(&plan),
         call: has_work.then(|| Call::Roll(request.into())),
     })
+}
+
+/// The API drafts a dry run beside an open rollout, but would refuse the rollout itself.
+async fn require_no_open_rollout(client: &Client, name: &StackName) -> Result<(), Error> {
+    let stacks = decode::stacks(client.list_stacks(None).await?.stacks)?;
+    match stacks.get(name).map(|stack| &stack.rollout).filter(|it| it.state.is_open()) {
+        Some(rollout) => Err(Error::Refused(format!(
+            "Revision {} of {name} is {}. Finish or undo it first.",
+            rollout.revision,
+            rollout.status()
+        ))),
+        None => Ok(()),
+    }
 }
 
 async fn run(client: &Client, job: &UnitName) -> Result<DryRun, Error> {

@@ -52,7 +52,7 @@ pub(crate) async fn perform(
         }
         Ok(planned) => {
             let notice = html! {
-                p.banner.warn role="alert" { "Nothing was done, as the cluster has changed since you saw the dry run. This is the new one." }
+                p.banner.warn role="alert" { "Nothing was done, as your choice or the cluster has changed since the dry run. This is the new one." }
             };
             Page {
                 status: StatusCode::CONFLICT,
@@ -113,9 +113,8 @@ fn confirmation(
         (notice)
         (choice(form))
         (panel("dry-run", "Dry run", html! { div.prose { (planned.effects) } }))
-        form.confirm method="post" action="confirm" {
+        form.confirm id="decision" method="post" action="confirm" {
             (hidden_fields(form))
-            input type="hidden" name="to" value=(form.to);
             input type="hidden" name="seen" value=(digest(&planned.subject, &planned.effects));
             @if planned.call.is_some() {
                 button.primary id="confirm" { (form.action.label()) }
@@ -140,23 +139,26 @@ fn refusal(form: &ActionForm, action: &Action, error: &Error) -> Page {
             @if error.status().is_server_error() { " Look at the events before you try again." }
         }
         (choice(form))
-        p { a.button href=(action.page()) { "Back" } }
+        form.confirm id="decision" action="confirm" {
+            (hidden_fields(form))
+            a.button href=(action.page()) { "Back" }
+        }
     };
     Page { status: error.status(), ..Page::new(title, body) }
 }
 
-/// The form that makes another dry run, for an action that has a choice.
+/// The field of an action that has a choice. It is sent with the confirmation too, so a choice that
+/// has been edited since the dry run leads to a new one, and is never ignored.
 fn choice(form: &ActionForm) -> Markup {
     let (label, input_type) = match form.action {
         Kind::Move => ("To the machine (leave it empty for the best)", "text"),
         Kind::Scale => ("Instances", "number"),
-        _ => return html! {},
+        _ => return html! { input form="decision" type="hidden" name="to" value=(form.to); },
     };
     html! {
-        form.confirm action="confirm" {
-            (hidden_fields(form))
-            label { (label) " " input id="to" type=(input_type) name="to" value=(form.to); }
-            button id="again" { "Dry run" }
+        div.confirm {
+            label { (label) " " input form="decision" id="to" type=(input_type) name="to" value=(form.to); }
+            button form="decision" formmethod="get" id="again" { "Dry run" }
         }
     }
 }

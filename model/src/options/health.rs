@@ -8,6 +8,7 @@ use std::str::FromStr;
 use http::uri::Authority;
 
 use crate::discovery::port::{PortName, Ports, substitute_ports};
+use crate::text::printable;
 
 /// What a check that runs a command starts with.
 pub(super) const EXEC_PREFIX: &str = "exec:";
@@ -96,10 +97,7 @@ impl HealthCheck {
         let whole = self.to_string();
         let shown = match self {
             Self::Exec { command } => {
-                let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-[".contains(c);
-                let first = command.split_whitespace().next();
-                let program = first.filter(|word| word.chars().all(is_plain)).unwrap_or_default();
-                format!("{EXEC_PREFIX}{program}")
+                format!("{EXEC_PREFIX}{}", printable::program(command).unwrap_or_default())
             }
             Self::Http { .. } | Self::Tcp { .. } | Self::WithPorts { .. } | Self::Podman => {
                 whole.split('?').next().unwrap_or_default().into()

@@ -44,6 +44,13 @@ fn is_unsafe(character: char) -> bool {
     }
 }
 
+/// The program of a command line, for where any role reads it. There is none if the first word is not
+/// a plain path, as it may then set a variable to a password.
+pub fn program(command: &str) -> Option<&str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-[".contains(c);
+    command.split_whitespace().next().filter(|word| word.chars().all(is_plain))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

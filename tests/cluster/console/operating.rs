@@ -108,7 +108,7 @@ fn units_are_scaled_paused_moved_and_drained_only_as_their_dry_runs_have_said() 
     browser.screenshot("confirm");
     c.ctl("cordon host1");
     browser.click("#confirm");
-    browser.sees("main", "Nothing was done, as the cluster has changed");
+    browser.sees("main", "Nothing was done, as your choice or the cluster has changed");
     assert_eq!(c.layout(), "1: monitor | 2: monitor | 3: monitor web@1");
     browser.confirm("drain", "from host3 to host2");
     c.await_layout("1: monitor | 2: monitor web@1 | 3:");
@@ -119,13 +119,22 @@ fn units_are_scaled_paused_moved_and_drained_only_as_their_dry_runs_have_said() 
     go("units/web@.service");
     browser.click("[data-action=scale]");
     browser.sees("main", "There is nothing to do");
-    browser.type_into("#to", "3");
+    browser.type_into("#to", "0");
     browser.click("#again");
+    browser.sees("h1", "web@.service to 0");
+    // What is typed after the dry run is neither ignored nor done unseen.
+    browser.type_into("#to", "3");
+    browser.click("#confirm");
+    browser.sees("main", "Nothing was done");
+    assert_eq!(c.layout(), "1: monitor | 2: monitor web@1 | 3: monitor");
     browser.confirm("scale", "2 to create, 1 unchanged");
     browser.sees("#rollout", "done web@.service");
     assert_eq!(browser.texts("#units .badge"), ["running"; 3]);
 
     c.ctl("restart --rolling --no-block --min-healthy 1h --healthy-deadline 2h web@");
+    go("confirm?action=restart&subject=web@2.service");
+    browser.sees("#notice", "Revision 2 of web@.service is rolling. Finish or undo it first.");
+    go("stacks/web@.service");
     browser.take("pause", "No more instances begin");
     browser.sees("#rollout", "paused");
     browser.take("resume", "It goes on");

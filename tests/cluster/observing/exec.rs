@@ -4,7 +4,7 @@ use super::PATIENT;
 use crate::harness::{Cluster, assert_has, becomes};
 
 const SANDBOXED: &str = "[Service]\nDynamicUser=yes\nPrivateNetwork=yes\nStateDirectory=vault\n\
-    WorkingDirectory=/var/lib/vault\nEnvironment=COLOUR=green\n\
+    WorkingDirectory=/var/lib/vault\nEnvironment=COLOUR=green\nUMask=0077\n\
     ExecStart=sh -c 'echo private >/tmp/note; exec sleep infinity'\n\
     [X-Fleet]\nSecret=password\nPort=http=8123\n";
 
@@ -27,10 +27,11 @@ fn a_command_gets_the_units_context_and_the_callers_streams_and_is_recorded() {
         grep -c : /proc/net/dev; nice; cat /proc/self/oom_score_adj; env | grep -c FLEET";
     assert_eq!(exec(facts).stdout, "host2\ngreen 8123 hunter2\nvault\n1\n0\n0\n0\n");
     assert_eq!(exec("id -u").stdout, c.on(2, "systemctl show --value --property UID vault"));
-    let failed = exec("echo out; echo err >&2; exit 7");
+    let failed = exec("echo out >/dev/stdout; echo err >/dev/stderr; exit 7");
     assert_eq!((failed.code, &*failed.stdout, &*failed.stderr), (Some(7), "out\n", "err\n"));
     assert_eq!(exec("kill -KILL $$").code, Some(137));
-    assert_eq!(c.try_ctl("exec vault nothing").code, Some(127));
+    assert_eq!(exec("umask").stdout, "0077\n");
+    assert_eq!(c.try_ctl("exec vault PASSWORD=hunter2 psql").code, Some(127));
     assert_eq!(c.on(1, "fleetctl exec vault -- echo '$HOME %n' --json"), "$HOME %n --json\n");
     c.on(
         1,
@@ -48,8 +49,8 @@ fn a_command_gets_the_units_context_and_the_callers_streams_and_is_recorded() {
     assert_eq!(on_terminal.code, Some(4));
 
     let events = c.ctl("events vault --user root --lines 100");
-    assert_has(&events, "[root on host1] vault.service on 22222222 exec: echo\n");
-    assert!(!events.contains("HOME"), "{events}");
+    assert_has(&events, "[root on host1] vault.service on 22222222 asked to exec echo\n");
+    assert!(!events.contains("HOME") && !events.contains("hunter2"), "{events}");
     assert_eq!(c.pid(2, "vault"), pid);
 }
 

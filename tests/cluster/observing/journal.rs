@@ -49,6 +49,8 @@ fn the_lines_of_all_instances_are_merged_by_time_and_outlast_their_units() {
     assert_eq!([&entry["FLEET_UNIT"], &entry["MESSAGE"]], ["api@2.service", "said four"]);
 
     c.ctl("move api@2");
+    say(&c, 2, "ÜBEL");
+    assert_eq!(c.ctl("journal api@ --grep übel --output cat"), "ÜBEL\n");
     say(&c, 2, "said five");
     assert_eq!(c.ctl("journal api@2 --grep said --output cat"), "said one\nsaid four\nsaid five\n");
     c.ctl("stack delete shop");
@@ -62,6 +64,7 @@ fn the_lines_of_all_instances_are_merged_by_time_and_outlast_their_units() {
     c.ctl_fails("start dbus");
     assert_has(&c.ctl_fails("journal dbus --since 1h"), "no machine has or has had dbus.service");
     assert_has(&c.ctl_fails("journal fleet*"), "no machine has or has had fleet*");
+    assert_has(&c.ctl_fails("journal api@ apx"), "is found for apx.service");
     assert_has(&c.ctl_fails("journal api@ --grep ("), "the search cannot be used");
     assert_has(&c.ctl_fails("journal --stack shoq"), "shoq");
 
