@@ -37,7 +37,7 @@ pub fn load_pages(testbed: &Testbed, unit: &str) -> Result<()> {
         sleep(UNTIL_COLD);
         load("", "Overview")
     })?;
-    println!("The console\n  the overview, from an idle daemon: {when_cold:.0?}");
+    println!("The console\n  the overview, from an idle daemon: {when_cold:.2?}");
     for (page, heading) in [
         ("", "Overview"),
         ("units", "Units"),
@@ -45,7 +45,7 @@ pub fn load_pages(testbed: &Testbed, unit: &str) -> Result<()> {
         ("machines", "Machines"),
         (&format!("units/{unit}"), unit),
     ] {
-        println!("  /{page}: {:.0?}", median(TRIALS, |_| load(page, heading))?);
+        println!("  /{page}: {:.2?}", median(TRIALS, |_| load(page, heading))?);
     }
     Ok(())
 }
