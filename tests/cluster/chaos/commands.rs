@@ -115,3 +115,15 @@ impl History {
         Ok(())
     }
 }
+
+/// Follows `doctor`'s advice for each of these units that is a socket which masking has closed.
+pub fn restart_closed_sockets(c: &Cluster, touched: &BTreeSet<String>) -> Result<()> {
+    let problems = c.problems();
+    let closed = problems.lines().filter(|line| line.contains("unmask and restart it"));
+    for line in closed {
+        if let Some(name) = touched.iter().find(|name| line.contains(&format!("{name} on "))) {
+            fleetctl_output(c, &format!("restart {name}"))?;
+        }
+    }
+    Ok(())
+}

@@ -32,7 +32,9 @@ impl JobHistory {
         c.job_file("job-tick", SCHEDULED, "Schedule=*:*:0/2\nOnMachineLoss=fence");
         c.job_file("job-copied", COPIED, "Retries=0");
         c.ctl("start --no-block job-tick");
-        Self::default()
+        // The faults may let no other request through, and the check needs a run to list.
+        let first = c.ctl("run --no-block ./job-copied").trim().to_owned();
+        Self { copies: [first].into(), ..Self::default() }
     }
 
     /// Now and then asks for a run through a random host, and notes the scheduled job's runs.

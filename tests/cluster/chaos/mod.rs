@@ -9,13 +9,14 @@ mod faults;
 mod jobs;
 mod workloads;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
 use fleet_lab::{Lab, eventually};
 
 use crate::fence::break_fence;
-use crate::harness::{Cluster, blueprint};
+use crate::harness::{Cluster, becomes, blueprint};
 use commands::History;
 use faults::{ALL_FAULTS, Fault, Injector};
 use jobs::JobHistory;
@@ -52,9 +53,7 @@ fn run(c: &Cluster, fault_types: &[Fault], seed: u64, faults: usize) -> String {
                 std::thread::sleep(Duration::from_millis(150));
             }
         });
-        let touched = injector.take_touched_units();
-        eventually(|| history.restart_touched_units(c, &touched)).unwrap();
-        eventually(|| checker::check(c, &history)).unwrap();
+        await_agreement(c, &history, &injector.take_touched_units());
         history.indeterminate.clear();
         eventually(|| jobs.check(c)).unwrap();
         if !c.shared_text("violations").is_empty() {
@@ -67,6 +66,16 @@ fn run(c: &Cluster, fault_types: &[Fault], seed: u64, faults: usize) -> String {
         "seed {seed}: {counts:?}; {acknowledged} commands acknowledged; {last_operation} operations"
     );
     c.shared_text("violations")
+}
+
+/// Repairs the units that were stopped or masked on their hosts, and waits until the checker agrees.
+fn await_agreement(c: &Cluster, history: &History, touched: &BTreeSet<String>) {
+    eventually(|| history.restart_touched_units(c, touched)).unwrap();
+    eventually(|| {
+        commands::restart_closed_sockets(c, touched)?;
+        checker::check(c, history)
+    })
+    .unwrap();
 }
 
 #[test]
@@ -98,4 +107,20 @@ fn the_checker_sees_a_process_that_fleetctl_does_not_list() {
     c.on(2, "systemd-run --unit plain@0 sleep infinity");
     let complaint = checker::check(&c, &history).unwrap_err().to_string();
     assert!(complaint.contains("plain@0.service"), "{complaint}");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_round_that_has_masked_a_socket_ends_in_agreement() {
+    let c = boot();
+    let mut history = History::default();
+    history.start_one_of_each(&c);
+    eventually(|| checker::check(&c, &history)).unwrap();
+    let listing = c.ctl("list-units greet* --no-legend --fields=unit,machine");
+    let (socket, machine) = listing.split_once('\t').unwrap();
+    let host = machine.trim()[..1].parse().unwrap();
+    c.on(host, &format!("systemctl mask --force {socket}"));
+    becomes(true, || c.problems().contains("it was masked on its host"));
+    c.on(host, &format!("systemctl unmask {socket}"));
+    await_agreement(&c, &history, &[socket.to_owned()].into());
 }
