@@ -123,7 +123,7 @@ fn of_stacks(stacks: &[StackStatus]) -> Concerns {
             _ => status.stack.follow_error.clone()?,
         };
         let subject = html! { a href=(links::stack(&status.name)) { (status.name) } };
-        Some(Concern { state: rollout::state(rollout).into(), subject, reason })
+        Some(Concern { state: rollout.detailed_status().into(), subject, reason })
     });
     Concerns::of(concerns, "stacks")
 }

@@ -2,18 +2,13 @@
 
 use fleet_client::decode::StackStatus;
 use fleet_model::WallTime;
-use fleet_model::stack::{Rollout, State};
+use fleet_model::stack::State;
 use maud::{Markup, html};
 
 use crate::actions::Kind;
 use crate::links;
 use crate::viewer::Viewer;
 use crate::widgets::{badge, bar, steps_list, time};
-
-/// Listings call a rollout that a problem has stopped paused, but here the difference matters.
-pub(super) fn state(rollout: &Rollout) -> &'static str {
-    if rollout.state == State::Stalled { "stalled" } else { rollout.status() }
-}
 
 pub(super) fn card(viewer: &Viewer, status: &StackStatus) -> Markup {
     let StackStatus { name, stack, .. } = status;
@@ -27,7 +22,7 @@ pub(super) fn card(viewer: &Viewer, status: &StackStatus) -> Markup {
         div.item {
             div.line {
                 p {
-                    (badge(state(rollout))) " " a.name href=(links::stack(name)) { (name) } " "
+                    (badge(rollout.detailed_status())) " " a.name href=(links::stack(name)) { (name) } " "
                     span.muted {
                         "revision " (rollout.revision) ", " (rollout.purpose) ", "
                         (time(WallTime::from_seconds(rollout.created)))

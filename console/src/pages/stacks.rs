@@ -21,14 +21,14 @@ pub(crate) async fn list(viewer: Viewer, Query(query): Query<ListQuery>) -> Resu
     let listing = viewer.client.list_stacks(None).await?;
     let mut stacks: Vec<_> = StackStatus::all(&decode::stacks(listing.stacks)?).collect();
     stacks
-        .retain(|it| query.matches(&format!("{} {}", it.name, rollout::state(&it.stack.rollout))));
+        .retain(|it| query.matches(&format!("{} {}", it.name, it.stack.rollout.detailed_status())));
     stacks.sort_by_key(|it| (!it.stack.rollout.state.is_open(), !it.name.is_declared()));
     let rows = html! {
         @for status in query.page_of(&stacks) {
             @let latest = &status.stack.rollout;
             tr {
                 td.name { a href=(links::stack(&status.name)) { (status.name) } }
-                td { (badge(rollout::state(latest))) }
+                td { (badge(latest.detailed_status())) }
                 td { (latest.revision) }
                 td { (time(WallTime::from_seconds(latest.created))) }
                 td.wide { @if status.detail().is_empty() { (latest.note.message) } @else { (status.detail()) } }
@@ -86,7 +86,7 @@ fn revisions(name: &StackName, stack: &Stack, has_links: bool) -> Markup {
                     @if has_links { a href=(links::revision(name, revision)) { "Revision " (revision) } } @else { "Revision " (revision) }
                     @if stack.current == Some(*revision) { " " span.tag { "current" } }
                 }
-                td { (badge(rollout::state(rollout))) }
+                td { (badge(rollout.detailed_status())) }
                 td { (rollout.purpose) }
                 td { (time(WallTime::from_seconds(rollout.created))) }
                 td { (note.author) }
@@ -124,7 +124,7 @@ pub(crate) async fn revision(
     };
     let title = format!("{name}, revision {id}");
     let body = html! {
-        (header("Revision", &title, rollout.map(rollout::state), buttons))
+        (header("Revision", &title, rollout.map(Rollout::detailed_status), buttons))
         @if let Some(Rollout { note, created, .. }) = rollout {
             dl.facts {
                 div { dt { "Begun" } dd { (time(WallTime::from_seconds(*created))) } }

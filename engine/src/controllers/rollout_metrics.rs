@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleet_model::stack::{Rollout, StackName, State};
+use fleet_model::stack::{Rollout, StackName};
 use fleet_registry::Records;
 use fleet_registry::metrics::{METRICS, label};
 
@@ -25,8 +25,7 @@ impl Sample {
         let in_flight: u32 = rollout.progress.iter().map(|zone| zone.in_flight).sum();
         let waiting = rollout.total().saturating_sub(rollout.done() + in_flight);
         Self {
-            // Listings call both paused, but an alert must tell a problem from an operator's wish.
-            state: if rollout.state == State::Stalled { "stalled" } else { rollout.status() },
+            state: rollout.detailed_status(),
             revision: rollout.revision.0,
             instances: [rollout.done(), in_flight, waiting],
         }

@@ -229,6 +229,12 @@ impl Rollout {
             State::Superseded => "superseded",
         }
     }
+
+    /// The same, except that a rollout which a problem has stopped is `stalled` and not `paused`. Alerts
+    /// and the console must tell that from an operator's wish.
+    pub fn detailed_status(&self) -> &'static str {
+        if self.state == State::Stalled { "stalled" } else { self.status() }
+    }
 }
 
 impl State {
