@@ -90,6 +90,9 @@ pub(crate) fn unless_refused<T>(outcome: Result<T, BusError>) -> Result<Option<T
     }
 }
 
+/// This is systemd's own word for a unit that it has yet to load.
+const STUB: &str = "stub";
+
 /// What systemd said of a unit when it was last asked. The default stands for "not asked yet".
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ObservedState {
@@ -107,6 +110,17 @@ impl ObservedState {
         *self == Self::default()
     }
 
+    /// The state of a unit that was down when its file was written, and that systemd has yet to load.
+    pub fn stub() -> Self {
+        let state =
+            SystemdState { load: STUB.into(), active: "inactive".into(), sub: "dead".into() };
+        Self { state, ..Self::default() }
+    }
+
+    pub fn is_stub(&self) -> bool {
+        self.state.load == STUB
+    }
+
     /// Whether the unit is certain not to be running, and no job is about to change that.
     pub fn is_down(&self) -> bool {
         self.job.is_none() && matches!(self.state.active.as_str(), "inactive" | "failed")
@@ -120,6 +134,11 @@ impl ObservedState {
     /// Whether a change to this active state only begins or ends a reload, so the process goes on.
     pub fn is_reload_with(&self, next: &str) -> bool {
         (self.is_active() && is_reload(next)) || (is_reload(&self.state.active) && next == "active")
+    }
+
+    /// Why systemd cannot use the unit's file, if it cannot.
+    pub fn load_error(&self) -> Option<String> {
+        self.failure_cause.clone().filter(|_| !self.is_loaded())
     }
 
     /// Whether systemd has the unit in its failed state.

@@ -4,8 +4,8 @@
 //! shows all that it is given, unreadable records included. And they reflect every write that had
 //! finished before the call, because a client looks at once for the effect of its command.
 //!
-//! Reads whose revision guards a write go to the registry instead. So do authentication, `doctor`
-//! and backups, which must show what etcd itself holds.
+//! Reads whose revision guards a write go to the registry instead, except in the first attempt at a
+//! command on units. So do authentication, `doctor` and backups, which must show what etcd holds.
 
 use fleet_registry::{Records, Scope, Subscription};
 use futures_util::{Stream, stream};

@@ -29,6 +29,7 @@ pub(crate) struct GrpcApi {
 impl Fleet for GrpcApi {
     type InspectStream = InspectStream;
     type ExecStream = InspectStream;
+    type StreamUnitStatesStream = ResponseStream<pb::ListUnitStatesResponse>;
     type LogsStream = ResponseStream<pb::LogsResponse>;
     type EventsStream = ResponseStream<pb::EventsResponse>;
     type FollowOverviewStream = ResponseStream<pb::Overview>;
@@ -58,6 +59,14 @@ impl Fleet for GrpcApi {
         request: Request<pb::ListUnitStatesRequest>,
     ) -> RpcResult<pb::ListUnitStatesResponse> {
         Ok(Response::new(self.service.list_unit_states(request.into_inner()).await?))
+    }
+
+    async fn stream_unit_states(
+        &self,
+        request: Request<pb::ListUnitStatesRequest>,
+    ) -> RpcResult<Self::StreamUnitStatesStream> {
+        let pieces = self.service.list_unit_states_in_pieces(request.into_inner()).await?;
+        Ok(streaming(stream::iter(pieces.map(Ok))))
     }
 
     async fn search_units(

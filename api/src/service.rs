@@ -7,7 +7,7 @@ use std::time::Duration;
 use fleet_link::SessionState;
 use fleet_model::MachineId;
 use fleet_pki::Identity;
-use fleet_registry::{Registry, SharedCache};
+use fleet_registry::{Registry, SharedCache, WatchSource};
 use tokio::sync::watch;
 
 use crate::daemon::Daemon;
@@ -18,8 +18,6 @@ use crate::error::ApiError;
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Answers requests from the registry.
-///
-/// Its cache is empty while nobody asks, so an idle API costs the same however large the cluster is.
 #[derive(Clone)]
 pub struct Service {
     pub(crate) registry: Registry,
@@ -43,6 +41,16 @@ impl Service {
             registry,
             daemon: None,
         }
+    }
+
+    /// The daemon's one cache of the cluster, which its engine uses too.
+    pub fn cache(&self) -> &SharedCache {
+        &self.cache
+    }
+
+    /// For the workers' streams, of which there are too many for each to have a watch on etcd.
+    pub(crate) fn watch_source(&self) -> WatchSource {
+        WatchSource::shared(self.registry.clone(), self.cache.clone())
     }
 
     /// The keys of this host, if it has joined with a token or founded the cluster.

@@ -6,6 +6,7 @@
 mod containers;
 mod jobs;
 mod system;
+mod update;
 
 use std::fs;
 use std::ops::Range;
@@ -15,13 +16,15 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fleet_lab::{Lab, finish, median, memory_mib, number_after};
+use fleet_lab::{Lab, finish, memory_mib, middle, number_after};
 use system::{STARTS, System};
 
-const SINGLE_TRIALS: usize = 15;
-const BATCH_TRIALS: usize = 3;
+const SINGLE_RUNS: usize = 3;
+const SINGLE_TRIALS: usize = 21;
+const BATCH_TRIALS: usize = 5;
 const BATCH: usize = 300;
 const LARGE_BATCH: usize = 3_000;
+const PAUSE: Duration = Duration::from_millis(300);
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// The threads that the start needed have ended by then, and take their time with them.
 const SETTLING: Duration = Duration::from_secs(15);
@@ -41,10 +44,9 @@ fn main() -> Result<()> {
     }
 
     systems.extend(peer_folder("fleet", "PEER_BIN").map(System::Fleet));
-    compare("One unit", &systems, one_unit)?;
-    compare("300 units", &systems, |system| {
-        median(BATCH_TRIALS, |_| time(system, &system.boot()?, 0..BATCH))
-    })?;
+    (0..SINGLE_RUNS).try_for_each(|_| one_unit(&systems))?;
+    many_units(&systems)?;
+    update::compare(&systems[..2])?;
     compare("3,000 units", &systems[..2], |system| time(system, &system.boot()?, 0..LARGE_BATCH))?;
     println!("\nIdle with 300 units");
     systems.iter().try_for_each(idle)
@@ -58,29 +60,67 @@ fn peer_folder(peer: &str, variable: &str) -> Option<PathBuf> {
     folder.map(PathBuf::from)
 }
 
-/// Measures each system, and prints its time relative to that of the first.
+/// Measures one system after another.
 fn compare(
     title: &str,
     systems: &[System],
     measure: impl Fn(&System) -> Result<Duration>,
 ) -> Result<()> {
-    println!("\n{title}");
-    let mut baseline = None;
-    for system in systems {
-        let time = measure(system).with_context(|| system.name())?;
-        let ratio = time.div_duration_f64(*baseline.get_or_insert(time));
-        println!("{:<10} {time:>9.1?} {ratio:>7.2}x", system.name());
-    }
+    let times = systems.iter().map(|system| measure(system).with_context(|| system.name()));
+    print_times(title, systems, times.collect::<Result<_>>()?);
     Ok(())
 }
 
-fn one_unit(system: &System) -> Result<Duration> {
-    let lab = system.boot()?;
-    median(SINGLE_TRIALS, |n| {
-        // What is left of the last start must not slow this one.
-        sleep(Duration::from_millis(300));
-        time(system, &lab, n..n + 1)
+/// Has the systems take turns at each trial, so that a slow spell of the machine hits them alike.
+fn in_turns(
+    title: &str,
+    systems: &[System],
+    labs: &[Lab],
+    trials: usize,
+    trial: impl Fn(&System, &Lab, usize) -> Result<Duration>,
+) -> Result<()> {
+    let mut times = vec![Vec::new(); systems.len()];
+    for number in 0..trials {
+        for ((system, lab), times) in systems.iter().zip(labs).zip(&mut times) {
+            // What is left of the last trial must not slow this one.
+            sleep(PAUSE);
+            times.push(trial(system, lab, number).with_context(|| system.name())?);
+        }
+    }
+    print_times(title, systems, times.into_iter().map(middle).collect());
+    Ok(())
+}
+
+fn boot_all(systems: &[System]) -> Result<Vec<Lab>> {
+    systems.iter().map(System::boot).collect()
+}
+
+/// Prints each system's time, and that relative to the first one's.
+fn print_times(title: &str, systems: &[System], times: Vec<Duration>) {
+    println!("\n{title}");
+    for (system, time) in systems.iter().zip(&times) {
+        println!("{:<10} {time:>9.1?} {:>7.2}x", system.name(), time.div_duration_f64(times[0]));
+    }
+}
+
+fn one_unit(systems: &[System]) -> Result<()> {
+    in_turns("One unit", systems, &boot_all(systems)?, SINGLE_TRIALS, |system, lab, number| {
+        time(system, lab, number..number + 1)
     })
+}
+
+/// Each trial has new hosts.
+fn many_units(systems: &[System]) -> Result<()> {
+    let mut times = vec![Vec::new(); systems.len()];
+    for _ in 0..BATCH_TRIALS {
+        for (system, times) in systems.iter().zip(&mut times) {
+            let lab = system.boot()?;
+            sleep(PAUSE);
+            times.push(time(system, &lab, 0..BATCH).with_context(|| system.name())?);
+        }
+    }
+    print_times("300 units", systems, times.into_iter().map(middle).collect());
+    Ok(())
 }
 
 fn time(system: &System, lab: &Lab, numbers: Range<usize>) -> Result<Duration> {
@@ -111,7 +151,8 @@ fn idle(system: &System) -> Result<()> {
     let pids: Vec<_> = pids.collect::<Option<_>>().context("a daemon has ended")?;
     let busy = || pids.iter().map(|&pid| cpu_time(pid)).sum::<Result<Duration>>();
     let before = busy()?;
-    let revision_before = revision(&lab)?;
+    let revision = || matches!(system, System::Fleetd).then(|| revision(&lab)).transpose();
+    let revision_before = revision()?;
     sleep(IDLE);
     let share = busy()?
         .checked_sub(before)
@@ -122,9 +163,9 @@ fn idle(system: &System) -> Result<()> {
     for &pid in &pids {
         largest = largest.max(memory_mib(pid, "VmRSS:")?);
     }
-    let writes = match system {
-        System::Fleetd => format!(", {} writes to etcd", revision(&lab)? - revision_before),
-        _ => String::new(),
+    let writes = match revision()?.zip(revision_before) {
+        Some((after, before)) => format!(", {} writes to etcd", after - before),
+        None => String::new(),
     };
     println!(
         "{:<10} {share:>6.3}% of a core in all, {:.1} MiB in the largest{writes}",
@@ -144,6 +185,7 @@ fn cpu_time(pid: u32) -> Result<Duration> {
 }
 
 fn revision(lab: &Lab) -> Result<u64> {
-    let answer = finish(lab.etcdctl().args(["get", "none", "--write-out", "fields"]))?.ok()?;
+    let mut etcdctl = lab.etcdctl_of(&lab.hosts[0]);
+    let answer = finish(etcdctl.args(["get", "none", "--write-out", "fields"]))?.ok()?;
     number_after(&answer, "\"Revision\" :")
 }

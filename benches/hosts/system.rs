@@ -17,6 +17,7 @@ const PEER_UNIT: &str = "peer.service";
 pub enum System {
     /// Writing the file and running `systemctl start`.
     Baseline,
+    /// One control host and two workers, from `init` and `join`.
     Fleetd,
     /// This and the next have the folder of their binaries.
     Fleet(PathBuf),
@@ -48,7 +49,10 @@ impl System {
         if matches!(self, Self::Fleet(_)) {
             blueprint.etcd_flags.push("--enable-v2".into());
         }
-        let lab = Lab::boot(&blueprint)?;
+        let lab = match self {
+            Self::Fleetd => Lab::join(&blueprint, 1)?,
+            _ => Lab::boot(&blueprint)?,
+        };
         lab.share(STARTS, "")?;
         lab.share("load@.service", unit_text())?;
         if !matches!(self, Self::Fleetd) {
@@ -57,7 +61,8 @@ impl System {
             }
         }
         match self {
-            Self::Baseline | Self::Fleetd => {}
+            Self::Baseline => lab.etcd[0].power_off()?,
+            Self::Fleetd => {}
             Self::Fleet(folder) => {
                 let socket = "--socket-property ListenStream=/run/fleet.sock";
                 launch(&lab, folder, &["fleetd", "fleetctl"], |_| {

@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
-use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,8 +11,6 @@ use crate::browser::{Browser, Process};
 use crate::testbed::Testbed;
 
 const TRIALS: usize = 5;
-/// The daemon drops its watch cache when that has had no reader for less than this.
-const UNTIL_COLD: Duration = Duration::from_secs(12);
 
 pub fn load_pages(testbed: &Testbed, unit: &str) -> Result<()> {
     let mut command = testbed.lab.on_network(env!("CARGO_BIN_EXE_fleetctl"));
@@ -32,12 +29,7 @@ pub fn load_pages(testbed: &Testbed, unit: &str) -> Result<()> {
         let millis = browser.evaluate(script).as_f64().context("the browser gives no time")?;
         Ok(Duration::from_secs_f64(millis / 1000.0))
     };
-    let when_cold = median(TRIALS, |_| {
-        browser.visit("about:blank");
-        sleep(UNTIL_COLD);
-        load("", "Overview")
-    })?;
-    println!("The console\n  the overview, from an idle daemon: {when_cold:.2?}");
+    println!("The console");
     for (page, heading) in [
         ("", "Overview"),
         ("units", "Units"),

@@ -1,5 +1,5 @@
-//! A process that holds many machines. Each has the real agent, with its own files, connection and
-//! lease, over a simulated systemd.
+//! A process that holds many machines. Each has the real agent, with its own files, certificate, TLS
+//! connection and session, over a simulated systemd.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -9,14 +9,16 @@ use anyhow::{Result, bail};
 use fleet_agent::manager::JobKind;
 use fleet_agent::{Agent, AgentSettings, SimulatedSystemd, SystemdScope};
 use fleet_client::{Client, Config, ControlHosts, Pem, Tls, WorkerLink};
-use fleet_link::{ClusterLink, Registration, SessionState, SessionStore, stay_registered};
+use fleet_link::{Registration, SessionState, stay_registered};
 use fleet_model::{FeatureLevel, MachineId, Presence};
 use fleet_pki::{Identity, JoinToken, api_url};
 use fleet_proto::v1::EnrolRequest;
-use fleet_registry::{EtcdSettings, Registry, RegistryLink};
+use fleet_registry::EtcdSettings;
+use futures_util::stream::{self, FuturesUnordered, StreamExt, TryStreamExt};
 use tokio::io::AsyncReadExt;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::JoinHandle;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -27,40 +29,53 @@ use crate::workload::{self, Host};
 pub const STARTED: &str = "started";
 /// The same when one stops.
 pub const STOPPED: &str = "stopped";
+const JOINS_AT_ONCE: usize = 8;
+const AGENTS_NICENESS: i32 = 0;
 /// The default `agent_ttl`.
 const TTL: Duration = Duration::from_secs(30);
 
-/// How the machines reach the cluster.
-#[derive(Clone, Copy)]
-pub enum Way<'a> {
-    /// Straight to the etcd at this URL.
-    Etcd(&'a str),
-    /// As workers, which join with this token.
-    Worker(&'a JoinToken),
-}
-
 /// It ends when its input does.
-pub async fn run(way: Way<'_>, folder: &Path, numbers: Range<usize>) -> Result<()> {
+pub async fn run(token: &JoinToken, folder: &Path, numbers: Range<usize>) -> Result<()> {
     let shown = Targets::new()
         .with_default(Level::WARN)
-        .with_target("fleet_registry::session::assignments", Level::DEBUG);
+        .with_target("fleet_client::worker::assignments", Level::DEBUG);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().without_time())
         .with(shown)
         .init();
-    let mut parts = JoinSet::new();
-    for host in workload::hosts(numbers.end).into_iter().skip(numbers.start) {
-        boot(host, way, folder, &mut parts).await?;
-    }
+    let agents = start_agents_thread()?;
+    let hosts = workload::hosts(numbers.end).into_iter().skip(numbers.start);
+    let booting = stream::iter(hosts).map(|host| boot(host, token, folder, &agents));
+    let booted: Vec<_> = booting.buffer_unordered(JOINS_AT_ONCE).try_collect().await?;
+    let mut parts: FuturesUnordered<_> = booted.into_iter().flatten().collect();
     let mut input = tokio::io::stdin();
     tokio::select! {
-        Some(ended) = parts.join_next() => bail!("a machine has ended: {}", ended?),
+        Some(ended) = parts.next() => bail!("a machine has ended: {}", ended?),
         _ = input.read_u8() => Ok(()),
     }
 }
 
-/// Starts one machine's agent and session. Each gives its reason to `parts` if it ever ends.
-async fn boot(host: Host, way: Way<'_>, folder: &Path, parts: &mut JoinSet<String>) -> Result<()> {
+/// On a real host, a heartbeat waits for no agent. Here a thousand agents take turns, so they get a
+/// thread of their own, with a lower priority than the connections and the control hosts have.
+fn start_agents_thread() -> Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::spawn(move || {
+        if let Err(error) = rustix::process::setpriority_process(None, AGENTS_NICENESS) {
+            println!("the agents keep the priority of their heartbeats: {error}");
+        }
+        runtime.block_on(std::future::pending::<()>());
+    });
+    Ok(handle)
+}
+
+/// Starts one machine's agent and session. Each gives its reason if it ever ends.
+async fn boot(
+    host: Host,
+    token: &JoinToken,
+    folder: &Path,
+    agents: &Handle,
+) -> Result<[JoinHandle<String>; 2]> {
     let id: MachineId = host.id.parse()?;
     let folder = folder.join(&host.id);
     let resync_interval = EtcdSettings::default().resync_interval;
@@ -84,50 +99,22 @@ async fn boot(host: Host, way: Way<'_>, folder: &Path, parts: &mut JoinSet<Strin
         metadata: host.metadata.into_iter().map(|(key, value)| (key.into(), value)).collect(),
         resources: host.resources.parse()?,
         instance: agent.instance()?,
+        is_worker: true,
+        feature_level: FeatureLevel::CURRENT,
         ..Presence::default()
     };
     let registration = Registration { id, presence, ttl: TTL };
     let session = watch::Sender::<SessionState>::default();
-    let state = session.subscribe();
-    let machine = Machine { agent, systemd, registration: registration.clone(), session };
-    match way {
-        Way::Etcd(url) => {
-            let registry = Registry::new(EtcdSettings {
-                endpoints: vec![url.into()],
-                ..EtcdSettings::default()
-            });
-            let secret_keys = fleet_client::SecretKeys::FromOperator(folder.join("secret.key"));
-            machine
-                .start(RegistryLink { registry, registration, session: state, secret_keys }, parts);
-        }
-        Way::Worker(token) => {
-            let identity = join(token, &registration.id, &folder).await?;
-            let hosts = ControlHosts::new(identity);
-            machine.start(WorkerLink { hosts, ttl: TTL, resync_interval, session: state }, parts);
-        }
-    }
-    Ok(())
-}
+    let hosts = ControlHosts::new(join(token, &registration.id, &folder).await?);
+    let link = WorkerLink { hosts, ttl: TTL, resync_interval, session: session.subscribe() };
 
-struct Machine {
-    agent: Agent,
-    systemd: SimulatedSystemd,
-    registration: Registration,
-    session: watch::Sender<SessionState>,
-}
-
-impl Machine {
-    fn start(self, link: impl ClusterLink + SessionStore, parts: &mut JoinSet<String>) {
-        let Self { agent, systemd, registration, session } = self;
-        let connect = move || std::future::ready(Ok(systemd.connect()));
-        let (_, never_exit) = watch::channel(None);
-        let running = agent.run(connect, link.clone(), registration.clone(), never_exit);
-        parts.spawn(async move { format!("{:?}", running.await) });
-        let (_, registration) = watch::channel(registration);
-        parts.spawn(
-            async move { stay_registered(&link, &registration, &session).await.to_string() },
-        );
-    }
+    let connect = move || std::future::ready(Ok(systemd.connect()));
+    let (_, never_exit) = watch::channel(None);
+    let running = agent.run(connect, link.clone(), registration.clone(), never_exit);
+    let agent = agents.spawn(async move { format!("{:?}", running.await) });
+    let (_, registration) = watch::channel(registration);
+    let session = async move { stay_registered(&link, &registration, &session).await.to_string() };
+    Ok([agent, tokio::spawn(session)])
 }
 
 /// Gets a worker its certificate, as `fleetd join` would.

@@ -70,7 +70,21 @@ impl Client {
         &self,
         request: pb::ListUnitStatesRequest,
     ) -> Result<pb::ListUnitStatesResponse> {
-        self.call(self.stub().list_unit_states(request)).await
+        let gather = async {
+            let mut pieces = match self.stub().stream_unit_states(request.clone()).await {
+                // The daemon may be yet to be upgraded.
+                Err(status) if status.code() == Code::Unimplemented => {
+                    return self.stub().list_unit_states(request).await;
+                }
+                pieces => pieces?.into_inner(),
+            };
+            let mut listing = pieces.message().await?.unwrap_or_default();
+            while let Some(piece) = pieces.message().await? {
+                listing.states.extend(piece.states);
+            }
+            Ok(Response::new(listing))
+        };
+        self.call(gather).await
     }
 
     /// One page of units, each with its state.

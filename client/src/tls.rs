@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
@@ -12,6 +13,10 @@ use crate::dial::Dialer;
 /// etcd closes a connection that pings more often than every 5 s, or with no stream open.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// TCP keepalive probes a connection that is idle this often.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// A connection ends when neither a probe nor data has been acknowledged for this long.
+const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
 /// A certificate or a key, in PEM.
 #[derive(Clone)]
@@ -61,6 +66,25 @@ impl Tls {
     /// A channel to `url`, which connects on first use and again after a break. It uses TLS only
     /// for an `https://` URL. A `dialer` takes the place of TCP.
     pub fn channel(&self, url: &str, dialer: Option<Dialer>) -> io::Result<Channel> {
+        let endpoint = self.endpoint(url)?;
+        let Some(dial) = dialer else { return Ok(endpoint.connect_lazy()) };
+        let connect = move |uri| std::future::ready(dial(&uri).map(TokioIo::new));
+        Ok(endpoint.connect_with_connector_lazy(tower::service_fn(connect)))
+    }
+
+    /// A channel that breaks within seconds if the other host goes silent. That host's kernel
+    /// answers the probes, so they wake no daemon, and one that is only slow keeps the connection.
+    pub(crate) fn probing_channel(&self, url: &str) -> io::Result<Channel> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(PROBE_INTERVAL));
+        tcp.set_keepalive_interval(Some(PROBE_INTERVAL));
+        tcp.set_tcp_user_timeout(Some(LONGEST_SILENCE));
+        Ok(self.endpoint(url)?.connect_with_connector_lazy(tcp))
+    }
+
+    fn endpoint(&self, url: &str) -> io::Result<Endpoint> {
         let mut endpoint = Endpoint::from_shared(url.to_owned())
             .map_err(io::Error::other)?
             .http2_keep_alive_interval(PING_INTERVAL)
@@ -68,9 +92,7 @@ impl Tls {
         if url.starts_with("https://") {
             endpoint = endpoint.tls_config(self.client_config()?).map_err(io::Error::other)?;
         }
-        let Some(dial) = dialer else { return Ok(endpoint.connect_lazy()) };
-        let connect = move |uri| std::future::ready(dial(&uri).map(TokioIo::new));
-        Ok(endpoint.connect_with_connector_lazy(tower::service_fn(connect)))
+        Ok(endpoint)
     }
 
     fn client_config(&self) -> io::Result<ClientTlsConfig> {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use fleet_link::SessionState;
 use fleet_registry::metrics::METRICS;
 use fleet_registry::{
-    CacheUpdate, Error, Housekeeper, Leadership, Registry, Scope, Stored, WatchCache,
+    ClusterUpdate, ClusterWatch, Error, Housekeeper, Leadership, Registry, Stored,
 };
 use tokio::sync::watch;
 use tokio::task::block_in_place;
@@ -20,12 +20,13 @@ use crate::controllers::monitor::MonitorController;
 use crate::controllers::placement::{PlacementController, PlanDue};
 use crate::controllers::rollouts::RolloutController;
 use crate::settings::EngineSettings;
+use crate::standby::Standby;
 
 /// It lasts for one term. All that it holds can be rebuilt from the registry.
 pub(crate) struct Leader {
     leadership: Leadership,
-    cache: WatchCache,
-    /// The leader's own writes since the cache last listed.
+    cache: ClusterWatch,
+    /// The leader's own writes since the cache last caught up with etcd.
     stored: Stored,
     monitor: MonitorController,
     liveness: LivenessController,
@@ -44,10 +45,13 @@ impl Leader {
     pub fn new(
         registry: Registry,
         leadership: Leadership,
+        standby: Standby,
         session_state: watch::Receiver<SessionState>,
         settings: EngineSettings,
     ) -> Self {
-        let cache = registry.watch_cache(Scope::Everything);
+        let Standby { mut cache, placement } = standby;
+        // Nothing is decided before the cache has all that the last leader wrote.
+        cache.catch_up_by(Instant::now());
         Self {
             leadership,
             stored: Stored::default(),
@@ -58,7 +62,7 @@ impl Leader {
             woken_at: Instant::now(),
             liveness: LivenessController::new(registry, session_state, settings),
             rollouts: RolloutController::new(cache.waker()),
-            placement: PlacementController::default(),
+            placement,
             housekeeper: Housekeeper::new(settings.compact_after),
             cache,
         }
@@ -78,7 +82,7 @@ impl Leader {
                     }
                     is_failing = true;
                     // A write that failed may have been stored all the same. The cache pauses before
-                    // it lists again.
+                    // it catches up.
                     self.cache.distrust();
                 }
             }
@@ -86,9 +90,9 @@ impl Leader {
     }
 
     async fn reconcile(&mut self) -> Result<(), Error> {
-        // A machine is given up only on records that have just been read, in case the watch is dead.
+        // A machine is given up only on records that are known to be current, in case the watch is dead.
         if let Some(deadline) = self.liveness.next_deadline() {
-            self.cache.list_again_by(deadline);
+            self.cache.catch_up_by(deadline);
         }
         self.next_plan_at.take_if(|at| *at <= self.woken_at);
         // Until the watch has brought the leader's own writes, it is the watch that wakes the jobs.
@@ -97,21 +101,22 @@ impl Leader {
         let alarms = [self.next_plan_at, self.endpoints.next_deadline(), next_run_at];
         self.cache.set_alarm(alarms.into_iter().flatten().min());
         let update = self.cache.advance().await?;
-        if update == CacheUpdate::Woken {
+        if update == ClusterUpdate::Woken {
             self.woken_at = Instant::now();
         }
         let records = &*self.cache.records();
         self.placement.observe(&update, records);
         self.jobs.observe(&update, records);
+        self.liveness.observe(&update);
         // This comes before the rest, because requests fail for as long as a dead instance is published.
         self.endpoints.observe(&update, records);
         self.endpoints.reconcile(&self.leadership, records).await?;
         self.monitor.observe(&update, records).await;
 
-        if update == CacheUpdate::Listed {
+        if update.is_current() {
             self.stored = Stored::default();
         }
-        let is_resync = matches!(update, CacheUpdate::Listed | CacheUpdate::Audited);
+        let is_resync = update.is_current() || update == ClusterUpdate::Audited;
         // A large batch of changes should not stay in memory beside the plan.
         drop(update);
 

@@ -8,6 +8,7 @@ mod controllers;
 mod election;
 mod leader;
 mod settings;
+mod standby;
 
 pub use election::run;
 pub use settings::EngineSettings;

@@ -11,4 +11,7 @@ pub struct EngineSettings {
     /// No machine is given up before this time. Workers' heartbeats pass through the control hosts'
     /// daemons, so their sessions may have ended only because this one was not running.
     pub first_verdict_at: Option<Instant>,
+    /// Whether to follow the whole cluster while another daemon leads. That suits a few control
+    /// hosts, but not a cluster in which every machine may lead.
+    pub is_hot_standby: bool,
 }

@@ -2,15 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::time::Duration;
 
 use fleet_model::MachineCondition;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::error::LinkError;
 use crate::reports::{Report, ReportChanges, ReportSubject, Reports};
 use crate::retry;
 use crate::session::SessionId;
+
+/// Units that change together are likely to change again at once, as from starting to running. So
+/// the reports of more than a few wait this long, and take one write in place of several.
+const GATHERING_TIME: Duration = Duration::from_millis(300);
+const FEW_REPORTS: usize = 8;
 
 /// Where one machine's reports are kept. Each method makes one attempt, with a deadline.
 pub trait ReportStore: Sync {
@@ -29,8 +35,9 @@ pub trait ReportStore: Sync {
         revision: i64,
     ) -> impl Future<Output = Result<Option<i64>, LinkError>> + Send;
 
-    /// When to read the stored reports again, in case they have changed unnoticed.
-    fn next_resync(&self) -> Instant;
+    /// When to read the stored reports again, in case they have changed unnoticed. `quiet_resyncs`
+    /// is how many in a row have come with no write having failed.
+    fn next_resync(&self, quiet_resyncs: u32) -> Instant;
 }
 
 /// What the cluster holds of a machine's reports.
@@ -42,6 +49,10 @@ pub struct StoredReports {
 }
 
 impl StoredReports {
+    fn changes_to_latest(&self, reports: &mut watch::Receiver<Option<Reports>>) -> ReportChanges {
+        reports.borrow_and_update().as_ref().map(|it| self.changes_to(it)).unwrap_or_default()
+    }
+
     fn changes_to(&self, wanted: &Reports) -> ReportChanges {
         let wanted = wanted.split();
         let unwanted = self.reports.keys().filter(|subject| !wanted.contains_key(subject));
@@ -71,10 +82,20 @@ pub async fn keep_published(
     session: SessionId,
     reports: watch::Receiver<Option<Reports>>,
 ) -> Infallible {
-    let warn = |error: &LinkError| tracing::warn!("cannot report the state of units: {error}");
+    let mut quiet_resyncs = 0;
     loop {
-        let publish = || publish_until_in_doubt(store, session, reports.clone());
+        let mut has_failed = false;
+        let warn = |error: &LinkError| {
+            has_failed = true;
+            tracing::warn!("cannot report the state of units: {error}");
+        };
+        let mut resyncs = std::iter::once(quiet_resyncs);
+        let publish = || {
+            let resync = store.next_resync(resyncs.next().unwrap_or(0));
+            publish_until_in_doubt(store, session, reports.clone(), resync)
+        };
         retry::until_ok(retry::WITH_JITTER, publish, warn).await;
+        quiet_resyncs = if has_failed { 0 } else { quiet_resyncs.saturating_add(1) };
     }
 }
 
@@ -83,17 +104,21 @@ async fn publish_until_in_doubt(
     store: &impl ReportStore,
     session: SessionId,
     mut reports: watch::Receiver<Option<Reports>>,
+    resync: Instant,
 ) -> Result<(), LinkError> {
-    let resync = store.next_resync();
     let first_condition = condition_in(&reports);
     let mut stored = store.read_reports(session).await?;
     loop {
+        let mut changes = stored.changes_to_latest(&mut reports);
+        if changes.len() > FEW_REPORTS {
+            sleep(GATHERING_TIME).await;
+            changes = stored.changes_to_latest(&mut reports);
+        }
         // The new condition may be that etcd has gone back in time, and then its reports have too.
         if condition_in(&reports) != first_condition {
             return Ok(());
         }
-        let changes = reports.borrow_and_update().as_ref().map(|wanted| stored.changes_to(wanted));
-        if let Some(changes) = changes.filter(|changes| !changes.is_empty()) {
+        if !changes.is_empty() {
             let written = store.write_reports(session, &changes, stored.revision).await?;
             let Some(revision) = written else { return Ok(()) };
             stored.revision = revision;

@@ -36,6 +36,12 @@ pub async fn pause() {
     tokio::time::sleep(WITH_JITTER.build().next().unwrap_or_default()).await;
 }
 
+/// Pauses after work that began then and goes through the whole cluster, so that a run of small
+/// changes has it take no more than a twentieth of the time. The changes gather meanwhile.
+pub async fn pause_after_work(began: tokio::time::Instant) {
+    tokio::time::sleep((began.elapsed() * 19).min(Duration::from_millis(500))).await;
+}
+
 /// When to read everything again. The time is random within the second half of the interval, so that
 /// machines which started together do not all read together.
 pub fn next_resync(interval: Duration) -> tokio::time::Instant {

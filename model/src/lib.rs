@@ -65,7 +65,7 @@ pub use admission::obstacle::{Obstacle, Shortage};
 pub use admission::occupancy::{Occupancy, Room};
 pub use cluster::assignment::{Assignment, Global};
 pub use cluster::placement::{Location, OperationProgress, Placement, UnitUpdate, WaitReason};
-pub use cluster::settled::{Invalidated, SettledMachine, SettledMachines};
+pub use cluster::settled::{Invalidated, LossMargin, SettledMachine, SettledMachines};
 pub use cluster::state::{Cluster, Holds};
 pub use discovery::endpoint::{
     CONSUMER_DEADLINE, CopyFacts, CopyId, Endpoint, EndpointId, EndpointState, Endpoints,

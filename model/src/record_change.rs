@@ -9,7 +9,7 @@ use crate::{CopyId, MachineCondition, MachineId, Placement, UnitName, UnitStatus
 pub enum RecordChange {
     /// A command or a rollout has changed what is wanted of this unit.
     Unit(UnitName),
-    /// A global unit has changed, which concerns every machine.
+    /// A global unit has changed, which may concern any machine.
     Global,
     Placement(UnitName, Box<Transition<Placement>>),
     Assignment(UnitName),
@@ -27,6 +27,13 @@ pub enum RecordChange {
     PlanInput,
     /// No plan depends on the record.
     Unrelated,
+}
+
+impl RecordChange {
+    /// Whether a machine may have come, gone or changed.
+    pub fn is_about_a_machine(&self) -> bool {
+        matches!(self, Self::Machine(_) | Self::Condition(..) | Self::Roster(_))
+    }
 }
 
 /// A record's value on both sides of a change. `None` means that it is absent or cannot be read.

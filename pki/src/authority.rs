@@ -73,7 +73,7 @@ pub(crate) fn key_digest(public_key: &[u8]) -> String {
 impl Authority {
     /// Makes a new authority, which may sign certificates for hosts but not for other authorities.
     pub(crate) fn generate() -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let certificate = authority_params(BasicConstraints::Constrained(0))?.self_signed(&key)?;
         Ok(Self { certificate: certificate.pem(), key: key.serialize_pem() })
     }
@@ -156,4 +156,10 @@ fn certificate_params(
     params.not_before = (SystemTime::now() - BACKDATED_BY).into();
     params.not_after = expires.into();
     Ok(params)
+}
+
+/// rcgen's default curve is P-384, whose handshakes take several times as long. Thousands of workers
+/// must be able to connect at once.
+pub(crate) fn generate_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }

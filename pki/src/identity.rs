@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use fleet_model::{Enrolment, FeatureLevel, MachineId};
 use rcgen::{KeyPair, PublicKeyData};
 
-use crate::authority::{Authority, signing_request};
+use crate::authority::{Authority, generate_key, signing_request};
 use crate::certificate::{certified_address, certifies_key, own_certificate, split_certificates};
 use crate::error::{Error, FileError};
 use crate::files::{PRIVATE, PUBLIC, read, read_if_present, remove_if_present, write_atomically};
@@ -240,7 +240,7 @@ pub(crate) fn load_or_create_key(path: &Path) -> Result<KeyPair, Error> {
     if path.exists() {
         return load_key(path);
     }
-    let key = KeyPair::generate()?;
+    let key = generate_key()?;
     write_atomically(path, &key.serialize_pem(), PRIVATE)?;
     Ok(key)
 }

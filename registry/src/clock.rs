@@ -10,3 +10,11 @@ pub fn now() -> u64 {
 pub(crate) fn since_epoch() -> Duration {
     UNIX_EPOCH.elapsed().unwrap_or_default()
 }
+
+/// Sleeps until then, or with no time, for ever.
+pub(crate) async fn until(time: Option<tokio::time::Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

@@ -209,6 +209,8 @@ fn cause_of(error: &Error) -> String {
 pub enum WatchEnd {
     #[error("its connection was given up")]
     ConnectionGivenUp,
+    #[error("it has fallen behind")]
+    FallenBehind,
     #[error("history was compacted")]
     Compacted,
     /// etcd has cancelled it, for this reason.

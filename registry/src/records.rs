@@ -34,7 +34,7 @@ pub struct Records {
 struct KindTable {
     kind: &'static KindInfo,
     type_id: TypeId,
-    /// A view of a cache shares the cache's table, which is copied if it changes meanwhile.
+    /// A view of a cache shares the cache's table, and keeps it as it was if the cache changes.
     table: Arc<dyn AnyTable>,
 }
 
@@ -55,7 +55,7 @@ impl Records {
     pub(crate) fn table<K: Kind>(&self) -> &Table<K> {
         let found = self.tables.iter().find(|table| table.type_id == TypeId::of::<K>());
         let typed = found.and_then(|found| (&*found.table as &dyn Any).downcast_ref());
-        typed.unwrap_or(Table::EMPTY)
+        typed.unwrap_or_else(|| K::empty_table())
     }
 
     /// Takes in a record that has been listed.
@@ -137,9 +137,19 @@ impl Records {
         }
     }
 
-    /// Drops every table but one kind's, so that a new listing never sits in memory beside the old.
-    pub(crate) fn keep_only<K: Kind>(&mut self) {
-        self.tables.retain(|table| table.type_id == TypeId::of::<K>());
+    /// Takes over all the records of `source`, and keeps the parsed options.
+    pub(crate) fn replace_with(&mut self, source: &Self) {
+        self.tables.clone_from(&source.tables);
+        self.revision = source.revision;
+    }
+
+    /// About how many records the selection has. One that is less than a whole kind counts as one.
+    pub(crate) fn count_selected(&self, selection: &Selection) -> usize {
+        if let Selection::One(_) = selection {
+            return 1;
+        }
+        let whole = self.tables.iter().filter(|table| selection.contains(table.kind.folder));
+        whole.map(|it| it.table.len()).sum::<usize>().max(1)
     }
 
     /// Drops every table, and keeps the parsed options.

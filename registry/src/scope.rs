@@ -90,7 +90,7 @@ pub(crate) enum Pass {
 }
 
 /// Files and secret values sort after the events, and are left out with them.
-const ALL_BUT_EVENTS: Selection = Selection::Before(EventsRecord::FOLDER);
+pub(crate) const ALL_BUT_EVENTS: Selection = Selection::Before(EventsRecord::FOLDER);
 
 fn about(topic: Topic) -> Vec<Selection> {
     catalog::select(|kind| kind.topics.contains(&topic).then(|| Selection::folder(kind.folder)))

@@ -5,32 +5,34 @@
 
 use std::time::{Duration, Instant};
 
-/// A batch that changes this many units is probably not the last. A full transaction changes about
-/// twice as many.
-const LARGE_BATCH: usize = 500;
-/// How long to wait for the next large batch.
-const QUIET_PERIOD: Duration = Duration::from_millis(300);
-const LONGEST_DELAY: Duration = Duration::from_secs(3);
+/// A full transaction changes a few more units than this, and so is probably not the last.
+const FULL_BATCH: usize = 900;
+/// How long to wait for the next batch after a full one, and after any other.
+const PATIENCE_AFTER_FULL: Duration = Duration::from_secs(2);
+const PATIENCE_AFTER_PARTIAL: Duration = Duration::from_millis(300);
+const LONGEST_DELAY: Duration = Duration::from_secs(20);
 
 /// What has arrived since the last plan.
 #[derive(Default)]
 pub struct Debounce {
-    large_batches: Option<Span>,
+    wait: Option<Wait>,
     is_urgent: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Span {
-    first: Instant,
-    last: Instant,
+struct Wait {
+    began: Instant,
+    until: Instant,
 }
 
 impl Debounce {
     /// Takes account of a batch of changes in which commands have written this many units.
     pub fn observe(&mut self, changed_units: usize, now: Instant) {
-        if changed_units >= LARGE_BATCH {
-            let first = self.large_batches.map_or(now, |span| span.first);
-            self.large_batches = Some(Span { first, last: now });
+        if changed_units >= FULL_BATCH {
+            let began = self.wait.map_or(now, |wait| wait.began);
+            self.wait = Some(Wait { began, until: now + PATIENCE_AFTER_FULL });
+        } else if let Some(wait) = self.wait.as_mut().filter(|_| changed_units > 0) {
+            wait.until = wait.until.min(now + PATIENCE_AFTER_PARTIAL);
         }
     }
 
@@ -44,8 +46,8 @@ impl Debounce {
         if self.is_urgent {
             return None;
         }
-        let Span { first, last } = self.large_batches?;
-        let end = (last + QUIET_PERIOD).min(first + LONGEST_DELAY);
+        let Wait { began, until } = self.wait?;
+        let end = until.min(began + LONGEST_DELAY);
         (now < end).then_some(end)
     }
 }
@@ -55,22 +57,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_run_of_large_batches_delays_a_plan_and_not_for_long() {
+    fn only_a_run_of_full_batches_delays_a_plan_and_not_for_long() {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
         let mut debounce = Debounce::default();
         for (time, units, wait_until) in [
-            (0, 499, None),
-            (0, 500, Some(300)),
-            (200, 1, Some(300)),
-            (250, 990, Some(550)),
-            (550, 0, None),
-            (2_900, 990, Some(3_000)),
+            (0, 899, None),
+            (0, 960, Some(2_000)),
+            (100, 0, Some(2_000)),
+            (200, 1, Some(500)),
+            (250, 960, Some(2_250)),
+            (2_250, 0, None),
+            (19_900, 960, Some(20_000)),
         ] {
             debounce.observe(units, at(time));
             assert_eq!(debounce.wait_until(at(time)), wait_until.map(at), "at {time} ms");
         }
         debounce.mark_urgent();
-        assert_eq!(debounce.wait_until(at(2_900)), None);
+        assert_eq!(debounce.wait_until(at(19_900)), None);
     }
 }

@@ -1,17 +1,35 @@
 //! Incremental planning: leaving out of a plan the machines on which nothing is to be done.
 //!
-//! Whether a unit may stay depends only on its machine, the globals and the units beside it. So a
-//! machine is settled as a whole. It is unsettled when one of those changes, or when a unit that is
-//! being planned, an operation or a rollout refers to it.
+//! Whether a unit may stay depends only on its machine, the units beside it, and any global that it
+//! follows. So a machine is settled as a whole. It is unsettled when one of those changes, or when a
+//! unit that is being planned, an operation or a rollout refers to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Cluster, Invalidated, Machine, MachineId, Occupancy, SettledMachine, UnitName, UnitSpec,
+    Cluster, Global, Invalidated, Machine, MachineId, Occupancy, SettledMachine, UnitName, UnitSpec,
 };
 
-use crate::placement::Plan;
+use crate::placement::{Plan, due_loss_margins};
+
+/// The machines that may admit other globals than before. `earlier` are the globals as they were.
+pub fn machines_for_changed_globals(
+    cluster: &Cluster,
+    earlier: &BTreeMap<UnitName, Global>,
+) -> BTreeSet<MachineId> {
+    let versions = earlier.iter().chain(&cluster.globals);
+    let changed: Vec<_> =
+        versions.filter(|(name, _)| earlier.get(name) != cluster.globals.get(name)).collect();
+    let is_concerned = |machine: &&Machine| {
+        let staged = cluster.staged.get(&machine.id);
+        changed.iter().any(|(name, global)| {
+            machine.suits(&global.unit.spec).is_ok()
+                || staged.is_some_and(|staged| staged.contains_key(name))
+        })
+    };
+    cluster.machines.values().filter(is_concerned).map(|machine| machine.id.clone()).collect()
+}
 
 /// Unsettles the machines that the next plan may concern, and returns their units.
 ///
@@ -24,8 +42,17 @@ pub fn unsettle_machines(cluster: &mut Cluster, invalidated: &Invalidated) -> Ve
     if needs_every_machine(cluster) {
         machines.extend(cluster.settled.ids().cloned());
     }
+    for id in &invalidated.globals_on {
+        if has_follower_of_global(cluster, id) {
+            machines.insert(id.clone());
+        } else if !machines.contains(id) {
+            admit_globals_again(cluster, id);
+        }
+    }
 
+    let changed_machines = count_changed_machines(cluster, invalidated);
     let settled = Arc::make_mut(&mut cluster.settled);
+    settled.wear_down_margins(changed_machines);
     let mut units = Vec::new();
     for machine in machines.iter().filter_map(|id| settled.remove(id)) {
         units.extend(machine.unit_names().cloned());
@@ -45,6 +72,36 @@ pub fn settle_machines(cluster: &mut Cluster, plan: &Plan) {
         }
         Arc::make_mut(&mut cluster.settled).insert(id, machine);
     }
+    for (id, margin) in due_loss_margins(cluster) {
+        if let Some(machine) = Arc::make_mut(&mut cluster.settled).on_mut(&id) {
+            machine.loss_margin = Some(margin);
+        }
+    }
+}
+
+/// A settled unit's regular targets are beside it, so any other is a global.
+fn has_follower_of_global(cluster: &Cluster, id: &MachineId) -> bool {
+    let units = cluster.settled.on(id).into_iter().flat_map(SettledMachine::units);
+    let mut targets = units.flat_map(|unit| &unit.placement.machine_of);
+    targets.any(|target| cluster.settled.machine_of(target) != Some(id))
+}
+
+/// A global gives way to regular units, so a change to one leaves the machine settled.
+fn admit_globals_again(cluster: &mut Cluster, id: &MachineId) {
+    let Some((machine, settled)) = cluster.machines.get(id).zip(cluster.settled.on(id)) else {
+        return;
+    };
+    let globals = admitted_globals(cluster, machine, settled);
+    if let Some(settled) = Arc::make_mut(&mut cluster.settled).on_mut(id) {
+        settled.globals = globals;
+    }
+}
+
+/// It may count too many. A unit has changed the machines that it is on, and the one that it has left.
+fn count_changed_machines(cluster: &Cluster, invalidated: &Invalidated) -> usize {
+    let Invalidated { units, machines, globals_on, .. } = invalidated;
+    let copies = units.iter().filter_map(|name| cluster.assignments.get(name));
+    copies.map(BTreeMap::len).sum::<usize>() + units.len() + machines.len() + globals_on.len()
 }
 
 fn newly_settled(cluster: &Cluster, plan: &Plan) -> Vec<(MachineId, SettledMachine)> {
@@ -71,16 +128,17 @@ fn newly_settled(cluster: &Cluster, plan: &Plan) -> Vec<(MachineId, SettledMachi
         let units = units_by_machine.remove(id).unwrap_or_default();
         // A unit that has been replaced is waiting for somewhere to go.
         if !has_replaced_unit(&units) {
-            let globals = admitted_globals(cluster, machine, &units);
-            settled.push((id.clone(), SettledMachine::new(units, globals)));
+            let mut newly = SettledMachine::new(units, |unit| cluster.is_bound(unit));
+            newly.globals = admitted_globals(cluster, machine, &newly);
+            settled.push((id.clone(), newly));
         }
     }
     settled
 }
 
-/// Headroom is found by moving every unit in trial, and damage spreads along `MachineOf=`.
+/// Damage spreads along `MachineOf=`.
 fn needs_every_machine(cluster: &Cluster) -> bool {
-    cluster.headroom.is_some() || !cluster.unreadable.is_empty()
+    !cluster.unreadable.is_empty()
 }
 
 /// The live machine that has the unit's one copy, unless that is held back or has been refused.
@@ -100,13 +158,9 @@ fn has_replaced_unit(units: &[Arc<UnitSpec>]) -> bool {
 fn admitted_globals(
     cluster: &Cluster,
     machine: &Machine,
-    units: &[Arc<UnitSpec>],
+    settled: &SettledMachine,
 ) -> Vec<Arc<UnitSpec>> {
-    let mut occupancy = Occupancy::default();
-    for unit in units {
-        occupancy.add(unit);
-    }
-    let verdicts = cluster.verdicts_on_globals(machine, &occupancy).into_iter();
+    let verdicts = cluster.verdicts_on_globals(machine, &Occupancy::from(settled)).into_iter();
     verdicts.filter(|(_, verdict)| verdict.is_ok()).map(|(unit, _)| unit.spec.clone()).collect()
 }
 

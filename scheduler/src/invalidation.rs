@@ -52,7 +52,7 @@ impl Invalidation {
                 return self.observe_status(unit, machine, status, context(unit));
             }
             RecordChange::PlanInput | RecordChange::Roster(_) => {}
-            RecordChange::Global => *self = Self::Everything,
+            RecordChange::Global => self.note(|it| it.has_changed_globals = true),
             RecordChange::Unit(unit)
             | RecordChange::Placement(unit, _)
             | RecordChange::Job(unit)
@@ -77,7 +77,7 @@ impl Invalidation {
             || both_sides.any(|status| affects_placement(status, machine, context.placement));
         if context.is_global {
             // Whether a machine has installed a global decides whether that takes up room there.
-            self.add_machine(machine);
+            self.note(|it| it.globals_on.extend([machine.clone()]));
         } else if affects_placement {
             self.add_unit(unit);
         }
@@ -85,14 +85,16 @@ impl Invalidation {
     }
 
     fn add_unit(&mut self, unit: &UnitName) {
-        if let Self::Only(invalidated) = self {
-            invalidated.units.insert(unit.clone());
-        }
+        self.note(|it| it.units.extend([unit.clone()]));
     }
 
     fn add_machine(&mut self, machine: &MachineId) {
+        self.note(|it| it.machines.extend([machine.clone()]));
+    }
+
+    fn note(&mut self, add: impl FnOnce(&mut Invalidated)) {
         if let Self::Only(invalidated) = self {
-            invalidated.machines.insert(machine.clone());
+            add(invalidated);
         }
     }
 }
@@ -143,9 +145,17 @@ mod tests {
         let replan = invalidation.observe(&change, |_| context);
         let names: Vec<_> = match invalidation {
             Invalidation::Everything => vec!["everything".into()],
-            Invalidation::Only(Invalidated { units, machines }) => {
-                let machines = machines.iter().map(ToString::to_string);
-                units.iter().map(ToString::to_string).chain(machines).collect()
+            Invalidation::Only(Invalidated {
+                units,
+                machines,
+                globals_on,
+                has_changed_globals,
+            }) => {
+                let mut names: Vec<_> = units.iter().map(ToString::to_string).collect();
+                names.extend(machines.iter().map(ToString::to_string));
+                names.extend(globals_on.iter().map(|machine| format!("globals on {machine}")));
+                names.extend(has_changed_globals.then(|| "globals".to_owned()));
+                names
             }
         };
         format!("{replan:?} [{}]", names.join(" "))
@@ -159,7 +169,7 @@ mod tests {
         assert_eq!(effect(started(), placed), "NotNeeded []");
         assert_eq!(effect(started(), UnitContext { is_awaited: true, ..placed }), "Needed []");
         let global = UnitContext { is_global: true, ..UnitContext::default() };
-        assert_eq!(effect(started(), global), "NotNeeded [m1]");
+        assert_eq!(effect(started(), global), "NotNeeded [globals on m1]");
     }
 
     #[test]
@@ -177,8 +187,8 @@ mod tests {
     }
 
     #[test]
-    fn a_global_invalidates_everything_and_a_credential_nothing() {
-        assert_eq!(effect(RecordChange::Global, UnitContext::default()), "Needed [everything]");
+    fn a_global_invalidates_only_the_globals_and_a_credential_nothing() {
+        assert_eq!(effect(RecordChange::Global, UnitContext::default()), "Needed [globals]");
         assert_eq!(effect(RecordChange::Unrelated, UnitContext::default()), "NotNeeded []");
     }
 }

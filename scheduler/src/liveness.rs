@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use fastrand::Rng;
 use fleet_model::{Liveness, MachineId};
 
 /// The machines that the leader counts on.
@@ -22,10 +23,35 @@ pub struct RosterEntry {
 
 const HELD: RosterEntry = RosterEntry { liveness: Liveness::Held, is_alive: false };
 
+/// Each machine that is asked about costs etcd a request, so a large cluster is judged by a sample.
+const SAMPLE_SIZE: usize = 128;
+/// With no more than a quarter of the machines affected otherwise, a mass loss takes a third of the
+/// rest. A sample then has this few with a chance of less than one in a billion.
+const MOST_MISSING_IN_HEALTHY_SAMPLE: usize = 12;
+
 impl Roster {
     /// Whether a machine has vanished that has not been judged yet.
     pub fn has_new_loss(&self) -> bool {
         self.0.values().any(|entry| !entry.is_alive && entry.liveness != Liveness::Held)
+    }
+
+    pub fn alive(&self) -> impl Iterator<Item = &MachineId> {
+        self.0.iter().filter(|(_, entry)| entry.is_alive).map(|(id, _)| id)
+    }
+
+    /// Some machines whose heartbeats can stand for all, if the cluster is large and mostly steady.
+    pub fn sample(&self, rng: &mut Rng) -> Option<Vec<&MachineId>> {
+        let steady =
+            self.0.iter().filter(|(_, it)| it.is_alive && it.liveness != Liveness::Returned);
+        let steady: Vec<_> = steady.map(|(id, _)| id).collect();
+        let is_mostly_steady = steady.len() * 4 >= self.0.len() * 3;
+        (is_mostly_steady && steady.len() > 2 * SAMPLE_SIZE)
+            .then(|| rng.choose_multiple(steady, SAMPLE_SIZE))
+    }
+
+    /// Whether so few of a [sample](Self::sample) have missed heartbeats that it is no mass loss.
+    pub fn is_sample_healthy(missing_heartbeats: &BTreeSet<MachineId>) -> bool {
+        missing_heartbeats.len() <= MOST_MISSING_IN_HEALTHY_SAMPLE
     }
 
     /// If this many machines have missed no heartbeats, whichever they are, it is no mass loss.
@@ -168,6 +194,26 @@ mod tests {
                 after,
                 "{before}"
             );
+        }
+    }
+
+    #[test]
+    fn a_sample_never_hides_a_mass_loss_and_settles_a_small_one() {
+        let id = |index: usize| format!("m{index:04}").parse::<MachineId>().unwrap();
+        let is_settled_by_sample = |lost: usize, missing: usize, seed| {
+            let entry =
+                |index| RosterEntry { liveness: Liveness::Present, is_alive: index >= lost };
+            let roster = Roster((0..1_000).map(|index| (id(index), entry(index))).collect());
+            let Some(mut sample) = roster.sample(&mut Rng::with_seed(seed)) else { return false };
+            sample.retain(|machine| **machine < id(lost + missing));
+            Roster::is_sample_healthy(&sample.into_iter().cloned().collect())
+        };
+        for seed in 0..100 {
+            assert!(is_settled_by_sample(1, 19, seed));
+            // In each of these, 501 machines are affected.
+            assert!(!is_settled_by_sample(1, 500, seed));
+            assert!(!is_settled_by_sample(250, 251, seed));
+            assert!(!is_settled_by_sample(500, 1, seed));
         }
     }
 

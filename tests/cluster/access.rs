@@ -34,7 +34,14 @@ const ROUTES: &[(Needs, &[&str])] = &[
     (Needs::Reader, &["Follow", "FollowOperation", "FollowOverview", "FollowStacks"]),
     (
         Needs::Reader,
-        &["ListMachines", "ListOperations", "ListStacks", "ListUnits", "ListUnitStates"],
+        &[
+            "ListMachines",
+            "ListOperations",
+            "ListStacks",
+            "ListUnits",
+            "ListUnitStates",
+            "StreamUnitStates",
+        ],
     ),
     (Needs::Reader, &["GET /", "GET @", "GET /metrics", "GET @/machines", "GET @/discovery"]),
     (Needs::Reader, &["GET @/state", "GET @/state/web.service"]),

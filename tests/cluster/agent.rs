@@ -3,6 +3,7 @@
 use crate::harness::{Cluster, SLEEP, assert_has, becomes};
 
 const INSTALL: &str = "[Install]\nWantedBy=lab.target\n";
+const MAIN_PID: &str = "systemctl show --property MainPID --value web";
 
 fn log(words: &str) -> String {
     format!("/bin/sh -c 'echo {words} >>/shared/log'")
@@ -108,6 +109,45 @@ fn a_name_that_the_host_takes_over_later_is_let_go_without_a_stop() {
     c.ctl("destroy web");
     assert_eq!(c.workloads(), hosts_own);
     assert_eq!(c.on(1, "ls /run/fleet/units"), "");
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn an_update_reloads_before_the_stop_only_if_the_stop_stays_the_same() {
+    let c = Cluster::boot(&[""]);
+    // The stop says which definition systemd has at that moment, and then waits to be let through.
+    let script = "systemctl show --property Description --value web >>/shared/log
+        until [ -e /shared/gate ]; do sleep 0.05; done";
+    c.share("stop", script).unwrap();
+    c.share("gate", "").unwrap();
+    let write_version = |version: u32, options: &str| {
+        let service = format!("ExecStart=/bin/sleep {version}000\nExecStop=/bin/sh /shared/stop");
+        let unit = format!("[Unit]\nDescription=v{version}");
+        c.file("web", &format!("{unit}\n[Service]\n{service}\n{options}\n{INSTALL}"));
+    };
+    let command = || c.on(1, &format!("tr '\\0' ' ' </proc/$({MAIN_PID})/cmdline"));
+    write_version(1, "");
+    c.ctl("start web");
+
+    write_version(2, "");
+    c.ctl("start --replace web");
+    assert_eq!(c.shared_text("log"), "v2\n");
+    assert_has(&command(), "sleep 2000");
+
+    write_version(3, "KillSignal=SIGINT");
+    c.ctl("start --replace web");
+    assert_eq!(c.shared_text("log"), "v2\nv2\n");
+    assert_has(&command(), "sleep 3000");
+
+    // A daemon that finds the new text over the old process must not take that for the new version.
+    c.on(1, "rm /shared/gate");
+    write_version(4, "KillSignal=SIGINT");
+    c.ctl("start --replace --no-block web");
+    becomes("v2\nv2\nv4\n", || c.shared_text("log"));
+    c.on(1, "systemctl kill --signal KILL fleet; systemctl restart fleet; touch /shared/gate");
+    becomes(Some(0), || c.try_ctl("start web").code);
+    assert_has(&command(), "sleep 4000");
+    assert_has(&c.on(1, "systemctl show --property WantedBy web"), "lab.target");
 }
 
 #[test]

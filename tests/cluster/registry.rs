@@ -1,5 +1,6 @@
 //! The registry's own calls on real etcd, for what no daemon can be made to show.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -7,7 +8,11 @@ use fleet_client::Dialer;
 use fleet_link::Registration;
 use fleet_link::SessionState;
 use fleet_model::{Presence, RecordChange, UnitUpdate};
-use fleet_registry::{CacheUpdate, Error, EtcdSettings, Records, Registry, Scope, SharedCache};
+use fleet_registry::{
+    CacheUpdate, ClusterUpdate, ClusterWatch, Error, EtcdSettings, Records, Registry, Scope,
+    SharedCache,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
 
 use crate::harness::{Cluster, PREFIX, SLEEP, becomes};
@@ -59,22 +64,19 @@ fn a_deposed_leaders_writes_fail() {
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn an_audit_passes_a_whole_cache_and_finds_one_that_has_lost_an_event() {
     let c = Cluster::boot(&["agent_ttl=1h"]);
-    let dialer = Some(dialer(&c));
-    let resync_interval = Duration::from_millis(200);
-    let request_timeout = Duration::from_secs(20);
     let registry = Registry::new(EtcdSettings {
-        dialer,
-        resync_interval,
-        request_timeout,
+        dialer: Some(garbling_once(dialer(&c), "unit/lost", "xnit/lost")),
+        resync_interval: Duration::from_millis(200),
+        request_timeout: Duration::from_secs(20),
         ..EtcdSettings::default()
     });
     let runtime = Runtime::new().unwrap();
-    let mut cache = registry.watch_cache(Scope::Everything);
-    let resync = |cache: &mut fleet_registry::WatchCache| {
+    let mut cache = SharedCache::new(registry).watch_cluster();
+    let resync = |cache: &mut ClusterWatch| {
         std::iter::repeat_with(|| runtime.block_on(cache.advance()).unwrap())
-            .find(|update| matches!(update, CacheUpdate::Audited | CacheUpdate::Listed))
+            .find(|update| matches!(update, ClusterUpdate::Audited | ClusterUpdate::Listed))
     };
-    assert_eq!(resync(&mut cache), Some(CacheUpdate::Listed));
+    assert_eq!(resync(&mut cache), Some(ClusterUpdate::Listed));
 
     c.file("web@", SLEEP);
     c.ctl("start web@1 web@2");
@@ -82,14 +84,42 @@ fn an_audit_passes_a_whole_cache_and_finds_one_that_has_lost_an_event() {
     c.ctl("destroy web@2");
     c.etcd(&format!("put {PREFIX}policy garbage"));
     while cache.records().damage().is_empty() {
-        assert_eq!(resync(&mut cache), Some(CacheUpdate::Audited));
+        assert_eq!(resync(&mut cache), Some(ClusterUpdate::Audited));
     }
-    assert_eq!(resync(&mut cache), Some(CacheUpdate::Audited));
+    assert_eq!(resync(&mut cache), Some(ClusterUpdate::Audited));
 
-    // It is as if no event for a unit had ever arrived.
-    *cache.records() = runtime.block_on(registry.read(&Scope::Machines)).unwrap();
-    assert_eq!(resync(&mut cache), Some(CacheUpdate::Listed));
-    assert_eq!(cache.records().unit_names().count(), 1);
+    c.file("lost", SLEEP);
+    c.ctl("submit lost");
+    let has_found_it = |cache: &mut ClusterWatch| cache.records().unit_names().count() == 2;
+    while resync(&mut cache) == Some(ClusterUpdate::Audited) {
+        assert!(!has_found_it(&mut cache), "the event has not been lost");
+    }
+    assert!(has_found_it(&mut cache));
+}
+
+/// Replaces the first `text` that etcd sends by another of the same length.
+fn garbling_once(real: Dialer, text: &'static str, replacement: &'static str) -> Dialer {
+    let has_garbled = Arc::new(AtomicBool::new(false));
+    Arc::new(move |uri| {
+        let (mut from_etcd, mut to_etcd) = tokio::io::split(real(uri)?);
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let (mut from_client, mut to_client) = tokio::io::split(far);
+        tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_etcd).await });
+        let has_garbled = has_garbled.clone();
+        tokio::spawn(async move {
+            let mut buffer = vec![0; 1 << 16];
+            while let Ok(count @ 1..) = from_etcd.read(&mut buffer).await {
+                let found =
+                    buffer[..count].windows(text.len()).position(|it| it == text.as_bytes());
+                if let Some(at) = found.filter(|_| !has_garbled.swap(true, Ordering::Relaxed)) {
+                    buffer[at..at + text.len()].copy_from_slice(replacement.as_bytes());
+                }
+                to_client.write_all(&buffer[..count]).await?;
+            }
+            std::io::Result::Ok(())
+        });
+        Ok(Box::new(near))
+    })
 }
 
 #[test]

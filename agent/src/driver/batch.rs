@@ -10,6 +10,7 @@ use super::error::StepError;
 use crate::diff::Step;
 use crate::manager::{BusError, Manager};
 use crate::names;
+use crate::state::can_take_over_links;
 use crate::storage::disk::log_failure;
 
 impl<M: Manager> Driver<'_, M> {
@@ -41,6 +42,7 @@ impl<M: Manager> Driver<'_, M> {
     }
 
     async fn stop_batch(&mut self, names: &[UnitName]) -> Result<(), BusError> {
+        self.preload(names).await?;
         let batch_time = Instant::now();
         self.observe(names).await?;
         for name in names {
@@ -52,30 +54,45 @@ impl<M: Manager> Driver<'_, M> {
     }
 
     async fn remove_batch(&mut self, names: &[UnitName]) -> Result<(), BusError> {
-        self.observe(names).await?;
+        // Those that are replaced in place are looked at once their new file is there.
+        let mut leaving = names.to_vec();
+        leaving.retain(|name| !self.is_replaced_in_place(name));
+        self.observe(&leaving).await?;
         log_failure(self.store.set_reload_due());
         for name in names {
             log_step(Step::Remove, name);
             let outcome = self.remove(name).await;
             self.finish_step(name, outcome)?;
         }
-        log_failure(self.files.announce_changes());
+        if !leaving.is_empty() {
+            log_failure(self.files.announce_changes());
+        }
         Ok(())
     }
 
     async fn install_batch(&mut self, names: &[UnitName]) -> Result<(), BusError> {
-        let mut states_before = self.systemd.look_up(names).await?.into_iter();
+        // The wanted version may have changed again since the old one was removed.
+        self.clear_away_predecessors(|old, new| !can_take_over_links(old, new));
+        let (in_place, new_names): (Vec<_>, Vec<_>) =
+            names.iter().cloned().partition(|name| self.host.predecessors.contains_key(name));
+        let mut states_before = self.systemd.look_up(&new_names).await?.into_iter();
         log_failure(self.store.set_reload_due());
         let mut has_installed_any = false;
         for name in names {
-            let state_before = states_before.next().unwrap_or_default();
+            let state_before = match self.host.predecessors.get(name) {
+                Some(predecessor) => predecessor.observed.clone(),
+                None => states_before.next().unwrap_or_default(),
+            };
             let Some(wanted) = self.desired.wanted.get(name) else { continue };
             log_step(Step::Install, name);
             let outcome = self.install(wanted, &state_before).await;
             has_installed_any |= outcome.is_ok();
             self.finish_step(name, outcome)?;
         }
-        log_failure(self.files.announce_changes());
+        if !new_names.is_empty() {
+            log_failure(self.files.announce_changes());
+        }
+        self.disown_early_processes(&in_place).await?;
         // What was missing for a start may be here now.
         if has_installed_any {
             self.host.allow_retries();

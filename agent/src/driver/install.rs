@@ -7,7 +7,8 @@ use fleet_model::{Container, Nonce, Unit, UnitName, UnitSpec};
 use super::context::Driver;
 use super::error::StepError;
 use super::reload::linked_units;
-use crate::manager::{Manager, ObservedState, unless_refused};
+use crate::manager::{BusError, Manager, ObservedState, unless_refused};
+use crate::names;
 use crate::prepare::Prepared;
 use crate::state::{InstalledUnit, UnitCheckpoint};
 use crate::storage::disk::{DiskError, log_failure};
@@ -22,7 +23,10 @@ impl<M: Manager> Driver<'_, M> {
         let spec = &wanted.spec;
         let name = &spec.name;
         self.check_name_is_free(name, before).await?;
-        self.check_aliases_are_free(spec).await?;
+        let is_in_place = self.host.predecessors.contains_key(name);
+        if !is_in_place {
+            self.check_aliases_are_free(spec).await?;
+        }
         self.check_podman_name_is_free(spec)?;
         tracing::info!(unit = %name, "loading {name}");
 
@@ -33,23 +37,44 @@ impl<M: Manager> Driver<'_, M> {
         let checkpoint = UnitCheckpoint { run: Some(run), ..UnitCheckpoint::default() };
         // The checkpoint comes before the files, because it marks them as the cluster's.
         self.store.save_checkpoint(spec, &checkpoint)?;
-
-        self.host.outdated.extend(linked_units(spec));
-        if before.is_found() {
-            self.host.outdated.insert(name.in_systemd());
-        }
         if before.is_failed() {
             unless_refused(self.systemd.reset_failed(name).await)?;
         }
 
+        if !is_in_place {
+            self.host.outdated.extend(linked_units(spec));
+        }
+        let preloaded = self.host.predecessors.remove(name).and_then(|old| old.preloaded);
+        if (before.is_found() || is_in_place) && preloaded != Some(spec.version()) {
+            self.host.outdated.insert(name.in_systemd());
+        }
+
         if let Err(error) = self.place_files(spec) {
+            self.host.outdated.extend(linked_units(spec).chain([name.in_systemd()]));
             let removed = self.files.remove(spec).and_then(|()| self.inputs.uninstall(name));
             log_failure(removed.and_then(|()| self.store.remove_checkpoint(name)));
             return Err(error.into());
         }
-        let mut unit = InstalledUnit::new(spec.clone(), checkpoint, ObservedState::default());
+        let is_stub = before.is_down() && names::is_service(name);
+        let observed = if is_stub { ObservedState::stub() } else { ObservedState::default() };
+        let mut unit = InstalledUnit::new(spec.clone(), checkpoint, observed);
         unit.prepared_at = Some(Instant::now());
         self.host.installed.insert(unit);
+        Ok(())
+    }
+
+    /// Something such as a socket may have started the old version again just before its file was
+    /// overwritten. Such a process belongs to no run of the new version, and the diff will stop it.
+    pub(super) async fn disown_early_processes(
+        &mut self,
+        replaced: &[UnitName],
+    ) -> Result<(), BusError> {
+        for (name, observed) in replaced.iter().zip(self.systemd.look_up(replaced).await?) {
+            if let Some(unit) = self.host.installed.get_mut(name).filter(|_| !observed.is_down()) {
+                unit.observed = ObservedState::default();
+                self.update_checkpoint(name, |checkpoint| checkpoint.run = Some(Nonce::NONE));
+            }
+        }
         Ok(())
     }
 
@@ -107,6 +132,6 @@ impl<M: Manager> Driver<'_, M> {
             self.confirm_file_is_ours(name).await?;
             unless_refused(self.systemd.reset_failed(name).await)?;
         }
-        Ok(self.uninstall(name)?)
+        Ok(if self.is_replaced_in_place(name) { self.retire(name) } else { self.uninstall(name) }?)
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! The driver queues jobs and never waits for one. Each file here adds one group of methods to
 //! [`Driver`], and calls only those of the files before it in this list: `context`, `observe`,
-//! `reload`, `uninstall`, `ownership`, `install`, `stop`, `sockets`, `start`, `switch`, `signals`,
-//! `batch`.
+//! `uninstall`, `reload`, `ownership`, `install`, `stop`, `preload`, `sockets`, `start`, `switch`,
+//! `signals`, `batch`.
 
 mod batch;
 mod client;
@@ -12,6 +12,7 @@ mod error;
 mod install;
 mod observe;
 mod ownership;
+mod preload;
 mod reload;
 mod runs;
 mod signals;

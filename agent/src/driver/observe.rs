@@ -16,7 +16,7 @@ impl<M: Manager> Driver<'_, M> {
     }
 
     /// Looks at these units, in one call.
-    pub(super) async fn observe(&mut self, names: &[UnitName]) -> Result<(), BusError> {
+    pub async fn observe(&mut self, names: &[UnitName]) -> Result<(), BusError> {
         let states = self.systemd.look_up(names).await?;
         for (name, observed) in names.iter().zip(states) {
             self.record_observation(name, observed).await?;

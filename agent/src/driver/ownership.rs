@@ -44,7 +44,8 @@ impl<M: Manager> Driver<'_, M> {
         if let Some(path) = self.files.foreign_link(name) {
             return Ok(Some(path));
         }
-        if !observed.is_found() && observed.is_down() {
+        // The name of a stub has been checked a moment ago, when it was installed.
+        if (!observed.is_found() || observed.is_stub()) && observed.is_down() {
             return Ok(None);
         }
         let fragment = self.systemd.fragment_path(name).await?;
@@ -105,7 +106,10 @@ impl<M: Manager> Driver<'_, M> {
         if is_unclaimed || unit.has_lost_its_text() || self.files.is_intact(&unit.spec) {
             return;
         }
-        tracing::warn!(unit = %name, "the files of {name} were changed here; putting them back");
+        // The stop that was to follow a preload may be slow, or may not have come.
+        if unit.preloaded.take().is_none() {
+            tracing::warn!(unit = %name, "the files of {name} were changed here; putting them back");
+        }
         log_failure(self.store.save_checkpoint(&unit.spec, &unit.checkpoint));
         let installed = self.files.install(&unit.spec, None);
         log_failure(installed.and_then(|()| self.files.announce_changes()));

@@ -32,7 +32,7 @@ impl<M: Manager> Driver<'_, M> {
             return Ok(());
         }
         let Some(unit) = self.host.installed.get(name) else { return Ok(()) };
-        let load_error = unit.observed.failure_cause.clone().filter(|_| !unit.observed.is_loaded());
+        let load_error = unit.observed.load_error();
         let has_run = unit.observed.is_failed() || unit.checkpoint.start != StartState::NotYet;
 
         // This comes before the load error, which may be about a file of the host's.
@@ -54,7 +54,12 @@ impl<M: Manager> Driver<'_, M> {
         if spec.is_job() {
             self.runs.begin(self.host, name, wanted.intent.run)?;
         }
-        let enqueued = self.enqueue_start(spec).await?;
+        let enqueued = match self.enqueue_start(spec).await {
+            Err(BusError::Refused(why)) => {
+                return Err(self.explain_refusal(name, why).await?.into());
+            }
+            outcome => outcome?,
+        };
         self.await_job(name, enqueued.job);
         self.acknowledge(name, &wanted.intent);
         self.revive_dependents_of(name);
@@ -66,6 +71,17 @@ impl<M: Manager> Driver<'_, M> {
             }
         }
         Ok(())
+    }
+
+    /// The start of a stub is when systemd first reads its file, and so finds any fault in that.
+    async fn explain_refusal(
+        &mut self,
+        name: &UnitName,
+        why: String,
+    ) -> Result<BusError, BusError> {
+        self.observe_one(name).await?;
+        let load_error = self.host.installed.get(name).and_then(|unit| unit.observed.load_error());
+        Ok(BusError::Refused(load_error.unwrap_or(why)))
     }
 
     /// Since a container was prepared, its image may have been pruned or its name taken. Podman would

@@ -83,7 +83,7 @@ impl<M: Manager> Driver<'_, M> {
     }
 
     /// systemd keeps the old definition in memory for as long as another unit refers to it.
-    fn needs_reload_to_replace(&self, name: &UnitName) -> bool {
+    pub(super) fn needs_reload_to_replace(&self, name: &UnitName) -> bool {
         self.host.installed.values().any(|unit| {
             if unit.spec.name == *name {
                 linked_units(&unit.spec).next().is_some()

@@ -1,10 +1,11 @@
 //! Letting go of a unit: removing its files and all that the agent keeps about it.
 
-use fleet_model::UnitName;
+use fleet_model::{UnitName, UnitSpec};
 
 use super::context::Driver;
 use super::reload::linked_units;
 use crate::placement::PlacementFacts;
+use crate::state::{Predecessor, can_take_over_links};
 use crate::storage::disk::{DiskError, log_failure};
 
 impl<M> Driver<'_, M> {
@@ -27,5 +28,48 @@ impl<M> Driver<'_, M> {
         }
         self.host.installed.remove(name);
         self.store.remove_checkpoint(name)
+    }
+
+    /// Whether the unit's next version can take over its file and its links.
+    pub(super) fn is_replaced_in_place(&self, name: &UnitName) -> bool {
+        let versions = self.host.installed.get(name).zip(self.desired.wanted.get(name));
+        versions.is_some_and(|(old, new)| can_take_over_links(&old.spec, &new.spec))
+    }
+
+    /// Removes a unit that is down, but leaves its file, its links and its checkpoint for now.
+    pub(super) fn retire(&mut self, name: &UnitName) -> Result<(), DiskError> {
+        let Some(unit) = self.host.installed.get(name) else { return Ok(()) };
+        if unit.spec.has_inputs() {
+            self.inputs.uninstall(name)?;
+        }
+        let predecessor = Predecessor {
+            spec: unit.spec.clone(),
+            observed: unit.observed.clone(),
+            preloaded: unit.preloaded,
+        };
+        self.host.predecessors.insert(name.clone(), predecessor);
+        self.host.installed.remove(name);
+        Ok(())
+    }
+
+    /// Removes what predecessors have left, unless a wanted version may yet take it over. `is_unfit` is
+    /// given the old version and the wanted one.
+    pub(super) fn clear_away_predecessors(&mut self, is_unfit: fn(&UnitSpec, &UnitSpec) -> bool) {
+        for (name, predecessor) in std::mem::take(&mut self.host.predecessors) {
+            match self.desired.wanted.get(&name) {
+                Some(wanted) if !is_unfit(&predecessor.spec, &wanted.spec) => {
+                    self.host.predecessors.insert(name, predecessor);
+                }
+                _ => log_failure(self.clear_away(&predecessor.spec)),
+            }
+        }
+    }
+
+    fn clear_away(&mut self, spec: &UnitSpec) -> Result<(), DiskError> {
+        self.host.outdated.extend(linked_units(spec));
+        self.host.outdated.insert(spec.name.in_systemd());
+        self.files.remove(spec)?;
+        self.files.announce_changes()?;
+        self.store.remove_checkpoint(&spec.name)
     }
 }

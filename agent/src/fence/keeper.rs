@@ -162,7 +162,8 @@ impl<L: ClusterLink> Keeper<L> {
         tokio::select! {
             () = tokio::time::sleep(INCOMPLETE_CLAIM_PAUSE), if is_incomplete => Ok(()),
             _ = changes.wait_for(|fences| fences.requested != requested) => Ok(()),
-            outcome = self.link.await_lock_change(&claims) => outcome,
+            // A machine that wants no lock has none to check on.
+            outcome = self.link.await_lock_change(&claims), if !requested.is_empty() => outcome,
         }
     }
 

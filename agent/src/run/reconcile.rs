@@ -51,6 +51,11 @@ impl Agent {
                     self.driver(systemd).refresh_systemd().await?;
                     continue;
                 }
+                let stubs = self.stubs_that_are_not_starting(&actions);
+                if !stubs.is_empty() {
+                    self.driver(systemd).observe(&stubs).await?;
+                    continue;
+                }
                 self.driver(systemd).sync_templates().await?;
                 // This comes before the starts, so that no unit runs without a status for
                 // `destroy` to follow.
@@ -102,6 +107,17 @@ impl Agent {
         let actions = diff(desired, &self.host, now);
         self.discovery.follow_actions(&actions, &mut self.host, now);
         Ok(Some(actions))
+    }
+
+    /// To look at a unit makes systemd load it, and drop it again. A start loads it anyway, so a unit
+    /// that is about to be started is looked at only afterwards.
+    fn stubs_that_are_not_starting(&self, actions: &Actions) -> Vec<UnitName> {
+        let stubs = self.host.installed.iter().filter(|(_, unit)| unit.observed.is_stub());
+        let names = stubs.map(|(name, _)| name);
+        names
+            .filter(|name| actions.get(name) != Some(&Action::Take(Step::Start)))
+            .cloned()
+            .collect()
     }
 
     fn check_disk(&mut self) {

@@ -13,11 +13,14 @@ use super::fences::FenceState;
 use super::installed_units::InstalledUnits;
 use super::unit::InstalledUnit;
 use crate::names;
+use crate::state::Predecessor;
 
 /// The actual state of the machine, which the diff compares with the desired one.
 #[derive(Debug, Default)]
 pub(crate) struct HostState {
     pub installed: InstalledUnits,
+    /// These last only from a batch of removals until the files are in place again.
+    pub predecessors: BTreeMap<UnitName, Predecessor>,
     /// How far the wanted version of a unit has been prepared. Most units have no entry.
     pub preparations: BTreeMap<UnitName, PreparationState>,
     /// The last step of each unit, if it failed.

@@ -10,6 +10,7 @@ mod health_restarts;
 mod host;
 mod installed_units;
 mod move_after;
+mod replacement;
 mod runs;
 mod unit;
 
@@ -20,6 +21,7 @@ pub(crate) use discovery::{LiveFilesState, Withdrawal};
 pub(crate) use fences::FenceState;
 pub(crate) use host::{HostState, PreparationState, StepFailure};
 pub(crate) use move_after::{Failures, MoveVerdict};
+pub(crate) use replacement::{Predecessor, can_preload, can_take_over_links};
 pub(crate) use runs::RunResult;
 #[cfg(test)]
 pub(crate) use unit::MIN_ACTIVE_TIME;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fleet_model::{Nonce, OfferState, OnUnhealthy, UnitSpec};
+use fleet_model::{Nonce, OfferState, OnUnhealthy, UnitSpec, Version};
 
 use super::checkpoint::{ReloadState, StartState, UnitCheckpoint};
 use super::crash_loop::{Crashes, MIN_RECOVERY};
@@ -55,6 +55,8 @@ pub(crate) struct InstalledUnit {
     pub prepared_at: Option<Instant>,
     /// Whether its start waits for another preparation, although nothing is known to be missing.
     pub is_recheck_due: bool,
+    /// The next version, if its text is in the unit's file already and systemd has read that.
+    pub preloaded: Option<Version>,
 }
 
 /// How a unit has fared since the agent last started or stopped it.
@@ -103,6 +105,7 @@ impl InstalledUnit {
             lacks_inputs: false,
             prepared_at: None,
             is_recheck_due: false,
+            preloaded: None,
         }
     }
 

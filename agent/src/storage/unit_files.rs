@@ -122,6 +122,11 @@ impl UnitFiles {
         disk::write_atomically(&path, file_text(spec).as_bytes())
     }
 
+    /// Writes the text of a unit's next version over that of the installed one, and does nothing else.
+    pub fn overwrite(&self, spec: &UnitSpec) -> Result<(), DiskError> {
+        self.place_file(spec, None)
+    }
+
     /// Gives systemd a template, with the agent's options at its end. A drop-in would also reach
     /// the template's instances that are fleet units.
     pub fn install_template(&self, template: &UnitSpec, options: &str) -> Result<(), DiskError> {

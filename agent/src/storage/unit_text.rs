@@ -9,7 +9,7 @@ use crate::inputs::environment::discovery_options;
 /// What follows this line in a file is the agent's own.
 pub(super) const ADDITION_MARK: &str = "\n\n# fleetd has added the rest of this file.\n";
 /// What the unit's file holds.
-pub(super) fn file_text(spec: &UnitSpec) -> String {
+pub(crate) fn file_text(spec: &UnitSpec) -> String {
     let text = spec.file.installed_text();
     let addition = addition(spec);
     if addition.is_empty() { text.to_owned() } else { format!("{text}{ADDITION_MARK}{addition}") }

@@ -61,7 +61,7 @@ impl Requirement {
             "Follow" | "FollowOperation" | "FollowOverview" | "FollowStacks" => Self::Reader,
             "ListMachines" | "ListOperations" | "ListSecrets" | "ListStacks" | "ListUnitStates"
             | "ListUnits" => Self::Reader,
-            "FollowServices" | "ListServices" => Self::Reader,
+            "FollowServices" | "ListServices" | "StreamUnitStates" => Self::Reader,
             "FollowRuns" | "ListJobs" | "ListRuns" => Self::Reader,
             "GetRevision" | "Logs" | "ReadFiles" | "SearchUnits" | "Usage" => Self::Reader,
             "CloseSession" | "OpenSession" | "WhoAmI" => Self::Reader,

@@ -83,7 +83,7 @@ impl Service {
         let audit = has_new_role.then(|| Audit::new(actor, joining_event(&machine, &enrolment)));
         self.registry.enrol(&records, &machine, &enrolment, audit.as_ref()).await?;
         let off_etcd = !enrolment.needs_etcd_account()
-            && all_hosts_serve_workers(&self.registry.read(&Scope::Access).await?);
+            && all_hosts_serve_workers(&self.cache.view(&Scope::Access).await?);
         // A renewal must not undo a removal that is under way.
         if has_token && !off_etcd {
             self.registry.open_account(&machine, enrolment.is_control).await?;

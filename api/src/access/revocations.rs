@@ -5,9 +5,10 @@
 
 use std::convert::Infallible;
 
-use fleet_link::ClusterId;
+use fleet_link::{ClusterId, retry};
 use fleet_model::{Credential, Event, Revocations};
 use fleet_registry::{Audit, Backup, ENGINE, Records, Scope, now};
+use tokio::time::Instant;
 
 use super::revocations_file::RevocationsFile;
 use crate::blocking::run_blocking;
@@ -50,9 +51,11 @@ impl Service {
             if access.advance().await.is_err() {
                 continue;
             }
+            let began = Instant::now();
             if let Err(error) = self.reconcile_revocations(access.records()).await {
                 tracing::warn!("cannot keep up with revocations: {error}");
             }
+            retry::pause_after_work(began).await;
         }
     }
 

@@ -119,8 +119,12 @@ impl Service {
         check_one_command_per_unit(commands)?;
         let registry = self.joined_registry().await?;
         let mut batch = Batch::new(commands);
-        for _ in 0..MAX_ATTEMPTS {
-            let records = registry.read(&batch.scope()).await?;
+        for attempt in 0..MAX_ATTEMPTS {
+            // Each write is conditional, so a cache that is wrong costs only an attempt.
+            let records = match attempt {
+                0 => self.view(&batch.scope()).await?,
+                _ => registry.read(&batch.scope()).await?,
+            };
             batch.drop_applied(&records);
             check_rights(&Caller::current(), &records, &batch.pending)?;
             let secrets = self.read_secrets_for(&batch.pending).await?;

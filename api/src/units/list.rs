@@ -1,15 +1,12 @@
-//! Lists units, and what machines report of them.
+//! Lists the stored units.
 
 use std::collections::BTreeMap;
 
-use fleet_model::{
-    Grant, MachineId, Phase, RefusalKind, Rejection, SystemdState, Unit, UnitName, UnitStatus,
-};
+use fleet_model::{Grant, Phase, Rejection, Unit, UnitName, UnitStatus};
 use fleet_proto::v1 as pb;
 use fleet_proto::{encode_files, format_optional};
 use fleet_registry::{Records, Scope};
 
-use super::filter::UnitFilter;
 use crate::access::Caller;
 use crate::convert::{encode_state, machine_ref, parse_names};
 use crate::error::ApiError;
@@ -31,25 +28,6 @@ impl Service {
         }
         let describe = if request.with_contents { describe_with_contents } else { describe_unit };
         Ok(list_with(&records, describe))
-    }
-
-    pub(crate) async fn list_unit_states(
-        &self,
-        request: pb::ListUnitStatesRequest,
-    ) -> Result<pb::ListUnitStatesResponse, ApiError> {
-        let filter = UnitFilter::parse(request.filter)?;
-        let scope = if filter.stack.is_some() { Scope::Everything } else { Scope::Statuses };
-        let records = self.view(&scope).await?;
-        filter.check_stack_exists(&records)?;
-        let states = filter
-            .statuses(&records)
-            .filter(|(.., status)| status.phase.is_bad() || !request.failed)
-            .filter_map(|(name, machine, status)| unit_state(&records, name, machine, status));
-        Ok(pb::ListUnitStatesResponse {
-            states: states.collect(),
-            unreadable: records.damage(),
-            filtered: true,
-        })
     }
 
     pub(crate) async fn read_files(
@@ -147,36 +125,4 @@ fn current_state(unit: &Unit, status: Option<&UnitStatus>) -> pb::State {
 
 fn is_installed_version_active(status: &UnitStatus) -> bool {
     status.installed.as_ref().is_some_and(|(_, state)| state.active == "active")
-}
-
-/// The row for one status. A unit that merely waits its turn has none, but one that an operator must
-/// see to has a row even if it was never installed.
-fn unit_state(
-    records: &Records,
-    name: &UnitName,
-    machine: &MachineId,
-    status: &UnitStatus,
-) -> Option<pb::UnitState> {
-    let needs_operator =
-        matches!(status.phase, Phase::Failed | Phase::Refused(RefusalKind::NameTaken));
-    let (hash, systemd) = match &status.installed {
-        Some((version, systemd)) => (version.to_string(), systemd.clone()),
-        None if needs_operator => (String::new(), refused_state()),
-        None => return None,
-    };
-    Some(pb::UnitState {
-        name: name.to_string(),
-        machine: Some(machine_ref(records, machine)),
-        hash,
-        load: systemd.load,
-        active: systemd.active,
-        sub: systemd.sub,
-        detail: status.detail.clone(),
-        ready: status.is_ready(),
-    })
-}
-
-/// What stands in for systemd's state when the unit could not be installed.
-fn refused_state() -> SystemdState {
-    SystemdState { load: "error".into(), active: "inactive".into(), sub: "refused".into() }
 }

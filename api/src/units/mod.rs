@@ -12,6 +12,7 @@ mod parse;
 mod progress;
 mod rows;
 mod search;
+mod states;
 mod usage;
 
 pub(crate) use filter::UnitFilter;

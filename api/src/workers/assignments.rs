@@ -32,7 +32,7 @@ impl Service {
         let adopted = parse_set(&request.adopted)?;
         let updates = Updates {
             watch: AssignmentWatch::new(
-                self.registry.clone(),
+                self.watch_source(),
                 machine.clone(),
                 adopted,
                 progress.subscribe(),
@@ -109,6 +109,7 @@ impl Updates {
         let machine =
             Machine::new(self.machine.clone(), &self.presence, assignments.settings.as_ref());
         assignments.confine_to(&machine);
+        self.watch.narrow_to(machine);
         Ok(News::Update(self.sender.update_to(&delivery)))
     }
 }

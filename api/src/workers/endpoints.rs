@@ -19,7 +19,8 @@ impl Service {
     ) -> Result<impl Stream<Item = Result<pb::EndpointUpdate, ApiError>> + use<>, ApiError> {
         let query = EndpointQuery::try_from(request)?;
         self.check_concerns(&host.machine, &query).await?;
-        let updates = Updates { watch: EndpointWatch::new(&self.registry, query), sent: None };
+        let updates =
+            Updates { watch: EndpointWatch::new(&self.watch_source(), query), sent: None };
         let updates = stream::try_unfold(updates, |mut updates| async move {
             Ok(Some((updates.next().await?, updates)))
         });

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use fleet_proto::workers::workers_server::Workers;
 use fleet_proto::{v1, workers as pb};
+use fleet_registry::Renewer;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
@@ -15,23 +16,26 @@ type RpcResult<T> = Result<Response<T>, Status>;
 
 /// How many requests etcd is given at once from each of the two queues.
 const REQUESTS_AT_ONCE: usize = 16;
+/// A renewal costs etcd little, but waits there for the writes that are under way.
+const RENEWALS_AT_ONCE: usize = 256;
 
 /// Workers' calls queue here and not in etcd. There they would time out and be repeated, and a burst
 /// from many workers would keep etcd from ever catching up.
 pub(crate) struct WorkersApi {
-    /// For sessions and locks, which must not wait behind the rest.
+    /// For registrations and locks, which must not wait behind the rest.
     urgent: Service,
     /// For assignments and reports.
     bulk: Service,
+    renewer: Renewer,
 }
 
 impl WorkersApi {
     pub fn new(service: &Service) -> Self {
-        let with_own_queue = || Service {
-            registry: service.registry.limited_to(REQUESTS_AT_ONCE),
-            ..service.clone()
-        };
-        Self { urgent: with_own_queue(), bulk: with_own_queue() }
+        let registry = &service.registry;
+        let with_own_queue =
+            || Service { registry: registry.limited_to(REQUESTS_AT_ONCE), ..service.clone() };
+        let renewer = Renewer::start(registry.limited_to(RENEWALS_AT_ONCE));
+        Self { urgent: with_own_queue(), bulk: with_own_queue(), renewer }
     }
 }
 
@@ -53,7 +57,9 @@ impl Workers for WorkersApi {
 
     async fn heartbeat(&self, request: Request<pb::Session>) -> RpcResult<pb::HeartbeatResponse> {
         let host = self.urgent.calling_worker().await?;
-        Ok(Response::new(self.urgent.renew_worker(&host.machine, request.into_inner()).await?))
+        Ok(Response::new(
+            self.urgent.renew_worker(&self.renewer, &host.machine, request.into_inner()).await?,
+        ))
     }
 
     async fn confirm_heartbeat(

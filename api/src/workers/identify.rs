@@ -103,6 +103,21 @@ impl Service {
         Ok(registration.map(|registration| OwnSession { id, registration }))
     }
 
+    /// Like [`Self::find_session`], but it believes the cache if that has the session. This spares
+    /// etcd a read for each heartbeat, and a session that has just ended cannot be renewed anyway.
+    pub(super) async fn recall_session(
+        &self,
+        machine: &MachineId,
+        session: pb::Session,
+    ) -> Result<Option<OwnSession>, ApiError> {
+        let id = SessionId(session.id);
+        let ttl = Duration::from_millis(session.ttl_millis);
+        match self.cache.known_registration(machine, id, ttl) {
+            Some(registration) => Ok(Some(OwnSession { id, registration })),
+            None => self.find_session(machine, session).await,
+        }
+    }
+
     /// Like [`Self::find_session`], for a call that makes no sense without one.
     pub(super) async fn require_session(
         &self,

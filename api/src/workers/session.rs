@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use fleet_link::{Heartbeat, HeartbeatKind, Registration};
+use fleet_link::{Heartbeat, Registration};
 use fleet_model::{MachineId, Presence};
-use fleet_pki::CertifiedHost;
+use fleet_pki::{CertifiedHost, Mark};
 use fleet_proto::codec::decode_presence;
 use fleet_proto::{records, workers as pb};
+use fleet_registry::Renewer;
 
 use super::identify::OwnSession;
 use crate::error::ApiError;
@@ -34,7 +35,10 @@ impl Service {
         let session = self.registry.open_session(&registration).await?;
         // The worker has shown that it can do without the account that it may have from fleetd 2.0.
         // One that is being promoted still has a worker's certificate, and needs its new account.
+        // etcd is closed to workers only once none has an account.
+        let is_etcd_closed = self.identity().is_some_and(|it| it.has_mark(Mark::EtcdClosed));
         if !enrolment.is_control
+            && !is_etcd_closed
             && let Err(error) = self.registry.close_account(&host.machine).await
         {
             tracing::warn!("machine {} may keep its etcd account: {error}", host.machine.short());
@@ -44,15 +48,15 @@ impl Service {
 
     pub(super) async fn renew_worker(
         &self,
+        renewer: &Renewer,
         machine: &MachineId,
         session: pb::Session,
     ) -> Result<pb::HeartbeatResponse, ApiError> {
-        let Some(OwnSession { id, registration }) = self.find_session(machine, session).await?
+        let Some(OwnSession { id, registration }) = self.recall_session(machine, session).await?
         else {
             return Ok(pb::HeartbeatResponse { renewed: false });
         };
-        let heartbeat =
-            self.registry.renew_session(&registration, id, HeartbeatKind::Renew).await?;
+        let heartbeat = renewer.renew(&registration, id).await?;
         Ok(pb::HeartbeatResponse { renewed: heartbeat == Heartbeat::Renewed })
     }
 

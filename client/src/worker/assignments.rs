@@ -23,6 +23,8 @@ pub(super) struct Follower<'a> {
     pub receiver: AssignmentReceiver,
     /// Whether the present outage has been logged.
     pub has_warned: bool,
+    /// The control host that has sent the last update.
+    pub source: Option<IpAddr>,
 }
 
 impl Follower<'_> {
@@ -63,6 +65,10 @@ impl Follower<'_> {
                 Some(News::Update(update)) => {
                     self.deliveries.send_replace(Some(self.receiver.apply(update)?));
                     self.has_warned = false;
+                    if let Some(earlier) = self.source.replace(address).filter(|it| *it != address)
+                    {
+                        tracing::debug!("orders now come from {address}, and not from {earlier}");
+                    }
                 }
                 Some(News::Unusable(why)) => {
                     self.warn(&why);

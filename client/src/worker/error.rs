@@ -12,6 +12,8 @@ use tonic::{Code, Status};
 pub enum WorkerError {
     #[error("cannot reach the control host at {address}: {cause}")]
     Unreachable { address: IpAddr, cause: String, contact: Contact },
+    #[error("the control host at {0} is too busy to answer")]
+    Busy(IpAddr),
     /// The host has answered with an error. The text leaves the host out, so that a lasting error
     /// is logged once, whichever host gives it.
     #[error("a control host answers: {}", .0.message())]
@@ -77,6 +79,7 @@ impl WorkerError {
     pub(super) fn is_outage(&self) -> bool {
         match self {
             Self::Unreachable { contact, .. } => *contact == Contact::None,
+            Self::Busy(_) => true,
             // The control host is up, and etcd is not.
             Self::Refused(status) => status.code() == Code::Unavailable,
             _ => false,

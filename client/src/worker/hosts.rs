@@ -8,8 +8,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use fleet_link::retry;
-use fleet_model::{Rotation, RotationProgress};
+use fleet_link::{heartbeat_timeout, retry};
+use fleet_model::{Rotation, RotationProgress, UnitName};
 use fleet_pki::{CONTROL_NAME, Identity, api_url};
 use fleet_proto::v1;
 use fleet_proto::workers::workers_client::WorkersClient;
@@ -24,8 +24,12 @@ use tonic::{Response, Status};
 use super::error::WorkerError;
 use crate::tls::Tls;
 
-/// The longest that a host has for one call. It may have to try each of etcd's members meanwhile.
+/// The longest that a host has for a call that any may answer. It may have to try each of etcd's
+/// members meanwhile. After that, its connection counts as broken.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// The same for a call to the current host, which may wait in its queue behind thousands of others.
+/// Its connection is kept, because the heartbeats show whether the host is alive.
+const QUEUED_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a call that is not urgent waits for one host before it asks the next too.
 pub(super) const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
 /// A worker that has failed over tries the first host of its list again about this often, so that workers do not
@@ -53,6 +57,8 @@ pub struct ControlHosts {
 
 struct State {
     current: Option<IpAddr>,
+    /// The host whose connection broke last. It is tried last, as it may have gone silent.
+    broken: Option<IpAddr>,
     /// Besides the current host's, these are spare connections, on which calls have failed or lost to
     /// another host's. They are kept so that a slow or absent etcd costs no handshakes.
     connections: BTreeMap<IpAddr, Stub>,
@@ -62,6 +68,8 @@ struct State {
     return_at: Instant,
     /// It counts the calls of [`ControlHosts::reconnect`].
     generation: u64,
+    /// Whether the machine has asked for any lock, and so needs a permit for its fence.
+    has_locks: bool,
 }
 
 impl ControlHosts {
@@ -69,10 +77,12 @@ impl ControlHosts {
     pub fn new(identity: Identity) -> Self {
         let state = State {
             current: None,
+            broken: None,
             connections: BTreeMap::new(),
             spare_used_at: Instant::now(),
             return_at: Instant::now(),
             generation: 0,
+            has_locks: false,
         };
         Self {
             identity,
@@ -116,6 +126,19 @@ impl ControlHosts {
         self.state().current.is_some()
     }
 
+    pub(super) fn note_locks(&self, locks: &BTreeSet<UnitName>) {
+        self.state().has_locks = !locks.is_empty();
+    }
+
+    /// How long a call about the session waits for one host before it asks the next too.
+    ///
+    /// A fence's permit runs out meanwhile, long before the session does. A machine without one can
+    /// wait longer, which spares a cluster that is only busy the handshakes of all its workers.
+    pub(super) fn patience_for_session(&self, ttl: Duration) -> Duration {
+        let for_permit = heartbeat_timeout(ttl);
+        if self.state().has_locks { for_permit } else { for_permit.max(ttl / 4) }
+    }
+
     /// Gives up every connection and the calls on it, because this host's keys or authorities have
     /// changed.
     pub fn reconnect(&self) {
@@ -137,7 +160,7 @@ impl ControlHosts {
         let mut failures = BTreeMap::new();
         loop {
             if let Some(address) = untried.next() {
-                let answer = self.attempt(address, &call);
+                let answer = self.attempt_or_hang_up(address, &call);
                 attempts.push(async move { (address, answer.await) });
             }
             let ended = tokio::select! {
@@ -160,7 +183,6 @@ impl ControlHosts {
     /// Makes a call to the current host alone, and gives it up if another becomes the current one.
     pub(super) async fn call_current<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
-
         call: impl FnOnce(Stub) -> F,
     ) -> Result<T, WorkerError> {
         let address = self.current().await?;
@@ -204,21 +226,32 @@ impl ControlHosts {
         }
     }
 
+    async fn attempt_or_hang_up<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        address: IpAddr,
+        call: impl FnOnce(Stub) -> F,
+    ) -> Result<T, WorkerError> {
+        timeout(CALL_TIMEOUT, self.attempt(address, call)).await.unwrap_or_else(|_| {
+            let error = WorkerError::no_answer(address);
+            self.note_failure(&error);
+            Err(error)
+        })
+    }
+
     /// One call to one host.
     pub(super) async fn attempt<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         address: IpAddr,
-
         call: impl FnOnce(Stub) -> F,
     ) -> Result<T, WorkerError> {
         let generation = self.state().generation;
         let stub = self.stub(address)?;
-        let error = match timeout(CALL_TIMEOUT, call(stub)).await {
+        let error = match timeout(QUEUED_CALL_TIMEOUT, call(stub)).await {
             Ok(Ok(response)) => return Ok(response.into_inner()),
             // A key that has just been replaced is refused, which must not pass for a removal.
             _ if self.state().generation != generation => WorkerError::ChangedHosts,
             Ok(Err(status)) => WorkerError::of_call(address, status),
-            Err(_) => WorkerError::no_answer(address),
+            Err(_) => WorkerError::Busy(address),
         };
         self.note_failure(&error);
         Err(error)
@@ -229,7 +262,7 @@ impl ControlHosts {
         if let WorkerError::Unreachable { address, .. } = error {
             let mut state = self.state();
             state.connections.remove(address);
-            state.current.take_if(|current| current == address);
+            state.broken = state.current.take_if(|current| current == address).or(state.broken);
         }
     }
 
@@ -257,6 +290,7 @@ impl ControlHosts {
             first = addresses.first().copied();
         }
         // The sorts are stable, so the last one counts most.
+        addresses.sort_by_key(|address| Some(*address) == state.broken);
         addresses.sort_by_key(|address| Some(*address) != state.current);
         addresses.sort_by_key(|address| Some(*address) != first);
         Ok(addresses)
@@ -283,7 +317,7 @@ impl ControlHosts {
         }
         // Workers have certificates from the same authority, but none has this name.
         let tls = Tls { server_name: Some(CONTROL_NAME.into()), ..Tls::from(&self.identity) };
-        let channel = tls.channel(&api_url(address), None)?;
+        let channel = tls.probing_channel(&api_url(address))?;
         let stub = WorkersClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
         state.connections.insert(address, stub.clone());
         Ok(stub)

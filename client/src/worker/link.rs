@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use fleet_link::{
     ClusterLink, Delivery, EndpointListing, EndpointQuery, Heartbeat, HeartbeatKind, InputRequest,
     Inputs, LinkError, LockClaims, PinRequest, Progress, Registration, ReportChanges, ReportStore,
-    Reports, SessionId, SessionState, SessionStore, StoredReports, heartbeat_timeout,
-    keep_published, retry,
+    Reports, SessionId, SessionState, SessionStore, StoredReports, keep_published, retry,
 };
 use fleet_model::{ContentDigest, UnitName};
 use fleet_proto::codec::encode_presence;
@@ -19,6 +18,8 @@ use super::assignments::Follower;
 use super::endpoints::watch_endpoints;
 use super::error::WorkerError;
 use super::hosts::{ControlHosts, DEFAULT_PATIENCE, Stub};
+
+const MOST_INTERVALS_PER_RESYNC: u32 = 10;
 
 /// The agent's link on a worker.
 #[derive(Clone)]
@@ -40,9 +41,8 @@ impl WorkerLink {
         pb::Session { id: session.0, ttl_millis: millis(self.ttl) }
     }
 
-    /// The fence's permit runs out while these calls wait.
     fn urgent_patience(&self) -> Duration {
-        heartbeat_timeout(self.ttl)
+        self.hosts.patience_for_session(self.ttl)
     }
 }
 
@@ -131,8 +131,11 @@ impl ReportStore for WorkerLink {
         Ok(self.hosts.call_current(call).await?.revision)
     }
 
-    fn next_resync(&self) -> tokio::time::Instant {
-        retry::next_resync(self.resync_interval)
+    /// It is a failed write, landing late, that changes reports unnoticed. While there is none, the
+    /// resyncs of thousands of workers would be most of what etcd has to do.
+    fn next_resync(&self, quiet_resyncs: u32) -> tokio::time::Instant {
+        let intervals = quiet_resyncs.saturating_mul(4).clamp(1, MOST_INTERVALS_PER_RESYNC);
+        retry::next_resync(self.resync_interval * intervals)
     }
 }
 
@@ -154,6 +157,7 @@ impl ClusterLink for WorkerLink {
             deliveries,
             receiver: Default::default(),
             has_warned: false,
+            source: None,
         };
         follower.run().await
     }
@@ -206,6 +210,7 @@ impl ClusterLink for WorkerLink {
         units: &BTreeSet<UnitName>,
         doubtful: &BTreeSet<UnitName>,
     ) -> Result<LockClaims, LinkError> {
+        self.hosts.note_locks(units);
         let request = pb::ClaimLocksRequest {
             session: Some(self.message_of(session)),
             units: format_set(units),

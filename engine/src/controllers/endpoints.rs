@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use fleet_model::{CopyId, MachineId, RecordChange, UnitName, UnitStatus};
-use fleet_registry::{CacheUpdate, ENGINE, Error, Leadership, Records, Registry};
+use fleet_registry::{ClusterUpdate, ENGINE, Error, Leadership, Records, Registry};
 use fleet_scheduler::endpoints::Publisher;
 
 pub(crate) struct EndpointController {
@@ -21,11 +21,13 @@ impl EndpointController {
         Self { registry, publisher: Publisher::default(), outdated: BTreeSet::new() }
     }
 
-    pub fn observe(&mut self, update: &CacheUpdate, records: &Records) {
+    pub fn observe(&mut self, update: &ClusterUpdate, records: &Records) {
         match update {
-            CacheUpdate::Listed | CacheUpdate::Audited => self.observe_everything(records),
-            CacheUpdate::Changed(changes) => self.observe_changes(changes, records),
-            CacheUpdate::Woken => {}
+            ClusterUpdate::Listed | ClusterUpdate::CaughtUp(_) | ClusterUpdate::Audited => {
+                self.observe_everything(records)
+            }
+            ClusterUpdate::Changed(changes) => self.observe_changes(changes, records),
+            ClusterUpdate::Woken => {}
         }
     }
 
@@ -96,7 +98,7 @@ impl EndpointController {
         self.outdated.insert(copy);
     }
 
-    /// Stores what is out of date. If that fails, the cache lists again, and so nothing is missed.
+    /// Stores what is out of date. If that fails, the cache catches up, and so all is looked at again.
     pub async fn reconcile(
         &mut self,
         leadership: &Leadership,

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use fleet_model::{JobFacts, JobProblem, RecordChange, Run, UnitName, WallTime};
 use fleet_registry::metrics::{METRICS, label};
-use fleet_registry::{CacheUpdate, Error, Leadership, Records, Stored};
+use fleet_registry::{ClusterUpdate, Error, Leadership, Records, Stored};
 use fleet_scheduler::jobs::advance;
 
 #[derive(Default)]
@@ -19,17 +19,17 @@ pub(crate) struct JobController {
 }
 
 impl JobController {
-    pub fn observe(&mut self, update: &CacheUpdate, records: &Records) {
+    pub fn observe(&mut self, update: &ClusterUpdate, records: &Records) {
         match update {
-            CacheUpdate::Listed | CacheUpdate::Audited => {
-                // A listing does not say which jobs have been deleted.
-                if *update == CacheUpdate::Listed {
+            ClusterUpdate::Listed | ClusterUpdate::CaughtUp(_) | ClusterUpdate::Audited => {
+                // The records alone do not say which jobs have been deleted.
+                if update.is_current() {
                     clear_metrics();
                 }
                 self.outdated.extend(records.job_names().into_iter().cloned());
             }
-            CacheUpdate::Changed(changes) => self.observe_changes(changes, records),
-            CacheUpdate::Woken => {}
+            ClusterUpdate::Changed(changes) => self.observe_changes(changes, records),
+            ClusterUpdate::Woken => {}
         }
     }
 
@@ -64,7 +64,7 @@ impl JobController {
         }
     }
 
-    /// Stores each step that is due. If that fails, the cache lists again, and so nothing is missed.
+    /// Stores each step that is due. If that fails, the cache catches up, and so all is looked at again.
     pub async fn reconcile(
         &mut self,
         leadership: &Leadership,

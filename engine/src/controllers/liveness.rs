@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use fleet_link::SessionState;
-use fleet_model::{Event, MachineId};
+use fleet_model::{Event, MachineId, RecordChange};
 use fleet_registry::metrics::METRICS;
-use fleet_registry::{ENGINE, Error, Leadership, MissedHeartbeats, Records, Registry, Stored};
+use fleet_registry::{
+    ClusterUpdate, ENGINE, Error, Leadership, MissedHeartbeats, Records, Registry, Stored,
+};
 use fleet_scheduler::liveness::{LivenessJudge, Roster, RosterEntry, Verdict};
 use tokio::sync::watch;
 
@@ -22,6 +24,8 @@ pub(crate) struct LivenessController {
     missed_heartbeats: MissedHeartbeats,
     first_verdict_at: Option<Instant>,
     postponed_until: Option<Instant>,
+    /// Whether a machine may have come or gone since the roster was last found to be in order.
+    is_outdated: bool,
 }
 
 pub(crate) enum RosterOutcome {
@@ -42,7 +46,16 @@ impl LivenessController {
             first_verdict_at: settings.first_verdict_at,
             missed_heartbeats: MissedHeartbeats::default(),
             postponed_until: None,
+            is_outdated: true,
         }
+    }
+
+    pub fn observe(&mut self, update: &ClusterUpdate) {
+        self.is_outdated |= match update {
+            ClusterUpdate::Changed(changes) => changes.iter().any(RecordChange::is_about_a_machine),
+            ClusterUpdate::Listed | ClusterUpdate::CaughtUp(_) | ClusterUpdate::Audited => true,
+            ClusterUpdate::Woken => false,
+        };
     }
 
     /// When the roster must be judged again, even if no record changes.
@@ -55,6 +68,9 @@ impl LivenessController {
         leadership: &Leadership,
         records: &Records,
     ) -> Result<RosterOutcome, Error> {
+        if !self.is_outdated {
+            return Ok(RosterOutcome::Unchanged);
+        }
         let roster = roster_in(records);
         self.postponed_until = None;
         let mut missing_heartbeats = BTreeSet::new();
@@ -65,9 +81,7 @@ impl LivenessController {
                 self.postponed_until = Some(Instant::now() + POSTPONEMENT);
                 return Ok(RosterOutcome::Unchanged);
             }
-            let enough = roster.enough_to_hear_from();
-            missing_heartbeats =
-                self.missed_heartbeats.find(&self.registry, records, enough).await?;
+            missing_heartbeats = self.find_missing_heartbeats(&roster, records).await?;
         }
         let verdicts = self.judge.judge(&roster, &missing_heartbeats, Instant::now());
 
@@ -84,11 +98,29 @@ impl LivenessController {
         let events = verdicts.iter().filter_map(|(machine, verdict)| announce(machine, *verdict));
         let events: Vec<_> = events.collect();
         self.registry.record(ENGINE, events).await;
+        self.is_outdated = !verdicts.is_empty();
         Ok(if verdicts.is_empty() {
             RosterOutcome::Unchanged
         } else {
             RosterOutcome::Amended(stored)
         })
+    }
+
+    /// Finds enough of the machines that have missed heartbeats to tell whether it is a mass loss.
+    async fn find_missing_heartbeats(
+        &mut self,
+        roster: &Roster,
+        records: &Records,
+    ) -> Result<BTreeSet<MachineId>, Error> {
+        let Self { missed_heartbeats, registry, .. } = self;
+        if let Some(sample) = roster.sample(&mut fastrand::Rng::new()) {
+            let missed = missed_heartbeats.among(&sample, sample.len(), registry, records).await?;
+            if Roster::is_sample_healthy(&missed) {
+                return Ok(missed);
+            }
+        }
+        let alive: Vec<_> = roster.alive().collect();
+        missed_heartbeats.among(&alive, roster.enough_to_hear_from(), registry, records).await
     }
 }
 

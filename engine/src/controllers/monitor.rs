@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use fleet_model::RecordChange;
 use fleet_registry::metrics::METRICS;
-use fleet_registry::{CacheUpdate, ENGINE, Records, Registry, now};
+use fleet_registry::{ClusterUpdate, ENGINE, Records, Registry, now};
 use fleet_scheduler::monitor::{IncidentThrottle, StateCounts, incident};
 
 use super::rollout_metrics::RolloutMetrics;
@@ -27,40 +27,42 @@ impl MonitorController {
         }
     }
 
-    pub async fn observe(&mut self, update: &CacheUpdate, records: &Records) {
+    pub async fn observe(&mut self, update: &ClusterUpdate, records: &Records) {
         let mut incidents = Vec::new();
         match update {
-            CacheUpdate::Listed => {
+            ClusterUpdate::Listed | ClusterUpdate::CaughtUp(_) => {
+                set_machine_gauges(records);
                 self.rollouts.update(records);
                 let statuses = records.statuses().map(|(_, _, status)| status);
                 self.counts.recount(statuses, records.placements().map(|(_, placement)| placement));
             }
-            CacheUpdate::Changed(changes) => {
+            ClusterUpdate::Changed(changes) => {
                 for change in changes {
                     self.counts.observe(change);
                 }
                 if changes.iter().any(|change| matches!(change, RecordChange::PlanInput)) {
                     self.rollouts.update(records);
                 }
+                if changes.iter().any(RecordChange::is_about_a_machine) {
+                    set_machine_gauges(records);
+                }
                 incidents.extend(changes.iter().filter_map(incident));
             }
-            CacheUpdate::Audited | CacheUpdate::Woken => {}
+            ClusterUpdate::Audited | ClusterUpdate::Woken => {}
         }
-        self.set_gauges(records);
-        self.registry.record(ENGINE, self.throttle.admit(incidents, Instant::now())).await;
-    }
-
-    fn set_gauges(&self, records: &Records) {
         for (state, count) in self.counts.iter() {
             METRICS.cluster_units.of(state).set(count);
         }
-        let set_machines =
-            |state, count: usize| METRICS.cluster_machines.of(state).set(count as i64);
-        let awaited = records.awaited().count();
-        set_machines("alive", records.roster().count() - awaited);
-        set_machines("awaited", awaited);
-        set_machines("in_trouble", records.conditions().count());
+        self.registry.record(ENGINE, self.throttle.admit(incidents, Instant::now())).await;
     }
+}
+
+fn set_machine_gauges(records: &Records) {
+    let set = |state, count: usize| METRICS.cluster_machines.of(state).set(count as i64);
+    let awaited = records.awaited().count();
+    set("alive", records.roster().count() - awaited);
+    set("awaited", awaited);
+    set("in_trouble", records.conditions().count());
 }
 
 /// Only the leader has these metrics, so that a sum over all hosts is right.

@@ -3,9 +3,11 @@
 use std::time::Instant;
 
 use fleet_model::{Cluster, Invalidated, RecordChange, UnitName};
-use fleet_registry::{CacheUpdate, Records};
+use fleet_registry::{ClusterUpdate, Records};
 use fleet_scheduler::debounce::Debounce;
-use fleet_scheduler::incremental::{settle_machines, unsettle_machines};
+use fleet_scheduler::incremental::{
+    machines_for_changed_globals, settle_machines, unsettle_machines,
+};
 use fleet_scheduler::invalidation::{Invalidation, Replan, UnitContext};
 use fleet_scheduler::step_timeouts::StepTimeouts;
 use fleet_scheduler::{Plan, plan};
@@ -28,15 +30,19 @@ pub(crate) enum PlanDue {
 }
 
 impl PlacementController {
-    pub fn observe(&mut self, update: &CacheUpdate, records: &Records) {
+    pub fn observe(&mut self, update: &ClusterUpdate, records: &Records) {
         match update {
-            CacheUpdate::Changed(changes) => self.observe_changes(changes, records),
-            CacheUpdate::Listed => {
+            ClusterUpdate::Changed(changes) => self.observe_changes(changes, records),
+            ClusterUpdate::CaughtUp(changes) => {
+                self.observe_changes(changes, records);
+                self.is_outdated = true;
+            }
+            ClusterUpdate::Listed => {
                 self.invalidate_everything();
                 self.is_outdated = true;
             }
             // A timeout may have run out, or a render finished.
-            CacheUpdate::Audited | CacheUpdate::Woken => self.is_outdated = true,
+            ClusterUpdate::Audited | ClusterUpdate::Woken => self.is_outdated = true,
         }
     }
 
@@ -81,7 +87,7 @@ impl PlacementController {
         let is_sound = !records.has_damage() && self.cluster.unreadable.is_empty();
         match self.invalidation.take() {
             Invalidation::Only(invalidated) if is_sound => {
-                self.reload(records, &invalidated);
+                self.reload(records, invalidated);
                 if !self.cluster.unreadable.is_empty() {
                     self.rebuild(records);
                 }
@@ -91,9 +97,13 @@ impl PlacementController {
         &mut self.cluster
     }
 
-    fn reload(&mut self, records: &mut Records, invalidated: &Invalidated) {
-        records.reload(&mut self.cluster, invalidated);
-        for unit in unsettle_machines(&mut self.cluster, invalidated) {
+    fn reload(&mut self, records: &mut Records, mut invalidated: Invalidated) {
+        if invalidated.has_changed_globals {
+            let earlier = records.reload_globals(&mut self.cluster);
+            invalidated.globals_on.extend(machines_for_changed_globals(&self.cluster, &earlier));
+        }
+        records.reload(&mut self.cluster, &invalidated);
+        for unit in unsettle_machines(&mut self.cluster, &invalidated) {
             records.reload_unit(&mut self.cluster, &unit);
         }
         records.reload_reports(&mut self.cluster);
@@ -111,6 +121,12 @@ impl PlacementController {
         let plan = plan(&self.cluster);
         tracing::debug!("planned for {} units in {:?}", self.cluster.units.len(), began.elapsed());
         plan
+    }
+
+    /// Settles what can be settled, on a daemon that does not lead and so stores no plan.
+    pub fn rehearse(&mut self, records: &mut Records) {
+        let plan = plan(self.refresh(records));
+        self.finish(&plan);
     }
 
     /// Takes note that the plan has been stored.

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::machine::failure_domain::FailureDomain;
 use crate::machine::id::MachineId;
 use crate::name::UnitName;
 use crate::resources::amounts::Resources;
@@ -13,8 +14,12 @@ use crate::unit::spec::UnitSpec;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Invalidated {
     pub units: BTreeSet<UnitName>,
-    /// These include the machines whose globals have changed.
+    /// These include the machines that have been given a staged version of a global.
     pub machines: BTreeSet<MachineId>,
+    /// On these machines, only which globals are admitted may have changed.
+    pub globals_on: BTreeSet<MachineId>,
+    /// Whether the shared record of any global has changed.
+    pub has_changed_globals: bool,
 }
 
 /// All the settled machines, with an index of their units.
@@ -35,6 +40,28 @@ pub struct SettledMachine {
     pub(crate) reserved: Resources,
     /// The globals that it admits.
     pub globals: Vec<Arc<UnitSpec>>,
+    /// Those of the regular units that may run on no other machine.
+    bound: BTreeSet<UnitName>,
+    /// It is known only while headroom is set.
+    pub loss_margin: Option<LossMargin>,
+}
+
+/// How sure it is that the cluster has room for a machine's units, if its failure domain is lost.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LossMargin {
+    pub domain: FailureDomain,
+    /// When it was worked out, this many other machines could have changed in any way, and there
+    /// would still have been room. It is `None` if the room was not sure even then.
+    pub spare_machines: Option<usize>,
+    /// How many machines have changed since.
+    pub changed_machines: usize,
+}
+
+impl LossMargin {
+    /// Whether the room is still sure, once this many more machines have changed.
+    pub fn outlasts(&self, changes: usize) -> bool {
+        self.spare_machines.is_some_and(|spare| spare >= self.changed_machines + changes)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,10 +71,17 @@ struct SettledUnit {
 }
 
 impl SettledMachine {
-    pub fn new(units: Vec<Arc<UnitSpec>>, globals: Vec<Arc<UnitSpec>>) -> Self {
+    /// A machine with these regular units, and no globals yet.
+    pub fn new(units: Vec<Arc<UnitSpec>>, is_bound: impl Fn(&UnitSpec) -> bool) -> Self {
         let with_conflicts = units.iter().filter(|unit| unit.has_conflicts()).cloned().collect();
         let reserved = units.iter().map(|unit| &unit.placement.resources).sum();
-        Self { units, with_conflicts, reserved, globals }
+        let bound = units.iter().filter(|unit| is_bound(unit)).map(|it| it.name.clone()).collect();
+        Self { units, with_conflicts, reserved, globals: Vec::new(), bound, loss_margin: None }
+    }
+
+    /// Its regular units, in the order of their names.
+    pub fn units(&self) -> impl Iterator<Item = &UnitSpec> {
+        self.units.iter().map(Arc::as_ref)
     }
 
     /// The names of its regular units.
@@ -60,6 +94,27 @@ impl SettledMachines {
     /// What the machine holds, if it is settled.
     pub fn on(&self, machine: &MachineId) -> Option<&SettledMachine> {
         self.machines.get(machine)
+    }
+
+    /// The same, for a change that leaves its regular units as they are.
+    pub fn on_mut(&mut self, machine: &MachineId) -> Option<&mut SettledMachine> {
+        self.machines.get_mut(machine)
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = (&MachineId, &SettledMachine)> {
+        self.machines.iter()
+    }
+
+    /// Takes note that so many machines have changed.
+    pub fn wear_down_margins(&mut self, changed_machines: usize) {
+        for margin in self.machines.values_mut().filter_map(|it| it.loss_margin.as_mut()) {
+            margin.changed_machines += changed_machines;
+        }
+    }
+
+    /// Whether the unit is on a settled machine, and may run on no other.
+    pub fn is_bound(&self, unit: &UnitName) -> bool {
+        self.machine_of(unit).and_then(|id| self.on(id)).is_some_and(|it| it.bound.contains(unit))
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &MachineId> {

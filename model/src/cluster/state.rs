@@ -183,7 +183,9 @@ impl Cluster {
 
     /// Whether the unit leaves its machine only when an operator moves it.
     pub fn is_bound(&self, unit: &UnitSpec) -> bool {
+        // The history of a unit on a settled machine has been left out.
         self.history(unit).is_bound(unit)
+            || (unit.is_stateful() && self.settled.is_bound(&unit.name))
     }
 
     /// A unit's claim to room on the machine, as far as the scheduler knows.

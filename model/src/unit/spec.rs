@@ -91,6 +91,11 @@ impl UnitSpec {
         self.placement.conflicts.iter().any(|glob| glob.matches(one) != glob.matches(other))
     }
 
+    /// Whether the two have the same patterns in `Conflicts=`.
+    pub fn has_conflicts_of(&self, other: &UnitSpec) -> bool {
+        self.placement.conflicts == other.placement.conflicts
+    }
+
     /// Whether the unit has a `Replaces=`.
     pub fn has_replaces(&self) -> bool {
         !self.placement.replaces.is_empty()

@@ -1,138 +1,122 @@
-//! The contents of the shared cache, for as long as one watch lasts.
+//! The shared cache, for as long as one watch lasts. This is the side that readers use.
 //!
-//! A generation starts empty, with a watch on all of the cluster's keys. Records get into it in two
-//! ways: the watch brings every change, and a reader lists whatever else it needs. So a question
-//! about one unit never waits for a listing of the whole cluster.
-//!
-//! The two cannot disagree. A listing is made at a revision that the watch has reached, and it skips
-//! the keys that the watch has brought. Any other key has not changed since the generation began.
+//! A generation starts empty, with a watch on all of the cluster's keys. `follower.rs` keeps it up to
+//! date, and ends it when it is not needed or cannot be trusted. The next reader starts another.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use etcd_client::KeyValue;
-use tokio::sync::broadcast;
-use tokio::time::{Instant, interval, sleep_until};
+use fleet_model::Machine;
+use tokio::sync::{Notify, broadcast, mpsc, watch};
+use tokio::time::{Instant, timeout};
 
+use super::contents::Contents;
+use super::routes::RouteId;
 use crate::error::Error;
 use crate::etcd::list::ListOptions;
-use crate::etcd::watch::{Batch, Watch};
-use crate::kinds::status::StatusRecord;
+use crate::etcd::watch::Batch;
+use crate::kinds::text::TextRecord;
 use crate::records::Records;
 use crate::registry::Registry;
-use crate::schema::ids::UnitOnMachine;
 use crate::schema::key::Selection;
 use crate::schema::kind::Kind;
 use crate::scope::{Pass, Scope};
 
-/// A generation ends after this long at most, which limits the harm of a lost event.
-const LONGEST_LIFE: Duration = Duration::from_secs(60);
-/// It also ends when nobody has used it for this long, so that an idle daemon holds nothing.
-const LONGEST_IDLE: Duration = Duration::from_secs(5);
 /// A subscriber that falls further behind than this takes it that anything may have changed.
 const BATCHES_BUFFERED: usize = 32;
+/// A reader gives up on a watch that is behind and has brought nothing for this long. It may never
+/// catch up, because writes by other users of the same etcd raise its revision too.
+const PATIENCE: Duration = Duration::from_millis(10);
+/// The more records it would have to list instead, the longer it waits.
+const PATIENCE_PER_RECORD: Duration = Duration::from_micros(2);
 
 pub(super) struct Generation {
-    registry: Registry,
+    pub registry: Registry,
     contents: Mutex<Contents>,
-    /// The task that follows the watch holds the sender, so the channel closes when that ends.
+    pub last_used: watch::Sender<Instant>,
+    /// The revision up to which the watch has brought every change. The follower holds the senders
+    /// of this channel and of the next two, so they close when the generation ends.
+    pub revision: watch::Receiver<i64>,
+    /// It changes whenever an audit has been passed.
+    pub audits: watch::Receiver<()>,
     batches: broadcast::WeakSender<Arc<Batch>>,
+    /// Tells the follower to end.
+    pub retirement: Notify,
     /// Held while the whole cluster is listed, so that readers who come together list it once.
     listing_everything: tokio::sync::Mutex<()>,
 }
 
-struct Contents {
-    records: Records,
-    /// Ranges of which `records` has every key.
-    listed: Vec<Selection>,
-    /// Other keys whose state is known, even if that state is that they do not exist.
-    known: HashSet<String>,
-    last_used: Instant,
-}
-
-impl Contents {
-    fn knows(&self, selection: &Selection) -> bool {
-        let is_known = matches!(selection, Selection::One(key) if self.known.contains(key.path()));
-        is_known || self.listed.iter().any(|listed| listed.covers(selection))
-    }
-
-    fn unknown(&self, selections: &[Selection]) -> Vec<Selection> {
-        selections.iter().filter(|selection| !self.knows(selection)).cloned().collect()
-    }
-
-    /// Copies out a scope's records. If they refer to some that are not known, it gives those.
-    fn copy(
-        &self,
-        scope: &Scope,
-        selections: &[Selection],
-        pass: Pass,
-    ) -> Result<Records, Vec<Selection>> {
-        let mut copy = Records::default();
-        copy.revision = self.records.revision;
-        let all_statuses = StatusRecord::all();
-        let named_units = scope.named_units();
-        for selection in selections {
-            // Sharing this large and busy table would soon force the cache to copy all of it.
-            if named_units.is_none() || *selection != all_statuses {
-                copy.copy_selected(&self.records, selection);
-            }
-        }
-        if let Some(units) = named_units {
-            copy.edit::<StatusRecord>(|statuses| {
-                let source = self.records.table::<StatusRecord>();
-                for unit in units {
-                    for (machine, entry) in source.of_unit(unit) {
-                        statuses.entries.insert(UnitOnMachine::new(unit, machine), entry.clone());
-                    }
-                }
-            });
-        }
-
-        let references = scope.missing_references(&copy, pass);
-        let references: Vec<_> = references.into_iter().map(Selection::One).collect();
-        let unknown = self.unknown(&references);
-        if !unknown.is_empty() {
-            return Err(unknown);
-        }
-        for reference in &references {
-            copy.copy_selected(&self.records, reference);
-        }
-        Ok(copy)
-    }
+/// The sending ends of a generation's channels. It has ended once they are dropped.
+pub(super) struct Senders {
+    pub revision: watch::Sender<i64>,
+    pub audits: watch::Sender<()>,
+    pub batches: broadcast::Sender<Arc<Batch>>,
 }
 
 impl Generation {
-    /// Opens the watch, and starts the task that follows it. That task keeps the generation alive.
-    pub async fn start(registry: &Registry) -> Result<Arc<Self>, Error> {
-        let (watch, revision) = registry.watch_all_from_now().await?;
-        let mut records = Records::default();
-        records.revision = revision;
-        let contents = Contents {
-            records,
-            listed: Vec::new(),
-            known: HashSet::new(),
-            last_used: Instant::now(),
-        };
+    pub fn new(registry: &Registry, first_revision: i64) -> (Arc<Self>, Senders) {
+        let mut contents = Contents::default();
+        contents.records.revision = first_revision;
+        let revision = watch::Sender::new(first_revision);
+        let audits = watch::Sender::new(());
         let batches = broadcast::Sender::new(BATCHES_BUFFERED);
         let generation = Arc::new(Self {
             registry: registry.clone(),
             contents: Mutex::new(contents),
+            last_used: watch::Sender::new(Instant::now()),
+            revision: revision.subscribe(),
+            audits: audits.subscribe(),
             batches: batches.downgrade(),
+            retirement: Notify::new(),
             listing_everything: tokio::sync::Mutex::default(),
         });
-        tokio::spawn(generation.clone().follow(watch, batches));
-        Ok(generation)
+        (generation, Senders { revision, audits, batches })
     }
 
-    /// The revision up to which the watch has brought every change.
     pub fn revision(&self) -> i64 {
-        self.contents().records.revision
+        *self.revision.borrow()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.revision.has_changed().is_err()
+    }
+
+    pub fn is_listing_everything(&self) -> bool {
+        self.listing_everything.try_lock().is_err()
+    }
+
+    /// Whether the watch reaches the revision sooner than it would be worth listing the selections.
+    pub async fn catches_up_with(&self, revision: i64, selections: &[Selection]) -> bool {
+        let mut reached = self.revision.clone();
+        if *reached.borrow_and_update() >= revision {
+            return true;
+        }
+        let patience = self.patience_for(selections);
+        while let Ok(Ok(())) = timeout(patience, reached.changed()).await {
+            if *reached.borrow_and_update() >= revision {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn patience_for(&self, selections: &[Selection]) -> Duration {
+        let contents = self.contents();
+        let count: usize = selections.iter().map(|it| contents.records.count_selected(it)).sum();
+        PATIENCE + PATIENCE_PER_RECORD * count.try_into().unwrap_or(u32::MAX)
     }
 
     /// Gives each later batch once it has been applied. It is `None` if the generation has ended.
     pub fn subscribe(&self) -> Option<broadcast::Receiver<Arc<Batch>>> {
         Some(self.batches.upgrade()?.subscribe())
+    }
+
+    /// Gives the later events of these keys and folders. It is `None` if the generation has ended.
+    pub fn route(self: &Arc<Self>, selections: &[Selection]) -> Option<RoutedWatch> {
+        let (id, batches) = self.contents().routes.add(selections)?;
+        let watch = RoutedWatch { generation: self.clone(), id, batches };
+        (!self.has_ended()).then_some(watch)
     }
 
     /// The scope's records, listing first what is not known yet. `selections` are the scope's.
@@ -150,12 +134,9 @@ impl Generation {
             let unknown = self.contents().unknown(selections);
             self.load(unknown).await?;
         }
+        self.last_used.send_replace(Instant::now());
         loop {
-            let copy = {
-                let mut contents = self.contents();
-                contents.last_used = Instant::now();
-                contents.copy(scope, selections, pass)
-            };
+            let copy = self.contents().copy(scope, selections, pass);
             match copy {
                 Ok(records) => return Ok(records),
                 Err(unknown) => self.load(unknown).await?,
@@ -164,62 +145,59 @@ impl Generation {
     }
 
     async fn load(&self, selections: Vec<Selection>) -> Result<(), Error> {
-        let options = ListOptions { revision: Some(self.revision()), keys_only: false };
-        let insert_unless_known = |path: &str, kv: &KeyValue| {
-            let mut contents = self.contents();
-            if !contents.known.contains(path) {
-                contents.records.insert(path, kv.into());
-            }
-        };
-        self.registry.list_with(options, &selections, insert_unless_known).await?;
+        let revision = self.contents().records.revision;
+        let options = ListOptions { revision: Some(revision), keys_only: false };
+        let insert = |path: &str, kv: &KeyValue| self.contents().insert_listed(path, kv.into());
+        self.registry.list_with(options, &selections, insert).await?;
         let mut contents = self.contents();
         for selection in selections {
-            match selection {
-                Selection::One(key) => {
-                    contents.known.insert(key.path().to_owned());
-                }
-                range => contents.listed.push(range),
-            }
+            contents.mark_listed(selection);
         }
         Ok(())
     }
 
-    async fn follow(self: Arc<Self>, mut watch: Watch, batches: broadcast::Sender<Arc<Batch>>) {
-        let end = self.registry.next_resync().min(Instant::now() + LONGEST_LIFE);
-        let mut idle_checks = interval(LONGEST_IDLE);
-        loop {
-            let batch = tokio::select! {
-                batch = watch.next() => batch,
-                () = sleep_until(end) => return,
-                _ = idle_checks.tick() => {
-                    let has_readers = Arc::strong_count(&self) > 1;
-                    if !has_readers && self.contents().last_used.elapsed() >= LONGEST_IDLE {
-                        return;
-                    }
-                    continue;
-                }
-            };
-            let batch = match batch {
-                Ok(batch) => batch,
-                // The next reader starts a new generation, and is told if that fails.
-                Err(error) => return tracing::debug!("the shared cache starts again: {error}"),
-            };
-            self.apply(&batch);
-            // This fails only if nobody is subscribed.
-            batches.send(Arc::new(batch)).ok();
-        }
-    }
-
-    fn apply(&self, batch: &Batch) {
-        let mut contents = self.contents();
-        for event in batch.events() {
-            contents.records.apply(event.path, event.record, None);
-            contents.records.revision = contents.records.revision.max(event.revision);
-            contents.known.insert(event.path.to_owned());
-        }
-    }
-
-    fn contents(&self) -> MutexGuard<'_, Contents> {
+    pub fn contents(&self) -> MutexGuard<'_, Contents> {
         self.contents.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One reader's share of a generation's watch.
+pub(super) struct RoutedWatch {
+    generation: Arc<Generation>,
+    id: RouteId,
+    batches: mpsc::Receiver<Batch>,
+}
+
+impl RoutedWatch {
+    /// Waits for events, and gives all that have arrived. After `None`, the reader must list again.
+    pub async fn next(&mut self) -> Option<Batch> {
+        let mut batch = self.batches.recv().await?;
+        while let Ok(later) = self.batches.try_recv() {
+            batch.append(later);
+        }
+        Some(batch)
+    }
+
+    /// How many readers share the watch.
+    pub fn count_readers(&self) -> usize {
+        self.generation.contents().routes.count()
+    }
+
+    /// Leaves out the changes to globals that do not select the machine.
+    pub fn narrow_to(&self, machine: Machine) {
+        self.generation.contents().routes.narrow_to(self.id, machine);
+    }
+
+    /// The texts that the shared cache has. A text never changes, so their age does not matter.
+    pub fn texts(&self) -> Records {
+        let mut texts = Records::default();
+        texts.copy_selected(&self.generation.contents().records, &TextRecord::all());
+        texts
+    }
+}
+
+impl Drop for RoutedWatch {
+    fn drop(&mut self) {
+        self.generation.contents().routes.remove(self.id);
     }
 }

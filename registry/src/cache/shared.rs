@@ -5,25 +5,24 @@
 //! revision, and uses the cache only once that has caught up. So a client sees its own writes, even
 //! those made through another daemon, and a daemon that is cut off from etcd says so.
 
+use std::convert::Infallible;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use fleet_link::retry;
-use tokio::sync::broadcast::{Receiver, error::RecvError};
+use fleet_link::{Registration, SessionId, retry};
+use fleet_model::MachineId;
+use tokio::sync::broadcast::Receiver;
 use tokio::sync::{Mutex, watch};
-use tokio::time::timeout;
 
+use super::follower::start_generation;
 use super::generation::Generation;
-use crate::error::Error;
+use crate::error::{Error, WatchEnd};
 use crate::etcd::watch::Batch;
+use crate::kinds::presence::PresenceRecord;
 use crate::records::Records;
 use crate::registry::Registry;
 use crate::schema::key::Selection;
 use crate::scope::{Pass, Scope};
-
-/// A reader waits this long for the cache, and then reads etcd itself. The cache may never catch up,
-/// because writes by other users of the same etcd raise its revision too.
-const CATCH_UP_LIMIT: Duration = Duration::from_millis(10);
 
 /// It holds nothing until it is first used, and lets go again when it is idle. Clones share it.
 #[derive(Clone)]
@@ -35,9 +34,9 @@ pub struct SharedCache {
 }
 
 /// A reader's hold on a generation.
-struct Attachment {
-    generation: Arc<Generation>,
-    batches: Receiver<Arc<Batch>>,
+pub(super) struct Attachment {
+    pub generation: Arc<Generation>,
+    pub batches: Receiver<Arc<Batch>>,
     /// `Watched` once the generation has listed the reader's scope.
     pass: Pass,
 }
@@ -45,19 +44,6 @@ struct Attachment {
 impl Attachment {
     fn to(generation: Arc<Generation>) -> Option<Self> {
         Some(Self { batches: generation.subscribe()?, generation, pass: Pass::First })
-    }
-
-    /// Whether the generation reaches the revision soon enough.
-    async fn catches_up_with(&mut self, revision: i64) -> bool {
-        let catch_up = async {
-            while self.generation.revision() < revision {
-                if matches!(self.batches.recv().await, Err(RecvError::Closed)) {
-                    return false;
-                }
-            }
-            true
-        };
-        timeout(CATCH_UP_LIMIT, catch_up).await.unwrap_or(false)
     }
 }
 
@@ -71,36 +57,50 @@ impl SharedCache {
         self.read_current(scope, &scope.selections(), &mut None).await
     }
 
-    /// Follows a scope. Nothing is read until [`Subscription::next`] is called.
-    pub fn subscribe(&self, scope: Scope) -> Subscription {
-        Subscription {
-            cache: self.clone(),
-            selections: scope.selections(),
-            watched: scope.watched(),
-            scope,
-            attachment: None,
-            records: Records::default(),
-            has_started: false,
+    /// Keeps the whole cluster in the cache, until it is dropped.
+    pub async fn keep_whole(&self) -> Infallible {
+        loop {
+            match self.whole_generation().await {
+                Ok(generation) => {
+                    let mut audits = generation.audits.clone();
+                    while audits.changed().await.is_ok() {}
+                }
+                // The heartbeat reports an etcd that cannot be reached.
+                Err(error) => tracing::debug!("the shared cache cannot be filled: {error}"),
+            }
+            retry::pause().await;
         }
+    }
+
+    /// The machine's registration, if the cache has it and it belongs to this session. The answer may
+    /// be a moment old, and `None` says nothing of what etcd has.
+    pub fn known_registration(
+        &self,
+        machine: &MachineId,
+        session: SessionId,
+        ttl: Duration,
+    ) -> Option<Registration> {
+        let generation = self.running_generation()?;
+        let stored =
+            generation.contents().records.table::<PresenceRecord>().entries.get(machine)?.clone();
+        let presence = (stored.session == session).then(|| stored.value.clone())?;
+        Some(Registration { id: machine.clone(), presence, ttl })
     }
 
     /// Reads from the cache if that is current, and otherwise from etcd. It leaves in `attachment`
     /// the generation whose batches will tell of later changes, unless no watch can be opened.
-    async fn read_current(
+    pub(super) async fn read_current(
         &self,
         scope: &Scope,
         selections: &[Selection],
         attachment: &mut Option<Attachment>,
     ) -> Result<Records, Error> {
-        let cached_revision = self.current.borrow().upgrade().map(|current| current.revision());
-        let revision = self.registry.current_revision().await?;
-        if cached_revision.is_some_and(|cached| cached > revision) {
-            // etcd has gone back in time, so the cache holds records that no longer exist.
-            self.retire();
-        }
-        *attachment = self.attach().await;
+        let revision = self.revision_to_reach().await?;
+        // An account may lack the right to watch everything. Reading etcd will show any real fault.
+        let no_watch = |error: &Error| tracing::debug!("the shared cache cannot start: {error}");
+        *attachment = self.generation().await.inspect_err(no_watch).ok().and_then(Attachment::to);
         if let Some(attached) = attachment
-            && attached.catches_up_with(revision).await
+            && attached.generation.catches_up_with(revision, selections).await
         {
             if let Some(records) = self.read_cached(attached, scope, selections).await? {
                 return Ok(records);
@@ -111,7 +111,7 @@ impl SharedCache {
     }
 
     /// The answer is `None` if etcd will not list for this generation, as after a compaction.
-    async fn read_cached(
+    pub(super) async fn read_cached(
         &self,
         attached: &mut Attachment,
         scope: &Scope,
@@ -125,104 +125,65 @@ impl SharedCache {
             }
             Err(Error::Refused(why)) => {
                 tracing::debug!("the shared cache starts again: {why}");
-                self.retire();
+                self.retire(&attached.generation);
                 Ok(None)
             }
             Err(error) => Err(error),
         }
     }
 
-    async fn attach(&self) -> Option<Attachment> {
+    /// A generation that has all records, with every write that etcd had acknowledged before this
+    /// call. One that does not catch up is replaced.
+    pub(super) async fn whole_generation(&self) -> Result<Arc<Generation>, Error> {
+        let selections = Scope::Everything.selections();
+        let revision = self.revision_to_reach().await?;
+        let mut generation = self.generation().await?;
+        if !generation.catches_up_with(revision, &selections).await {
+            self.retire(&generation);
+            generation = self.generation().await?;
+        }
+        if !generation.catches_up_with(revision, &selections).await {
+            return Err(Error::WatchEnded(WatchEnd::FallenBehind));
+        }
+        generation.view(&Scope::Everything, &selections, Pass::First).await?;
+        Ok(generation)
+    }
+
+    /// etcd's revision now.
+    async fn revision_to_reach(&self) -> Result<i64, Error> {
+        let cached = self.running_generation().map(|it| (it.revision(), it));
+        let revision = self.registry.current_revision().await?;
+        if let Some((cached_revision, generation)) = cached
+            && cached_revision > revision
+        {
+            // etcd has gone back in time, so the cache holds records that no longer exist.
+            self.retire(&generation);
+        }
+        Ok(revision)
+    }
+
+    fn running_generation(&self) -> Option<Arc<Generation>> {
+        self.current.borrow().upgrade().filter(|generation| !generation.has_ended())
+    }
+
+    /// The generation that is running, or else a new one.
+    pub(super) async fn generation(&self) -> Result<Arc<Generation>, Error> {
         let _turn = self.starting.lock().await;
-        let current = self.current.borrow().upgrade();
-        if let Some(attachment) = current.and_then(Attachment::to) {
-            return Some(attachment);
+        if let Some(generation) = self.running_generation() {
+            return Ok(generation);
         }
-        match Generation::start(&self.registry).await {
-            Ok(generation) => {
-                self.current.send_replace(Arc::downgrade(&generation));
-                Attachment::to(generation)
-            }
-            // An account may lack the right to watch everything. Reading etcd will show any real fault.
-            Err(error) => {
-                tracing::debug!("the shared cache cannot start: {error}");
-                None
-            }
-        }
+        let generation = start_generation(&self.registry).await?;
+        self.current.send_replace(Arc::downgrade(&generation));
+        Ok(generation)
     }
 
-    /// Makes the next reader start a new generation.
-    fn retire(&self) {
-        self.current.send_replace(Weak::new());
-    }
-}
-
-/// One scope of a [`SharedCache`], followed through its changes.
-pub struct Subscription {
-    cache: SharedCache,
-    scope: Scope,
-    selections: Vec<Selection>,
-    watched: Vec<Selection>,
-    attachment: Option<Attachment>,
-    records: Records,
-    has_started: bool,
-}
-
-impl Subscription {
-    /// Gives the current records at the first call. Each later call waits until they may have
-    /// changed. Changes that come close together are seen as one, and time never goes back.
-    pub async fn next(&mut self) -> Result<&mut Records, Error> {
-        // While these tables are shared, each change to them would make the cache copy them.
-        self.records.clear_tables();
-        let mut records = match self.read_next_change().await? {
-            Some(records) => records,
-            None => {
-                self.cache.read_current(&self.scope, &self.selections, &mut self.attachment).await?
+    /// Ends the generation, so that its readers go on with a new one.
+    fn retire(&self, generation: &Arc<Generation>) {
+        generation.retirement.notify_one();
+        self.current.send_modify(|current| {
+            if current.ptr_eq(&Arc::downgrade(generation)) {
+                *current = Weak::new();
             }
-        };
-        self.has_started = true;
-        // Parsed options are kept from one answer to the next, for the units that still exist.
-        let mut specs = std::mem::take(&mut self.records.specs);
-        specs.retain(|name, _| records.has_unit(name));
-        records.specs = specs;
-        self.records = records;
-        Ok(&mut self.records)
-    }
-
-    /// The records that [`Self::next`] last gave.
-    pub fn records(&mut self) -> &mut Records {
-        &mut self.records
-    }
-
-    /// The answer is `None` if there is no generation to follow, or if it has ended.
-    async fn read_next_change(&mut self) -> Result<Option<Records>, Error> {
-        // If this call is dropped after it has taken a batch, the next one must not wait for another.
-        let Some(mut attached) = self.attachment.take() else {
-            if self.has_started {
-                retry::pause().await;
-            }
-            return Ok(None);
-        };
-        loop {
-            let has_changed = match attached.batches.recv().await {
-                Ok(batch) => self.is_changed_by(&batch),
-                Err(RecvError::Lagged(_)) => attached.generation.revision() > self.records.revision,
-                Err(RecvError::Closed) => return Ok(None),
-            };
-            if has_changed {
-                break;
-            }
-        }
-        let records = self.cache.read_cached(&mut attached, &self.scope, &self.selections).await?;
-        self.attachment = Some(attached);
-        Ok(records)
-    }
-
-    fn is_changed_by(&self, batch: &Batch) -> bool {
-        let mut unseen = batch.events().filter(|event| event.revision > self.records.revision);
-        unseen.any(|event| {
-            let is_watched = self.watched.iter().any(|watched| watched.contains(event.path));
-            is_watched && self.scope.keeps(event.path)
-        })
+        });
     }
 }

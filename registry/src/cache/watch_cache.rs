@@ -1,30 +1,66 @@
-//! One scope, kept up to date for one reader: list, then watch, and list again when in doubt.
-
-use std::sync::Arc;
+//! One small scope, kept up to date for one reader: list, then watch, and list again when in doubt.
 
 use fleet_link::retry;
-use fleet_model::RecordChange;
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use fleet_model::{Machine, RecordChange};
 use tokio::time::{Instant, sleep_until};
 
-use super::audit::{Audit, audit};
-use crate::error::Error;
+use super::generation::RoutedWatch;
+use super::shared::SharedCache;
+use crate::clock::until;
+use crate::error::{Error, WatchEnd};
 use crate::etcd::watch::{Batch, Watch, WatchEvent};
 use crate::kinds::cluster::ClusterRecord;
+use crate::kinds::machine_settings::SettingsRecord;
+use crate::kinds::staged::StagedRecord;
 use crate::kinds::text::TextRecord;
 use crate::records::Records;
 use crate::registry::Registry;
+use crate::schema::key::folder_of;
 use crate::schema::kind::Kind;
 use crate::scope::{Pass, Scope};
 
+/// A shared watch is audited, so its readers need to list again less often than one that is alone.
+/// However many they are, only about this many do in one `resync_interval`.
+const LISTINGS_PER_INTERVAL: usize = 100;
+
+/// Where a watch cache gets its listings and its events.
+#[derive(Clone)]
+pub struct WatchSource {
+    pub(crate) registry: Registry,
+    shared: Option<SharedCache>,
+}
+
+impl WatchSource {
+    /// Each cache opens a watch of its own on etcd.
+    pub fn own(registry: Registry) -> Self {
+        Self { registry, shared: None }
+    }
+
+    /// All caches take their events from the shared cache's one watch.
+    pub fn shared(registry: Registry, cache: SharedCache) -> Self {
+        Self { registry, shared: Some(cache) }
+    }
+
+    /// Nothing is read until the cache is first advanced.
+    pub(crate) fn watch_cache(&self, scope: Scope) -> WatchCache {
+        WatchCache {
+            registry: self.registry.clone(),
+            shared: self.shared.clone(),
+            scope,
+            records: Records::default(),
+            state: State::Unlisted,
+            alarm: None,
+        }
+    }
+}
+
 pub struct WatchCache {
     registry: Registry,
+    shared: Option<SharedCache>,
     scope: Scope,
     records: Records,
     state: State,
     alarm: Option<Instant>,
-    waker: Arc<Notify>,
 }
 
 /// Why [`WatchCache::advance`] has returned.
@@ -34,9 +70,7 @@ pub enum CacheUpdate {
     Listed,
     /// The watch has brought these changes.
     Changed(Vec<RecordChange>),
-    /// A resync has found that the watch has lost nothing.
-    Audited,
-    /// The alarm has rung, or the waker has been notified.
+    /// The alarm has rung.
     Woken,
 }
 
@@ -49,31 +83,34 @@ enum State {
 }
 
 struct Watching {
-    watch: Watch,
-    list_at: Option<Instant>,
-    audit_at: Option<Instant>,
-    /// The audit that is under way, if one is. It ends when this is dropped.
-    audit: JoinSet<Audit>,
+    events: Events,
+    /// A shared watch may bring events that the listing has already.
+    listed_revision: i64,
+    list_at: Instant,
+    /// Whether the watch leaves out the globals that are meant for other machines.
+    is_narrowed: bool,
 }
 
-async fn until(time: Option<Instant>) {
-    match time {
-        Some(time) => sleep_until(time).await,
-        None => std::future::pending().await,
+/// Where a cache's events come from.
+enum Events {
+    Own(Box<Watch>),
+    Shared(RoutedWatch),
+}
+
+impl Events {
+    /// The answer is `None` if a shared watch can no longer be relied on.
+    async fn next(&mut self) -> Result<Option<Batch>, Error> {
+        match self {
+            Self::Own(watch) => watch.next().await.map(Some),
+            Self::Shared(watch) => Ok(watch.next().await),
+        }
     }
 }
 
 impl Registry {
     /// Nothing is read until the cache is first advanced.
     pub fn watch_cache(&self, scope: Scope) -> WatchCache {
-        WatchCache {
-            registry: self.clone(),
-            scope,
-            records: Records::default(),
-            state: State::Unlisted,
-            alarm: None,
-            waker: Arc::default(),
-        }
+        WatchSource::own(self.clone()).watch_cache(scope)
     }
 }
 
@@ -88,22 +125,23 @@ impl WatchCache {
         self.state = State::Failed;
     }
 
-    /// Has everything read again by then, for a caller that must judge on fresh records.
-    pub fn list_again_by(&mut self, deadline: std::time::Instant) {
-        let deadline = Instant::from_std(deadline);
-        if let State::Watching(watching) = &mut self.state {
-            watching.list_at = Some(watching.list_at.map_or(deadline, |due| due.min(deadline)));
-        }
-    }
-
     /// Makes an advance return at that time, even if nothing has changed.
     pub fn set_alarm(&mut self, at: Option<std::time::Instant>) {
         self.alarm = at.map(Instant::from_std);
     }
 
-    /// Lets another task make an advance return, even if nothing has changed.
-    pub fn waker(&self) -> Arc<Notify> {
-        self.waker.clone()
+    /// Spares a shared watch's reader the changes to globals that do not select the machine, until
+    /// the next listing. Its records of those globals grow stale meanwhile.
+    pub(crate) fn narrow_to(&mut self, machine: Machine) {
+        // A staged version may select a machine that the global's own record does not.
+        let has_staged = self.records.table::<StagedRecord>().all_ids().next().is_some();
+        if let State::Watching(watching) = &mut self.state
+            && let Events::Shared(watch) = &watching.events
+            && !(has_staged || watching.is_narrowed)
+        {
+            watch.narrow_to(machine);
+            watching.is_narrowed = true;
+        }
     }
 
     /// Waits for changes, and takes in all that have arrived. After an error, call it again.
@@ -112,10 +150,7 @@ impl WatchCache {
         let state = std::mem::replace(&mut self.state, State::Unlisted);
         let outcome = match state {
             State::Unlisted => self.list().await,
-            State::Failed => {
-                retry::pause().await;
-                self.list().await
-            }
+            State::Failed => self.pause_and_list().await,
             State::Watching(watching) => self.follow(watching).await,
         };
         if outcome.is_err() {
@@ -124,85 +159,88 @@ impl WatchCache {
         outcome
     }
 
+    async fn pause_and_list(&mut self) -> Result<CacheUpdate, Error> {
+        retry::pause().await;
+        self.list().await
+    }
+
     async fn list(&mut self) -> Result<CacheUpdate, Error> {
-        self.records.keep_only::<TextRecord>();
-        self.records = self.registry.read_again(&self.scope, &self.records).await?;
-        self.start_watch().await?;
+        let events = match self.shared.clone() {
+            Some(shared) => self.list_and_share_watch(&shared).await?,
+            None => self.list_and_watch().await?,
+        };
+        let intervals = match &events {
+            Events::Own(_) => 1,
+            Events::Shared(watch) => watch.count_readers().div_ceil(LISTINGS_PER_INTERVAL),
+        };
+        let intervals = intervals.try_into().unwrap_or(u32::MAX).max(1);
+        self.state = State::Watching(Box::new(Watching {
+            events,
+            listed_revision: self.records.revision,
+            list_at: retry::next_resync(self.registry.resync_interval.saturating_mul(intervals)),
+            is_narrowed: false,
+        }));
         Ok(CacheUpdate::Listed)
     }
 
-    async fn start_watch(&mut self) -> Result<(), Error> {
+    async fn list_and_watch(&mut self) -> Result<Events, Error> {
+        self.records = self.registry.read_again(&self.scope, &self.records).await?;
         let watch = self.registry.watch(&self.scope.watched(), self.records.revision).await?;
-        let mut watching = Watching { watch, list_at: None, audit_at: None, audit: JoinSet::new() };
-        // The whole cluster takes seconds to list and to plan again, and nothing is scheduled
-        // meanwhile. So that scope is audited in the background instead.
-        if matches!(self.scope, Scope::Everything) {
-            watching.audit_at = Some(self.registry.next_resync());
-        } else {
-            watching.list_at = Some(self.registry.next_resync());
-        }
-        self.state = State::Watching(Box::new(watching));
-        Ok(())
+        Ok(Events::Own(Box::new(watch)))
+    }
+
+    /// The shared watch keeps no history, so it is joined before the listing is made.
+    async fn list_and_share_watch(&mut self, shared: &SharedCache) -> Result<Events, Error> {
+        let watch = shared.generation().await?.route(&self.scope.watched());
+        let watch = watch.ok_or(Error::WatchEnded(WatchEnd::Closed))?;
+        self.records.copy_selected(&watch.texts(), &TextRecord::all());
+        self.records = self.registry.read_again(&self.scope, &self.records).await?;
+        Ok(Events::Shared(watch))
     }
 
     async fn follow(&mut self, mut watching: Box<Watching>) -> Result<CacheUpdate, Error> {
-        let update = loop {
+        loop {
             let batch = tokio::select! {
-                batch = watching.watch.next() => batch?,
-                () = until(watching.list_at) => return self.list().await,
-                () = until(watching.audit_at) => {
-                    watching.audit_at = None;
-                    let Records { revision, digest, .. } = self.records;
-                    watching.audit.spawn(audit(self.registry.clone(), revision, digest));
-                    continue;
-                }
-                Some(verdict) = watching.audit.join_next() => {
-                    return self.after_audit(verdict.unwrap_or(Audit::Failed)).await;
-                }
-                () = self.waker.notified() => break CacheUpdate::Woken,
+                batch = watching.events.next() => batch?,
+                () = sleep_until(watching.list_at) => return self.list().await,
                 () = until(self.alarm) => {
                     self.alarm = None;
-                    break CacheUpdate::Woken;
+                    self.state = State::Watching(watching);
+                    return Ok(CacheUpdate::Woken);
                 }
             };
-            if batch.events().any(|event| self.calls_for_listing(&event)) {
+            let Some(batch) = batch else { return self.pause_and_list().await };
+            let unseen = || batch.events().filter(|it| it.revision > watching.listed_revision);
+            if unseen().any(|event| self.calls_for_listing(&event, &watching)) {
                 return self.list().await;
             }
-            let changes = self.apply(&batch);
-            if !changes.is_empty() {
-                self.registry
-                    .fetch_references(&self.scope, &mut self.records, Pass::Watched)
-                    .await?;
-                if !self.scope.lists_texts() {
-                    self.records.drop_unused_texts();
-                }
-                break CacheUpdate::Changed(changes);
+            let changes = self.apply(unseen());
+            if changes.is_empty() {
+                continue;
             }
-        };
-        self.state = State::Watching(watching);
-        Ok(update)
-    }
-
-    async fn after_audit(&mut self, verdict: Audit) -> Result<CacheUpdate, Error> {
-        if verdict == Audit::Failed {
-            return self.list().await;
+            if let Events::Shared(watch) = &watching.events {
+                self.records.inherit_texts(&watch.texts());
+            }
+            self.registry.fetch_references(&self.scope, &mut self.records, Pass::Watched).await?;
+            self.records.drop_unused_texts();
+            self.state = State::Watching(watching);
+            return Ok(CacheUpdate::Changed(changes));
         }
-        // The audit was of the past. If the watch has died since, a new one brings what it missed.
-        self.start_watch().await?;
-        Ok(CacheUpdate::Audited)
     }
 
-    fn calls_for_listing(&self, event: &WatchEvent) -> bool {
+    fn calls_for_listing(&self, event: &WatchEvent, watching: &Watching) -> bool {
         // An agent's watches are not in step with each other, and a deletion stops a workload. So
         // the agent acts on a fresh listing, which is of one moment.
         let may_stop_a_unit = matches!(self.scope, Scope::Agent { .. }) && event.record.is_none();
+        let may_select_other_globals = watching.is_narrowed
+            && [SettingsRecord::FOLDER, StagedRecord::FOLDER].contains(&folder_of(event.path));
         // The cluster's own record changes when all the others may have, as in a restore.
-        may_stop_a_unit || event.path == ClusterRecord::FOLDER
+        may_stop_a_unit || may_select_other_globals || event.path == ClusterRecord::FOLDER
     }
 
-    fn apply(&mut self, batch: &Batch) -> Vec<RecordChange> {
+    fn apply<'a>(&mut self, events: impl Iterator<Item = WatchEvent<'a>>) -> Vec<RecordChange> {
         let mut changes = Vec::new();
-        for event in batch.events() {
+        for event in events {
             self.records.revision = self.records.revision.max(event.revision);
             if self.scope.keeps(event.path) {
                 self.records.apply(event.path, event.record, Some(&mut changes));

@@ -21,6 +21,7 @@ pub(super) struct Backpressure {
     quickest: Option<Duration>,
     paused_until: Option<Instant>,
     slow_until: Option<Instant>,
+    last_answer: Option<Instant>,
 }
 
 impl Backpressure {
@@ -28,6 +29,7 @@ impl Backpressure {
     pub fn observe(&mut self, took: Duration, timeout: Duration, now: Instant) {
         let quickest = self.quickest.map_or(took, |quickest| quickest.min(took));
         self.quickest = Some(quickest);
+        self.last_answer = Some(now);
         let delay = took.saturating_sub(quickest + JITTER);
         self.paused_until = Some(now + (delay * PAUSE_PER_DELAY).min(LONGEST_PAUSE));
         if took > timeout / 4 {
@@ -38,6 +40,10 @@ impl Backpressure {
     /// How long a request that can wait should wait.
     pub fn pause(&self, now: Instant) -> Duration {
         self.paused_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now))
+    }
+
+    pub fn has_answered_within(&self, time: Duration, now: Instant) -> bool {
+        self.last_answer.is_some_and(|at| now < at + time)
     }
 
     /// Whether an answer has lately come close to the timeout.

@@ -12,7 +12,7 @@ use etcd_client::{Client, ConnectOptions, GetOptions, GetResponse, Txn, TxnRespo
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep};
 use tonic::Code;
 
 use super::backpressure::Backpressure;
@@ -21,6 +21,7 @@ use crate::error::{AttemptFailure, Error, EtcdError, NoAnswer, Refusal};
 use crate::metrics::METRICS;
 
 pub(super) const MAX_RESPONSE_BYTES: usize = 256 * 1024 * 1024;
+const TIMEOUTS_FOR_BUSY_MEMBER: usize = 5;
 
 #[derive(Clone, Default)]
 pub(crate) struct Connection {
@@ -53,8 +54,11 @@ pub(crate) struct EtcdClient {
     endpoints: watch::Sender<Vec<String>>,
     /// A limit on the time that the first attempt at a request is given.
     first_attempt_limit: Duration,
+    /// Whether a request stays with a member that is late with it, but is answering others.
+    waits_for_busy_member: bool,
     /// Requests wait here for their turn, before their time begins to run.
     turns: Arc<Semaphore>,
+    has_queue: bool,
     /// Whether a member that has no leader should refuse requests and end its streams.
     needs_leader: bool,
     backpressure: watch::Sender<Backpressure>,
@@ -71,7 +75,9 @@ impl EtcdClient {
             endpoints: watch::Sender::new(settings.endpoints.clone()),
             settings: Arc::new(settings),
             first_attempt_limit: Duration::MAX,
+            waits_for_busy_member: true,
             turns: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
+            has_queue: false,
             needs_leader: true,
             backpressure: watch::Sender::default(),
             connection: watch::Sender::default(),
@@ -81,12 +87,13 @@ impl EtcdClient {
 
     /// A client on the same connection that tries the next member after this long at most.
     pub fn impatient(&self, first_attempt_limit: Duration) -> Self {
-        Self { first_attempt_limit, ..self.clone() }
+        // A client with a queue acts for many, who would all turn to the next member together.
+        Self { first_attempt_limit, waits_for_busy_member: self.has_queue, ..self.clone() }
     }
 
     /// A client on the same connection that makes at most so many requests at once, with its clones.
     pub fn limited_to(&self, requests: usize) -> Self {
-        Self { turns: Arc::new(Semaphore::new(requests)), ..self.clone() }
+        Self { turns: Arc::new(Semaphore::new(requests)), has_queue: true, ..self.clone() }
     }
 
     /// A client with a new connection to the same members, for requests that take this long.
@@ -120,6 +127,11 @@ impl EtcdClient {
     /// The endpoint of a client that has only one, such as those of [`Self::each_member`].
     pub fn only_endpoint(&self) -> String {
         self.endpoint_of(0)
+    }
+
+    /// A channel to the member of a client that has only one, for a call that etcd-client lacks.
+    pub fn bare_channel(&self) -> std::io::Result<tonic::transport::Channel> {
+        self.settings.tls.channel(&self.only_endpoint(), self.settings.dialer.clone())
     }
 
     /// Waits for a while if etcd is busy. A request that can wait calls this first.
@@ -176,8 +188,12 @@ impl EtcdClient {
             // etcd-client's futures are large, and every caller's would grow by their size.
             attempts.push(Box::pin(self.attempt(connection, &request)));
 
-            let deadline = Instant::now() + timeout;
-            while let Ok(Some(attempt)) = timeout_at(deadline, attempts.next()).await {
+            let mut patience = Box::pin(self.run_out_of_patience(timeout));
+            while let Some(attempt) = tokio::select! {
+                biased;
+                attempt = attempts.next() => attempt,
+                () = &mut patience => None,
+            } {
                 let (failed, cause) = match attempt {
                     Attempt::Answered(answer) => return answer,
                     Attempt::Failed { connection, cause } => (connection, cause),
@@ -192,6 +208,19 @@ impl EtcdClient {
         }
         self.replace_if(|current| current < untried, Connection::unopened(untried));
         Err(Error::Unreachable(failures))
+    }
+
+    /// Returns when it is time to ask the next member. While etcd is answering other requests, this one
+    /// is only waiting its turn, and a second copy of it would make that wait longer for all.
+    async fn run_out_of_patience(&self, timeout: Duration) {
+        for _ in 0..TIMEOUTS_FOR_BUSY_MEMBER {
+            sleep(timeout).await;
+            let is_busy =
+                self.backpressure.borrow().has_answered_within(timeout / 2, Instant::now());
+            if !(is_busy && self.waits_for_busy_member) {
+                return;
+            }
+        }
     }
 
     /// How long each attempt has before the next is made. Every member gets a short one and then a

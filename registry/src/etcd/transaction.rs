@@ -232,6 +232,16 @@ impl Registry {
         guard: &Transaction<'_>,
         transactions: impl IntoIterator<Item = Transaction<'a>>,
     ) -> Result<Committed, Error> {
+        self.commit_in_requests_of(MAX_REQUEST_BYTES, guard, transactions).await
+    }
+
+    /// The same, with no more than this many bytes in a request that has several transactions.
+    pub(crate) async fn commit_in_requests_of<'a>(
+        &self,
+        most_bytes: usize,
+        guard: &Transaction<'_>,
+        transactions: impl IntoIterator<Item = Transaction<'a>>,
+    ) -> Result<Committed, Error> {
         let most_per_request = FAN_OUT * (FAN_OUT - guard.operations.len());
         let mut committed = Committed::default();
         let mut transactions = transactions.into_iter().peekable();
@@ -239,8 +249,7 @@ impl Registry {
             let mut bytes = first.bytes;
             let mut batch = vec![TxnOp::txn(first.into_txn())];
             while batch.len() < most_per_request
-                && let Some(next) =
-                    transactions.next_if(|next| bytes + next.bytes <= MAX_REQUEST_BYTES)
+                && let Some(next) = transactions.next_if(|next| bytes + next.bytes <= most_bytes)
             {
                 bytes += next.bytes;
                 batch.push(TxnOp::txn(next.into_txn()));

@@ -68,19 +68,40 @@ pub(crate) struct WatchEvent<'a> {
     /// The record as it now is. It is `None` if the record has been deleted.
     pub record: Option<RawRecord<'a>>,
     pub revision: i64,
+    /// The response that has brought it, and its place there.
+    response: &'a Arc<WatchResponse>,
+    index: usize,
 }
 
 impl Batch {
     pub fn events(&self) -> impl Iterator<Item = WatchEvent<'_>> {
-        let events = self.pieces.iter().flat_map(Piece::events);
-        events.filter_map(|event: &Event| {
-            let kv = event.kv()?;
-            Some(WatchEvent {
-                path: self.keys.path_in(kv.key())?,
-                record: (event.event_type() == EventType::Put).then(|| kv.into()),
-                revision: kv.mod_revision(),
+        self.pieces.iter().flat_map(|piece| {
+            piece.indices.clone().filter_map(|index| {
+                let event = &piece.response.events()[index];
+                let kv = event.kv()?;
+                Some(WatchEvent {
+                    path: self.keys.path_in(kv.key())?,
+                    record: (event.event_type() == EventType::Put).then(|| kv.into()),
+                    revision: kv.mod_revision(),
+                    response: &piece.response,
+                    index,
+                })
             })
         })
+    }
+
+    /// A batch for some of this one's events. They are shared, and not copied.
+    pub fn empty_like(&self) -> Self {
+        Self { pieces: Vec::new(), keys: self.keys.clone() }
+    }
+
+    pub fn push(&mut self, event: &WatchEvent) {
+        let indices = event.index..event.index + 1;
+        self.pieces.push(Piece { response: event.response.clone(), indices });
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.pieces.extend(later.pieces);
     }
 }
 
@@ -104,7 +125,7 @@ impl Registry {
     /// caught up. This one never does.
     pub(crate) async fn watch_all_from_now(&self) -> Result<(Watch, i64), Error> {
         const NOW: i64 = 0;
-        let all = self.keys.range(&Selection::Under(String::new()));
+        let all = self.keys.range(&Selection::ALL);
         let open = |client| async {
             let mut watch = self.open_watch(client, vec![all.clone()], NOW).await?;
             let confirmation = watch.stream.message().await?;

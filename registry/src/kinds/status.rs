@@ -1,6 +1,8 @@
 //! `status/MACHINE/NAME`: what a machine reports of a unit. It ends with the machine's session.
 
-use fleet_model::{MachineId, RecordChange, Transition, UnitName, UnitStatus};
+use std::ops::Bound;
+
+use fleet_model::{CopyId, MachineId, RecordChange, Transition, UnitName, UnitStatus};
 use fleet_proto::codec::{decode_status, encode_status};
 use fleet_proto::records as pb;
 
@@ -44,6 +46,17 @@ impl Records {
     /// All statuses, by unit and then by machine.
     pub fn statuses(&self) -> impl Iterator<Item = (&UnitName, &MachineId, &UnitStatus)> {
         self.table::<StatusRecord>().iter().map(|(id, status)| (&id.unit, &id.machine, status))
+    }
+
+    /// The same, leaving out this one and all before it.
+    pub fn statuses_after(
+        &self,
+        last: Option<&CopyId>,
+    ) -> impl Iterator<Item = (&UnitName, &MachineId, &UnitStatus)> + use<'_> {
+        let last = last.map(|copy| UnitOnMachine::new(&copy.unit, &copy.machine));
+        let start = last.map_or(Bound::Unbounded, Bound::Excluded);
+        let later = self.table::<StatusRecord>().entries.range((start, Bound::Unbounded));
+        later.map(|(id, entry)| (&id.unit, &id.machine, &entry.value))
     }
 
     pub fn statuses_of(&self, name: &UnitName) -> impl Iterator<Item = (&MachineId, &UnitStatus)> {

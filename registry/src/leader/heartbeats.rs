@@ -30,26 +30,28 @@ struct Fresh {
 }
 
 impl MissedHeartbeats {
-    /// The live machines that have missed heartbeats. Once `enough` are known not to have, no more
-    /// are asked about, and the rest count as having missed them.
-    pub async fn find(
+    /// Those of the live machines that have missed heartbeats. Once `enough` are known not to have, no
+    /// more are asked about, and the rest count as having missed them.
+    pub async fn among(
         &mut self,
+        machines: &[&MachineId],
+        enough: usize,
         registry: &Registry,
         seen: &Records,
-        enough: usize,
     ) -> Result<BTreeSet<MachineId>, Error> {
         let started = Instant::now();
         let alive = &seen.table::<PresenceRecord>().entries;
-        self.fresh.retain(|machine, fresh| {
-            let is_same_session =
-                alive.get(machine).is_some_and(|entry| entry.session == fresh.session);
-            is_same_session && started <= fresh.until
-        });
-        let doubtful = alive.iter().filter(|(machine, _)| !self.fresh.contains_key(machine));
-        let doubtful: Vec<_> = doubtful.map(|(machine, entry)| (machine, entry.session)).collect();
+        let session_of = |machine: &MachineId| Some(alive.get(machine)?.session);
+        self.fresh
+            .retain(|id, fresh| session_of(id) == Some(fresh.session) && started <= fresh.until);
+        let mut doubtful = machines.to_vec();
+        doubtful.retain(|machine| !self.fresh.contains_key(machine));
+        let mut fresh_count = machines.len() - doubtful.len();
+        let doubtful: Vec<_> =
+            doubtful.into_iter().filter_map(|id| Some((id, session_of(id)?))).collect();
 
         for batch in doubtful.chunks(ASKED_AT_ONCE) {
-            if self.fresh.len() >= enough {
+            if fresh_count >= enough {
                 break;
             }
             let questions: Vec<_> =
@@ -59,9 +61,11 @@ impl MissedHeartbeats {
                 if let Some(spare_seconds) = life.seconds_left.checked_sub(half) {
                     let until = started + Duration::from_secs(spare_seconds);
                     self.fresh.insert(machine.clone(), Fresh { session, until });
+                    fresh_count += 1;
                 }
             }
         }
-        Ok(alive.keys().filter(|machine| !self.fresh.contains_key(machine)).cloned().collect())
+        let missed = doubtful.into_iter().filter(|(id, _)| !self.fresh.contains_key(id));
+        Ok(missed.map(|(id, _)| id.clone()).collect())
     }
 }

@@ -24,17 +24,36 @@ use crate::writes::units::if_unit_unchanged;
 
 /// The most updates that one transaction can carry. A larger group is stored in parts.
 const MAX_UPDATES: usize = 256;
+/// In a plan of more parts than this, those for one machine share a transaction, and so the
+/// comparisons of that machine and of the globals. Those are most of what a part costs etcd.
+const LARGE_PLAN: usize = 100;
+/// This is about 300 placements. Heartbeats wait while etcd applies a request, and if that takes over
+/// 100 ms, etcd spends as long again on printing it to its log.
+const REQUEST_BYTES: usize = 200 * 1024;
 
 /// What one transaction stores.
-#[derive(Clone, Copy)]
 struct Part<'a> {
-    units: &'a [UnitUpdate],
+    units: Vec<&'a UnitUpdate>,
     operation: Option<(OperationId, &'a OperationUpdate)>,
 }
 
 impl<'a> Part<'a> {
     fn split(units: &'a [UnitUpdate]) -> impl Iterator<Item = Self> {
-        units.chunks(MAX_UPDATES).map(|units| Self { units, operation: None })
+        units
+            .chunks(MAX_UPDATES)
+            .map(|units| Self { units: Vec::from_iter(units), operation: None })
+    }
+
+    /// Takes over the next part's units, if both are for one machine and etcd can compare them all.
+    fn absorb(&mut self, next: &mut Self) -> bool {
+        let both = || self.units.iter().chain(&next.units).copied();
+        let can_merge = self.destination().is_some()
+            && self.destination() == next.destination()
+            && can_compare_each(both().count(), destinations(both()).len());
+        if can_merge {
+            self.units.append(&mut next.units);
+        }
+        can_merge
     }
 
     /// The first machine that is given a unit. A part that only withdraws has none.
@@ -63,26 +82,33 @@ impl Leadership {
         // Withdrawals go first, to make room. After them, a machine's units are together, so that
         // they share a revision and wake its agent once.
         parts.sort_by_key(Part::destination);
+        if parts.len() > LARGE_PLAN {
+            parts.dedup_by(|next, part| part.absorb(next));
+        }
         for OperationProgress { id, update, units } in operations {
             let (first, rest) = units.split_at(units.len().min(MAX_UPDATES));
-            parts.push(Part { units: first, operation: Some((*id, update)) });
+            parts.push(Part { units: Vec::from_iter(first), operation: Some((*id, update)) });
             parts.extend(Part::split(rest));
         }
 
         // A closure that took a reference would keep this future from being `Send`.
-        let writes = (0..parts.len()).map(|index| self.transaction_for(seen, parts[index]));
-        let committed = match self.registry.commit_guarded(&self.while_leading(), writes).await {
-            // etcd may have filled up just after it took a `destroy`. That unit must still stop.
-            Err(error) if error.is_out_of_space() && !seen.orphaned_assignments().is_empty() => {
-                self.registry.delete_leftovers().await?;
-                return Err(error);
-            }
-            outcome => outcome?,
-        };
+        let writes = (0..parts.len()).map(|index| self.transaction_for(seen, &parts[index]));
+        let guard = self.while_leading();
+        let committed =
+            match self.registry.commit_in_requests_of(REQUEST_BYTES, &guard, writes).await {
+                // etcd may have filled up just after it took a `destroy`. That unit must still stop.
+                Err(error)
+                    if error.is_out_of_space() && !seen.orphaned_assignments().is_empty() =>
+                {
+                    self.registry.delete_leftovers().await?;
+                    return Err(error);
+                }
+                outcome => outcome?,
+            };
 
         let mut events = Vec::new();
         for (part, outcome) in parts.iter().zip(committed.outcomes) {
-            for update in part.units {
+            for update in &part.units {
                 METRICS.count_tasks(
                     update.assign.len(),
                     update.withdraw.len(),
@@ -97,10 +123,10 @@ impl Leadership {
         Ok(Stored(committed.revision))
     }
 
-    fn transaction_for(&self, seen: &Records, part: Part) -> Transaction<'_> {
+    fn transaction_for(&self, seen: &Records, part: &Part) -> Transaction<'_> {
         let mut txn = self.registry.transaction();
-        add_conditions(&mut txn, seen, part.units);
-        for update in part.units {
+        add_conditions(&mut txn, seen, &part.units);
+        for update in &part.units {
             add_unit_update(&mut txn, update);
         }
         if let Some((id, update)) = part.operation {
@@ -110,10 +136,18 @@ impl Leadership {
     }
 }
 
+fn destinations<'a>(updates: impl Iterator<Item = &'a UnitUpdate>) -> BTreeSet<&'a MachineId> {
+    updates.flat_map(|update| &update.assign).map(|(machine, _)| machine).collect()
+}
+
+/// Each unit and machine takes two comparisons, and the globals and an operation take three.
+fn can_compare_each(units: usize, machines: usize) -> bool {
+    2 * (units + machines) + 3 <= FAN_OUT
+}
+
 /// Adds the conditions that the units, their new machines and the globals are as `seen`.
-fn add_conditions(txn: &mut Transaction, seen: &Records, updates: &[UnitUpdate]) {
-    let assigned = updates.iter().flat_map(|update| &update.assign);
-    let machines: BTreeSet<_> = assigned.map(|(machine, _)| machine).collect();
+fn add_conditions(txn: &mut Transaction, seen: &Records, updates: &[&UnitUpdate]) {
+    let machines = destinations(updates.iter().copied());
     for &machine in &machines {
         // This also covers a lost machine whose old copy is being superseded. If it has just
         // returned, it may be starting that copy, and so the move must not be stored.
@@ -128,10 +162,8 @@ fn add_conditions(txn: &mut Transaction, seen: &Records, updates: &[UnitUpdate])
         txn.if_none_written_after(&GlobalRecord::all(), seen.revision);
     }
 
-    // Each unit and machine takes two comparisons, and the globals and an operation take three. If
-    // that is too many, one comparison stands for all units, and the first unit for its group.
-    let comparisons = 2 * (updates.len() + machines.len()) + 3;
-    let compared = if comparisons <= FAN_OUT {
+    // With too many, one comparison stands for all units, and the first unit for its group.
+    let compared = if can_compare_each(updates.len(), machines.len()) {
         updates.len()
     } else {
         txn.if_not_written_after(&UnitWritesRecord::key(&Singleton), seen.revision);

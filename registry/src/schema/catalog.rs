@@ -24,10 +24,27 @@ pub(crate) struct KindInfo {
 
 inventory::collect!(KindInfo);
 
+/// A kind that [`register`] has been called for.
+pub(crate) trait Registered: Sized + 'static {
+    /// What stands in for its table in records that have none.
+    fn empty_table() -> &'static Table<Self>
+    where
+        Self: Kind;
+}
+
 /// Adds a kind to the catalog. Each kind's file calls it once.
 macro_rules! register {
     ($kind:ty) => {
         inventory::submit!($crate::schema::catalog::KindInfo::of::<$kind>());
+
+        impl $crate::schema::catalog::Registered for $kind {
+            fn empty_table() -> &'static $crate::schema::table::Table<Self> {
+                use $crate::schema::table::Table;
+                static EMPTY: std::sync::LazyLock<Table<$kind>> =
+                    std::sync::LazyLock::new(Table::new);
+                &EMPTY
+            }
+        }
     };
 }
 pub(crate) use register;

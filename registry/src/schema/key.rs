@@ -41,6 +41,8 @@ pub(crate) enum Selection {
 }
 
 impl Selection {
+    pub const ALL: Self = Self::Under(String::new());
+
     /// The keys in a folder. A name that does not end in a slash is a key by itself.
     pub fn folder(name: &str) -> Self {
         if name.ends_with('/') { Self::Under(name.to_owned()) } else { Self::One(Key::new(name)) }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use etcd_client::KeyValue;
 use fleet_link::SessionId;
 use fleet_model::{MachineId, RecordChange, Transition, UnitName};
+use imbl::OrdMap;
 
 use super::ids::UnitOnMachine;
 use super::key::Selection;
@@ -52,16 +53,15 @@ impl<T> Entry<T> {
 }
 
 pub(crate) struct Table<K: Kind> {
-    pub entries: BTreeMap<K::Id, Entry<K::Value>>,
+    /// A copy shares the map's nodes until one of the two changes them, so it costs almost nothing.
+    pub entries: OrdMap<K::Id, Arc<Entry<K::Value>>>,
     /// A record that cannot be read is kept apart, because it must not pass for a deleted one.
     pub damaged: BTreeMap<K::Id, Entry<DamagedRecord>>,
 }
 
 impl<K: Kind> Table<K> {
-    pub const EMPTY: &'static Self = &Self::new();
-
-    pub const fn new() -> Self {
-        Self { entries: BTreeMap::new(), damaged: BTreeMap::new() }
+    pub fn new() -> Self {
+        Self { entries: OrdMap::new(), damaged: BTreeMap::new() }
     }
 
     /// The record's value, if it exists and can be read.
@@ -106,22 +106,22 @@ impl<K: Kind> Table<K> {
     /// Copies a record from another table, if that has it.
     pub fn copy_record(&mut self, other: &Self, id: &K::Id) {
         if let Some(entry) = other.entries.get(id) {
-            self.entries.insert(id.clone(), entry.clone());
+            self.entries.insert(id.clone(), Arc::clone(entry));
         }
         if let Some(damage) = other.damaged.get(id) {
             self.damaged.insert(id.clone(), damage.clone());
         }
     }
 
-    fn insert(&mut self, id: &K::Id, raw: RawRecord) {
+    /// Decodes a record. One that cannot be read is noted as damaged.
+    fn decode(&mut self, id: &K::Id, raw: RawRecord) -> Option<Arc<Entry<K::Value>>> {
         match K::decode(id, raw.bytes) {
-            Ok(value) => {
-                self.entries.insert(id.clone(), Entry::new(value, raw));
-            }
+            Ok(value) => Some(Arc::new(Entry::new(value, raw))),
             Err(cause) => {
                 let damage = DamagedRecord::new(K::key(id).to_string(), cause);
                 tracing::warn!("{damage}");
                 self.damaged.insert(id.clone(), Entry::new(damage, raw));
+                None
             }
         }
     }
@@ -129,7 +129,10 @@ impl<K: Kind> Table<K> {
 
 impl<K: Kind<Id = UnitOnMachine>> Table<K> {
     /// One unit's records, by machine.
-    pub fn of_unit(&self, unit: &UnitName) -> impl Iterator<Item = (&MachineId, &Entry<K::Value>)> {
+    pub fn of_unit(
+        &self,
+        unit: &UnitName,
+    ) -> impl Iterator<Item = (&MachineId, &Arc<Entry<K::Value>>)> {
         let onwards = self.entries.range(UnitOnMachine::from_first_of(unit));
         onwards.take_while(move |(id, _)| id.unit == *unit).map(|(id, entry)| (&id.machine, entry))
     }
@@ -145,6 +148,9 @@ pub(crate) trait AnyTable: Any + Send + Sync {
         raw: Option<RawRecord>,
         changes: Option<&mut Vec<RecordChange>>,
     ) -> Option<Applied>;
+
+    /// How many records can be read.
+    fn len(&self) -> usize;
 
     fn damage(&self) -> Vec<&DamagedRecord>;
 
@@ -168,17 +174,22 @@ impl<K: Kind> AnyTable for Table<K> {
         changes: Option<&mut Vec<RecordChange>>,
     ) -> Option<Applied> {
         let id = K::id_in(path)?;
-        let before = self.entries.remove(&id);
         let damage_before = self.damaged.remove(&id);
-        if let Some(raw) = raw.filter(|_| K::IS_CACHED) {
-            self.insert(&id, raw);
-        }
+        let after = raw.filter(|_| K::IS_CACHED).and_then(|raw| self.decode(&id, raw));
+        let before = match after.clone() {
+            Some(entry) => self.entries.insert(id.clone(), entry),
+            None => self.entries.remove(&id),
+        };
         if let Some(changes) = changes {
-            let before = before.as_ref().map(|entry| &entry.value);
-            changes.push(K::change(&id, Transition { before, after: self.get(&id) }));
+            let [before, after] = [&before, &after].map(|it| it.as_ref().map(|it| &it.value));
+            changes.push(K::change(&id, Transition { before, after }));
         }
         let replaced = before.map(|entry| entry.modified);
         Some(Applied { replaced: replaced.or(damage_before.map(|entry| entry.modified)) })
+    }
+
+    fn len(&self) -> usize {
+        self.entries.len()
     }
 
     fn damage(&self) -> Vec<&DamagedRecord> {

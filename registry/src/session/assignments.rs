@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 
 use fleet_link::{Delivery, MachineAssignments, Position, Progress};
-use fleet_model::{MachineId, UnitName};
+use fleet_model::{Machine, MachineId, UnitName};
 use tokio::sync::watch;
 
-use crate::cache::watch_cache::{CacheUpdate, WatchCache};
+use crate::cache::watch_cache::{CacheUpdate, WatchCache, WatchSource};
 use crate::error::Error;
 use crate::registry::Registry;
 use crate::schema::catalog::followed_by;
@@ -27,7 +27,8 @@ impl Registry {
         progress: watch::Receiver<Progress>,
         deliveries: &watch::Sender<Option<Delivery>>,
     ) -> Infallible {
-        let mut follower = AssignmentWatch::new(self.clone(), machine.clone(), adopted, progress);
+        let source = WatchSource::own(self.clone());
+        let mut follower = AssignmentWatch::new(source, machine.clone(), adopted, progress);
         let mut is_failing = false;
         // After an error, the follower's cache pauses by itself.
         loop {
@@ -53,7 +54,7 @@ impl Registry {
 
 /// One machine's assignments, as they change.
 pub struct AssignmentWatch {
-    registry: Registry,
+    source: WatchSource,
     machine: MachineId,
     adopted: BTreeSet<UnitName>,
     /// The templates that the cache follows.
@@ -67,14 +68,14 @@ pub struct AssignmentWatch {
 impl AssignmentWatch {
     /// The arguments are as for [`fleet_link::ClusterLink::watch_assignments`].
     pub fn new(
-        registry: Registry,
+        source: WatchSource,
         machine: MachineId,
         adopted: BTreeSet<UnitName>,
         progress: watch::Receiver<Progress>,
     ) -> Self {
         let templates = BTreeSet::new();
-        let cache = registry.watch_cache(scope(&machine, &adopted, &templates));
-        Self { registry, machine, adopted, templates, cache, progress, lost: None }
+        let cache = source.watch_cache(scope(&machine, &adopted, &templates));
+        Self { source, machine, adopted, templates, cache, progress, lost: None }
     }
 
     /// Gives the assignments at the first call. Each later call waits until they may have changed.
@@ -105,9 +106,15 @@ impl AssignmentWatch {
             if templates == self.templates {
                 return Ok(Delivery { assignments, lost: self.lost.clone() });
             }
-            self.cache = self.registry.watch_cache(scope(&self.machine, &self.adopted, &templates));
+            self.cache = self.source.watch_cache(scope(&self.machine, &self.adopted, &templates));
             self.templates = templates;
         }
+    }
+
+    /// Lets the watch leave out the globals that do not select the machine, whose settings must be
+    /// those of the last delivery. It is for a caller that drops such globals anyway.
+    pub fn narrow_to(&mut self, machine: Machine) {
+        self.cache.narrow_to(machine);
     }
 
     /// Gives the assignments that have just been listed, and notes whether etcd has been rewound.
@@ -118,7 +125,7 @@ impl AssignmentWatch {
         let mut checked = earlier.clone();
         let followed = followed_by(&self.machine);
         checked.latest_write.take_if(|(path, _)| !followed.iter().any(|it| it.contains(path)));
-        let is_lost = self.registry.has_lost(&checked, &assignments.position).await?;
+        let is_lost = self.source.registry.has_lost(&checked, &assignments.position).await?;
         self.lost = is_lost.then_some(earlier);
         Ok(assignments)
     }

@@ -5,17 +5,16 @@ use std::convert::Infallible;
 use fleet_link::{EndpointListing, EndpointQuery};
 use tokio::sync::watch;
 
-use crate::cache::watch_cache::WatchCache;
+use crate::cache::watch_cache::{WatchCache, WatchSource};
 use crate::error::{Error, Unreadable};
-use crate::registry::Registry;
 use crate::scope::Scope;
 
 /// The answer to one query, as it changes.
 pub struct EndpointWatch(WatchCache);
 
 impl EndpointWatch {
-    pub fn new(registry: &Registry, query: EndpointQuery) -> Self {
-        Self(registry.watch_cache(Scope::Endpoints(query)))
+    pub fn new(source: &WatchSource, query: EndpointQuery) -> Self {
+        Self(source.watch_cache(Scope::Endpoints(query)))
     }
 
     /// Gives the endpoints at the first call. Each later call waits until they may have changed.

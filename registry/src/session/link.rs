@@ -14,6 +14,7 @@ use fleet_model::{ContentDigest, UnitName};
 use tokio::sync::watch;
 
 use super::endpoints::EndpointWatch;
+use crate::cache::watch_cache::WatchSource;
 use crate::error::Error;
 use crate::registry::Registry;
 
@@ -47,7 +48,8 @@ impl ClusterLink for RegistryLink {
         query: &EndpointQuery,
         listings: &watch::Sender<Option<EndpointListing>>,
     ) -> Infallible {
-        EndpointWatch::new(&self.registry, query.clone()).keep_sending(listings).await
+        let source = WatchSource::own(self.registry.clone());
+        EndpointWatch::new(&source, query.clone()).keep_sending(listings).await
     }
 
     async fn publish_reports(
@@ -111,7 +113,7 @@ impl ReportStore for RegistryLink {
         Ok(self.registry.store_reports(&self.registration.id, session, changes, revision).await?)
     }
 
-    fn next_resync(&self) -> tokio::time::Instant {
+    fn next_resync(&self, _: u32) -> tokio::time::Instant {
         self.registry.next_resync()
     }
 }

@@ -9,5 +9,6 @@ mod heartbeat;
 pub(crate) mod link;
 mod locks;
 mod registration;
+pub(crate) mod renewer;
 mod reports;
 mod rewind;

@@ -27,7 +27,8 @@ impl Registry {
         }
     }
 
-    async fn has_lost_write(&self, key: Key, written_at: i64) -> Result<bool, Error> {
+    /// Whether etcd is known never to have had that write.
+    pub(crate) async fn has_lost_write(&self, key: Key, written_at: i64) -> Result<bool, Error> {
         let at_that_time = GetOptions::new().with_revision(written_at);
         match self.etcd.get(&self.keys.of(&key), at_that_time).await {
             Ok(then) => Ok(then.kvs().iter().all(|kv| kv.mod_revision() != written_at)),

@@ -1,5 +1,6 @@
 //! The records that nothing needs any more. All of this needs the records of `Scope::Everything`.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::TextId;
@@ -35,7 +36,7 @@ impl Records {
 
     /// The finished rollouts of templates and lone units that no longer exist.
     pub(crate) fn orphaned_rollouts(&self) -> Vec<Key> {
-        let subjects: BTreeSet<_> = self.unit_names().map(StackName::of).collect();
+        let subjects = LazyCell::new(|| BTreeSet::from_iter(self.unit_names().map(StackName::of)));
         let orphans = self.stacks().filter(|(name, stack)| {
             !name.is_declared() && !stack.rollout.state.is_open() && !subjects.contains(name)
         });

@@ -40,16 +40,30 @@ impl Records {
     }
 
     /// Reloads these units and machines, and everything that is small enough to reload each time.
-    /// The globals must not have changed. The caller finishes with [`Self::reload_reports`].
+    /// The globals must be current. The caller finishes with [`Self::reload_reports`].
     pub fn reload(&mut self, cluster: &mut Cluster, invalidated: &Invalidated) {
         self.reload_staged(cluster);
-        for machine in &invalidated.machines {
+        for machine in invalidated.machines.union(&invalidated.globals_on) {
             self.reload_machine(cluster, machine);
         }
         for name in &invalidated.units {
             self.reload_unit(cluster, name);
         }
         self.reload_cluster_wide(cluster);
+    }
+
+    /// Replaces the cluster's globals, and returns those that it had.
+    pub fn reload_globals(&mut self, cluster: &mut Cluster) -> BTreeMap<UnitName, Global> {
+        let earlier = std::mem::take(&mut cluster.globals);
+        let globals = self.table::<GlobalRecord>().iter();
+        let globals: Vec<_> = globals.map(|(name, global)| (name.clone(), *global)).collect();
+        for (name, StoredGlobal { intent, rank }) in globals {
+            if let Some(unit) = self.resolve_for(cluster, &name, &intent) {
+                cluster.globals.insert(name, Global { unit, rank });
+            }
+        }
+        cluster.reserving_globals.retain(|name, _| cluster.globals.contains_key(name));
+        earlier
     }
 
     /// Replaces all that the cluster holds of a regular unit.
@@ -135,13 +149,7 @@ impl Records {
     pub(super) fn units_and_machines(&mut self) -> Cluster {
         let mut cluster =
             Cluster { unreadable: self.units_held_back_by_damage(), ..Cluster::default() };
-        let globals = self.table::<GlobalRecord>().iter();
-        let globals: Vec<_> = globals.map(|(name, global)| (name.clone(), *global)).collect();
-        for (name, StoredGlobal { intent, rank }) in globals {
-            if let Some(unit) = self.resolve_for(&mut cluster, &name, &intent) {
-                cluster.globals.insert(name, Global { unit, rank });
-            }
-        }
+        self.reload_globals(&mut cluster);
         self.reload_staged(&mut cluster);
         for machine in self.table::<PresenceRecord>().ids() {
             self.reload_machine(&mut cluster, machine);

@@ -19,6 +19,12 @@ impl Records {
         stored.map(|stored| self.resolve(name, &stored.intent)).transpose()
     }
 
+    /// The text that the shared record of an active global has.
+    pub(crate) fn global_spec(&self, name: &UnitName) -> Result<Option<Arc<UnitSpec>>, Error> {
+        let stored = self.table::<GlobalRecord>().try_get(name)?;
+        stored.map(|stored| Ok(self.resolve(name, &stored.intent)?.spec)).transpose()
+    }
+
     /// The unit that an intent asks for, with its text parsed under the unit's name.
     pub(super) fn resolve(&self, name: &UnitName, intent: &Intent) -> Result<Unit, Error> {
         let parsed = self.specs.get(name).filter(|spec| spec.file.id() == intent.text);
@@ -75,17 +81,13 @@ impl Records {
         units.chain(assigned).chain(globals).chain(staged).map(|intent| intent.text)
     }
 
-    /// Takes over those texts of an earlier listing that are still in use.
-    pub(crate) fn inherit_texts(&mut self, earlier: &Self) {
-        let earlier = earlier.table::<TextRecord>();
-        if earlier.entries.is_empty() {
-            return;
-        }
-        let in_use: BTreeSet<_> = self.texts_in_use().collect();
-        let kept = earlier.entries.iter().filter(|(id, _)| in_use.contains(id));
-        self.edit::<TextRecord>(|texts| {
-            texts.entries.extend(kept.map(|(id, entry)| (*id, entry.clone())))
-        });
+    /// Takes over those texts of `other` that these records use.
+    pub(crate) fn inherit_texts(&mut self, other: &Self) {
+        let theirs = other.table::<TextRecord>();
+        let ours = self.table::<TextRecord>();
+        let lacking = self.texts_in_use().filter(|id| !ours.exists(id));
+        let found: Vec<_> = lacking.filter(|id| theirs.get(id).is_some()).collect();
+        self.edit::<TextRecord>(|texts| found.iter().for_each(|id| texts.copy_record(theirs, id)));
     }
 
     /// Takes over the options that an earlier listing has parsed from texts that these records have.
@@ -97,6 +99,10 @@ impl Records {
 
     pub(crate) fn drop_unused_texts(&mut self) {
         let in_use: BTreeSet<_> = self.texts_in_use().collect();
-        self.edit::<TextRecord>(|texts| texts.entries.retain(|id, _| in_use.contains(id)));
+        let stored = self.table::<TextRecord>().ids();
+        let unused: Vec<_> = stored.filter(|id| !in_use.contains(id)).copied().collect();
+        self.edit::<TextRecord>(|texts| {
+            unused.iter().for_each(|id| drop(texts.entries.remove(id)))
+        });
     }
 }

@@ -30,6 +30,16 @@ impl Registry {
         let specs = writes.iter().filter_map(|(_, write)| with_new_inputs(seen, write));
         let needed = specs.flat_map(|spec| spec.file.manifest().digests()).collect();
         self.store_files(&needed, files).await?;
+        // One unit takes its text along, which saves the time of a write.
+        if let [(name, write @ Write::Put(Unit { spec, intent }, _))] = writes
+            && seen.table::<TextRecord>().get(&intent.text).is_none()
+        {
+            self.ensure_cluster(seen).await?;
+            let mut txn = self.transaction();
+            txn.put::<TextRecord>(&intent.text, &spec.file);
+            add_unit_command(&mut txn, seen, name, write);
+            return self.commit_units(vec![(Subject::Unit(name), txn)], audit).await;
+        }
         self.store_texts(seen, writes.iter().map(|(_, write)| *write).collect()).await?;
         let writes = writes
             .iter()
@@ -65,18 +75,11 @@ impl Registry {
         write: &Write,
     ) -> Transaction<'_> {
         let mut txn = self.transaction();
-        if let Write::Put(Unit { intent, .. }, rank) = write {
+        if let Write::Put(Unit { intent, .. }, _) = write {
             // The leader deletes texts that nothing refers to.
             txn.if_exists(&TextRecord::key(&intent.text));
-            // A turn is the latest only while no other global has taken one.
-            if rank.is_some() {
-                txn.if_none_written_after(&GlobalRecord::all(), seen.revision);
-            }
         }
-        if with_new_inputs(seen, write).is_some() {
-            if_inputs_unchanged(&mut txn, seen);
-        }
-        add_unit_write(&mut txn, seen, name, write, &seen.ownership(name));
+        add_unit_command(&mut txn, seen, name, write);
         txn
     }
 
@@ -114,6 +117,18 @@ impl Registry {
         }
         self.commit_each(puts).await.map(drop)
     }
+}
+
+/// Adds a command's write, with every condition but that its text is stored.
+fn add_unit_command(txn: &mut Transaction, seen: &Records, name: &UnitName, write: &Write) {
+    // A turn is the latest only while no other global has taken one.
+    if let Write::Put(_, Some(_rank)) = write {
+        txn.if_none_written_after(&GlobalRecord::all(), seen.revision);
+    }
+    if with_new_inputs(seen, write).is_some() {
+        if_inputs_unchanged(txn, seen);
+    }
+    add_unit_write(txn, seen, name, write, &seen.ownership(name));
 }
 
 /// The unit that the write stores, if that has inputs and is not the one that is stored.

@@ -6,8 +6,9 @@
 
 use std::cell::OnceCell;
 
-use fleet_model::UnitSpec;
+use fleet_model::{PlacementOptions, UnitSpec};
 
+use super::group::contains;
 use super::state::PlanState;
 
 /// Tells whether two groups are equivalent. It caches what it needs, so it serves one cluster only.
@@ -29,6 +30,24 @@ impl<'a> Equivalence<'a> {
             && !self.any_pattern_tells_apart(state, one, other)
     }
 
+    /// Whether two groups that are placed would find the same other machines feasible.
+    pub fn holds_for_placed(
+        &self,
+        state: &PlanState<'a>,
+        one: &[&UnitSpec],
+        other: &[&UnitSpec],
+    ) -> bool {
+        let has_same_options = match (one, other) {
+            ([one], [other]) => one.placement == other.placement,
+            _ => comparable_options(one) == comparable_options(other),
+        };
+        let are_alike = |(one, other): (&&UnitSpec, &&UnitSpec)| {
+            [one, other].iter().all(|unit| state.refusals(&unit.name).is_empty())
+                && !self.any_pattern_tells_apart(state, one, other)
+        };
+        has_same_options && state.frozen.is_empty() && one.iter().zip(other).all(are_alike)
+    }
+
     /// Units with equal options still differ in name, and `Conflicts=` can match just one of them.
     fn any_pattern_tells_apart(
         &self,
@@ -48,7 +67,7 @@ fn is_new(state: &PlanState, unit: &UnitSpec) -> bool {
         && state.refusals(&unit.name).is_empty()
 }
 
-/// The cluster's units that have `Conflicts=`, with most repetitions of the same options left out.
+/// The cluster's units that have `Conflicts=`, with most repetitions of the same patterns left out.
 fn units_with_conflicts<'a>(state: &PlanState<'a>) -> Vec<&'a UnitSpec> {
     let cluster = state.cluster;
     let staged_globals = cluster.staged.values().flat_map(|staged| staged.values());
@@ -57,6 +76,17 @@ fn units_with_conflicts<'a>(state: &PlanState<'a>) -> Vec<&'a UnitSpec> {
     let all = unsettled.chain(cluster.settled.units());
     let mut units: Vec<_> = all.filter(|unit| unit.has_conflicts()).collect();
     // A template's instances are neighbours in the order of names, so this leaves about one of each.
-    units.dedup_by_key(|unit| &unit.placement);
+    units.dedup_by(|unit, previous| unit.has_conflicts_of(previous));
     units
+}
+
+/// The members' options without the `MachineOf=` among them, which names different units in every
+/// group. So `app@1` with its `log@1` equals `app@2` with its `log@2`.
+pub(super) fn comparable_options(group: &[&UnitSpec]) -> Vec<PlacementOptions> {
+    let without_inner_targets = |unit: &&UnitSpec| {
+        let mut options = PlacementOptions::clone(&unit.placement);
+        options.machine_of.retain(|target| !contains(group, target));
+        options
+    };
+    group.iter().map(without_inner_targets).collect()
 }

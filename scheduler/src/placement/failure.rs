@@ -6,7 +6,7 @@ use fleet_model::{FailureDomain, MachineId, UnitSpec};
 
 use super::group::{Group, split_into_groups};
 use super::queue::sort_hardest_first;
-use super::select::place_group;
+use super::select::place_in_order;
 use super::state::PlanState;
 use super::totals::ResourceTotals;
 
@@ -46,6 +46,14 @@ pub(super) fn possible_failures<'a>(
 pub(super) fn simulate<'a>(
     state: &mut PlanState<'a>,
     failure: &Failure<'a>,
+    on_stranded: impl FnMut(&PlanState<'a>, &[&'a UnitSpec]),
+) {
+    state.try_out(&failure.machines, |state| lose_and_restore(state, failure, on_stranded));
+}
+
+fn lose_and_restore<'a>(
+    state: &mut PlanState<'a>,
+    failure: &Failure<'a>,
     mut on_stranded: impl FnMut(&PlanState<'a>, &[&'a UnitSpec]),
 ) {
     let saved_bindings = state.bindings.clone();
@@ -68,7 +76,7 @@ pub(super) fn simulate<'a>(
 
     sort_hardest_first(state, &mut groups);
     for group in place_all_that_fit(state, &groups) {
-        on_stranded(state, group);
+        on_stranded(state, &group);
     }
 
     for group in &groups {
@@ -84,17 +92,14 @@ pub(super) fn simulate<'a>(
 }
 
 /// Places the groups, and returns those that fit nowhere.
-fn place_all_that_fit<'g, 'a>(
-    state: &mut PlanState<'a>,
-    groups: &'g [Group<'a>],
-) -> Vec<&'g Group<'a>> {
-    let mut remaining: Vec<_> = groups.iter().collect();
+fn place_all_that_fit<'a>(state: &mut PlanState<'a>, groups: &[Group<'a>]) -> Vec<Group<'a>> {
+    let mut remaining = groups.to_vec();
     // A group that makes a global yield may free room for one that was tried before it.
     loop {
-        let count_before = remaining.len();
-        remaining.retain(|group| place_group(state, group).is_none());
-        if remaining.len() == count_before {
-            return remaining;
+        let stranded = place_in_order(state, &remaining);
+        if stranded.len() == remaining.len() {
+            return stranded;
         }
+        remaining = stranded;
     }
 }

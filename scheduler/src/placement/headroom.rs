@@ -2,16 +2,19 @@
 //!
 //! Adding up free resources would not do, because free room can be in pieces too small to use, or on
 //! machines that the units may not run on. So the planner simulates every failure, counts the groups
-//! that would lack room, and places a new group only if that *shortfall* does not grow.
+//! that would lack room, and places a new group only if that *shortfall* does not grow. It
+//! skips the failures for which `margin.rs` can show that there is room.
 
 use fleet_model::{PlacementOptions, UnitSpec};
 
-use super::failure::{possible_failures, simulate};
+use super::equivalence::comparable_options;
+use super::failure::simulate;
 use super::feasibility::check_placement;
-use super::group::{Group, contains};
+use super::group::Group;
+use super::margin::doubtful_failures;
 use super::queue::has_displaced_member;
 use super::rejection::{Cause, Rejection};
-use super::select::{place_group, place_group_with};
+use super::select::{place_group_with, place_in_order};
 use super::state::PlanState;
 
 /// Each try simulates every failure, so a group is tried on its best few machines only.
@@ -44,7 +47,7 @@ pub(super) fn rejection<'a>(
 pub(super) fn shortfall(state: &mut PlanState) -> usize {
     let Some(domain) = &state.cluster.headroom else { return 0 };
     let mut count = 0;
-    for failure in possible_failures(state, domain) {
+    for failure in doubtful_failures(state, domain) {
         simulate(state, &failure, |state, group| {
             if lacks_only_room(state, group) {
                 count += 1;
@@ -91,7 +94,8 @@ impl HeadroomPlacer {
         if let [only] = groups[..] {
             return self.place_one(state, only);
         }
-        groups.retain(|group| place_group(state, group).is_some());
+        place_in_order(state, &Vec::from_iter(groups.iter().map(|group| group.to_vec())));
+        groups.retain(|group| group.iter().all(|unit| state.is_placed(&unit.name)));
         if groups.is_empty() {
             return false;
         }
@@ -152,15 +156,4 @@ impl HeadroomPlacer {
         }
         true
     }
-}
-
-/// The members' options without the `MachineOf=` among them, which names different units in every
-/// group. So `app@1` with its `log@1` equals `app@2` with its `log@2`.
-fn comparable_options(group: &[&UnitSpec]) -> Vec<PlacementOptions> {
-    let without_inner_targets = |unit: &&UnitSpec| {
-        let mut options = PlacementOptions::clone(&unit.placement);
-        options.machine_of.retain(|target| !contains(group, target));
-        options
-    };
-    group.iter().map(without_inner_targets).collect()
 }

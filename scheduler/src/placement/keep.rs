@@ -80,6 +80,9 @@ fn keep_on_machine<'a>(
         }
     }
     state.place(id, &unchanged);
+    if unchanged.len() == assignments.len() {
+        state.changed_hosts.remove(id);
+    }
 
     // A unit with new placement options is treated as a newcomer, and comes after the others. So if
     // the new options clash with a neighbour, it is the edited unit that moves.

@@ -26,6 +26,7 @@
 //! 6. `updates.rs` compares the result with what is stored, and returns the difference.
 //!
 //! `equivalence.rs` and `ranking.rs` are shortcuts that make stage 2 fast for many similar units.
+//! `margin.rs` is one that spares `headroom.rs` most of its simulations.
 //!
 //! # Questions that reuse the stages
 //!
@@ -59,6 +60,7 @@ mod headroom;
 mod host;
 mod keep;
 mod loss;
+mod margin;
 mod operation;
 mod pending;
 mod plan;
@@ -82,6 +84,7 @@ pub use capacity::{Capacity, Limit, capacity};
 pub use error::InvalidRequest;
 pub use explain::explain;
 pub use loss::{Loss, check};
+pub(crate) use margin::due_loss_margins;
 pub use plan::Plan;
 pub use planner::{plan, reserved, settle};
 pub use propose::{Proposal, propose};

@@ -3,11 +3,11 @@
 use fleet_model::{MachineId, UnitSpec};
 
 use super::feasibility::check_placement;
-use super::group::total_resources;
+use super::group::{Group, total_resources};
 use super::host::Host;
 use super::preference::is_welcome;
 use super::queue::placed_target;
-use super::ranking::Ranking;
+use super::ranking::{Ranking, shape_of};
 use super::score::best_host;
 use super::state::PlanState;
 
@@ -17,6 +17,25 @@ pub(super) fn place_group<'a>(
     group: &[&'a UnitSpec],
 ) -> Option<&'a MachineId> {
     place_group_with(state, group, &[], None)
+}
+
+/// Places one group after another, and returns those that fit nowhere.
+pub(super) fn place_in_order<'a>(
+    state: &mut PlanState<'a>,
+    groups: &[Group<'a>],
+) -> Vec<Group<'a>> {
+    let mut unplaced = Vec::new();
+    for batch in groups.chunk_by(|one, next| shape_of(one) == shape_of(next)) {
+        let mut ranking = Ranking::new(state, batch);
+        for group in batch {
+            match (place_group_with(state, group, &[], ranking.as_mut()), &mut ranking) {
+                (Some(machine), Some(ranking)) => ranking.invalidate(machine),
+                (Some(_), None) => {}
+                (None, _) => unplaced.push(group.clone()),
+            }
+        }
+    }
+    unplaced
 }
 
 /// Like [`place_group`], but it passes over the `excluded` machines, and can use a ranking.

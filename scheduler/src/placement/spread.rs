@@ -2,8 +2,8 @@
 //!
 //! A *zone* is the set of machines that share a value of a metadata key that `Spread=` names.
 
-use fleet_model::{Machine, MachineId, UnitSpec};
-use foldhash::HashMap;
+use fleet_model::{Machine, MachineId, UnitName, UnitSpec};
+use foldhash::{HashMap, HashSet};
 
 /// A template's prefix and unit type, as `UnitName::family` gives them.
 type Template<'a> = (&'a str, &'a str);
@@ -20,9 +20,16 @@ pub(super) struct SpreadCounts<'a> {
     by_machine: HashMap<Template<'a>, CountByMachine<'a>>,
     /// The second part of the key is the metadata key.
     by_zone: HashMap<(Template<'a>, &'a str), CountByZone<'a>>,
+    /// The templates whose instances on settled machines are included.
+    counted: HashSet<Template<'a>>,
 }
 
 impl<'a> SpreadCounts<'a> {
+    /// Whether the unit has a template for which this has not been called before.
+    pub fn begin_to_count(&mut self, name: &'a UnitName) -> bool {
+        name.family().is_some_and(|template| self.counted.insert(template))
+    }
+
     pub fn add(&mut self, machine: &'a Machine, unit: &'a UnitSpec) {
         self.change(machine, unit, 1);
     }

@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{
-    Assignment, Cluster, MachineId, Occupancy, Refusal, RefusalKind, UnitName, UnitSpec,
+    Assignment, Cluster, MachineId, Occupancy, Refusal, RefusalKind, SettledMachine, UnitName,
+    UnitSpec,
 };
 use foldhash::{HashMap, HashSet};
 
@@ -42,6 +43,8 @@ pub(super) struct PlanState<'a> {
     /// Each placed unit's machine. The units of settled machines are not listed.
     placed: HashMap<&'a UnitName, (&'a MachineId, &'a UnitSpec)>,
     surge_copies: BTreeSet<UnitCopy<'a>>,
+    /// The machines that may no longer be as they are stored.
+    pub changed_hosts: HashSet<&'a MachineId>,
 }
 
 /// A unit's copy on one machine.
@@ -78,27 +81,49 @@ impl<'a> PlanState<'a> {
             spread: SpreadCounts::default(),
             placed: HashMap::default(),
             surge_copies: BTreeSet::new(),
+            changed_hosts: HashSet::default(),
         };
-        state.count_settled_siblings();
+        for name in cluster.units.keys() {
+            state.count_settled_siblings(name);
+        }
         state
     }
 
-    /// Counts the instances on settled machines, but only for templates that this plan may place.
-    /// Counting them all would make every plan as slow as the cluster is large.
-    fn count_settled_siblings(&mut self) {
-        let cluster = self.cluster;
-        let mut counted = HashSet::default();
-        for name in cluster.units.keys() {
-            let Some(template) = name.family() else { continue };
-            if !counted.insert(template) {
-                continue;
-            }
-            for (machine, sibling) in cluster.settled.siblings(name) {
-                if let Some(host) = self.hosts.get(machine) {
-                    self.spread.add(host.machine, sibling);
-                }
+    /// Counts the template's instances on settled machines, once. It is done only for the templates
+    /// that this plan may place, or every plan would be as slow as the cluster is large.
+    fn count_settled_siblings(&mut self, name: &'a UnitName) {
+        if !self.spread.begin_to_count(name) {
+            return;
+        }
+        for (machine, sibling) in self.cluster.settled.siblings(name) {
+            if let Some(host) = self.hosts.get(machine) {
+                self.spread.add(host.machine, sibling);
             }
         }
+    }
+
+    /// The units that have settled on the machine.
+    pub fn settled_on(&self, machine: &MachineId) -> impl Iterator<Item = &'a UnitSpec> + use<'a> {
+        self.cluster.settled.on(machine).into_iter().flat_map(SettledMachine::units)
+    }
+
+    /// Lets `trial` move the settled units of these machines like any others. It must put every unit
+    /// back where it was.
+    pub fn try_out(&mut self, machines: &[&'a MachineId], trial: impl FnOnce(&mut Self)) {
+        let changed_before = std::mem::take(&mut self.changed_hosts);
+        for &machine in machines {
+            for unit in self.settled_on(machine) {
+                self.count_settled_siblings(&unit.name);
+                self.placed.insert(&unit.name, (machine, unit));
+            }
+        }
+        trial(self);
+        for &machine in machines {
+            for unit in self.settled_on(machine) {
+                self.placed.remove(&unit.name);
+            }
+        }
+        self.changed_hosts = changed_before;
     }
 }
 
@@ -225,6 +250,7 @@ impl<'a> PlanState<'a> {
     /// Changes a machine's regular units, and updates all that follows from them.
     fn change_host(&mut self, machine: &'a MachineId, change: impl FnOnce(&mut Occupancy<'a>)) {
         let Some(host) = self.hosts.get_mut(machine) else { return };
+        self.changed_hosts.insert(machine);
         let reserved_before = std::mem::take(&mut host.reserved);
         change(&mut host.regular);
         host.recompute(self.cluster);

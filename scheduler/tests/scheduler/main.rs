@@ -4,6 +4,7 @@
 mod batches;
 mod checker;
 mod edge_cases;
+mod headroom;
 mod history;
 mod move_properties;
 mod operations;

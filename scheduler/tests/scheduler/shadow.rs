@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{Cluster, Invalidated, UnitName};
-use fleet_scheduler::incremental::{settle_machines, unsettle_machines};
+use fleet_scheduler::incremental::{
+    machines_for_changed_globals, settle_machines, unsettle_machines,
+};
 use fleet_scheduler::{Plan, plan};
 
 /// The leader's incremental view of a cluster.
@@ -20,7 +22,8 @@ pub struct Shadow {
 impl Shadow {
     /// Brings the view up to date as the leader would, by loading only what the changes concern.
     pub fn refresh(&mut self, whole: &Cluster) {
-        let invalidated = invalidated_between(&self.whole, whole);
+        let mut invalidated = invalidated_between(&self.whole, whole);
+        invalidated.globals_on.extend(machines_for_changed_globals(whole, &self.whole.globals));
         self.whole = whole.clone();
         let Cluster { units, placements, assignments, refusals, settled, .. } =
             std::mem::take(&mut self.view);
@@ -81,10 +84,13 @@ fn invalidated_between(old: &Cluster, new: &Cluster) -> Invalidated {
 
     let mut machines: BTreeSet<_> = changed_keys(&old.machines, &new.machines).collect();
     machines.extend(changed_keys(&old.staged, &new.staged));
-    if old.globals != new.globals || old.reserving_globals != new.reserving_globals {
-        machines.extend(old.machines.keys().cloned());
+    let mut globals_on = BTreeSet::new();
+    for name in changed_keys(&old.reserving_globals, &new.reserving_globals) {
+        let [before, after] =
+            [old, new].map(|it| it.reserving_globals.get(&name).cloned().unwrap_or_default());
+        globals_on.extend(&before ^ &after);
     }
-    Invalidated { units, machines }
+    Invalidated { units, machines, globals_on, has_changed_globals: old.globals != new.globals }
 }
 
 fn changed_keys<'a, K: Ord + Clone, V: PartialEq>(

@@ -4,6 +4,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tracing::subscriber::Interest;
 use tracing::{Level, Metadata};
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::filter::dynamic_filter_fn;
@@ -27,7 +28,13 @@ pub enum Program {
 
 /// Installs the logger of the whole process.
 pub fn init(program: Program) {
-    let filter = dynamic_filter_fn(|metadata, _| is_logged(metadata));
+    // The libraries have many spans and events for each request, which must cost nothing.
+    let filter =
+        dynamic_filter_fn(|metadata, _| is_logged(metadata, VERBOSE.load(Ordering::Relaxed)))
+            .with_max_level_hint(Level::DEBUG)
+            .with_callsite_filter(|metadata| {
+                if is_logged(metadata, true) { Interest::sometimes() } else { Interest::never() }
+            });
     tracing_subscriber::registry().with(Escaping(output(program)).with_filter(filter)).init();
 }
 
@@ -65,10 +72,10 @@ fn output(program: Program) -> Box<dyn Layer<Registry> + Send + Sync> {
 }
 
 /// Other crates may log only errors, and no span is logged.
-fn is_logged(metadata: &Metadata) -> bool {
+fn is_logged(metadata: &Metadata, is_verbose: bool) -> bool {
     let most_verbose = if !metadata.target().starts_with("fleet") {
         Level::ERROR
-    } else if VERBOSE.load(Ordering::Relaxed) {
+    } else if is_verbose {
         Level::DEBUG
     } else {
         Level::INFO

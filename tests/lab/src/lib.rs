@@ -6,6 +6,7 @@
 mod blueprint;
 mod etcd;
 mod host;
+mod joined;
 mod lab;
 mod measure;
 mod node;
@@ -19,7 +20,7 @@ pub use blueprint::Blueprint;
 pub use etcd::Etcd;
 pub use host::Host;
 pub use lab::Lab;
-pub use measure::{median, memory_mib, number_after};
+pub use measure::{cpu_time, median, memory_mib, middle, number_after};
 pub use node::Node;
 pub use poll::eventually;
 pub use shell::{Finished, finish};

@@ -12,7 +12,7 @@ use fleet_link::{
 };
 use fleet_model::{MachineId, Rotation};
 use fleet_pki::Identity;
-use fleet_registry::{Registry, RegistryLink};
+use fleet_registry::{Registry, RegistryLink, SharedCache};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -128,9 +128,9 @@ impl Generation {
         tasks.spawn_session(link.clone(), &agent, self.session)?;
         tasks.spawn_directory(self.service.clone());
         tasks.spawn_unit_history(self.service.clone());
+        tasks.spawn_engine(self.service.cache().clone());
         tasks.spawn_revocation_sync(self.service);
         tasks.spawn_certificate_renewal(control_hosts, self.rotation);
-        tasks.spawn_engine();
         tasks.spawn_agent(agent, link.clone(), at_start.clone(), exit_receiver);
 
         let dump = || dump::state(&at_start, &session.borrow(), reports.borrow().as_ref());
@@ -184,9 +184,15 @@ impl Tasks<'_> {
         Ok(())
     }
 
-    /// A control host keeps track of the workers that it may serve.
+    fn is_control_host(&self) -> bool {
+        self.config.identity.as_ref().is_some_and(Identity::is_control)
+    }
+
+    /// A control host keeps track of the workers that it may serve, and of what they are to run.
     fn spawn_directory(&mut self, service: Service) {
-        if self.config.identity.as_ref().is_some_and(Identity::is_control) {
+        if self.is_control_host() {
+            let cache = service.cache().clone();
+            self.running.spawn(async move { match cache.keep_whole().await {} });
             self.running.spawn(async move { match service.follow_directory().await {} });
         }
     }
@@ -197,8 +203,7 @@ impl Tasks<'_> {
 
     /// A worker may not read credentials, and in a large cluster only the engines' hosts need to.
     fn spawn_revocation_sync(&mut self, service: Service) {
-        let is_control_host = self.config.identity.as_ref().is_some_and(Identity::is_control);
-        if is_control_host || !self.config.disable_engine {
+        if self.is_control_host() || !self.config.disable_engine {
             self.running.spawn(async move { match service.sync_revocations().await {} });
         }
     }
@@ -224,7 +229,7 @@ impl Tasks<'_> {
     }
 
     /// The engine stands for election in each session, and leads for no longer than that lasts.
-    fn spawn_engine(&mut self) {
+    fn spawn_engine(&mut self, cache: SharedCache) {
         if self.config.disable_engine {
             return;
         }
@@ -235,8 +240,10 @@ impl Tasks<'_> {
         if self.config.identity.is_some() {
             settings.first_verdict_at = Some(Instant::now() + TIME_FOR_WORKERS_TO_RETURN);
         }
+        settings.is_hot_standby = self.is_control_host();
         self.running.spawn(async move {
-            let run_engine = |id| fleet_engine::run(&registry, &machine, id, &session, settings);
+            let run_engine =
+                |id| fleet_engine::run(&registry, &cache, &machine, id, &session, settings);
             match SessionState::in_each_session(session.clone(), run_engine).await {}
         });
     }
