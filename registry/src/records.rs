@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use fleet_model::{PlacementOptions, RecordChange, UnitName, UnitSpec};
 
-use crate::schema::catalog::{KindInfo, kinds_near};
+use crate::schema::catalog::{KindInfo, Registered, kinds_near};
 use crate::schema::ids::unit_in;
 use crate::schema::key::{Selection, folder_of};
 use crate::schema::kind::Kind;
@@ -52,7 +52,7 @@ impl Digest {
 }
 
 impl Records {
-    pub(crate) fn table<K: Kind>(&self) -> &Table<K> {
+    pub(crate) fn table<K: Registered>(&self) -> &Table<K> {
         let found = self.tables.iter().find(|table| table.type_id == TypeId::of::<K>());
         let typed = found.and_then(|found| (&*found.table as &dyn Any).downcast_ref());
         typed.unwrap_or_else(|| K::empty_table())

@@ -25,11 +25,9 @@ pub(crate) struct KindInfo {
 inventory::collect!(KindInfo);
 
 /// A kind that [`register`] has been called for.
-pub(crate) trait Registered: Sized + 'static {
+pub(crate) trait Registered: Kind {
     /// What stands in for its table in records that have none.
-    fn empty_table() -> &'static Table<Self>
-    where
-        Self: Kind;
+    fn empty_table() -> &'static Table<Self>;
 }
 
 /// Adds a kind to the catalog. Each kind's file calls it once.

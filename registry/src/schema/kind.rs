@@ -7,13 +7,12 @@ use fleet_model::{RecordChange, Transition};
 pub(crate) use fleet_proto::DecodeError;
 use prost::Message;
 
-use super::catalog::Registered;
 use super::key::{Key, Selection};
 
 /// Everything that the registry needs to know about one kind of record.
 ///
 /// Reading, watching, backups, restores and agents' rights in etcd are all derived from this.
-pub(crate) trait Kind: Registered {
+pub(crate) trait Kind: Sized + 'static {
     /// Tells records of this kind apart. Its text is the part of the key after [`Self::FOLDER`].
     type Id: FromStr + Display + Ord + Clone + Send + Sync;
     type Value: Clone + Send + Sync;

@@ -9,7 +9,7 @@ use crate::kinds::global::GlobalRecord;
 use crate::kinds::machine_settings::SettingsRecord;
 use crate::kinds::staged::StagedRecord;
 use crate::records::Records;
-use crate::schema::kind::Kind;
+use crate::schema::catalog::Registered;
 
 impl Records {
     pub(crate) fn assignments_of(
@@ -52,7 +52,7 @@ impl Records {
         of_each_kind.into_iter().flatten().max_by_key(|(_, written_at)| *written_at)
     }
 
-    fn latest_write<K: Kind>(&self) -> Option<(String, i64)> {
+    fn latest_write<K: Registered>(&self) -> Option<(String, i64)> {
         let (id, entry) =
             self.table::<K>().entries.iter().max_by_key(|(_, entry)| entry.modified)?;
         Some((K::key(id).to_string(), entry.modified))
