@@ -41,7 +41,7 @@ const FILES: [(&str, &str); 5] = [
     (
         "web@.service.j2",
         "[Service]\nExecStart=/bin/sleep infinity\n[X-Fleet]\n\
-         File=web.conf\n{{ artifact }}\nSecret=password\nPort=http\nStopDelay=0s\n",
+         File=web.conf.j2\n{{ artifact }}\nSecret=password\nPort=http\nStopDelay=0s\n",
     ),
     ("web.conf.j2", "{% for line in range(500) %}{{ release }} {{ line }}\n{% endfor %}"),
     ("tick.service", "[Service]\nExecStart=/bin/date\n[X-Fleet]\nSchedule=*:*:0/5\n"),

@@ -90,7 +90,9 @@ impl ConvergedUnit<'_> {
     pub fn verdict(&self) -> Verdict {
         let unit = self.unit;
         let intent = &self.wanted.intent;
-        if unit.is_stopping() {
+        // Each crash takes the unit through a stop and a start, which must not hide the loop.
+        let is_between_crashes = self.crash_loop().is_some() && !unit.has_job(JobKind::Stop);
+        if unit.is_stopping() && !is_between_crashes {
             return Verdict::plain(Phase::Stopping);
         }
         if let Some(failure) = self.on_demand_failure() {
@@ -114,10 +116,12 @@ impl ConvergedUnit<'_> {
             return verdict;
         }
         if unit.is_up()
-            && unit.observed.failure_cause.is_none()
-            && let Some(detail) = unit.runs.crashes.describe_loop(self.now)
+            && let Some(detail) = self.crash_loop()
         {
-            return Verdict::because(Phase::Unhealthy, detail);
+            return match &unit.observed.failure_cause {
+                Some(cause) => Verdict::because(Phase::Failed, cause),
+                None => Verdict::because(Phase::Unhealthy, detail),
+            };
         }
         if unit.has_job(JobKind::Start) {
             return Verdict::plain(Phase::Starting);
@@ -142,8 +146,11 @@ impl ConvergedUnit<'_> {
         if let Some(cause) = &observed.failure_cause {
             return Some(Verdict::because(Phase::Failed, cause));
         }
-        let crash_loop = runs.crashes.describe_loop(self.now)?;
-        Some(Verdict::because(Phase::Unhealthy, crash_loop))
+        Some(Verdict::because(Phase::Unhealthy, self.crash_loop()?))
+    }
+
+    fn crash_loop(&self) -> Option<String> {
+        self.unit.runs.crashes.describe_loop(self.now)
     }
 
     fn when_only_loaded(&self) -> Verdict {

@@ -186,3 +186,30 @@ fn a_drained_machine_says_so_only_once_its_last_unit_is_gone() {
     host.state.installed.remove(&name("a"));
     assert_eq!(vacated(&host), Some(OperationId(7)));
 }
+
+#[test]
+fn a_crash_loop_shows_in_every_state_that_systemd_passes_through() {
+    let restart = Some(Job { id: 1, kind: JobKind::Start });
+    let stop = Some(Job { id: 1, kind: JobKind::Stop });
+    let cause = Some("its process exited with status 1");
+    for (active, job, cause, phase) in [
+        ("active", None, None, Phase::Unhealthy),
+        ("deactivating", None, None, Phase::Unhealthy),
+        ("activating", None, cause, Phase::Failed),
+        ("activating", restart, cause, Phase::Failed),
+        ("inactive", restart, None, Phase::Unhealthy),
+        ("activating", restart, None, Phase::Unhealthy),
+        // Someone has asked for this one.
+        ("deactivating", stop, None, Phase::Stopping),
+    ] {
+        let mut host = Host::new();
+        let now = host.now;
+        host.want("a", V1);
+        let unit = host.has("a", V1, active);
+        unit.observed.job = job;
+        unit.observed.failure_cause = cause.map(String::from);
+        unit.runs.crashes.record(1, now);
+        unit.runs.crashes.record(2, now);
+        assert_eq!(host.phase("a"), phase, "{active}, {job:?}, {cause:?}");
+    }
+}
