@@ -59,7 +59,7 @@ pub struct Generated {
     machines: Vec<Size>,
     units: Vec<Unit>,
     /// How many times over each core is offered.
-    cpu_ratio: u64,
+    pub cpu_ratio: u64,
 }
 
 impl Generated {
@@ -77,6 +77,11 @@ impl Generated {
             }
         }
         cluster
+    }
+
+    /// The same cluster with so many cores on offer that only memory can run out.
+    pub fn with_ample_cpu(&self) -> Self {
+        Self { cpu_ratio: 100, ..self.clone() }
     }
 
     fn has_room_for(&self, Unit { size, machine }: Unit) -> bool {

@@ -20,14 +20,18 @@ fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let bench = Bench(folder.path());
     println!("16 machines, 140 units: ours has as many moves as hbal took");
-    println!("shape   seed  before    hbal moves    time    ours moves    time  score  speed");
+    println!(
+        "shape   seed  before    hbal moves    time    ours moves    time  score  speed  unweighted"
+    );
     for shape in SHAPES {
         (0..seeds).try_for_each(|seed| bench.balance(shape, seed))?;
     }
     println!("\n100 machines, 1,000 units: one move of hbal's, and our whole plan");
     SHAPES.into_iter().try_for_each(|shape| bench.balance_large(shape))?;
     println!("\n16 machines, 140 units: further units of 4G and 2 cores");
-    println!("shape   seed  hspace    ours | with N+1: hspace    ours");
+    println!(
+        "shape   seed  hspace    ours | with N+1: hspace    ours | and ample CPU: hspace    ours"
+    );
     for shape in SHAPES {
         (0..seeds).try_for_each(|seed| bench.fill(shape, seed))?;
     }
@@ -97,14 +101,18 @@ impl Bench<'_> {
         let theirs: f64 =
             after(output.split_once("improved from").context("hbal did nothing")?.1, " to ")?;
         let their_moves: usize = after(&output, "Solution length=")?;
+        let limit = format!(" --max-moves {their_moves}");
+        let unweighted = self.rebalance(&cluster, &limit)?.score;
+        // hbal takes this weight from the cluster's policy.
         let Rebalanced { score: ours, moves, time } =
-            self.rebalance(&cluster, &format!(" --max-moves {their_moves}"))?;
+            self.rebalance(&cluster, &format!("{limit} --cpu-weight {}", cluster.cpu_ratio))?;
         println!(
-            "{:<7} {seed:>4} {:>7.4} {theirs:>7.4} {their_moves:>5} {their_time:>7.2?} {ours:>7.4} {moves:>5} {time:>7.1?} {:>5.2}x {:>5.0}x",
+            "{:<7} {seed:>4} {:>7.4} {theirs:>7.4} {their_moves:>5} {their_time:>7.2?} {ours:>7.4} {moves:>5} {time:>7.1?} {:>5.2}x {:>5.0}x {:>10.2}x",
             format!("{shape:?}"),
             self.score(&cluster)?,
             ours / theirs,
             their_time.div_duration_f64(time),
+            unweighted / theirs,
         );
         Ok(())
     }
@@ -125,8 +133,8 @@ impl Bench<'_> {
     fn fill(&self, shape: Shape, seed: u64) -> Result<()> {
         let cluster = Generated::new(shape, 16, 140, seed);
         fs::write(self.0.join("probe@.service"), Generated::unit_text(PROBE))?;
-        let count = |headroom: Headroom| {
-            self.write(&cluster, headroom)?;
+        let count = |cluster: &Generated, headroom: Headroom| {
+            self.write(cluster, headroom)?;
             let checks = match headroom {
                 Headroom::Machine => "--accept-existing-errors",
                 Headroom::None => "--no-capacity-checks",
@@ -142,10 +150,12 @@ impl Bench<'_> {
             anyhow::Ok(format!("{theirs:>7} {:>7}", ours.context("no count")?))
         };
         println!(
-            "{:<7} {seed:>4} {} |          {}",
+            "{:<7} {seed:>4} {} |          {} |               {}",
             format!("{shape:?}"),
-            count(Headroom::None)?,
-            count(Headroom::Machine)?
+            count(&cluster, Headroom::None)?,
+            count(&cluster, Headroom::Machine)?,
+            // hspace keeps no CPU for a failure, so the rules are the same only where that cannot run out.
+            count(&cluster.with_ample_cpu(), Headroom::Machine)?,
         );
         Ok(())
     }

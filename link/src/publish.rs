@@ -89,9 +89,10 @@ pub async fn keep_published(
             has_failed = true;
             tracing::warn!("cannot report the state of units: {error}");
         };
-        let mut resyncs = std::iter::once(quiet_resyncs);
+        let mut is_retry = false;
         let publish = || {
-            let resync = store.next_resync(resyncs.next().unwrap_or(0));
+            let resync = store.next_resync(if is_retry { 0 } else { quiet_resyncs });
+            is_retry = true;
             publish_until_in_doubt(store, session, reports.clone(), resync)
         };
         retry::until_ok(retry::WITH_JITTER, publish, warn).await;

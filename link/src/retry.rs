@@ -36,10 +36,14 @@ pub async fn pause() {
     tokio::time::sleep(WITH_JITTER.build().next().unwrap_or_default()).await;
 }
 
-/// Pauses after work that began then and goes through the whole cluster, so that a run of small
-/// changes has it take no more than a twentieth of the time. The changes gather meanwhile.
+/// Pauses for much longer than the work has taken.
+///
+/// This is for work that goes through the whole cluster after each change. Changes gather during the
+/// pause, so a run of small ones cannot keep a core busy.
 pub async fn pause_after_work(began: tokio::time::Instant) {
-    tokio::time::sleep((began.elapsed() * 19).min(Duration::from_millis(500))).await;
+    const PAUSE_PER_WORK: u32 = 19;
+    const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+    tokio::time::sleep((began.elapsed() * PAUSE_PER_WORK).min(LONGEST_PAUSE)).await;
 }
 
 /// When to read everything again. The time is random within the second half of the interval, so that

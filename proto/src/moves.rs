@@ -63,8 +63,9 @@ impl From<&Request> for pb::Request {
                 exclude: format_set(exclude),
                 leave_data: *leave_data,
             }),
-            Request::Rebalance { max_moves, fenced } => {
-                Kind::Rebalance(Rebalance { max_moves: *max_moves, fenced: *fenced })
+            Request::Rebalance { max_moves, fenced, cpu_weight } => {
+                let cpu_weight = cpu_weight.map_or(0, NonZeroU32::get);
+                Kind::Rebalance(Rebalance { max_moves: *max_moves, fenced: *fenced, cpu_weight })
             }
         };
         Self { kind: Some(kind) }
@@ -86,8 +87,8 @@ impl TryFrom<pb::Request> for Request {
                 exclude: parse_set(&exclude)?,
                 leave_data,
             },
-            Kind::Rebalance(Rebalance { max_moves, fenced }) => {
-                Self::Rebalance { max_moves, fenced }
+            Kind::Rebalance(Rebalance { max_moves, fenced, cpu_weight }) => {
+                Self::Rebalance { max_moves, fenced, cpu_weight: NonZeroU32::new(cpu_weight) }
             }
         })
     }
@@ -237,7 +238,7 @@ mod tests {
             move_to(Destination::Machine(machine())),
             move_to(Destination::Metadata { key: "az".into(), value: "b".into() }),
             Request::Drain { machines: set_of("m1"), force: true },
-            Request::Rebalance { max_moves: Some(0), fenced: true },
+            Request::Rebalance { max_moves: Some(0), fenced: true, cpu_weight: NonZeroU32::new(4) },
         ];
         for request in requests {
             for (verdict, _) in VERDICTS {

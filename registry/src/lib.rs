@@ -53,5 +53,6 @@ pub use session::assignments::AssignmentWatch;
 pub use session::endpoints::EndpointWatch;
 pub use session::link::RegistryLink;
 pub use session::renewer::Renewer;
+pub use session::report_writer::{ReportWrite, ReportWriter};
 pub use writes::import::Imported;
 pub use writes::secrets::StoredValue;

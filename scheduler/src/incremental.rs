@@ -72,11 +72,10 @@ pub fn settle_machines(cluster: &mut Cluster, plan: &Plan) {
         }
         Arc::make_mut(&mut cluster.settled).insert(id, machine);
     }
-    for (id, margin) in due_loss_margins(cluster) {
-        if let Some(machine) = Arc::make_mut(&mut cluster.settled).on_mut(&id) {
-            machine.loss_margin = Some(margin);
-        }
-    }
+    let renewed = due_loss_margins(cluster);
+    let margins = &mut Arc::make_mut(&mut cluster.settled).loss_margins;
+    margins.extend(renewed);
+    margins.retain(|id, _| cluster.headroom.is_some() && cluster.machines.contains_key(id));
 }
 
 /// A settled unit's regular targets are beside it, so any other is a global.

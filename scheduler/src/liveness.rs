@@ -5,9 +5,9 @@
 //! likely running than not. That is a *mass loss*, and its machines are held for a grace period.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
-use fastrand::Rng;
 use fleet_model::{Liveness, MachineId};
 
 /// The machines that the leader counts on.
@@ -40,13 +40,20 @@ impl Roster {
     }
 
     /// Some machines whose heartbeats can stand for all, if the cluster is large and mostly steady.
-    pub fn sample(&self, rng: &mut Rng) -> Option<Vec<&MachineId>> {
+    ///
+    /// With one `order`, the sample changes little as machines come and go, so that what has been
+    /// learnt of it stays of use.
+    pub fn sample(&self, order: &impl BuildHasher) -> Option<Vec<&MachineId>> {
         let steady =
             self.0.iter().filter(|(_, it)| it.is_alive && it.liveness != Liveness::Returned);
-        let steady: Vec<_> = steady.map(|(id, _)| id).collect();
+        let mut steady: Vec<_> = steady.map(|(id, _)| id).collect();
         let is_mostly_steady = steady.len() * 4 >= self.0.len() * 3;
-        (is_mostly_steady && steady.len() > 2 * SAMPLE_SIZE)
-            .then(|| rng.choose_multiple(steady, SAMPLE_SIZE))
+        if !is_mostly_steady || steady.len() <= 2 * SAMPLE_SIZE {
+            return None;
+        }
+        steady.sort_by_cached_key(|id| order.hash_one(id));
+        steady.truncate(SAMPLE_SIZE);
+        Some(steady)
     }
 
     /// Whether so few of a [sample](Self::sample) have missed heartbeats that it is no mass loss.
@@ -152,6 +159,8 @@ impl LivenessJudge {
 
 #[cfg(test)]
 mod tests {
+    use foldhash::quality::FixedState;
+
     use super::*;
 
     const GRACE: Duration = Duration::from_secs(120);
@@ -204,7 +213,9 @@ mod tests {
             let entry =
                 |index| RosterEntry { liveness: Liveness::Present, is_alive: index >= lost };
             let roster = Roster((0..1_000).map(|index| (id(index), entry(index))).collect());
-            let Some(mut sample) = roster.sample(&mut Rng::with_seed(seed)) else { return false };
+            let Some(mut sample) = roster.sample(&FixedState::with_seed(seed)) else {
+                return false;
+            };
             sample.retain(|machine| **machine < id(lost + missing));
             Roster::is_sample_healthy(&sample.into_iter().cloned().collect())
         };

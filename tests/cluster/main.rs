@@ -40,6 +40,7 @@ mod live_files;
 mod load;
 mod machine_conditions;
 mod machine_loss;
+mod many_workers;
 mod moves;
 mod observing;
 mod oneshots;

@@ -170,7 +170,7 @@ fn summary(records: &Records) -> Vec<String> {
     units.chain(statuses).chain(machines).chain(records.damage()).collect()
 }
 
-fn patient_registry(c: &Cluster) -> Registry {
+pub fn patient_registry(c: &Cluster) -> Registry {
     let request_timeout = Duration::from_secs(20);
     Registry::new(EtcdSettings {
         dialer: Some(dialer(c)),

@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use fleet_proto::workers::workers_server::Workers;
 use fleet_proto::{v1, workers as pb};
-use fleet_registry::Renewer;
+use fleet_registry::{Renewer, ReportWriter};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
 use super::identify::calling_host;
+use super::reports::write_worker_reports;
 use crate::service::Service;
 
 type RpcResult<T> = Result<Response<T>, Status>;
@@ -27,6 +28,7 @@ pub(crate) struct WorkersApi {
     /// For assignments and reports.
     bulk: Service,
     renewer: Renewer,
+    report_writer: ReportWriter,
 }
 
 impl WorkersApi {
@@ -35,7 +37,9 @@ impl WorkersApi {
         let with_own_queue =
             || Service { registry: registry.limited_to(REQUESTS_AT_ONCE), ..service.clone() };
         let renewer = Renewer::start(registry.limited_to(RENEWALS_AT_ONCE));
-        Self { urgent: with_own_queue(), bulk: with_own_queue(), renewer }
+        let bulk = with_own_queue();
+        let report_writer = ReportWriter::start(bulk.registry.clone());
+        Self { urgent: with_own_queue(), bulk, renewer, report_writer }
     }
 }
 
@@ -122,7 +126,7 @@ impl Workers for WorkersApi {
     ) -> RpcResult<pb::WriteReportsResponse> {
         let host = self.bulk.calling_worker().await?;
         Ok(Response::new(
-            self.bulk.write_worker_reports(&host.machine, request.into_inner()).await?,
+            write_worker_reports(&self.report_writer, host.machine, request.into_inner()).await?,
         ))
     }
 

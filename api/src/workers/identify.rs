@@ -97,8 +97,7 @@ impl Service {
         machine: &MachineId,
         session: pb::Session,
     ) -> Result<Option<OwnSession>, ApiError> {
-        let id = SessionId(session.id);
-        let ttl = Duration::from_millis(session.ttl_millis);
+        let (id, ttl) = id_and_ttl(session);
         let registration = self.registry.registration_in(machine, id, ttl).await?;
         Ok(registration.map(|registration| OwnSession { id, registration }))
     }
@@ -110,8 +109,7 @@ impl Service {
         machine: &MachineId,
         session: pb::Session,
     ) -> Result<Option<OwnSession>, ApiError> {
-        let id = SessionId(session.id);
-        let ttl = Duration::from_millis(session.ttl_millis);
+        let (id, ttl) = id_and_ttl(session);
         match self.cache.known_registration(machine, id, ttl) {
             Some(registration) => Ok(Some(OwnSession { id, registration })),
             None => self.find_session(machine, session).await,
@@ -127,4 +125,8 @@ impl Service {
         let found = self.find_session(machine, session.unwrap_or_default()).await?;
         found.ok_or_else(|| ApiError::FailedPrecondition("the machine's session has ended".into()))
     }
+}
+
+fn id_and_ttl(session: pb::Session) -> (SessionId, Duration) {
+    (SessionId(session.id), Duration::from_millis(session.ttl_millis))
 }

@@ -4,6 +4,7 @@
 use fleet_link::{ReportChanges, SessionId};
 use fleet_model::MachineId;
 use fleet_proto::{reports, workers as pb};
+use fleet_registry::{ReportWrite, ReportWriter};
 
 use crate::error::ApiError;
 use crate::service::Service;
@@ -19,19 +20,18 @@ impl Service {
             stored.reports.iter().map(|(subject, it)| reports::encode(subject, it.as_ref()));
         Ok(pb::ReadReportsResponse { reports: reports.collect(), revision: stored.revision })
     }
+}
 
-    pub(super) async fn write_worker_reports(
-        &self,
-        machine: &MachineId,
-        request: pb::WriteReportsRequest,
-    ) -> Result<pb::WriteReportsResponse, ApiError> {
-        let session = SessionId(request.session.unwrap_or_default().id);
-        let mut changes = ReportChanges::new();
-        for report in request.reports {
-            changes.insert(reports::decode_subject(&report)?, reports::decode_value(report)?);
-        }
-        let revision =
-            self.registry.store_reports(machine, session, &changes, request.revision).await?;
-        Ok(pb::WriteReportsResponse { revision })
+pub(super) async fn write_worker_reports(
+    writer: &ReportWriter,
+    machine: MachineId,
+    request: pb::WriteReportsRequest,
+) -> Result<pb::WriteReportsResponse, ApiError> {
+    let session = SessionId(request.session.unwrap_or_default().id);
+    let mut changes = ReportChanges::new();
+    for report in request.reports {
+        changes.insert(reports::decode_subject(&report)?, reports::decode_value(report)?);
     }
+    let write = ReportWrite { machine, session, changes, revision: request.revision };
+    Ok(pb::WriteReportsResponse { revision: writer.write(write).await? })
 }

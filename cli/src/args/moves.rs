@@ -63,6 +63,9 @@ pub(crate) struct Rebalance {
     /// Move no more than so many groups
     #[arg(long, value_name = "N")]
     pub max_moves: Option<u32>,
+    /// Count an uneven use of CPU N times as much as that of memory, as when cores are overcommitted
+    #[arg(long, value_name = "N")]
+    pub cpu_weight: Option<NonZeroU32>,
     /// Also move fenced units, which are down while they move
     #[arg(long)]
     pub fenced: bool,

@@ -38,7 +38,11 @@ pub(super) async fn move_units(connection: &Connection, args: &Move) -> Result<E
 
 /// Moves units to even out the cluster.
 pub(super) async fn rebalance(connection: &Connection, args: &Rebalance) -> Result<Exit> {
-    let request = Request::Rebalance { max_moves: args.max_moves, fenced: args.fenced };
+    let request = Request::Rebalance {
+        max_moves: args.max_moves,
+        fenced: args.fenced,
+        cpu_weight: args.cpu_weight,
+    };
     run(connection, &args.options, |_| Ok(request)).await
 }
 

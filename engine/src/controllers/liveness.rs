@@ -1,6 +1,7 @@
 //! The liveness controller gives up the machines that have vanished, so that their units can move.
 
 use std::collections::BTreeSet;
+use std::hash::RandomState;
 use std::time::{Duration, Instant};
 
 use fleet_link::SessionState;
@@ -22,6 +23,7 @@ pub(crate) struct LivenessController {
     session_state: watch::Receiver<SessionState>,
     judge: LivenessJudge,
     missed_heartbeats: MissedHeartbeats,
+    sample_order: RandomState,
     first_verdict_at: Option<Instant>,
     postponed_until: Option<Instant>,
     /// Whether a machine may have come or gone since the roster was last found to be in order.
@@ -45,6 +47,7 @@ impl LivenessController {
             judge: LivenessJudge::new(settings.mass_loss_grace),
             first_verdict_at: settings.first_verdict_at,
             missed_heartbeats: MissedHeartbeats::default(),
+            sample_order: RandomState::new(),
             postponed_until: None,
             is_outdated: true,
         }
@@ -112,8 +115,8 @@ impl LivenessController {
         roster: &Roster,
         records: &Records,
     ) -> Result<BTreeSet<MachineId>, Error> {
-        let Self { missed_heartbeats, registry, .. } = self;
-        if let Some(sample) = roster.sample(&mut fastrand::Rng::new()) {
+        let Self { missed_heartbeats, registry, sample_order, .. } = self;
+        if let Some(sample) = roster.sample(sample_order) {
             let missed = missed_heartbeats.among(&sample, sample.len(), registry, records).await?;
             if Roster::is_sample_healthy(&missed) {
                 return Ok(missed);

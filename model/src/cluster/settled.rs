@@ -27,6 +27,9 @@ pub struct Invalidated {
 pub struct SettledMachines {
     machines: BTreeMap<MachineId, SettledMachine>,
     units: BTreeMap<UnitName, SettledUnit>,
+    /// They are known only while headroom is set. A machine keeps its margin while it is unsettled,
+    /// as most of its units will still be there afterwards.
+    pub loss_margins: BTreeMap<MachineId, LossMargin>,
 }
 
 /// What a settled machine holds.
@@ -42,8 +45,6 @@ pub struct SettledMachine {
     pub globals: Vec<Arc<UnitSpec>>,
     /// Those of the regular units that may run on no other machine.
     bound: BTreeSet<UnitName>,
-    /// It is known only while headroom is set.
-    pub loss_margin: Option<LossMargin>,
 }
 
 /// How sure it is that the cluster has room for a machine's units, if its failure domain is lost.
@@ -55,6 +56,10 @@ pub struct LossMargin {
     pub spare_machines: Option<usize>,
     /// How many machines have changed since.
     pub changed_machines: usize,
+    /// The machine's units that it was worked out for. Those that could not have moved are left out.
+    pub units: Vec<Arc<UnitSpec>>,
+    /// Whether the machine has been settled ever since, and so has just those units.
+    pub is_current: bool,
 }
 
 impl LossMargin {
@@ -76,12 +81,17 @@ impl SettledMachine {
         let with_conflicts = units.iter().filter(|unit| unit.has_conflicts()).cloned().collect();
         let reserved = units.iter().map(|unit| &unit.placement.resources).sum();
         let bound = units.iter().filter(|unit| is_bound(unit)).map(|it| it.name.clone()).collect();
-        Self { units, with_conflicts, reserved, globals: Vec::new(), bound, loss_margin: None }
+        Self { units, with_conflicts, reserved, globals: Vec::new(), bound }
     }
 
     /// Its regular units, in the order of their names.
     pub fn units(&self) -> impl Iterator<Item = &UnitSpec> {
         self.units.iter().map(Arc::as_ref)
+    }
+
+    /// Those of its regular units that have one of these names.
+    pub fn units_among(&self, names: &BTreeSet<UnitName>) -> Vec<Arc<UnitSpec>> {
+        self.units.iter().filter(|unit| names.contains(&unit.name)).cloned().collect()
     }
 
     /// The names of its regular units.
@@ -107,7 +117,7 @@ impl SettledMachines {
 
     /// Takes note that so many machines have changed.
     pub fn wear_down_margins(&mut self, changed_machines: usize) {
-        for margin in self.machines.values_mut().filter_map(|it| it.loss_margin.as_mut()) {
+        for margin in self.loss_margins.values_mut() {
             margin.changed_machines += changed_machines;
         }
     }
@@ -160,6 +170,9 @@ impl SettledMachines {
 
     pub fn remove(&mut self, id: &MachineId) -> Option<SettledMachine> {
         let machine = self.machines.remove(id)?;
+        if let Some(margin) = self.loss_margins.get_mut(id) {
+            margin.is_current = false;
+        }
         for name in machine.unit_names() {
             self.units.remove(name);
         }

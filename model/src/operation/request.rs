@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::num::NonZeroU32;
 
 use crate::machine::id::MachineId;
 use crate::machine::live::Machine;
@@ -19,8 +20,9 @@ pub enum Request {
         exclude: BTreeSet<MachineId>,
         leave_data: bool,
     },
-    /// Evens out the cluster. With `fenced`, fenced units are moved too.
-    Rebalance { max_moves: Option<u32>, fenced: bool },
+    /// Evens out the cluster. With `fenced`, fenced units are moved too. An uneven use of CPU counts
+    /// `cpu_weight` times as much as that of any other resource.
+    Rebalance { max_moves: Option<u32>, fenced: bool, cpu_weight: Option<NonZeroU32> },
 }
 
 /// Where a move may take its units.
@@ -69,10 +71,13 @@ impl fmt::Display for Request {
                     write!(f, " --exclude {}", machine.short())?;
                 }
             }
-            Self::Rebalance { max_moves, fenced } => {
+            Self::Rebalance { max_moves, fenced, cpu_weight } => {
                 f.write_str(if *fenced { "rebalance --fenced" } else { "rebalance" })?;
                 if let Some(max_moves) = max_moves {
                     write!(f, " --max-moves {max_moves}")?;
+                }
+                if let Some(cpu_weight) = cpu_weight {
+                    write!(f, " --cpu-weight {cpu_weight}")?;
                 }
             }
         }

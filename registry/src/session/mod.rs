@@ -10,5 +10,6 @@ pub(crate) mod link;
 mod locks;
 mod registration;
 pub(crate) mod renewer;
+pub(crate) mod report_writer;
 mod reports;
 mod rewind;

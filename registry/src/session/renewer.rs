@@ -10,7 +10,7 @@ use etcd_client::Client;
 use fleet_link::{Heartbeat, HeartbeatKind, Registration, SessionId, heartbeat_timeout};
 use futures_util::StreamExt;
 use futures_util::stream::{self, FuturesUnordered};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
@@ -57,14 +57,17 @@ struct Waiting {
 pub struct Renewer {
     registry: Registry,
     queue: mpsc::UnboundedSender<Waiting>,
+    /// It changes whenever etcd has answered a batch.
+    answered: watch::Sender<()>,
 }
 
 impl Renewer {
     /// Starts the task that sends the batches. That ends when this is dropped.
     pub fn start(registry: Registry) -> Self {
         let (queue, waiting) = mpsc::unbounded_channel();
-        tokio::spawn(send_batches(registry.etcd.clone(), waiting));
-        Self { registry, queue }
+        let answered = watch::Sender::default();
+        tokio::spawn(send_batches(registry.etcd.clone(), waiting, answered.clone()));
+        Self { registry, queue, answered }
     }
 
     pub async fn renew(
@@ -72,18 +75,27 @@ impl Renewer {
         registration: &Registration,
         session: SessionId,
     ) -> Result<Heartbeat, Error> {
-        let (answer, batched) = oneshot::channel();
+        let (answer, mut batched) = oneshot::channel();
         // If the task has gone, the answer's channel closes at once.
         self.queue.send(Waiting { session, answer }).ok();
-        let alone = || self.registry.renew_session(registration, session, HeartbeatKind::Renew);
-        match timeout(heartbeat_timeout(registration.ttl), batched).await {
-            Ok(Ok(heartbeat)) => Ok(heartbeat),
-            Ok(Err(_)) | Err(_) => alone().await,
+        loop {
+            let others = self.answered.subscribe();
+            match timeout(heartbeat_timeout(registration.ttl), &mut batched).await {
+                Ok(Ok(heartbeat)) => return Ok(heartbeat),
+                // etcd's leader is only busy, and a second renewal would make it busier.
+                Err(_) if others.has_changed().is_ok_and(|were_answered| were_answered) => {}
+                Ok(Err(_)) | Err(_) => break,
+            }
         }
+        self.registry.renew_session(registration, session, HeartbeatKind::Renew).await
     }
 }
 
-async fn send_batches(etcd: EtcdClient, mut queue: mpsc::UnboundedReceiver<Waiting>) {
+async fn send_batches(
+    etcd: EtcdClient,
+    mut queue: mpsc::UnboundedReceiver<Waiting>,
+    answered: watch::Sender<()>,
+) {
     let mut rate = Rate::default();
     let mut leader = None;
     let mut streams = JoinSet::new();
@@ -93,6 +105,9 @@ async fn send_batches(etcd: EtcdClient, mut queue: mpsc::UnboundedReceiver<Waiti
         let outcomes: Vec<_> = std::iter::from_fn(|| streams.try_join_next()?.ok()).collect();
         if outcomes.contains(&Stream::Failed) {
             leader = None;
+        }
+        if outcomes.contains(&Stream::Answered) {
+            answered.send_replace(());
         }
         let Some(Leader { channel, .. }) = leader.as_ref().filter(|_| is_frequent) else {
             // Nobody waits for the search, which is slow when a member is down.
@@ -112,7 +127,10 @@ async fn send_batches(etcd: EtcdClient, mut queue: mpsc::UnboundedReceiver<Waiti
         }
         sleep(GATHERING_TIME).await;
         if let Some(known) = leader.take_if(|it| it.checked_at.elapsed() >= LEADER_CHECK_INTERVAL) {
-            leader = known.if_still_leading().await;
+            // A leader that is too busy to say is kept. If it has failed, so will its streams.
+            if known.ask_if_leading().await != Some(false) {
+                leader = Some(Leader { checked_at: Instant::now(), ..known });
+            }
         }
     }
 }
@@ -174,14 +192,15 @@ impl Leader {
 
     async fn if_leading(member: EtcdClient) -> Option<Self> {
         let channel = member.bare_channel().ok()?;
-        Self { member, channel, checked_at: Instant::now() }.if_still_leading().await
+        let candidate = Self { member, channel, checked_at: Instant::now() };
+        candidate.ask_if_leading().await?.then_some(candidate)
     }
 
-    async fn if_still_leading(self) -> Option<Self> {
+    /// It is `None` if the member does not answer in time.
+    async fn ask_if_leading(&self) -> Option<bool> {
         let ask = self.member.call(|mut client: Client| async move { client.status().await });
         let status = timeout(self.member.settings.request_timeout, ask).await.ok()?.ok()?;
-        let is_leading = status.header()?.member_id() == status.leader();
-        is_leading.then(|| Self { checked_at: Instant::now(), ..self })
+        Some(status.header()?.member_id() == status.leader())
     }
 }
 

@@ -5,6 +5,7 @@ use fleet_link::{Report, ReportChanges, ReportSubject, SessionId, StoredReports}
 use fleet_model::MachineId;
 
 use crate::error::Error;
+use crate::etcd::transaction::Transaction;
 use crate::kinds::condition::ConditionRecord;
 use crate::kinds::presence::PresenceRecord;
 use crate::kinds::status::StatusRecord;
@@ -15,7 +16,7 @@ use crate::schema::ids::UnitOnMachine;
 use crate::schema::key::Key;
 use crate::schema::kind::Kind;
 
-fn key_of(subject: &ReportSubject, machine: &MachineId) -> Key {
+pub(super) fn key_of(subject: &ReportSubject, machine: &MachineId) -> Key {
     match subject {
         ReportSubject::Unit(unit) => StatusRecord::key(&UnitOnMachine::new(unit, machine)),
         ReportSubject::Vacancy => VacancyRecord::key(machine),
@@ -29,6 +30,21 @@ fn encode(report: &Report) -> Vec<u8> {
         Report::VacatedFor(drain) => VacancyRecord::encode(drain),
         Report::Condition(condition) => ConditionRecord::encode(condition),
     }
+}
+
+/// Stores or deletes one report, unless that has been written after `revision`.
+pub(super) fn add_report(
+    txn: &mut Transaction,
+    key: &Key,
+    report: Option<&Report>,
+    session: SessionId,
+    revision: i64,
+) {
+    txn.if_not_written_after(key, revision);
+    match report {
+        Some(report) => txn.put_bytes(key, encode(report), Some(session)),
+        None => txn.delete(key),
+    };
 }
 
 /// What the record is about, and what it says if that can be read.
@@ -71,13 +87,8 @@ impl Registry {
     ) -> Result<Option<i64>, Error> {
         let mut writes = Vec::new();
         for (subject, report) in changes {
-            let key = key_of(subject, machine);
             let mut txn = self.transaction();
-            txn.if_not_written_after(&key, revision);
-            match report {
-                Some(report) => txn.put_bytes(&key, encode(report), Some(session)),
-                None => txn.delete(&key),
-            };
+            add_report(&mut txn, &key_of(subject, machine), report.as_ref(), session, revision);
             writes.push(txn);
         }
         let mut while_registered = self.transaction();

@@ -5,21 +5,24 @@
 //! many, the failure strands none. The machines that they have beyond N are the failure's *margin*.
 //!
 //! A change to one machine lowers a margin by one at most. So a settled machine keeps its margin from
-//! plan to plan, and a plan under headroom looks only at the failures whose margins are used up.
+//! plan to plan, and a plan under headroom looks only at the failures whose margins are used up. When
+//! a machine's own units change, machines are counted only for the groups that are new there.
 
 use fleet_model::{Cluster, FailureDomain, LossMargin, MachineId, UnitSpec};
 
 use super::equivalence::Equivalence;
 use super::failure::{Failure, possible_failures};
 use super::feasibility::check_placement;
-use super::group::{Group, split_into_groups};
+use super::group::{Group, names, split_into_groups};
 use super::keep::keep_valid_assignments;
 use super::state::PlanState;
 
-/// A margin is worked out again once so many machines have changed.
-const RENEWAL_AFTER_CHANGES: usize = 1_000;
-/// No more is looked for than this. The rest is for the plan that comes just before a renewal.
-const WANTED_MARGIN: usize = RENEWAL_AFTER_CHANGES + 200;
+/// No larger margin is looked for than this.
+const WANTED_MARGIN: usize = 1_200;
+/// A margin is worked out again when all but one part in this many are used up.
+const RESERVE_DIVISOR: usize = 6;
+/// Even the smallest margin is kept for this many changes.
+const FEWEST_CHANGES_PER_RENEWAL: usize = 16;
 
 /// The failures that may leave a group without room.
 pub(super) fn doubtful_failures<'a>(
@@ -34,18 +37,17 @@ pub(super) fn doubtful_failures<'a>(
     let mut failures = possible_failures(state, domain);
     failures.retain(|failure| !failure.machines.iter().all(has_margin));
 
-    let mut margins = margins(state, &failures, 0).into_iter();
+    let losses = failures.iter().map(|failure| Displacement::by(state, failure));
+    let mut margins = margins(state, losses.collect(), 0).into_iter();
     failures.retain(|_| margins.next().flatten().is_none());
     failures
 }
 
-/// New margins for the settled machines that have none, or an old one.
+/// New margins for the settled machines that have none, an old one, or one for other units.
 pub(crate) fn due_loss_margins(cluster: &Cluster) -> Vec<(MachineId, LossMargin)> {
     let Some(domain) = &cluster.headroom else { return Vec::new() };
     let is_due = |id: &MachineId| {
-        let margin = margin_of(cluster, id, domain);
-        cluster.settled.on(id).is_some()
-            && margin.is_none_or(|margin| margin.changed_machines >= RENEWAL_AFTER_CHANGES)
+        cluster.settled.on(id).is_some() && margin_of(cluster, id, domain).is_none_or(is_worn_out)
     };
     if !cluster.settled.ids().any(is_due) {
         return Vec::new();
@@ -54,21 +56,106 @@ pub(crate) fn due_loss_margins(cluster: &Cluster) -> Vec<(MachineId, LossMargin)
     let mut failures = possible_failures(&state, domain);
     failures.retain(|failure| failure.machines.iter().any(|id| is_due(id)));
 
+    let mut displacements = Vec::new();
+    let mut bases = Vec::new();
+    for failure in &failures {
+        let mut displacement = Displacement::by(&state, failure);
+        let earlier = earlier_margin(cluster, failure, domain);
+        bases.push(earlier.map(|earlier| displacement.leave_out_groups_of(earlier)));
+        displacements.push(displacement);
+    }
+
     let mut renewed = Vec::new();
-    for (failure, spare_machines) in failures.iter().zip(margins(&state, &failures, WANTED_MARGIN))
-    {
-        let margin = LossMargin { domain: domain.clone(), spare_machines, changed_machines: 0 };
-        renewed.extend(failure.machines.iter().map(|&id| (id.clone(), margin.clone())));
+    let found = margins(&state, displacements, WANTED_MARGIN);
+    for ((failure, base), found) in failures.iter().zip(bases).zip(found) {
+        // The changes go on being counted from the earlier margin's time, so that all machines' margins
+        // wear out together and share the work of their renewal.
+        let changed_machines = base.map_or(0, |base| base.changed_machines);
+        let found = found.map(|spare| spare + changed_machines);
+        let spare_machines = base.map_or(found, |base| found.min(base.spare_machines));
+        let movable = names(&movable_groups(&state, failure).concat());
+        for &id in &failure.machines {
+            let Some(settled) = cluster.settled.on(id) else { continue };
+            let margin = LossMargin {
+                domain: domain.clone(),
+                spare_machines,
+                changed_machines,
+                units: settled.units_among(&movable),
+                is_current: true,
+            };
+            renewed.push((id.clone(), margin));
+        }
     }
     renewed
 }
 
+fn is_worn_out(margin: &LossMargin) -> bool {
+    let spare = margin.spare_machines.unwrap_or(WANTED_MARGIN);
+    margin.changed_machines >= (spare - spare / RESERVE_DIVISOR).max(FEWEST_CHANGES_PER_RENEWAL)
+}
+
+/// The machine's margin, if that is for the units that it has now.
 fn margin_of<'a>(
     cluster: &'a Cluster,
     machine: &MachineId,
     domain: &FailureDomain,
 ) -> Option<&'a LossMargin> {
-    cluster.settled.on(machine)?.loss_margin.as_ref().filter(|margin| margin.domain == *domain)
+    let margin = cluster.settled.loss_margins.get(machine)?;
+    (margin.is_current && margin.domain == *domain).then_some(margin)
+}
+
+/// The margin from before a machine's units changed, if it still says something of those that stayed.
+fn earlier_margin<'a>(
+    cluster: &'a Cluster,
+    failure: &Failure,
+    domain: &FailureDomain,
+) -> Option<&'a LossMargin> {
+    let [machine] = failure.machines[..] else { return None };
+    let margin = cluster.settled.loss_margins.get(machine)?;
+    let is_of_use = margin.outlasts(0) && !is_worn_out(margin);
+    (margin.domain == *domain && is_of_use).then_some(margin)
+}
+
+/// The groups that a failure displaces.
+struct Displacement<'a> {
+    groups: Vec<Group<'a>>,
+    /// A group that is feasible on so many machines is sure to find a place. The failure's own are
+    /// among them.
+    machines_needed: usize,
+}
+
+/// What an earlier margin says of the groups that have stayed as they were.
+#[derive(Clone, Copy)]
+struct KnownMargin {
+    spare_machines: Option<usize>,
+    changed_machines: usize,
+}
+
+impl<'a> Displacement<'a> {
+    fn by(state: &PlanState<'a>, failure: &Failure) -> Self {
+        let groups = movable_groups(state, failure);
+        Self { machines_needed: groups.len() + failure.machines.len(), groups }
+    }
+
+    /// Keeps only the groups that are new since the margin. Each of those may take a machine from
+    /// the others.
+    fn leave_out_groups_of(&mut self, earlier: &LossMargin) -> KnownMargin {
+        let units: Vec<_> = earlier.units.iter().map(|unit| &**unit).collect();
+        let known = split_into_groups(&units);
+        self.groups.retain(|group| !known.iter().any(|known| is_same_group(known, group)));
+        let added = self.groups.len();
+        KnownMargin {
+            spare_machines: earlier.spare_machines.and_then(|spare| spare.checked_sub(added)),
+            changed_machines: earlier.changed_machines,
+        }
+    }
+}
+
+fn is_same_group(one: &Group, other: &Group) -> bool {
+    let is_same = |(one, other): (&&UnitSpec, &&UnitSpec)| {
+        one.name == other.name && one.placement == other.placement
+    };
+    one.len() == other.len() && one.iter().zip(other).all(is_same)
 }
 
 /// A group that a failure displaces.
@@ -76,21 +163,23 @@ struct Displaced<'a> {
     group: Group<'a>,
     /// The index of the failure.
     failure: usize,
-    /// On so many machines, it is sure to find a place. The failure's own are among them.
     machines_needed: usize,
 }
 
 /// Each failure's margin, up to `wanted`. It is `None` if that failure may strand a group.
-fn margins(state: &PlanState, failures: &[Failure], wanted: usize) -> Vec<Option<usize>> {
-    let mut margins = vec![Some(wanted); failures.len()];
+fn margins<'a>(
+    state: &PlanState<'a>,
+    displacements: Vec<Displacement<'a>>,
+    wanted: usize,
+) -> Vec<Option<usize>> {
+    let mut margins = vec![Some(wanted); displacements.len()];
     let mut displaced = Vec::new();
-    for (index, failure) in failures.iter().enumerate() {
-        let groups = movable_groups(state, failure);
-        let machines_needed = groups.len() + failure.machines.len();
+    for (failure, Displacement { groups, machines_needed }) in displacements.into_iter().enumerate()
+    {
         if machines_needed > state.hosts.len() {
-            margins[index] = None;
+            margins[failure] = None;
         } else {
-            let with_needs = |group| Displaced { group, failure: index, machines_needed };
+            let with_needs = |group| Displaced { group, failure, machines_needed };
             displaced.extend(groups.into_iter().map(with_needs));
         }
     }
@@ -104,10 +193,12 @@ fn margins(state: &PlanState, failures: &[Failure], wanted: usize) -> Vec<Option
         may_share && equivalence.holds_for_placed(state, &one.group, &next.group)
     };
     for class in displaced.chunk_by(are_alike) {
-        let most_needed = class.iter().map(|it| it.machines_needed).max().unwrap_or_default();
+        // Another class may have limited a failure's margin already, and then more is of no use to it.
+        let of_use = |it: &Displaced| Some(it.machines_needed + margins[it.failure]?);
+        let Some(most_of_use) = class.iter().filter_map(of_use).max() else { continue };
         // The first group's own machine may suit it, and not the others.
         let doubtful = usize::from(class.len() > 1);
-        let found = count_feasible_hosts(state, &class[0].group, most_needed + doubtful + wanted);
+        let found = count_feasible_hosts(state, &class[0].group, most_of_use + doubtful);
         for Displaced { failure, machines_needed, .. } in class {
             // `None` is less than any number.
             margins[*failure] =

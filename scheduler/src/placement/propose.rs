@@ -17,6 +17,7 @@ use super::operation::stop::{stops_if_it_cannot_move, try_evict};
 use super::planner::{place_until_stable, schedule, settle};
 use super::queue::sort_hardest_first;
 use super::rebalance::{Fenced, rebalance};
+use super::score::Weights;
 use super::state::PlanState;
 use super::updates::to_plan;
 
@@ -55,7 +56,8 @@ pub fn propose(mut cluster: Cluster, request: &Request) -> Result<Proposal, Inva
     let steps = match request {
         Request::Drain { machines, .. } => drain_steps(&mut state, request, machines),
         Request::Move { units, .. } => move_steps(&mut state, request, units)?,
-        Request::Rebalance { max_moves, fenced } => {
+        Request::Rebalance { max_moves, fenced, cpu_weight } => {
+            state.weights = cpu_weight.map(Weights::for_cpu).unwrap_or_default();
             let fenced = if *fenced { Fenced::Move } else { Fenced::Leave };
             rebalance(&mut state, *max_moves, fenced)
         }

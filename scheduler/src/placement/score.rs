@@ -3,6 +3,7 @@
 //! The aim is an even cluster, so a score says how much less even the cluster becomes when a group
 //! is put on a machine. **A lower score is better.**
 
+use std::num::NonZeroU32;
 use std::ops::{Add, Sub};
 
 use fleet_model::{Machine, MachineId, Resource, UnitSpec};
@@ -67,6 +68,30 @@ impl Sub for Score {
     }
 }
 
+/// How much an uneven use of each resource matters. By default they all matter alike.
+#[derive(Clone, Copy)]
+pub(super) struct Weights {
+    cpu: f64,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self { cpu: 1.0 }
+    }
+}
+
+impl Weights {
+    pub fn for_cpu(weight: NonZeroU32) -> Self {
+        Self { cpu: weight.get().into() }
+    }
+
+    /// The factor for a squared distance from the resource's mean utilization. It is never above 1, so
+    /// that no weight can make a score overflow.
+    pub fn squared(self, resource: &Resource) -> f64 {
+        if *resource == Resource::Cpu { 1.0 } else { self.cpu.powi(-2) }
+    }
+}
+
 /// How much reserving `amount` more raises the square of a machine's distance from the mean.
 ///
 /// With `u = used / offered` and `a = amount / offered`, this is `(u + a - mean)² - (u - mean)²`,
@@ -89,14 +114,16 @@ pub(super) fn dominant_share(totals: &ResourceTotals, group: &[&UnitSpec]) -> i6
 }
 
 /// The gain that a move must exceed to be worth a restart of the group.
-pub(super) fn minimum_gain(totals: &ResourceTotals, group: &[&UnitSpec]) -> Score {
+pub(super) fn minimum_gain(state: &PlanState, group: &[&UnitSpec]) -> Score {
+    let PlanState { totals, weights, .. } = state;
     let resources = total_resources(group);
     if resources.is_empty() {
         return Score::default();
     }
     let tolerated = resources.iter().map(|(resource, amount)| {
         let share = totals.share_of_mean_machine(resource, amount);
-        2.0 * share * REBALANCE_TOLERANCE * totals.mean_utilization(resource, 0)
+        let tolerated_gap = REBALANCE_TOLERANCE * totals.mean_utilization(resource, 0);
+        weights.squared(resource) * 2.0 * share * tolerated_gap
     });
     Score {
         // The 1 covers rounding.
@@ -119,11 +146,13 @@ pub(super) struct Scorer<'s> {
 }
 
 /// What the group reserves of one resource.
+#[derive(Clone)]
 struct Demand {
     resource: Resource,
     amount: f64,
     /// The cluster's utilization of the resource once the group is placed.
     mean_utilization: f64,
+    squared_weight: f64,
 }
 
 /// One `Spread=` key of one member.
@@ -144,7 +173,7 @@ impl Demand {
     fn imbalance_on(&self, host: &Host) -> f64 {
         let used = host.reserved.get(&self.resource) as f64;
         let offered = host.machine.resources.get(&self.resource) as f64;
-        imbalance(used, self.amount, offered, self.mean_utilization)
+        self.squared_weight * imbalance(used, self.amount, offered, self.mean_utilization)
     }
 }
 
@@ -165,6 +194,7 @@ impl<'s> Scorer<'s> {
             resource: resource.clone(),
             amount: amount as f64,
             mean_utilization: state.totals.mean_utilization(resource, amount),
+            squared_weight: state.weights.squared(resource),
         };
         let demands = total_resources(group).iter().map(demand).collect();
         Self { demands, siblings, spreads, members: group.len() as i64 }
@@ -175,11 +205,7 @@ impl<'s> Scorer<'s> {
     /// It puts such machines in the same order. But its score for a machine changes only when that
     /// machine's own units do, which is what lets `ranking.rs` keep them sorted.
     pub fn within_tier(&self) -> Self {
-        let without_mean = |demand: &Demand| Demand {
-            resource: demand.resource.clone(),
-            amount: demand.amount,
-            mean_utilization: 0.0,
-        };
+        let without_mean = |demand: &Demand| Demand { mean_utilization: 0.0, ..demand.clone() };
         Self {
             demands: self.demands.iter().map(without_mean).collect(),
             siblings: self.siblings.clone(),

@@ -14,6 +14,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::group::with_followers;
 use super::host::Host;
+use super::score::Weights;
 use super::spread::SpreadCounts;
 use super::totals::ResourceTotals;
 
@@ -40,6 +41,7 @@ pub(super) struct PlanState<'a> {
     pub preparing: BTreeSet<UnitName>,
     pub spread: SpreadCounts<'a>,
     pub totals: ResourceTotals<'a>,
+    pub weights: Weights,
     /// Each placed unit's machine. The units of settled machines are not listed.
     placed: HashMap<&'a UnitName, (&'a MachineId, &'a UnitSpec)>,
     surge_copies: BTreeSet<UnitCopy<'a>>,
@@ -70,6 +72,7 @@ impl<'a> PlanState<'a> {
         let mut state = Self {
             cluster,
             totals: ResourceTotals::of(&hosts),
+            weights: Weights::default(),
             hosts,
             frozen: with_followers(&cluster.unreadable, units),
             reasons: HashMap::default(),

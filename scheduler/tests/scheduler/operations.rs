@@ -17,7 +17,9 @@ pub fn parse_request(command: &str) -> Request {
             exclude: BTreeSet::new(),
             leave_data: false,
         },
-        Some("rebalance") => Request::Rebalance { max_moves: None, fenced: false },
+        Some("rebalance") => {
+            Request::Rebalance { max_moves: None, fenced: false, cpu_weight: None }
+        }
         _ => panic!("`{command}` is not a request"),
     };
     while let Some(word) = words.next() {
@@ -39,6 +41,9 @@ pub fn parse_request(command: &str) -> Request {
             (Request::Rebalance { fenced, .. }, "--fenced") => *fenced = true,
             (Request::Rebalance { max_moves, .. }, "--max-moves") => {
                 *max_moves = Some(value().parse().unwrap());
+            }
+            (Request::Rebalance { cpu_weight, .. }, "--cpu-weight") => {
+                *cpu_weight = Some(value().parse().unwrap());
             }
             _ => panic!("`{command}` does not take {word}"),
         }

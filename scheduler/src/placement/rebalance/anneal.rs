@@ -6,42 +6,37 @@
 //!
 //! The seed is fixed, so one cluster always gives one plan.
 
-use std::collections::BTreeMap;
-
 use fastrand::Rng;
-use fleet_model::{MachineId, Resources};
+use fleet_model::MachineId;
 
+use super::load_model::{LoadModel, Relocation};
 use super::moves::gain_of_move;
 use super::search::Search;
-use crate::placement::group::total_resources;
-use crate::placement::score::{Score, imbalance};
+use crate::placement::score::Score;
 
-const TRIALS_PER_MOVE: usize = 3_000;
+const TRIALS_PER_MOVE: usize = 10_000;
 const MAX_TRIALS: usize = 3_000_000;
-/// The first temperature, as a share of a machine's mean imbalance.
-const INITIAL_TEMPERATURE: f64 = 0.4;
+/// The first temperature, as a share of one machine's part in the unevenness.
+const INITIAL_TEMPERATURE: f64 = 0.8;
+/// A smaller change in the unevenness is an error of rounding.
+const NEGLIGIBLE: f64 = 1e-9;
 
 /// Changes the search's moves for as many better ones, if it finds any.
 pub(super) fn improve(search: &mut Search) {
     let mut annealer = Annealer::new(search);
     let greedy = search.clone();
     let trials = (annealer.moved.len() * TRIALS_PER_MOVE).min(MAX_TRIALS);
-    let initial_temperature = INITIAL_TEMPERATURE * annealer.model.mean_imbalance();
+    let greedy_unevenness = annealer.model.unevenness();
+    let initial_temperature =
+        INITIAL_TEMPERATURE * greedy_unevenness / annealer.machines.len() as f64;
     for trial in 0..trials {
         let Some(change) = annealer.random_change() else { continue };
         let temperature = initial_temperature * (1.0 - trial as f64 / trials as f64).powi(2);
         annealer.try_change(search, change, temperature);
     }
-    if annealer.total_rise >= 0.0 {
+    if annealer.model.unevenness() >= greedy_unevenness - NEGLIGIBLE {
         *search = greedy;
     }
-}
-
-/// Puts a group on a machine. Both are given by their index.
-#[derive(Clone, Copy)]
-struct Relocation {
-    group: usize,
-    to: usize,
 }
 
 /// Two relocations that together leave the number of moves as it is.
@@ -64,14 +59,12 @@ struct Annealer<'a> {
     groups_by_origin: Vec<Vec<usize>>,
     /// The groups that are away from their origin.
     moved: Vec<usize>,
-    /// How much the accepted changes have raised the imbalance. Below zero is an improvement.
-    total_rise: f64,
 }
 
 impl<'a> Annealer<'a> {
     fn new(search: &Search<'a>) -> Self {
         let model = LoadModel::of(search);
-        let reserves = |group: &usize| model.needs[*group].iter().any(|amount| *amount > 0.0);
+        let reserves = |group: &usize| model.reserves(*group);
         let moved = search.moved.iter().copied().filter(reserves).collect();
         let groups: Vec<_> = (0..search.candidates.len()).filter(reserves).collect();
         let machines: Vec<_> = search.state.hosts.keys().copied().collect();
@@ -80,7 +73,7 @@ impl<'a> Annealer<'a> {
             groups_by_origin[model.origin[group]].push(group);
         }
         let rng = Rng::with_seed(0);
-        Self { model, rng, machines, groups, groups_by_origin, moved, total_rise: 0.0 }
+        Self { model, rng, machines, groups, groups_by_origin, moved }
     }
 
     /// Draws a change to one of the moves. Returns `None` if the draw makes no sense.
@@ -132,11 +125,13 @@ impl<'a> Annealer<'a> {
         let Change { slot, first, second, is_substitution } = change;
         let undo_first = self.model.present_position(first.group);
         let undo_second = self.model.present_position(second.group);
-        let rise = self.model.relocate(first) + self.model.relocate(second);
+        let before = self.model.unevenness();
+        self.model.relocate(first);
+        self.model.relocate(second);
+        let rise = self.model.unevenness() - before;
 
-        let is_good_enough = rise != 0.0 && rise < temperature * self.rng.f64();
+        let is_good_enough = rise.abs() > NEGLIGIBLE && rise < temperature * self.rng.f64();
         if is_good_enough && self.apply_if_allowed(search, [first, second]) {
-            self.total_rise += rise;
             if is_substitution {
                 self.moved[slot] = second.group;
             }
@@ -181,81 +176,4 @@ impl<'a> Annealer<'a> {
 
 fn pick(rng: &mut Rng, groups: &[usize]) -> usize {
     groups[rng.usize(..groups.len())]
-}
-
-/// The search's resources as plain arrays, indexed by machine, group and resource.
-///
-/// There are up to millions of trials. Most are turned down on these numbers alone, which is far
-/// cheaper than changing the plan state.
-struct LoadModel {
-    /// What is reserved, by machine and then by resource.
-    used: Vec<Vec<f64>>,
-    /// What is offered, by machine and then by resource.
-    offered: Vec<Vec<f64>>,
-    /// The cluster's utilization of each resource, which no move changes.
-    mean_utilization: Vec<f64>,
-    /// What is needed, by group and then by resource.
-    needs: Vec<Vec<f64>>,
-    /// The machine that each group came from.
-    origin: Vec<usize>,
-    /// The machine that each group is on.
-    current: Vec<usize>,
-}
-
-impl LoadModel {
-    fn of(search: &Search) -> Self {
-        let Search { state, candidates, .. } = search;
-        let resources: Vec<_> = state.totals.resources().collect();
-        let row = |amounts: &Resources| -> Vec<f64> {
-            resources.iter().map(|resource| amounts.get(resource) as f64).collect()
-        };
-        let mean_utilization =
-            resources.iter().map(|resource| state.totals.mean_utilization(resource, 0)).collect();
-        let index_of: BTreeMap<_, _> = state.hosts.keys().copied().zip(0..).collect();
-        Self {
-            used: state.hosts.values().map(|host| row(&host.reserved)).collect(),
-            offered: state.hosts.values().map(|host| row(&host.machine.resources)).collect(),
-            mean_utilization,
-            needs: candidates.iter().map(|it| row(&total_resources(&it.group))).collect(),
-            origin: candidates.iter().map(|it| index_of[it.origin]).collect(),
-            current: candidates.iter().map(|it| index_of[it.current]).collect(),
-        }
-    }
-
-    /// The relocation that would bring the group back to where it is now.
-    fn present_position(&self, group: usize) -> Relocation {
-        Relocation { group, to: self.current[group] }
-    }
-
-    /// Makes the relocation, and returns by how much it raises the imbalance.
-    fn relocate(&mut self, Relocation { group, to }: Relocation) -> f64 {
-        let from = self.current[group];
-        self.current[group] = to;
-        let mut rise = 0.0;
-        for (resource, &amount) in self.needs[group].iter().enumerate() {
-            if amount <= 0.0 {
-                continue;
-            }
-            let mean = self.mean_utilization[resource];
-            self.used[from][resource] -= amount;
-            rise += imbalance(self.used[to][resource], amount, self.offered[to][resource], mean);
-            rise -=
-                imbalance(self.used[from][resource], amount, self.offered[from][resource], mean);
-            self.used[to][resource] += amount;
-        }
-        rise
-    }
-
-    /// The mean over the machines of their squared distances from the cluster's utilization.
-    fn mean_imbalance(&self) -> f64 {
-        let mut sum = 0.0;
-        for (used, offered) in self.used.iter().zip(&self.offered) {
-            for (resource, mean) in self.mean_utilization.iter().enumerate() {
-                if offered[resource] > 0.0 {
-                    sum += (used[resource] / offered[resource] - mean).powi(2);
-                }
-            }
-        }
-        sum / self.used.len() as f64
-    }
 }

@@ -10,6 +10,7 @@
 //! has the rules for a single move, which all three steps share.
 
 mod anneal;
+mod load_model;
 mod moves;
 mod order;
 mod rounds;

@@ -54,7 +54,7 @@ impl<'a> Search<'a> {
                 if group.iter().any(|unit| must_stay(&state, unit, fenced)) {
                     continue;
                 }
-                let minimum_gain = minimum_gain(&state.totals, &group);
+                let minimum_gain = minimum_gain(&state, &group);
                 candidates.push(Candidate { group, origin, current: origin, minimum_gain });
             }
         }

@@ -1,0 +1,178 @@
+//! What a control host does for many workers at once. The workers are only sessions in real etcd.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use fleet_link::{Heartbeat, Progress, Registration, Report, ReportSubject, SessionId};
+use fleet_model::{Global, Machine, Nonce, Phase, Presence, SystemdState, UnitSpec, UnitStatus};
+use fleet_registry::{
+    AssignmentWatch, Error, Registry, Renewer, ReportWrite, ReportWriter, Scope, SharedCache,
+    WatchSource,
+};
+use futures_util::future::join_all;
+use tokio::runtime::Runtime;
+use tokio::sync::watch;
+
+use crate::harness::{Cluster, SLEEP};
+use crate::registry::patient_registry;
+
+const WORKERS: usize = 40;
+/// This is more than one transaction can compare.
+const UNITS_PER_WORKER: usize = 35;
+
+struct Worker {
+    registration: Registration,
+    session: SessionId,
+}
+
+impl Worker {
+    async fn register(registry: &Registry, number: usize) -> Self {
+        let id = format!("worker{number}").parse().unwrap();
+        let ttl = Duration::from_secs(600);
+        let registration = Registration { id, presence: Presence::default(), ttl };
+        Self { session: registry.open_session(&registration).await.unwrap(), registration }
+    }
+
+    async fn register_all(registry: &Registry) -> Vec<Self> {
+        join_all((0..WORKERS).map(|number| Self::register(registry, number))).await
+    }
+
+    async fn leave(&self, registry: &Registry) {
+        registry.close_session(&self.registration.id, self.session).await.unwrap();
+    }
+
+    /// Reports that all its units are in this phase.
+    fn report(&self, phase: Phase, revision: i64) -> ReportWrite {
+        let change = |number| {
+            let unit = UnitSpec::best_effort(format!("u{number}.service").parse().unwrap(), SLEEP);
+            let installed = Some((unit.version(), SystemdState::default()));
+            let status = UnitStatus { installed, ..UnitStatus::new(Nonce(1), phase, "") };
+            (ReportSubject::Unit(unit.name), Some(Report::Status(status)))
+        };
+        let changes = (0..UNITS_PER_WORKER).map(change).collect();
+        ReportWrite {
+            machine: self.registration.id.clone(),
+            session: self.session,
+            changes,
+            revision,
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn heartbeats_that_share_a_stream_each_get_their_own_answer() {
+    let c = Cluster::boot(&["disable_engine=true"]);
+    let registry = patient_registry(&c);
+    let count_streams = || {
+        let metrics = c.on(1, "curl --silent http://10.77.0.201:2379/metrics");
+        let is_count = |line: &&str| {
+            line.starts_with("grpc_server_started_total{grpc_method=\"LeaseKeepAlive\"")
+        };
+        let line = metrics.lines().find(is_count).unwrap();
+        line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()
+    };
+    Runtime::new().unwrap().block_on(async {
+        let workers = Worker::register_all(&registry).await;
+        let mut expected = vec![Heartbeat::Renewed; WORKERS];
+        for gone in [3, 17, 18] {
+            workers[gone].leave(&registry).await;
+            expected[gone] = Heartbeat::SessionEnded;
+        }
+
+        // Heartbeats go one by one until they are frequent, and etcd's leader has been found.
+        let renewer = Renewer::start(registry.clone());
+        for _ in 0..100 {
+            let streams_before = count_streams();
+            let renewals = workers.iter().map(|it| renewer.renew(&it.registration, it.session));
+            let answers = join_all(renewals).await.into_iter().map(Result::unwrap);
+            assert_eq!(Vec::from_iter(answers), expected);
+            if count_streams() - streams_before < WORKERS / 2 {
+                return;
+            }
+        }
+        panic!("no heartbeats have shared a stream");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn reports_share_requests_and_each_keeps_its_own_conditions() {
+    let c = Cluster::boot(&["disable_engine=true"]);
+    let registry = patient_registry(&c);
+    Runtime::new().unwrap().block_on(async {
+        let workers = Worker::register_all(&registry).await;
+        let writer = ReportWriter::start(registry.clone());
+        let revision_before = c.revision();
+        let writes = workers.iter().map(|it| writer.write(it.report(Phase::Starting, 0)));
+        let written = join_all(writes).await.into_iter().map(|it| it.unwrap().unwrap());
+        let mut revisions = Vec::from_iter(written);
+        assert!(c.revision() - revision_before < WORKERS as u64 / 2);
+
+        let (gone, outdated) = (5, 6);
+        workers[gone].leave(&registry).await;
+        revisions[outdated] = 0;
+        let writes = workers.iter().zip(revisions);
+        let writes = writes.map(|(it, revision)| writer.write(it.report(Phase::Running, revision)));
+        let outcomes = join_all(writes).await;
+        let records = registry.read(&Scope::Statuses).await.unwrap();
+        for (number, (worker, outcome)) in workers.iter().zip(outcomes).enumerate() {
+            let own = records.statuses().filter(|(_, on, _)| **on == worker.registration.id);
+            let phases = Vec::from_iter(own.map(|(_, _, status)| status.phase));
+            match outcome {
+                Err(Error::Superseded) if number == gone => assert_eq!(phases, []),
+                Ok(None) if number == outdated => {
+                    assert_eq!(phases, [Phase::Starting; UNITS_PER_WORKER]);
+                }
+                Ok(Some(_)) if ![gone, outdated].contains(&number) => {
+                    assert_eq!(phases, [Phase::Running; UNITS_PER_WORKER]);
+                }
+                outcome => panic!("worker {number}: {outcome:?}"),
+            }
+        }
+    });
+
+    // So many come in several pieces.
+    let rows = c.rows("list-units --full --fields=unit,machine");
+    assert_eq!(rows.len(), (WORKERS - 1) * UNITS_PER_WORKER);
+    assert_eq!(BTreeSet::from_iter(&rows).len(), rows.len());
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_workers_stream_hears_of_a_global_only_while_that_selects_it() {
+    let c = Cluster::boot(&[""]);
+    let registry = patient_registry(&c);
+    let runtime = Runtime::new().unwrap();
+    let cache = SharedCache::new(registry.clone());
+    // Only a cache that has the whole cluster can tell whom a global selects.
+    let mut whole = cache.watch_cluster();
+    runtime.block_on(whole.advance()).unwrap();
+
+    let presence = Presence { metadata: [("az".into(), "a".into())].into(), ..Presence::default() };
+    let machine = Machine::new("worker".parse().unwrap(), &presence, None);
+    let source = WatchSource::shared(registry, cache);
+    let (_progress, progress) = watch::channel(Progress::default());
+    let mut watch = AssignmentWatch::new(source, machine.id.clone(), [].into(), progress);
+    let mut next_globals = || {
+        let globals = runtime.block_on(watch.next()).unwrap().assignments.globals;
+        watch.narrow_to(machine.clone());
+        let selector = |it: &Global| {
+            format!("{} {}", it.unit.spec.name, machine.is_selected_by(&it.unit.spec))
+        };
+        Vec::from_iter(globals.iter().map(selector)).join(", ")
+    };
+    let start_in = |zone: &str, unit: &str| {
+        c.unit(unit, &format!("Global=true\nMachineMetadata=az={zone}"));
+        c.ctl(&format!("start --no-block --replace {unit}"));
+    };
+    assert_eq!(next_globals(), "");
+
+    start_in("b", "other");
+    start_in("a", "own");
+    assert_eq!(next_globals(), "own.service true");
+    start_in("b", "own");
+    assert_eq!(next_globals(), "own.service false");
+    start_in("a", "other");
+    assert_eq!(next_globals(), "other.service true, own.service false");
+}
