@@ -23,6 +23,7 @@ pub fn lose_last_process(testbed: &mut Testbed, numbers: Range<usize>) -> Result
     let mut displaced = testbed.observed().starts.clone();
     displaced.retain(|name, it| lost.contains(&it.machine) && !name.starts_with("global"));
     let _watcher = testbed.watch_expiry(testbed.standby(), "alive/")?;
+    let _placement_watcher = testbed.watch_placements()?;
     let stops_before = testbed.observed().stops;
     let killed = Instant::now();
     testbed.machine_processes.pop();
@@ -30,17 +31,23 @@ pub fn lose_last_process(testbed: &mut Testbed, numbers: Range<usize>) -> Result
     until(|| Ok(!testbed.observed().expired.is_empty()))?;
     println!("{} workers lost, with {} units", lost.len(), displaced.len());
     let cpu = CpuTimes::read(testbed)?;
-    let mut delays = Vec::new();
+    let mut until_placed = Vec::new();
+    let mut until_started = Vec::new();
     for (name, Starts { machine, .. }) in &displaced {
         let started = testbed.start_since(name, killed)?;
-        let expired = testbed.observed().expired.get(machine).copied();
-        delays.push(started - expired.context("a session has not ended")?);
+        until(|| Ok(testbed.observed().placed.contains_key(name)))?;
+        let observed = testbed.observed();
+        let expired = *observed.expired.get(machine).context("a session has not ended")?;
+        until_placed.push(observed.placed[name] - expired);
+        until_started.push(started - expired);
     }
-    let worst = *delays.iter().max().context("no unit was lost")?;
-    println!(
-        "  from a session's end: the median in {:.2?}, the last in {worst:.2?}",
-        middle(delays)
-    );
+    for (what, delays) in [("placed", until_placed), ("started", until_started)] {
+        let worst = *delays.iter().max().context("no unit was lost")?;
+        let median = middle(delays);
+        println!(
+            "  {what} from a session's end: the median in {median:.2?}, the last in {worst:.2?}"
+        );
+    }
     println!("  other units stopped: {}", testbed.observed().stops - stops_before);
     cpu.print_since(testbed)
 }

@@ -18,6 +18,8 @@ pub struct Observations {
     pub stops: usize,
     /// When etcd deleted each machine's key, or `leader`, while that is watched.
     pub expired: HashMap<String, Instant>,
+    /// When each unit's placement was first written, while that is watched.
+    pub placed: HashMap<String, Instant>,
     /// When each worker that has left a control host got its orders from another, by the first's address.
     pub departures: HashMap<String, Vec<Instant>>,
     /// How often each warning has been printed.

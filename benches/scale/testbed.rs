@@ -83,6 +83,18 @@ impl Testbed {
         })
     }
 
+    /// Notes when each unit's placement is written.
+    pub fn watch_placements(&self) -> Result<Process> {
+        let folder = format!("{DEFAULT_KEY_PREFIX}placement/");
+        let mut watch = self.lab.etcdctl_of(self.standby());
+        watch.args(["watch", "--prefix", &folder]);
+        self.observer.listen(&mut watch, move |observations, line| {
+            if let Some(unit) = line.strip_prefix(&folder) {
+                observations.placed.entry(unit.to_owned()).or_insert_with(Instant::now);
+            }
+        })
+    }
+
     /// Starts processes for these machines, and waits until they have all joined.
     pub fn add_machines(&mut self, numbers: Range<usize>) -> Result<()> {
         let token = self.ctl(["join-token"])?;

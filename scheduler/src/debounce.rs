@@ -1,7 +1,10 @@
-//! Waiting for the rest of a large command before planning.
+//! Waiting for the rest of a burst of changes before planning.
 //!
-//! Such a command reaches etcd one transaction at a time. A plan for each would wake every agent
+//! A large command reaches etcd one transaction at a time. A plan for each would wake every agent
 //! again and again, and their reports would hold up the transactions that are still to come.
+//!
+//! A large plan is followed by a burst of reports. A plan for each would take a whole core, only to
+//! remove a few old copies sooner.
 
 use std::time::{Duration, Instant};
 
@@ -11,11 +14,16 @@ const FULL_BATCH: usize = 900;
 const PATIENCE_AFTER_FULL: Duration = Duration::from_secs(2);
 const PATIENCE_AFTER_PARTIAL: Duration = Duration::from_millis(300);
 const LONGEST_DELAY: Duration = Duration::from_secs(20);
+/// After a plan, its consequences gather for this many times as long as it took to work out.
+const REST_PER_WORK: u32 = 4;
+const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// What has arrived since the last plan.
 #[derive(Default)]
 pub struct Debounce {
     wait: Option<Wait>,
+    /// It is `None` once anything has happened that is not a consequence of the last plan.
+    rest_until: Option<Instant>,
     is_urgent: bool,
 }
 
@@ -26,6 +34,17 @@ struct Wait {
 }
 
 impl Debounce {
+    /// The state after a plan that took this long to work out.
+    pub fn after_plan(took: Duration, now: Instant) -> Self {
+        let rest = (took * REST_PER_WORK).min(LONGEST_REST);
+        Self { rest_until: Some(now + rest), ..Self::default() }
+    }
+
+    /// Takes account of something that did not follow from the last plan, such as a command.
+    pub fn end_rest(&mut self) {
+        self.rest_until = None;
+    }
+
     /// Takes account of a batch of changes in which commands have written this many units.
     pub fn observe(&mut self, changed_units: usize, now: Instant) {
         if changed_units >= FULL_BATCH {
@@ -46,8 +65,8 @@ impl Debounce {
         if self.is_urgent {
             return None;
         }
-        let Wait { began, until } = self.wait?;
-        let end = until.min(began + LONGEST_DELAY);
+        let end_of_wait = self.wait.map(|Wait { began, until }| until.min(began + LONGEST_DELAY));
+        let end = end_of_wait.max(self.rest_until)?;
         (now < end).then_some(end)
     }
 }
@@ -75,5 +94,18 @@ mod tests {
         }
         debounce.mark_urgent();
         assert_eq!(debounce.wait_until(at(19_900)), None);
+    }
+
+    #[test]
+    fn only_the_consequences_of_a_plan_wait_after_it() {
+        let now = Instant::now();
+        let after = |millis| Debounce::after_plan(Duration::from_millis(millis), now);
+        assert_eq!(after(100).wait_until(now), Some(now + Duration::from_millis(400)));
+        assert_eq!(after(9_000).wait_until(now), Some(now + LONGEST_REST));
+        for end in [Debounce::end_rest, Debounce::mark_urgent] {
+            let mut debounce = after(100);
+            end(&mut debounce);
+            assert_eq!(debounce.wait_until(now), None);
+        }
     }
 }

@@ -35,7 +35,10 @@ fn doctor_names_a_crash_loop_whenever_it_looks_and_no_longer_once_it_is_over() {
     };
     becomes(true, || restarts() >= 3);
     while restarts() < 6 {
-        assert_has(&c.problems(), "web.service on 11111111");
+        let problems = c.problems();
+        assert_has(&problems, "web.service on 11111111");
+        // The next run begins at once, and its result must not pass for the crash's.
+        assert!(!problems.contains("success") && !problems.contains("ExecStartPre"), "{problems}");
         assert_eq!(c.rows("list-units --fields=ready"), ["false"]);
     }
     c.share("mended", "").unwrap();

@@ -10,6 +10,8 @@ use crate::names::unit_type;
 const CLD_EXITED: i32 = 1;
 /// The status with which systemd says that it could not execute the program.
 const EXIT_EXEC: u8 = 203;
+/// The start of the sub-states in which a service waits for `Restart=`.
+const AUTO_RESTART: &str = "auto-restart";
 
 pub(super) async fn was_skipped(systemd: &Systemd, name: &SystemdName) -> Result<bool, BusError> {
     let met = unless_refused(systemd.property(name, "Unit", "ConditionResult").await)?;
@@ -32,7 +34,7 @@ pub(super) async fn failure_cause(
         let load = &observed.state.load;
         return Ok(Some(format!("systemd rejects the file ({load}): {message}")));
     }
-    let is_restarting = observed.state.sub.starts_with("auto-restart");
+    let is_restarting = observed.state.sub.starts_with(AUTO_RESTART);
     if !observed.is_failed() && !is_restarting {
         return Ok(None);
     }
@@ -42,6 +44,11 @@ pub(super) async fn failure_cause(
     }
     let mut cause = describe_service(&result, main_exit(systemd, name).await?);
     if is_restarting {
+        // If the next run has begun meanwhile, some of those answers were about that one.
+        let sub: Option<String> = unless_refused(systemd.property(name, "Unit", "SubState").await)?;
+        if !sub.is_some_and(|sub| sub.starts_with(AUTO_RESTART)) {
+            return Ok(None);
+        }
         cause += ", and systemd is restarting it";
     }
     Ok(Some(cause))

@@ -12,7 +12,7 @@ use super::common::{Format, Simulation, Wait};
 #[derive(Args, Default)]
 pub(crate) struct MoveOptions {
     /// How many groups may be moving at once [default: 3]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_positive)]
     pub max_in_flight: Option<NonZeroU32>,
     /// How long a new copy has to get ready before its move is undone [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -60,15 +60,19 @@ pub(crate) struct Move {
 /// The arguments of `rebalance`.
 #[derive(Args)]
 pub(crate) struct Rebalance {
-    /// Move no more than so many groups
+    /// Make no more than so many moves
     #[arg(long, value_name = "N")]
     pub max_moves: Option<u32>,
-    /// Count an uneven use of CPU N times as much as that of memory, as when cores are overcommitted
-    #[arg(long, value_name = "N")]
+    /// Count an uneven use of CPU N times as much as that of any other resource
+    #[arg(long, value_name = "N", value_parser = parse_positive)]
     pub cpu_weight: Option<NonZeroU32>,
     /// Also move fenced units, which are down while they move
     #[arg(long)]
     pub fenced: bool,
     #[command(flatten)]
     pub options: MoveOptions,
+}
+
+fn parse_positive(text: &str) -> Result<NonZeroU32, String> {
+    text.parse().map_err(|_| format!("give a whole number from 1 to {}", u32::MAX))
 }

@@ -1,6 +1,6 @@
 //! The placement controller keeps the scheduler's input up to date, and has it plan when that changes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fleet_model::{Cluster, Invalidated, RecordChange, UnitName};
 use fleet_registry::{ClusterUpdate, Records};
@@ -20,17 +20,22 @@ pub(crate) struct PlacementController {
     /// Whether anything has happened since the last plan that could change it.
     is_outdated: bool,
     debounce: Debounce,
+    /// How long the last plan took to work out.
+    planning_time: Duration,
     step_timeouts: StepTimeouts,
 }
 
 pub(crate) enum PlanDue {
     Now,
-    /// More of a large command is expected.
+    /// More changes are expected.
     At(Instant),
 }
 
 impl PlacementController {
     pub fn observe(&mut self, update: &ClusterUpdate, records: &Records) {
+        if !matches!(update, ClusterUpdate::Changed(_)) {
+            self.debounce.end_rest();
+        }
         match update {
             ClusterUpdate::Changed(changes) => self.observe_changes(changes, records),
             ClusterUpdate::CaughtUp(changes) => {
@@ -58,6 +63,9 @@ impl PlacementController {
         for change in changes {
             if self.invalidation.observe(change, context) == Replan::Needed {
                 self.is_outdated = true;
+                if !follows_from_a_plan(change) {
+                    self.debounce.end_rest();
+                }
             }
         }
         let commands = changes.iter().filter(|change| matches!(change, RecordChange::Unit(_)));
@@ -119,7 +127,12 @@ impl PlacementController {
     pub fn plan(&mut self, began: Instant) -> Plan {
         self.cluster.overdue = self.step_timeouts.overdue(&self.cluster, began);
         let plan = plan(&self.cluster);
-        tracing::debug!("planned for {} units in {:?}", self.cluster.units.len(), began.elapsed());
+        self.planning_time = began.elapsed();
+        tracing::debug!(
+            "planned for {} units in {:?}",
+            self.cluster.units.len(),
+            self.planning_time
+        );
         plan
     }
 
@@ -133,11 +146,19 @@ impl PlacementController {
     pub fn finish(&mut self, plan: &Plan) {
         settle_machines(&mut self.cluster, plan);
         self.is_outdated = false;
-        self.debounce = Debounce::default();
+        self.debounce = Debounce::after_plan(self.planning_time, Instant::now());
     }
 
     /// When a step of an operation times out, and so a plan is due even if no record changes.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.step_timeouts.next_deadline()
     }
+}
+
+/// Whether it is one of the leader's own writes, or a machine's answer to one.
+fn follows_from_a_plan(change: &RecordChange) -> bool {
+    matches!(
+        change,
+        RecordChange::Placement(..) | RecordChange::Assignment(_) | RecordChange::Status(..)
+    )
 }

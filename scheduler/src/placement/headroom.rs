@@ -44,12 +44,25 @@ pub(super) fn rejection<'a>(
 /// How many groups would find no machine for lack of room alone, summed over all failures.
 ///
 /// More room would not help other stranded groups, such as pinned ones, so none is kept for them.
-pub(super) fn shortfall(state: &mut PlanState) -> usize {
+fn shortfall(state: &mut PlanState) -> usize {
+    count_stranded(state, lacks_only_room)
+}
+
+/// How many groups would find no machine for any reason, summed over all failures. Those that are
+/// bound to their machines never would, and are left out.
+pub(super) fn stranded_groups(state: &mut PlanState) -> usize {
+    count_stranded(state, |state, group| !group.iter().any(|unit| state.cluster.is_bound(unit)))
+}
+
+fn count_stranded<'a>(
+    state: &mut PlanState<'a>,
+    counts: impl Fn(&PlanState<'a>, &[&'a UnitSpec]) -> bool,
+) -> usize {
     let Some(domain) = &state.cluster.headroom else { return 0 };
     let mut count = 0;
     for failure in doubtful_failures(state, domain) {
         simulate(state, &failure, |state, group| {
-            if lacks_only_room(state, group) {
+            if counts(state, group) {
                 count += 1;
             }
         });
