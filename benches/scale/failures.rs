@@ -11,10 +11,10 @@ use fleet_lab::{Host, middle};
 use crate::observations::Starts;
 use crate::testbed::{INTERVAL, Testbed, ctl_on, until};
 use crate::usage::CpuTimes;
-use crate::workload;
+use crate::{machines, workload};
 
-/// A machine that has not come back is given up within this time, which is longer than `agent_ttl`.
-const SETTLING_TIME: Duration = Duration::from_secs(35);
+/// A machine that has not come back is given up within this time after its `agent_ttl`.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 /// Kills the process that holds these machines.
 pub fn lose_last_process(testbed: &mut Testbed, numbers: Range<usize>) -> Result<()> {
@@ -63,7 +63,7 @@ pub fn restart_control_daemons(testbed: &Testbed, machines: usize) -> Result<()>
     }
     reach_every_worker(testbed, testbed.standby(), "global-after-restart.service", machines)?;
     println!("  a new global ran on every worker after {:.1?}", began.elapsed());
-    sleep(SETTLING_TIME);
+    sleep(machines::ttl()? + SETTLING_TIME);
     harm.print_since(testbed, testbed.standby())
 }
 

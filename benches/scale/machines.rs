@@ -31,8 +31,14 @@ pub const STARTED: &str = "started";
 pub const STOPPED: &str = "stopped";
 const JOINS_AT_ONCE: usize = 8;
 const AGENTS_NICENESS: i32 = 0;
-/// The default `agent_ttl`.
-const TTL: Duration = Duration::from_secs(30);
+const DEFAULT_TTL_SECONDS: u64 = 30;
+const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The simulated machines' `agent_ttl`.
+pub fn ttl() -> Result<Duration> {
+    let seconds = std::env::var("BENCH_AGENT_TTL").map_or(Ok(DEFAULT_TTL_SECONDS), |it| it.parse());
+    Ok(Duration::from_secs(seconds?))
+}
 
 /// It ends when its input does.
 pub async fn run(token: &JoinToken, folder: &Path, numbers: Range<usize>) -> Result<()> {
@@ -103,10 +109,11 @@ async fn boot(
         feature_level: FeatureLevel::CURRENT,
         ..Presence::default()
     };
-    let registration = Registration { id, presence, ttl: TTL };
+    let ttl = ttl()?;
+    let registration = Registration { id, presence, ttl };
     let session = watch::Sender::<SessionState>::default();
     let hosts = ControlHosts::new(join(token, &registration.id, &folder).await?);
-    let link = WorkerLink { hosts, ttl: TTL, resync_interval, session: session.subscribe() };
+    let link = WorkerLink { hosts, ttl, resync_interval, session: session.subscribe() };
 
     let connect = move || std::future::ready(Ok(systemd.connect()));
     let (_, never_exit) = watch::channel(None);
@@ -126,7 +133,7 @@ async fn join(token: &JoinToken, machine: &MachineId, folder: &Path) -> Result<I
     identity.store_trusted(std::slice::from_ref(&token.authority))?;
 
     let tls = Tls { authority: Some(Pem::File(identity.authority_file())), ..Tls::default() };
-    let client = Client::new(&Config::new(api_url(controls[0]), tls, TTL))?;
+    let client = Client::new(&Config::new(api_url(controls[0]), tls, JOIN_TIMEOUT))?;
     let request = EnrolRequest {
         token: token.secret.clone(),
         machine: machine.to_string(),

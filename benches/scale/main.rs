@@ -43,7 +43,7 @@ fn main() -> Result<()> {
 fn run(machines: usize) -> Result<()> {
     ensure!(machines >= 3 * LOST_MACHINES, "BENCH_MACHINES must be at least {}", 3 * LOST_MACHINES);
     let units = workload::units(machines, machines * UNITS_PER_MACHINE);
-    println!("{machines} workers and {} units, with systemd simulated", units.len());
+    println!("{machines} workers with agent_ttl={:?}, and {} units", machines::ttl()?, units.len());
     let mut testbed = Testbed::boot()?;
     testbed.add_machines(0..EMPTY_CLUSTER)?;
     testbed.start(&workload::globals())?;

@@ -21,7 +21,7 @@ use crate::workload::{self, Entry};
 const CONTROL_HOSTS: usize = 3;
 /// Each simulated machine keeps a few files open.
 const MACHINES_PER_PROCESS: usize = 1_000;
-const TIMEOUT: Duration = Duration::from_secs(400);
+const TIMEOUT: Duration = Duration::from_secs(600);
 /// A command line has room for no more.
 const UNITS_PER_COMMAND: usize = 50_000;
 /// What is left of one phase must not slow the next.
@@ -95,7 +95,7 @@ impl Testbed {
         })
     }
 
-    /// Starts processes for these machines, and waits until they have all joined.
+    /// Starts processes for these machines. Each waits until the machines of the last have joined.
     pub fn add_machines(&mut self, numbers: Range<usize>) -> Result<()> {
         let token = self.ctl(["join-token"])?;
         for first in numbers.clone().step_by(MACHINES_PER_PROCESS) {
@@ -107,8 +107,12 @@ impl Testbed {
             command.args([first, end].map(|number| number.to_string()));
             let process = self.observer.listen(&mut command, Observations::note_machines_line)?;
             self.machine_processes.push(process);
+            self.await_machines(self.lab.hosts.len() + end)?;
         }
-        let expected = self.lab.hosts.len() + numbers.end;
+        Ok(())
+    }
+
+    fn await_machines(&self, expected: usize) -> Result<()> {
         until(|| {
             std::thread::sleep(Duration::from_secs(2));
             Ok(self.ctl(["list-machines", "--no-legend"])?.lines().count() == expected)
