@@ -79,6 +79,7 @@ mod surge;
 mod totals;
 mod updates;
 mod wait_reasons;
+mod weights;
 
 pub use capacity::{Capacity, Limit, capacity};
 pub use error::InvalidRequest;

@@ -17,9 +17,9 @@ use super::operation::stop::{stops_if_it_cannot_move, try_evict};
 use super::planner::{place_until_stable, schedule, settle};
 use super::queue::sort_hardest_first;
 use super::rebalance::{Fenced, rebalance};
-use super::score::Weights;
 use super::state::PlanState;
 use super::updates::to_plan;
+use super::weights::Weights;
 
 /// What a request is expected to do.
 #[derive(Clone, Debug, PartialEq, Eq)]

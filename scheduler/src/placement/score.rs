@@ -3,7 +3,6 @@
 //! The aim is an even cluster, so a score says how much less even the cluster becomes when a group
 //! is put on a machine. **A lower score is better.**
 
-use std::num::NonZeroU32;
 use std::ops::{Add, Sub};
 
 use fleet_model::{Machine, MachineId, Resource, UnitSpec};
@@ -65,30 +64,6 @@ impl Sub for Score {
 
     fn sub(self, other: Self) -> Self {
         self.combine(other, i64::saturating_sub)
-    }
-}
-
-/// How much an uneven use of each resource matters. By default they all matter alike.
-#[derive(Clone, Copy)]
-pub(super) struct Weights {
-    cpu: f64,
-}
-
-impl Default for Weights {
-    fn default() -> Self {
-        Self { cpu: 1.0 }
-    }
-}
-
-impl Weights {
-    pub fn for_cpu(weight: NonZeroU32) -> Self {
-        Self { cpu: weight.get().into() }
-    }
-
-    /// The factor for a squared distance from the resource's mean utilization. It is never above 1, so
-    /// that no weight can make a score overflow.
-    pub fn squared(self, resource: &Resource) -> f64 {
-        if *resource == Resource::Cpu { 1.0 } else { self.cpu.powi(-2) }
     }
 }
 

@@ -14,9 +14,9 @@ use foldhash::{HashMap, HashSet};
 
 use super::group::with_followers;
 use super::host::Host;
-use super::score::Weights;
 use super::spread::SpreadCounts;
 use super::totals::ResourceTotals;
+use super::weights::Weights;
 
 /// What one plan has decided so far.
 #[derive(Clone)]
