@@ -54,9 +54,12 @@ fn a_long_run_is_not_overlapped_stopped_or_updated_and_the_slots_that_it_covers_
     assert_eq!((c.pid(1, "slow"), c.count_starts()), (pid, 1));
 
     c.share("gate", "").unwrap();
-    becomes(true, || c.run_states("slow").get(2).is_some_and(|state| state == "succeeded"));
+    // The slots that pass while the run's end is being reported get a record of their own.
+    let after_skips = || c.run_states("slow").into_iter().skip(1).find(|state| state != "skipped");
+    becomes(Some("succeeded".to_owned()), after_skips);
     let runs = c.runs_json("slow");
-    assert_eq!([&runs[0]["output"], &runs[2]["output"]], ["working\n", "new\n"]);
+    let next = runs.iter().skip(1).find(|run| run["state"] != "skipped").unwrap();
+    assert_eq!([&runs[0]["output"], &next["output"]], ["working\n", "new\n"]);
     assert_eq!([&runs[0]["state"], &runs[1]["state"]], ["succeeded", "skipped"]);
     assert_has(runs[1]["detail"].as_str().unwrap(), "as run 1 had not ended");
 }
