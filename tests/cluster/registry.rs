@@ -1,6 +1,5 @@
 //! The registry's own calls on real etcd, for what no daemon can be made to show.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -64,8 +63,9 @@ fn a_deposed_leaders_writes_fail() {
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn an_audit_passes_a_whole_cache_and_finds_one_that_has_lost_an_event() {
     let c = Cluster::boot(&["agent_ttl=1h"]);
+    let to_garble = Arc::new(Mutex::new(None));
     let registry = Registry::new(EtcdSettings {
-        dialer: Some(garbling_once(dialer(&c), "unit/lost", "xnit/lost")),
+        dialer: Some(garbling_once(dialer(&c), to_garble.clone())),
         resync_interval: Duration::from_millis(200),
         request_timeout: Duration::from_secs(20),
         ..EtcdSettings::default()
@@ -88,32 +88,44 @@ fn an_audit_passes_a_whole_cache_and_finds_one_that_has_lost_an_event() {
     }
     assert_eq!(resync(&mut cache), Some(ClusterUpdate::Audited));
 
-    c.file("lost", SLEEP);
-    c.ctl("submit lost");
-    let has_found_it = |cache: &mut ClusterWatch| cache.records().unit_names().count() == 2;
-    while resync(&mut cache) == Some(ClusterUpdate::Audited) {
-        assert!(!has_found_it(&mut cache), "the event has not been lost");
-    }
-    assert!(has_found_it(&mut cache));
+    // Each audit opens a new watch. If that overtakes the garbled event, it brings the event again,
+    // and another must be tried.
+    let has_lost_an_event = (0..10).any(|attempt| {
+        let unit = format!("lost{attempt}");
+        *to_garble.lock().unwrap() = Some(format!("unit/{unit}"));
+        c.file(&unit, SLEEP);
+        c.ctl(&format!("submit {unit}"));
+        loop {
+            let update = resync(&mut cache);
+            let has_found_it = cache.records().unit_names().count() == 2 + attempt;
+            if update == Some(ClusterUpdate::Listed) {
+                assert!(has_found_it);
+                return true;
+            }
+            if has_found_it {
+                return false;
+            }
+        }
+    });
+    assert!(has_lost_an_event);
 }
 
-/// Replaces the first `text` that etcd sends by another of the same length.
-fn garbling_once(real: Dialer, text: &'static str, replacement: &'static str) -> Dialer {
-    let has_garbled = Arc::new(AtomicBool::new(false));
+/// Takes the text once etcd sends it, and changes its first letter on the way.
+fn garbling_once(real: Dialer, text: Arc<Mutex<Option<String>>>) -> Dialer {
     Arc::new(move |uri| {
         let (mut from_etcd, mut to_etcd) = tokio::io::split(real(uri)?);
         let (near, far) = tokio::io::duplex(1 << 16);
         let (mut from_client, mut to_client) = tokio::io::split(far);
         tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_etcd).await });
-        let has_garbled = has_garbled.clone();
+        let text = text.clone();
         tokio::spawn(async move {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(count @ 1..) = from_etcd.read(&mut buffer).await {
-                let found =
-                    buffer[..count].windows(text.len()).position(|it| it == text.as_bytes());
-                if let Some(at) = found.filter(|_| !has_garbled.swap(true, Ordering::Relaxed)) {
-                    buffer[at..at + text.len()].copy_from_slice(replacement.as_bytes());
-                }
+                text.lock().unwrap().take_if(|text| {
+                    let found =
+                        buffer[..count].windows(text.len()).position(|it| it == text.as_bytes());
+                    found.inspect(|at| buffer[*at] = b'x').is_some()
+                });
                 to_client.write_all(&buffer[..count]).await?;
             }
             std::io::Result::Ok(())
