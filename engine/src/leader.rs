@@ -116,7 +116,7 @@ impl Leader {
         if update.is_current() {
             self.stored = Stored::default();
         }
-        let is_resync = update.is_current() || update == ClusterUpdate::Audited;
+        let is_resync = update.is_resync();
         // A large batch of changes should not stay in memory beside the plan.
         drop(update);
 

@@ -190,19 +190,10 @@ impl fmt::Display for NoAnswer {
 pub enum Refusal {
     #[error("{0}")]
     Etcd(EtcdError),
-    /// Every member was asked in turn, and gave one of these errors.
-    #[error("{}", .0.iter().map(cause_of).collect::<Vec<_>>().join("; "))]
-    EveryMember(Vec<Error>),
+    #[error("no member says that it leads")]
+    NoLeader,
     #[error("without that member, too few would be left for a quorum")]
     WouldLoseQuorum,
-}
-
-fn cause_of(error: &Error) -> String {
-    match error {
-        Error::Refused(cause) => cause.to_string(),
-        Error::Unreachable(cause) => cause.to_string(),
-        other => other.to_string(),
-    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

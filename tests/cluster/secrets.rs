@@ -258,16 +258,20 @@ fn a_deployer_uses_and_sets_only_its_own_stacks_secrets() {
 fn a_value_that_is_typed_at_a_terminal_is_asked_for_twice_and_not_shown() {
     let c = Cluster::boot(&[""]);
     c.give_every_host_a_key();
-    // The terminal would show whatever is typed before the prompt has turned its echo off.
-    let typist = "import os, pty, sys, termios\n\
+    // The terminal would show whatever is typed before the prompt has turned its echo off. It hands
+    // its output over in pieces, and reading it fails once the last has been read.
+    let typist = "import contextlib, os, pty, sys, termios\n\
         pid, terminal = pty.fork()\n\
         if pid == 0: os.execlp('fleetctl', 'fleetctl', 'secret', 'set', 'pw')\n\
-        for value in sys.argv[1:]:\n\
-        \x20   while b': ' not in (shown := os.read(terminal, 999)): print(shown)\n\
+        shown = b''\n\
+        for prompts, value in enumerate(sys.argv[1:], 1):\n\
+        \x20   while shown.count(b': ') < prompts: shown += os.read(terminal, 999)\n\
         \x20   while termios.tcgetattr(terminal)[3] & termios.ECHO: pass\n\
         \x20   os.write(terminal, value.encode() + b'\\n')\n\
+        with contextlib.suppress(OSError):\n\
+        \x20   while piece := os.read(terminal, 999): shown += piece\n\
         os.waitpid(pid, 0)\n\
-        print(os.read(terminal, 999))\n";
+        print(shown)\n";
     c.share("typist", typist).unwrap();
     assert_has(&c.on(1, "python3 /shared/typist hunter2 hunter3"), "the two differ");
     let shown = c.on(1, "python3 /shared/typist hunter2 hunter2");

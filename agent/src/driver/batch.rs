@@ -10,7 +10,6 @@ use super::error::StepError;
 use crate::diff::Step;
 use crate::manager::{BusError, Manager};
 use crate::names;
-use crate::state::can_take_over_links;
 use crate::storage::disk::log_failure;
 
 impl<M: Manager> Driver<'_, M> {
@@ -72,7 +71,7 @@ impl<M: Manager> Driver<'_, M> {
 
     async fn install_batch(&mut self, names: &[UnitName]) -> Result<(), BusError> {
         // The wanted version may have changed again since the old one was removed.
-        self.clear_away_predecessors(|old, new| !can_take_over_links(old, new));
+        self.clear_away_unfit_predecessors();
         let (in_place, new_names): (Vec<_>, Vec<_>) =
             names.iter().cloned().partition(|name| self.host.predecessors.contains_key(name));
         let mut states_before = self.systemd.look_up(&new_names).await?.into_iter();

@@ -12,7 +12,7 @@ use crate::storage::disk::log_failure;
 impl<M: Manager> Driver<'_, M> {
     /// Ends a batch of file changes: reloads if that is needed, and looks at the new units.
     pub async fn refresh_systemd(&mut self) -> Result<(), BusError> {
-        self.clear_away_predecessors(|_, _| true);
+        self.clear_away_predecessors();
         match self.reload_if_outdated().await {
             // This holds up only the starts that need the reload, each of which tries again.
             Err(BusError::Refused(why)) => tracing::warn!("{why}"),

@@ -52,15 +52,21 @@ impl<M> Driver<'_, M> {
         Ok(())
     }
 
-    /// Removes what predecessors have left, unless a wanted version may yet take it over. `is_unfit` is
-    /// given the old version and the wanted one.
-    pub(super) fn clear_away_predecessors(&mut self, is_unfit: fn(&UnitSpec, &UnitSpec) -> bool) {
+    /// Removes what all predecessors have left.
+    pub(super) fn clear_away_predecessors(&mut self) {
+        for predecessor in std::mem::take(&mut self.host.predecessors).into_values() {
+            log_failure(self.clear_away(&predecessor.spec));
+        }
+    }
+
+    /// Removes what predecessors have left, unless a wanted version can take it over.
+    pub(super) fn clear_away_unfit_predecessors(&mut self) {
         for (name, predecessor) in std::mem::take(&mut self.host.predecessors) {
-            match self.desired.wanted.get(&name) {
-                Some(wanted) if !is_unfit(&predecessor.spec, &wanted.spec) => {
-                    self.host.predecessors.insert(name, predecessor);
-                }
-                _ => log_failure(self.clear_away(&predecessor.spec)),
+            let wanted = self.desired.wanted.get(&name);
+            if wanted.is_some_and(|wanted| can_take_over_links(&predecessor.spec, &wanted.spec)) {
+                self.host.predecessors.insert(name, predecessor);
+            } else {
+                log_failure(self.clear_away(&predecessor.spec));
             }
         }
     }

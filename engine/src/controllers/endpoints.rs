@@ -22,12 +22,10 @@ impl EndpointController {
     }
 
     pub fn observe(&mut self, update: &ClusterUpdate, records: &Records) {
-        match update {
-            ClusterUpdate::Listed | ClusterUpdate::CaughtUp(_) | ClusterUpdate::Audited => {
-                self.observe_everything(records)
-            }
-            ClusterUpdate::Changed(changes) => self.observe_changes(changes, records),
-            ClusterUpdate::Woken => {}
+        if update.is_resync() {
+            self.observe_everything(records);
+        } else if let ClusterUpdate::Changed(changes) = update {
+            self.observe_changes(changes, records);
         }
     }
 

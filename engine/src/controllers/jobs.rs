@@ -20,16 +20,14 @@ pub(crate) struct JobController {
 
 impl JobController {
     pub fn observe(&mut self, update: &ClusterUpdate, records: &Records) {
-        match update {
-            ClusterUpdate::Listed | ClusterUpdate::CaughtUp(_) | ClusterUpdate::Audited => {
-                // The records alone do not say which jobs have been deleted.
-                if update.is_current() {
-                    clear_metrics();
-                }
-                self.outdated.extend(records.job_names().into_iter().cloned());
-            }
-            ClusterUpdate::Changed(changes) => self.observe_changes(changes, records),
-            ClusterUpdate::Woken => {}
+        // The records alone do not say which jobs have been deleted.
+        if update.is_current() {
+            clear_metrics();
+        }
+        if update.is_resync() {
+            self.outdated.extend(records.job_names().into_iter().cloned());
+        } else if let ClusterUpdate::Changed(changes) = update {
+            self.observe_changes(changes, records);
         }
     }
 

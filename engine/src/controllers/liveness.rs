@@ -56,8 +56,7 @@ impl LivenessController {
     pub fn observe(&mut self, update: &ClusterUpdate) {
         self.is_outdated |= match update {
             ClusterUpdate::Changed(changes) => changes.iter().any(RecordChange::is_about_a_machine),
-            ClusterUpdate::Listed | ClusterUpdate::CaughtUp(_) | ClusterUpdate::Audited => true,
-            ClusterUpdate::Woken => false,
+            _ => update.is_resync(),
         };
     }
 

@@ -12,6 +12,9 @@ use fleet_scheduler::invalidation::{Invalidation, Replan, UnitContext};
 use fleet_scheduler::step_timeouts::StepTimeouts;
 use fleet_scheduler::{Plan, plan};
 
+/// With more new units than this, the leader is still placing them, and a standby does not do the same.
+const MOST_NEW_UNITS_IN_REHEARSAL: usize = 1_000;
+
 #[derive(Default)]
 pub(crate) struct PlacementController {
     /// It is kept from plan to plan, so that a plan costs what has changed and not the whole cluster.
@@ -138,8 +141,12 @@ impl PlacementController {
 
     /// Settles what can be settled, on a daemon that does not lead and so stores no plan.
     pub fn rehearse(&mut self, records: &mut Records) {
-        let plan = plan(self.refresh(records));
-        self.finish(&plan);
+        let cluster = self.refresh(records);
+        let unanswered = cluster.units.keys().filter(|name| !cluster.placements.contains_key(name));
+        if unanswered.count() <= MOST_NEW_UNITS_IN_REHEARSAL {
+            let plan = plan(cluster);
+            self.finish(&plan);
+        }
     }
 
     /// Takes note that the plan has been stored.

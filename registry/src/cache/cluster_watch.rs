@@ -47,6 +47,12 @@ impl ClusterUpdate {
     pub fn is_current(&self) -> bool {
         matches!(self, Self::Listed | Self::CaughtUp(_))
     }
+
+    /// Whether the records have just been checked against etcd. A controller then looks at all of
+    /// them, which makes up for anything that it has missed or failed to store.
+    pub fn is_resync(&self) -> bool {
+        self.is_current() || *self == Self::Audited
+    }
 }
 
 /// A hold on one generation.

@@ -13,9 +13,12 @@ use crate::etcd::watch::{Batch, Watch};
 use crate::records::Records;
 use crate::registry::Registry;
 use crate::schema::key::{Key, Selection};
+use crate::scope::ALL_BUT_EVENTS;
 
-/// A generation is checked or ended at least this often, which limits the harm of a lost event.
+/// A generation is checked or ended this often, which limits the harm of a lost event.
 const LONGEST_UNCHECKED: Duration = Duration::from_secs(60);
+/// In a large cluster it is checked less often, so that audits take a few percent of etcd's time.
+const AUDIT_PAUSE_PER_RECORD: Duration = Duration::from_micros(250);
 /// It ends when nobody has used it for this long, so that an idle daemon holds nothing.
 const LONGEST_IDLE: Duration = Duration::from_secs(5);
 
@@ -72,14 +75,17 @@ impl Follower {
                     }
                 }
                 Some(verdict) = running_audit.join_next() => {
-                    if verdict.unwrap_or(Audit::Failed) == Audit::Failed {
-                        return Ok(());
+                    match verdict.unwrap_or(Audit::Failed) {
+                        Audit::Failed => return Ok(()),
+                        Audit::Unfinished => {}
+                        Audit::Passed => {
+                            // The audit was of the past. If the watch has died since, a new one
+                            // brings what it has missed.
+                            watch = self.watch_again().await?;
+                            self.senders.audits.send_replace(());
+                        }
                     }
-                    // The audit was of the past. If the watch has died since, a new one brings what
-                    // it has missed.
-                    watch = self.watch_again().await?;
                     resync_at = self.next_resync();
-                    self.senders.audits.send_replace(());
                 }
                 _ = idle_checks.tick() => if self.is_idle() {
                     return Ok(());
@@ -90,7 +96,10 @@ impl Follower {
     }
 
     fn next_resync(&self) -> Instant {
-        self.generation.registry.next_resync().min(Instant::now() + LONGEST_UNCHECKED)
+        let now = Instant::now();
+        let usual = self.generation.registry.next_resync().min(now + LONGEST_UNCHECKED);
+        let records = self.generation.count_records(&[ALL_BUT_EVENTS]);
+        usual.max(now + AUDIT_PAUSE_PER_RECORD * records)
     }
 
     fn has_readers(&self) -> bool {
@@ -141,8 +150,8 @@ impl Follower {
         {
             return Err(error);
         }
-        // These readers may have listed at a later revision than the one that has been checked.
-        self.generation.contents().routes.clear();
+        // The check says nothing of a listing at a later revision.
+        self.generation.contents().routes.keep_listed_by(last.revision);
         self.watch_again().await
     }
 

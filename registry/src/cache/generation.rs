@@ -101,10 +101,17 @@ impl Generation {
         false
     }
 
+    /// While etcd is busy its watches are slow too, and a listing would make that worse.
     fn patience_for(&self, selections: &[Selection]) -> Duration {
+        let for_size = PATIENCE_PER_RECORD * self.count_records(selections);
+        PATIENCE + for_size + self.registry.etcd.pause_for_load()
+    }
+
+    /// About how many of the selected records it holds.
+    pub fn count_records(&self, selections: &[Selection]) -> u32 {
         let contents = self.contents();
         let count: usize = selections.iter().map(|it| contents.records.count_selected(it)).sum();
-        PATIENCE + PATIENCE_PER_RECORD * count.try_into().unwrap_or(u32::MAX)
+        count.try_into().unwrap_or(u32::MAX)
     }
 
     /// Gives each later batch once it has been applied. It is `None` if the generation has ended.
@@ -181,6 +188,11 @@ impl RoutedWatch {
     /// How many readers share the watch.
     pub fn count_readers(&self) -> usize {
         self.generation.contents().routes.count()
+    }
+
+    /// Notes the revision of the reader's listing.
+    pub fn note_listing(&self, revision: i64) {
+        self.generation.contents().routes.note_listing(self.id, revision);
     }
 
     /// Leaves out the changes to globals that do not select the machine.

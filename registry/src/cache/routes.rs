@@ -49,6 +49,8 @@ struct Route {
     paths: Vec<String>,
     /// If this is set, the reader hears only of the globals that select it.
     machine: Option<Machine>,
+    /// The revision of the reader's listing, once it has made that.
+    listed_at: Option<i64>,
     batches: mpsc::Sender<Batch>,
 }
 
@@ -71,7 +73,7 @@ impl Routes {
             self.by_path.entry(path.clone()).or_default().insert(id);
         }
         let (batches, receiver) = mpsc::channel(BATCHES_BUFFERED);
-        self.routes.insert(id, Route { paths, machine: None, batches });
+        self.routes.insert(id, Route { paths, machine: None, listed_at: None, batches });
         Some((id, receiver))
     }
 
@@ -82,6 +84,21 @@ impl Routes {
     pub fn narrow_to(&mut self, id: RouteId, machine: Machine) {
         if let Some(route) = self.routes.get_mut(&id) {
             route.machine = Some(machine);
+        }
+    }
+
+    pub fn note_listing(&mut self, id: RouteId, revision: i64) {
+        if let Some(route) = self.routes.get_mut(&id) {
+            route.listed_at = Some(revision);
+        }
+    }
+
+    /// Ends the routes whose readers have listed after that revision, or are still listing.
+    pub fn keep_listed_by(&mut self, revision: i64) {
+        let is_later = |route: &Route| route.listed_at.is_none_or(|at| at > revision);
+        let later = self.routes.iter().filter(|(_, route)| is_later(route));
+        for id in Vec::from_iter(later.map(|(id, _)| *id)) {
+            self.remove(id);
         }
     }
 
@@ -153,5 +170,19 @@ mod tests {
         assert_eq!(routes.by_path.len(), 2);
         routes.remove(id);
         assert!(routes.by_path.is_empty() && receiver.is_closed());
+    }
+
+    #[test]
+    fn only_readers_whose_listings_are_within_the_checked_history_keep_their_routes() {
+        let mut routes = Routes::default();
+        let receivers = [Some(6), Some(7), Some(8), None].map(|listed_at| {
+            let (id, receiver) = routes.add(&[Selection::folder("global/")]).unwrap();
+            if let Some(revision) = listed_at {
+                routes.note_listing(id, revision);
+            }
+            receiver
+        });
+        routes.keep_listed_by(7);
+        assert_eq!(receivers.map(|it| it.is_closed()), [false, false, true, true]);
     }
 }

@@ -195,6 +195,7 @@ impl WatchCache {
         let watch = watch.ok_or(Error::WatchEnded(WatchEnd::Closed))?;
         self.records.copy_selected(&watch.texts(), &TextRecord::all());
         self.records = self.registry.read_again(&self.scope, &self.records).await?;
+        watch.note_listing(self.records.revision);
         Ok(Events::Shared(watch))
     }
 

@@ -14,6 +14,8 @@ const PAUSE_PER_DELAY: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// How long etcd counts as slow after an answer that came close to the timeout.
 const SLOW_FOR: Duration = Duration::from_secs(15);
+/// After heartbeats that took longer than this, large requests pause for as long as those took.
+const LATE_HEARTBEATS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Backpressure {
@@ -21,6 +23,7 @@ pub(super) struct Backpressure {
     quickest: Option<Duration>,
     paused_until: Option<Instant>,
     slow_until: Option<Instant>,
+    large_paused_until: Option<Instant>,
     last_answer: Option<Instant>,
 }
 
@@ -39,7 +42,20 @@ impl Backpressure {
 
     /// How long a request that can wait should wait.
     pub fn pause(&self, now: Instant) -> Duration {
-        self.paused_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now))
+        time_until(self.paused_until, now)
+    }
+
+    /// Takes account of a batch of heartbeats that took this long.
+    pub fn observe_heartbeats(&mut self, took: Duration, now: Instant) {
+        if took > LATE_HEARTBEATS {
+            let until = now + took.min(LONGEST_PAUSE);
+            self.large_paused_until = self.large_paused_until.max(Some(until));
+        }
+    }
+
+    /// How long a large request should wait, so that it costs no machine its session.
+    pub fn pause_for_heartbeats(&self, now: Instant) -> Duration {
+        time_until(self.large_paused_until, now)
     }
 
     pub fn has_answered_within(&self, time: Duration, now: Instant) -> bool {
@@ -50,6 +66,10 @@ impl Backpressure {
     pub fn is_slow(&self, now: Instant) -> bool {
         self.slow_until.is_some_and(|until| now < until)
     }
+}
+
+fn time_until(end: Option<Instant>, now: Instant) -> Duration {
+    end.map_or(Duration::ZERO, |end| end.saturating_duration_since(now))
 }
 
 #[cfg(test)]
@@ -69,5 +89,16 @@ mod tests {
             [(0, false), (0, false), (0, false), (600, false), (4_000, true), (0, true)]
         );
         assert!(!load.is_slow(now + SLOW_FOR));
+    }
+
+    #[test]
+    fn late_heartbeats_pause_large_requests_and_a_prompt_one_does_not_end_that() {
+        let mut load = Backpressure::default();
+        let now = Instant::now();
+        let pauses = [1_000, 1_500, 10, 1_200, 20_000].map(|took| {
+            load.observe_heartbeats(Duration::from_millis(took), now);
+            load.pause_for_heartbeats(now).as_millis()
+        });
+        assert_eq!(pauses, [0, 1_500, 1_500, 1_500, 4_000]);
     }
 }

@@ -134,11 +134,30 @@ impl EtcdClient {
         self.settings.tls.channel(&self.only_endpoint(), self.settings.dialer.clone())
     }
 
+    /// It is zero unless etcd is busy, and grows with the delay that the last request has met.
+    pub fn pause_for_load(&self) -> Duration {
+        self.backpressure.borrow().pause(Instant::now())
+    }
+
     /// Waits for a while if etcd is busy. A request that can wait calls this first.
     pub async fn yield_if_busy(&self) {
-        let pause = self.backpressure.borrow().pause(Instant::now());
+        let pause = self.pause_for_load();
         if !pause.is_zero() {
             tokio::time::sleep(pause.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    /// Takes account of a batch of workers' heartbeats that took this long.
+    pub fn observe_heartbeats(&self, took: Duration) {
+        self.backpressure.send_modify(|load| load.observe_heartbeats(took, Instant::now()));
+    }
+
+    /// Waits for a while if heartbeats are late. A large request calls this first.
+    pub async fn yield_to_heartbeats(&self) {
+        let pause = self.backpressure.borrow().pause_for_heartbeats(Instant::now());
+        if !pause.is_zero() {
+            tracing::debug!("heartbeats are late, so a large request waits {pause:?}");
+            sleep(pause).await;
         }
     }
 

@@ -7,6 +7,7 @@ use etcd_client::{Client, MemberAddOptions};
 use fleet_link::retry;
 use fleet_model::MachineId;
 
+use super::leader::Members;
 use crate::error::{Error, Refusal, RefusalKind, allowing};
 use crate::registry::Registry;
 
@@ -54,16 +55,12 @@ impl Registry {
     /// Gives a learner a vote. This fails until the learner has caught up.
     pub async fn promote(&self, learner: &EtcdMember) -> Result<(), Error> {
         let id = learner.id;
-        let mut errors = Vec::new();
-        // A follower passes the request on without the caller's name, so the leader must be found.
-        for member in self.etcd.each_member() {
-            let promote = |mut client: Client| async move { client.member_promote(id).await };
-            match member.call(promote).await {
-                Ok(_) => return Ok(()),
-                Err(error) => errors.push(error),
-            }
-        }
-        Err(Error::Refused(Refusal::EveryMember(errors)))
+        // A follower passes the request on without the caller's name. The leader then refuses it,
+        // and the follower repeats it thousands of times.
+        let leader = Members::of(&self.etcd).find_leader().await;
+        let leader = leader.ok_or(Error::Refused(Refusal::NoLeader))?;
+        let promote = |mut client: Client| async move { client.member_promote(id).await };
+        leader.client.call(promote).await.map(drop)
     }
 
     /// Tells the other members, and those that join later, where this member now is.

@@ -5,6 +5,7 @@ mod backpressure;
 pub(crate) mod client;
 pub(crate) mod health;
 pub(crate) mod http;
+pub(crate) mod leader;
 pub(crate) mod list;
 pub(crate) mod members;
 pub(crate) mod settings;

@@ -21,6 +21,8 @@ use crate::schema::kind::Kind;
 pub(crate) const FAN_OUT: usize = 32;
 /// This leaves room below etcd's limit of 1.5 MiB for a request.
 const MAX_REQUEST_BYTES: usize = 1024 * 1024;
+/// Heartbeats wait while etcd applies a request. One of this size gives way while they are late.
+const LARGE_REQUEST_BYTES: usize = 32 * 1024;
 /// A generous allowance for the framing of one operation or comparison.
 const OVERHEAD_BYTES: usize = 32;
 /// etcd syncs concurrent requests to its disk together.
@@ -256,6 +258,9 @@ impl Registry {
             }
             let mut request = guard.clone();
             request.operations.extend(bundled(batch));
+            if bytes >= LARGE_REQUEST_BYTES {
+                self.etcd.yield_to_heartbeats().await;
+            }
 
             let response = METRICS.time("set", self.etcd.txn(request.into_txn())).await?;
             if !response.succeeded() {

@@ -6,11 +6,9 @@
 
 use std::time::Duration;
 
-use etcd_client::Client;
-use fleet_link::{Heartbeat, HeartbeatKind, Registration, SessionId, heartbeat_timeout};
-use futures_util::StreamExt;
-use futures_util::stream::{self, FuturesUnordered};
-use tokio::sync::{mpsc, oneshot, watch};
+use fleet_link::{Heartbeat, HeartbeatKind, Registration, SessionId};
+use futures_util::stream;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
@@ -21,15 +19,19 @@ use tonic_prost::ProstCodec;
 
 use crate::error::Error;
 use crate::etcd::client::EtcdClient;
+use crate::etcd::leader::{EtcdLeader, Members};
 use crate::registry::Registry;
 
 const KEEP_ALIVE: PathAndQuery = PathAndQuery::from_static("/etcdserverpb.Lease/LeaseKeepAlive");
-/// With fewer heartbeats than this in a second, each is sent by itself.
+/// Heartbeats are gathered once there are this many in a second.
 const FREQUENT: usize = 20;
+/// They go one by one again when there are fewer than this.
+const RARE: usize = 10;
+/// etcd renews a stream's leases in turn, and before each it waits for the writes that are under way.
 const MOST_PER_STREAM: usize = 8;
 const GATHERING_TIME: Duration = Duration::from_millis(50);
-/// A member that is no longer the leader still works, but slowly. So it is asked again this often.
-const LEADER_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// Heartbeats wait for as long as the member that they went to leads, so that is checked this often.
+const LEADER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// etcd's `LeaseKeepAliveRequest`. etcd-client can renew only one lease on a stream.
 #[derive(prost::Message)]
@@ -57,17 +59,15 @@ struct Waiting {
 pub struct Renewer {
     registry: Registry,
     queue: mpsc::UnboundedSender<Waiting>,
-    /// It changes whenever etcd has answered a batch.
-    answered: watch::Sender<()>,
 }
 
 impl Renewer {
     /// Starts the task that sends the batches. That ends when this is dropped.
     pub fn start(registry: Registry) -> Self {
         let (queue, waiting) = mpsc::unbounded_channel();
-        let answered = watch::Sender::default();
-        tokio::spawn(send_batches(registry.etcd.clone(), waiting, answered.clone()));
-        Self { registry, queue, answered }
+        let sender = Sender { etcd: registry.etcd.clone(), queue: waiting, rate: Rate::default() };
+        tokio::spawn(sender.run());
+        Self { registry, queue }
     }
 
     pub async fn renew(
@@ -75,82 +75,90 @@ impl Renewer {
         registration: &Registration,
         session: SessionId,
     ) -> Result<Heartbeat, Error> {
-        let (answer, mut batched) = oneshot::channel();
+        let (answer, batched) = oneshot::channel();
         // If the task has gone, the answer's channel closes at once.
         self.queue.send(Waiting { session, answer }).ok();
-        loop {
-            let others = self.answered.subscribe();
-            match timeout(heartbeat_timeout(registration.ttl), &mut batched).await {
-                Ok(Ok(heartbeat)) => return Ok(heartbeat),
-                // etcd's leader is only busy, and a second renewal would make it busier.
-                Err(_) if others.has_changed().is_ok_and(|were_answered| were_answered) => {}
-                Ok(Err(_)) | Err(_) => break,
+        // A batch that is late is not given up. If etcd's leader is only busy, a second renewal by
+        // way of a follower would cost it a TLS handshake, and thousands would bring it down.
+        match batched.await {
+            Ok(heartbeat) => Ok(heartbeat),
+            Err(_) => {
+                self.registry.renew_session(registration, session, HeartbeatKind::Renew).await
             }
         }
-        self.registry.renew_session(registration, session, HeartbeatKind::Renew).await
     }
 }
 
-async fn send_batches(
+/// The task that sends the batches.
+struct Sender {
     etcd: EtcdClient,
-    mut queue: mpsc::UnboundedReceiver<Waiting>,
-    answered: watch::Sender<()>,
-) {
-    let mut rate = Rate::default();
-    let mut leader = None;
-    let mut streams = JoinSet::new();
-    let mut batch = Vec::new();
-    while let count @ 1.. = queue.recv_many(&mut batch, usize::MAX).await {
-        let is_frequent = rate.add(count, Instant::now()) >= FREQUENT;
-        let outcomes: Vec<_> = std::iter::from_fn(|| streams.try_join_next()?.ok()).collect();
-        if outcomes.contains(&Stream::Failed) {
-            leader = None;
-        }
-        if outcomes.contains(&Stream::Answered) {
-            answered.send_replace(());
-        }
-        let Some(Leader { channel, .. }) = leader.as_ref().filter(|_| is_frequent) else {
-            // Nobody waits for the search, which is slow when a member is down.
-            batch.clear();
-            if is_frequent {
-                leader = Leader::among(etcd.each_member()).await;
-            }
-            continue;
-        };
+    queue: mpsc::UnboundedReceiver<Waiting>,
+    rate: Rate,
+}
 
-        // etcd renews a stream's leases in turn, and before each it waits for the writes that are
-        // under way. So while it is slow, each heartbeat gets a stream of its own.
-        let per_stream = if streams.is_empty() { MOST_PER_STREAM } else { 1 };
-        while !batch.is_empty() {
-            let heartbeats = batch.split_off(batch.len().saturating_sub(per_stream));
-            streams.spawn(send(channel.clone(), heartbeats, etcd.settings.longest_request()));
-        }
-        sleep(GATHERING_TIME).await;
-        if let Some(known) = leader.take_if(|it| it.checked_at.elapsed() >= LEADER_CHECK_INTERVAL) {
-            // A leader that is too busy to say is kept. If it has failed, so will its streams.
-            if known.ask_if_leading().await != Some(false) {
-                leader = Some(Leader { checked_at: Instant::now(), ..known });
+impl Sender {
+    async fn run(mut self) {
+        while let Some(heartbeat) = self.queue.recv().await {
+            drop(heartbeat);
+            if self.rate.add(1, Instant::now()) < FREQUENT {
+                continue;
             }
+            if let Err(error) = self.send_while_frequent().await {
+                tracing::debug!("heartbeats go one by one: {error}");
+                // Those that have come meanwhile must not wait for another try.
+                while self.queue.try_recv().is_ok() {}
+            }
+        }
+    }
+
+    async fn send_while_frequent(&mut self) -> Result<(), Status> {
+        let members = Members::of(&self.etcd);
+        let leader = members.find_leader().await;
+        let leader = leader.ok_or_else(|| Status::unavailable("etcd has no leader"))?;
+        let channel = leader.client.bare_channel()?;
+        tokio::select! {
+            outcome = self.send_batches(channel) => outcome,
+            () = wait_for_replacement(&members, &leader) => Ok(()),
+        }
+    }
+
+    async fn send_batches(&mut self, channel: Channel) -> Result<(), Status> {
+        let mut streams = JoinSet::new();
+        let mut batch = Vec::new();
+        loop {
+            // A stream's failure, or the end of all heartbeats, must show even if none arrives.
+            let arrival =
+                timeout(LEADER_CHECK_INTERVAL, self.queue.recv_many(&mut batch, usize::MAX));
+            let count = arrival.await.unwrap_or(0);
+            while let Some(ended) = streams.try_join_next() {
+                ended.map_err(|error| Status::from_error(error.into()))??;
+            }
+            if self.rate.add(count, Instant::now()) < RARE && streams.is_empty() {
+                return Ok(());
+            }
+            while !batch.is_empty() {
+                let heartbeats = batch.split_off(batch.len().saturating_sub(MOST_PER_STREAM));
+                streams.spawn(send(self.etcd.clone(), channel.clone(), heartbeats));
+            }
+            sleep(GATHERING_TIME).await;
         }
     }
 }
 
-/// How a stream has ended.
-#[derive(PartialEq, Eq)]
-enum Stream {
-    Answered,
-    Failed,
-}
-
-async fn send(channel: Channel, heartbeats: Vec<Waiting>, limit: Duration) -> Stream {
-    let answered = timeout(limit, keep_alive(channel, heartbeats)).await;
-    match answered.unwrap_or_else(|_| Err(Status::deadline_exceeded("it has had no answer"))) {
-        Ok(()) => Stream::Answered,
-        Err(error) => {
-            tracing::debug!("a batch of heartbeats has failed: {error}");
-            Stream::Failed
+async fn wait_for_replacement(members: &Members, leader: &EtcdLeader) {
+    loop {
+        sleep(LEADER_CHECK_INTERVAL).await;
+        if members.have_replaced(leader).await {
+            return;
         }
     }
+}
+
+async fn send(etcd: EtcdClient, channel: Channel, heartbeats: Vec<Waiting>) -> Result<(), Status> {
+    let sent = Instant::now();
+    let answered = timeout(etcd.settings.longest_request(), keep_alive(channel, heartbeats)).await;
+    etcd.observe_heartbeats(sent.elapsed());
+    answered.unwrap_or_else(|_| Err(Status::deadline_exceeded("a batch has had no answer")))
 }
 
 async fn keep_alive(channel: Channel, heartbeats: Vec<Waiting>) -> Result<(), Status> {
@@ -170,38 +178,6 @@ async fn keep_alive(channel: Channel, heartbeats: Vec<Waiting>) -> Result<(), St
     }
     // A stream that is dropped before its end is reset, which etcd logs as a failure.
     responses.get_mut().message().await.map(drop)
-}
-
-struct Leader {
-    member: EtcdClient,
-    channel: Channel,
-    checked_at: Instant,
-}
-
-impl Leader {
-    /// The first of these members to say that it leads.
-    async fn among(members: Vec<EtcdClient>) -> Option<Self> {
-        let mut answers: FuturesUnordered<_> = members.into_iter().map(Self::if_leading).collect();
-        while let Some(answer) = answers.next().await {
-            if answer.is_some() {
-                return answer;
-            }
-        }
-        None
-    }
-
-    async fn if_leading(member: EtcdClient) -> Option<Self> {
-        let channel = member.bare_channel().ok()?;
-        let candidate = Self { member, channel, checked_at: Instant::now() };
-        candidate.ask_if_leading().await?.then_some(candidate)
-    }
-
-    /// It is `None` if the member does not answer in time.
-    async fn ask_if_leading(&self) -> Option<bool> {
-        let ask = self.member.call(|mut client: Client| async move { client.status().await });
-        let status = timeout(self.member.settings.request_timeout, ask).await.ok()?.ok()?;
-        Some(status.header()?.member_id() == status.leader())
-    }
 }
 
 /// Counts heartbeats by the second.

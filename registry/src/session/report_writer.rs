@@ -3,6 +3,7 @@
 //! Most of what a small write costs is the request itself: a round of Raft, a sync on each member,
 //! and a turn of every watcher. After a failover, a thousand workers each have one or two reports.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_link::{ReportChanges, SessionId};
@@ -25,7 +26,6 @@ const GATHERING_PER_WORKER: Duration = Duration::from_millis(5);
 const LONGEST_GATHERING: Duration = Duration::from_millis(500);
 
 /// One worker's call of [`fleet_link::ReportStore::write_reports`].
-#[derive(Clone)]
 pub struct ReportWrite {
     pub machine: MachineId,
     pub session: SessionId,
@@ -35,7 +35,7 @@ pub struct ReportWrite {
 
 /// A write that waits for its batch. Dropping it has its sender make the write by itself.
 struct Waiting {
-    write: ReportWrite,
+    write: Arc<ReportWrite>,
     stored_at: oneshot::Sender<i64>,
 }
 
@@ -54,6 +54,7 @@ impl ReportWriter {
 
     /// Does what [`fleet_link::ReportStore::write_reports`] promises.
     pub async fn write(&self, write: ReportWrite) -> Result<Option<i64>, Error> {
+        let write = Arc::new(write);
         let (stored_at, batched) = oneshot::channel();
         // If the task has gone, the answer's channel closes at once.
         self.queue.send(Waiting { write: write.clone(), stored_at }).ok();
@@ -63,8 +64,8 @@ impl ReportWriter {
             return Ok(Some(revision));
         }
         // Alone, the write shows what is wrong with it, and cannot fail for another worker's fault.
-        let ReportWrite { machine, session, changes, revision } = write;
-        self.registry.store_reports(&machine, session, &changes, revision).await
+        let ReportWrite { machine, session, changes, revision } = &*write;
+        self.registry.store_reports(machine, *session, changes, *revision).await
     }
 }
 

@@ -8,7 +8,9 @@
 //! plan to plan, and a plan under headroom looks only at the failures whose margins are used up. When
 //! a machine's own units change, machines are counted only for the groups that are new there.
 
-use fleet_model::{Cluster, FailureDomain, LossMargin, MachineId, UnitSpec};
+use std::collections::BTreeSet;
+
+use fleet_model::{Cluster, FailureDomain, LossMargin, MachineId, UnitName, UnitSpec};
 
 use super::equivalence::Equivalence;
 use super::failure::{Failure, possible_failures};
@@ -56,37 +58,59 @@ pub(crate) fn due_loss_margins(cluster: &Cluster) -> Vec<(MachineId, LossMargin)
     let mut failures = possible_failures(&state, domain);
     failures.retain(|failure| failure.machines.iter().any(|id| is_due(id)));
 
-    let mut displacements = Vec::new();
-    let mut bases = Vec::new();
-    for failure in &failures {
-        let mut displacement = Displacement::by(&state, failure);
-        let earlier = earlier_margin(cluster, failure, domain);
-        bases.push(earlier.map(|earlier| displacement.leave_out_groups_of(earlier)));
-        displacements.push(displacement);
+    let begin = |failure| Renewal::begin(&state, failure, domain);
+    let (renewals, displacements): (Vec<_>, Vec<_>) = failures.iter().map(begin).unzip();
+    let found = margins(&state, displacements, WANTED_MARGIN);
+    let finished = renewals.iter().zip(found).map(|(it, found)| it.finish(cluster, domain, found));
+    finished.flatten().collect()
+}
+
+/// One failure's margin, while it is being worked out again.
+struct Renewal<'f, 'a> {
+    failure: &'f Failure<'a>,
+    /// All units that the failure displaces.
+    movable: BTreeSet<UnitName>,
+    known: Option<KnownMargin>,
+}
+
+impl<'f, 'a> Renewal<'f, 'a> {
+    /// It also gives the groups for which machines must be counted.
+    fn begin(
+        state: &PlanState<'a>,
+        failure: &'f Failure<'a>,
+        domain: &FailureDomain,
+    ) -> (Self, Displacement<'a>) {
+        let mut displacement = Displacement::by(state, failure);
+        let movable = names(&displacement.groups.concat());
+        let earlier = earlier_margin(state.cluster, failure, domain);
+        let known = earlier.map(|earlier| displacement.leave_out_groups_of(earlier));
+        (Self { failure, movable, known }, displacement)
     }
 
-    let mut renewed = Vec::new();
-    let found = margins(&state, displacements, WANTED_MARGIN);
-    for ((failure, base), found) in failures.iter().zip(bases).zip(found) {
+    /// The margin of each of the failure's settled machines. `found` is that of the counted groups.
+    fn finish(
+        &self,
+        cluster: &Cluster,
+        domain: &FailureDomain,
+        found: Option<usize>,
+    ) -> Vec<(MachineId, LossMargin)> {
         // The changes go on being counted from the earlier margin's time, so that all machines' margins
         // wear out together and share the work of their renewal.
-        let changed_machines = base.map_or(0, |base| base.changed_machines);
+        let changed_machines = self.known.map_or(0, |known| known.changed_machines);
         let found = found.map(|spare| spare + changed_machines);
-        let spare_machines = base.map_or(found, |base| found.min(base.spare_machines));
-        let movable = names(&movable_groups(&state, failure).concat());
-        for &id in &failure.machines {
-            let Some(settled) = cluster.settled.on(id) else { continue };
+        let spare_machines = self.known.map_or(found, |known| found.min(known.spare_machines));
+        let margin_for = |id: &&MachineId| {
             let margin = LossMargin {
                 domain: domain.clone(),
                 spare_machines,
                 changed_machines,
-                units: settled.units_among(&movable),
+                units: cluster.settled.on(id)?.units_among(&self.movable),
                 is_current: true,
             };
-            renewed.push((id.clone(), margin));
-        }
+            Some(((*id).clone(), margin))
+        };
+        self.failure.machines.iter().filter_map(margin_for).collect()
     }
-    renewed
 }
 
 fn is_worn_out(margin: &LossMargin) -> bool {

@@ -64,10 +64,11 @@ fn try_apply<'a>(
     let gain = gain_of_move(state, group, origin, current)?;
     state.move_to(current, group, &format!("a rebalance moved it from {}", origin.short()));
     // The stored assignment would otherwise let the group fail over to its origin despite a cordon.
-    let evicted_before = state.evicted.clone();
-    state.evicted.extend(group.iter().map(|unit| &unit.name));
+    let names = group.iter().map(|unit| &unit.name);
+    let newly_evicted: Vec<_> = names.filter(|name| !state.evicted.contains(name)).collect();
+    state.evicted.extend(&newly_evicted);
     if max_stranded.is_some_and(|max| stranded_groups(state) > max) {
-        state.evicted = evicted_before;
+        state.evicted.retain(|name| !newly_evicted.contains(name));
         state.unplace(group);
         state.place(origin, group);
         return None;
