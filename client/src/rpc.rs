@@ -162,7 +162,16 @@ impl Client {
 
     /// The live machines with their reservations, for which fleetd reads the whole cluster.
     pub async fn list_machines_with_reserved(&self) -> Result<pb::ListMachinesResponse> {
-        let request = pb::ListMachinesRequest { with_reserved: true };
+        let request = pb::ListMachinesRequest { with_reserved: true, reserved_on: Vec::new() };
+        self.call(self.stub().list_machines(request)).await
+    }
+
+    /// The live machines, with the reservations of those that have these IDs.
+    pub async fn list_machines_with_reserved_on(
+        &self,
+        ids: Vec<String>,
+    ) -> Result<pb::ListMachinesResponse> {
+        let request = pb::ListMachinesRequest { with_reserved: !ids.is_empty(), reserved_on: ids };
         self.call(self.stub().list_machines(request)).await
     }
 

@@ -11,9 +11,9 @@ pub enum RecordChange {
     Unit(UnitName),
     /// A global unit has changed, which may concern any machine.
     Global,
-    Placement(UnitName, Box<Transition<Placement>>),
+    Placement(UnitName, Transition<Box<Placement>>),
     Assignment(UnitName),
-    Status(UnitName, MachineId, Box<Transition<UnitStatus>>),
+    Status(UnitName, MachineId, Transition<Box<UnitStatus>>),
     /// What the machine offers, or what it is to run, has changed.
     Machine(MachineId),
     /// The machine reports this condition now, or none.
@@ -44,7 +44,9 @@ pub struct Transition<T> {
 }
 
 impl<T: Clone> Transition<&T> {
-    pub fn boxed(self) -> Box<Transition<T>> {
-        Box::new(Transition { before: self.before.cloned(), after: self.after.cloned() })
+    /// Most changes have only one side, and a busy leader has thousands of them waiting.
+    pub fn boxed(self) -> Transition<Box<T>> {
+        let boxed = |value: &T| Box::new(value.clone());
+        Transition { before: self.before.map(boxed), after: self.after.map(boxed) }
     }
 }

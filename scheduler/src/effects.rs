@@ -37,7 +37,7 @@ impl Effects {
 pub fn allocations(cluster: &Cluster) -> BTreeSet<Allocation> {
     let mut assignments_by_machine = BTreeMap::<_, Vec<_>>::new();
     for (machine, assignment) in cluster.assignments.values().flatten() {
-        assignments_by_machine.entry(machine).or_default().push(assignment);
+        assignments_by_machine.entry(machine).or_default().push(&**assignment);
     }
     let mut allocations = BTreeSet::new();
     for (id, machine) in &cluster.machines {

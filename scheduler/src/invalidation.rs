@@ -68,7 +68,7 @@ impl Invalidation {
         &mut self,
         unit: &UnitName,
         machine: &MachineId,
-        status: &Transition<UnitStatus>,
+        status: &Transition<Box<UnitStatus>>,
         context: UnitContext,
     ) -> Replan {
         // A refusal that has been withdrawn matters as much as one that has been made.
@@ -134,9 +134,9 @@ mod tests {
     }
 
     fn status_change(machine: &str, before: Option<Phase>, after: Option<Phase>) -> RecordChange {
-        let status = |phase| UnitStatus::new(Nonce(1), phase, "");
+        let status = |phase| Box::new(UnitStatus::new(Nonce(1), phase, ""));
         let status = Transition { before: before.map(status), after: after.map(status) };
-        RecordChange::Status("a.service".parse().unwrap(), machine.parse().unwrap(), status.into())
+        RecordChange::Status("a.service".parse().unwrap(), machine.parse().unwrap(), status)
     }
 
     /// Says whether a plan is needed, and what has been invalidated.

@@ -43,12 +43,12 @@ impl StateCounts {
     pub fn observe(&mut self, change: &RecordChange) {
         match change {
             RecordChange::Status(_, _, status) => {
-                let before = status.before.as_ref().map(state_of_status);
-                self.transfer(before, status.after.as_ref().map(state_of_status));
+                let before = status.before.as_deref().map(state_of_status);
+                self.transfer(before, status.after.as_deref().map(state_of_status));
             }
             RecordChange::Placement(_, placement) => {
-                let before = placement.before.as_ref().and_then(state_of_placement);
-                self.transfer(before, placement.after.as_ref().and_then(state_of_placement));
+                let before = placement.before.as_deref().and_then(state_of_placement);
+                self.transfer(before, placement.after.as_deref().and_then(state_of_placement));
             }
             _ => {}
         }
@@ -139,9 +139,9 @@ mod tests {
     use super::*;
 
     fn change(before: Option<Phase>, after: Option<Phase>) -> RecordChange {
-        let status = |phase| UnitStatus::new(Nonce(1), phase, "");
+        let status = |phase| Box::new(UnitStatus::new(Nonce(1), phase, ""));
         let status = Transition { before: before.map(status), after: after.map(status) };
-        RecordChange::Status("a.service".parse().unwrap(), "m1".parse().unwrap(), status.into())
+        RecordChange::Status("a.service".parse().unwrap(), "m1".parse().unwrap(), status)
     }
 
     #[test]

@@ -1,8 +1,22 @@
 //! Resources, spreading, cordons, headroom and what-if, on real hosts.
 
+use std::time::Duration;
+
+use fleet_client::{Client, Config, Tls};
 use fleet_lab::assert_transcript;
 
 use crate::harness::{Cluster, assert_has, becomes};
+
+/// Each machine's reserved memory, in a listing that asks for that of one host alone.
+fn memory_reserved_on(c: &Cluster, host: usize) -> Vec<Option<String>> {
+    let config =
+        Config::new(c.host(1).endpoint().unwrap(), Tls::default(), Duration::from_secs(30));
+    let listing = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let ids = vec![c.host(host).machine_id.clone()];
+        Client::new(&config).unwrap().list_machines_with_reserved_on(ids).await.unwrap()
+    });
+    listing.machines.into_iter().map(|mut machine| machine.reserved.remove("memory")).collect()
+}
 
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
@@ -18,6 +32,8 @@ fn machines_are_never_overcommitted_and_room_is_reused_only_once_it_is_free() {
     c.unit("log", "Global=true\nResources=memory=512M");
     c.ctl("start log job@1");
     assert_eq!(c.rows("list-machines --fields=reserved"), ["gpu=1,memory=1G", "memory=512M"]);
+    assert_eq!(memory_reserved_on(&c, 1), [Some("1G".into()), None]);
+    assert_eq!(memory_reserved_on(&c, 2), [None, Some("512M".into())]);
     assert_has(&c.ctl_fails("start --timeout 1 job@2"), "the machine has no gpu");
     assert_has(&c.ctl("explain job@2"), "too little is free (0 of 1G)");
     c.ctl("destroy --no-block job@1");

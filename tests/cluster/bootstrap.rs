@@ -58,6 +58,8 @@ fn three_control_hosts_and_a_worker_carry_on_without_the_first() {
             })
             .map(|joining| joining.join().unwrap())
     });
+    // A follower that is asked to promote a member floods the leader's log.
+    assert!(!c.on(1, "journalctl --unit fleet-etcd").contains("user name is empty"));
     let daemons = [2, 4].map(|host| c.pid(host, "fleet"));
     c.on(2, &control);
     c.on(4, &worker);

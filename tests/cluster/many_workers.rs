@@ -1,19 +1,21 @@
 //! What a control host does for many workers at once. The workers are only sessions in real etcd.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
+use fleet_lab::{Blueprint, Etcd, Lab};
 use fleet_link::{Heartbeat, Progress, Registration, Report, ReportSubject, SessionId};
 use fleet_model::{Global, Machine, Nonce, Phase, Presence, SystemdState, UnitSpec, UnitStatus};
 use fleet_registry::{
-    AssignmentWatch, Error, Registry, Renewer, ReportWrite, ReportWriter, Scope, SharedCache,
-    WatchSource,
+    AssignmentWatch, Error, EtcdSettings, Registry, Renewer, ReportWrite, ReportWriter, Scope,
+    SharedCache, WatchSource,
 };
 use futures_util::future::join_all;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
-use crate::harness::{Cluster, SLEEP};
+use crate::harness::{Cluster, SLEEP, blueprint};
 use crate::registry::patient_registry;
 
 const WORKERS: usize = 40;
@@ -59,19 +61,38 @@ impl Worker {
     }
 }
 
+/// The value of the member's first metric that begins so.
+fn metric(c: &Cluster, member: &Etcd, name: &str) -> usize {
+    let metrics = c.on(1, &format!("curl --silent {}/metrics", member.url()));
+    let line = metrics.lines().find(|line| line.starts_with(name)).unwrap();
+    line.rsplit(' ').next().unwrap().parse().unwrap()
+}
+
+async fn renew_all(renewer: &Renewer, workers: &[Worker]) -> Vec<Heartbeat> {
+    let renewals = workers.iter().map(|it| renewer.renew(&it.registration, it.session));
+    join_all(renewals).await.into_iter().map(Result::unwrap).collect()
+}
+
+/// Heartbeats go one by one until they are frequent, and etcd's leader has been found.
+async fn repeat_until_batched(c: &Cluster, leader: &Etcd, heartbeats: impl AsyncFn()) {
+    let count = |what: &str| {
+        metric(c, leader, &format!("grpc_server_{what}_total{{grpc_method=\"LeaseKeepAlive\""))
+    };
+    for _ in 0..100 {
+        let [streams, renewals] = ["started", "msg_received"].map(count);
+        heartbeats().await;
+        if count("msg_received") - renewals >= count("started") - streams + WORKERS / 2 {
+            return;
+        }
+    }
+    panic!("no heartbeats have shared a stream");
+}
+
 #[test]
 #[ignore = "needs the lab, and so root: run scripts/test"]
 fn heartbeats_that_share_a_stream_each_get_their_own_answer() {
     let c = Cluster::boot(&["disable_engine=true"]);
     let registry = patient_registry(&c);
-    let count_streams = || {
-        let metrics = c.on(1, "curl --silent http://10.77.0.201:2379/metrics");
-        let is_count = |line: &&str| {
-            line.starts_with("grpc_server_started_total{grpc_method=\"LeaseKeepAlive\"")
-        };
-        let line = metrics.lines().find(is_count).unwrap();
-        line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()
-    };
     Runtime::new().unwrap().block_on(async {
         let workers = Worker::register_all(&registry).await;
         let mut expected = vec![Heartbeat::Renewed; WORKERS];
@@ -79,19 +100,44 @@ fn heartbeats_that_share_a_stream_each_get_their_own_answer() {
             workers[gone].leave(&registry).await;
             expected[gone] = Heartbeat::SessionEnded;
         }
-
-        // Heartbeats go one by one until they are frequent, and etcd's leader has been found.
         let renewer = Renewer::start(registry.clone());
-        for _ in 0..100 {
-            let streams_before = count_streams();
-            let renewals = workers.iter().map(|it| renewer.renew(&it.registration, it.session));
-            let answers = join_all(renewals).await.into_iter().map(Result::unwrap);
-            assert_eq!(Vec::from_iter(answers), expected);
-            if count_streams() - streams_before < WORKERS / 2 {
-                return;
-            }
-        }
-        panic!("no heartbeats have shared a stream");
+        let heartbeats = async || assert_eq!(renew_all(&renewer, &workers).await, expected);
+        repeat_until_batched(&c, &c.etcd[0], heartbeats).await;
+    });
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn heartbeats_leave_a_frozen_leader_of_etcd_once_it_has_been_replaced() {
+    // A longer election timeout keeps the load of other tests from changing the leader.
+    let etcd_flags = vec!["--election-timeout=3000".into()];
+    let plan = Blueprint { etcd_members: 3, etcd_flags, ..blueprint(&["disable_engine=true"]) };
+    let c = Cluster(Lab::boot(&plan).unwrap());
+    let leads = |member: &&Etcd| metric(&c, member, "etcd_server_is_leader") == 1;
+    let leader = c.etcd.iter().find(leads).unwrap();
+    let followers = Vec::from_iter(c.etcd.iter().filter(|member| member.ip != leader.ip));
+
+    let dialer_for =
+        |member: &Etcd| (member.ip.to_string(), c.dialer_to(&format!("{}:2379", member.ip)));
+    let dialers = BTreeMap::from_iter(c.etcd.iter().map(dialer_for));
+    // A batch is given up by itself only after four minutes, which is past this test's patience.
+    let registry = Registry::new(EtcdSettings {
+        endpoints: [followers[0], followers[1], leader].map(Etcd::url).into(),
+        dialer: Some(Arc::new(move |uri| dialers[uri.host().unwrap()](uri))),
+        request_timeout: Duration::from_secs(20),
+        ..EtcdSettings::default()
+    });
+    Runtime::new().unwrap().block_on(async {
+        let workers = Worker::register_all(&registry).await;
+        let renewer = Renewer::start(registry.clone());
+        let heartbeats =
+            async || assert_eq!(renew_all(&renewer, &workers).await, [Heartbeat::Renewed; WORKERS]);
+        repeat_until_batched(&c, leader, heartbeats).await;
+
+        leader.set_frozen(true).unwrap();
+        tokio::time::timeout(Duration::from_secs(120), heartbeats()).await.unwrap();
+        let successor = followers.into_iter().find(leads).unwrap();
+        repeat_until_batched(&c, successor, heartbeats).await;
     });
 }
 

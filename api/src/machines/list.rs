@@ -1,11 +1,12 @@
 //! Lists the live machines, and the absent ones that an operator should know of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleet_model::{Availability, Liveness, Machine, MachineId, Resources};
-use fleet_proto::v1 as pb;
+use fleet_proto::{parse_set, v1 as pb};
 use fleet_registry::{Records, Scope};
 
+use crate::blocking::run_blocking;
 use crate::convert::machine_ref;
 use crate::error::ApiError;
 use crate::service::Service;
@@ -19,8 +20,16 @@ impl Service {
         request: pb::ListMachinesRequest,
     ) -> Result<pb::ListMachinesResponse, ApiError> {
         if request.with_reserved {
+            let wanted = parse_set(&request.reserved_on)?;
             let mut records = self.view(&Scope::Everything).await?;
-            return Ok(list_machines_with_reserved(&mut records));
+            return run_blocking(move || {
+                if wanted.is_empty() {
+                    return Ok(list_machines_with_reserved(&mut records));
+                }
+                let reserved = reserved_on(&mut records, &wanted);
+                Ok(list_machines(&records, &records, &reserved))
+            })
+            .await;
         }
         let records = self.view(&Scope::Machines).await?;
         let enrolled = self.view(&Scope::Access).await?;
@@ -32,6 +41,13 @@ impl Service {
 pub(crate) fn list_machines_with_reserved(records: &mut Records) -> pb::ListMachinesResponse {
     let reserved = fleet_scheduler::reserved(&records.cluster());
     list_machines(records, records, &reserved)
+}
+
+/// The records must be those of `Scope::Everything`.
+pub(crate) fn reserved_on(records: &mut Records, machines: &BTreeSet<MachineId>) -> Reserved {
+    let mut reserved = fleet_scheduler::reserved(&records.cluster_around(machines));
+    reserved.retain(|id, _| machines.contains(id));
+    reserved
 }
 
 fn list_machines(

@@ -5,5 +5,5 @@ mod quorum;
 mod remove;
 mod settings;
 
-pub(crate) use list::list_machines_with_reserved;
+pub(crate) use list::{list_machines_with_reserved, reserved_on};
 pub(crate) use settings::{Cordon, parse_metadata_change};

@@ -43,7 +43,7 @@ pub(super) fn disturbed_units(
 ) -> Vec<String> {
     let mut assignments_by_machine = BTreeMap::<_, Vec<_>>::new();
     for (id, assignment) in saved.assignments.values().flatten() {
-        assignments_by_machine.entry(id).or_default().push(assignment);
+        assignments_by_machine.entry(id).or_default().push(&**assignment);
     }
     let mut statuses_by_machine = BTreeMap::<_, Vec<_>>::new();
     for (name, id, status) in live.statuses() {

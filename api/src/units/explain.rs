@@ -8,6 +8,7 @@ use fleet_registry::{Records, Scope};
 
 use super::list::describe_unit;
 use super::progress::is_unloaded;
+use crate::blocking::run_blocking;
 use crate::convert::machine_ref;
 use crate::error::ApiError;
 use crate::service::Service;
@@ -16,11 +17,14 @@ impl Service {
     pub(crate) async fn explain(&self, name: &UnitName) -> Result<pb::ExplainResponse, ApiError> {
         let mut records = self.view(&Scope::Everything).await?;
         let unit = records.unit(name)?.ok_or_else(|| Rejection::Unknown(name.clone()))?;
-        Ok(pb::ExplainResponse {
-            machines: machine_verdicts(&mut records, &unit),
-            reason: placement_reason(&records, &unit).to_owned(),
-            unit: Some(describe_unit(&records, &unit)),
+        run_blocking(move || {
+            Ok(pb::ExplainResponse {
+                machines: machine_verdicts(&mut records, &unit),
+                reason: placement_reason(&records, &unit).to_owned(),
+                unit: Some(describe_unit(&records, &unit)),
+            })
         })
+        .await
     }
 }
 

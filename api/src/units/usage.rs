@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use super::filter::UnitFilter;
 use crate::blocking::run_blocking;
 use crate::error::ApiError;
+use crate::machines::reserved_on;
 use crate::peer::{Host, HostError, machine_label};
 use crate::service::Service;
 
@@ -37,8 +38,7 @@ impl Service {
         let answers = join_all(hosts.into_iter().map(measure)).await;
 
         run_blocking(move || {
-            let reserved =
-                request.with_reserved.then(|| fleet_scheduler::reserved(&records.cluster()));
+            let reserved = request.with_reserved.then(|| reserved_on(&mut records, &machines));
             let mut response = pb::UsageResponse::default();
             for (id, measured) in machines.iter().zip(answers) {
                 response.machines.push(describe_machine(

@@ -19,10 +19,11 @@ use crate::widgets::{
     operations_panel, table, usage_panel,
 };
 
-/// What is reserved takes a plan of the whole cluster.
+/// Each refresh lists every machine.
 const REFRESH_SECONDS: u64 = 2;
 
 /// A machine that is alive, or that is known and away.
+#[derive(Clone)]
 struct Entry {
     machine: Machine,
     state: &'static str,
@@ -105,12 +106,32 @@ fn entries(listing: &ListMachinesResponse) -> Vec<Entry> {
     entries
 }
 
+/// The machines that a page shows, with what is reserved on them.
+struct Shown {
+    entries: Vec<Entry>,
+    unreadable: Vec<String>,
+}
+
+impl Shown {
+    /// To work out every machine's reservations would take seconds in a large cluster.
+    async fn fetch(viewer: &Viewer, mut entries: Vec<Entry>) -> Result<Self, Error> {
+        let ids = entries.iter().map(|entry| entry.machine.id.clone()).collect();
+        let listing = viewer.client.list_machines_with_reserved_on(ids).await?;
+        for machine in listing.machines {
+            if let Some(entry) = entries.iter_mut().find(|entry| entry.machine.id == machine.id) {
+                entry.machine = machine;
+            }
+        }
+        Ok(Self { entries, unreadable: listing.unreadable })
+    }
+}
+
 pub(crate) async fn list(viewer: Viewer, Query(query): Query<ListQuery>) -> Result<Page, Error> {
-    let listing = viewer.client.list_machines_with_reserved().await?;
-    let mut entries = entries(&listing);
+    let mut entries = entries(&viewer.client.list_machines().await?);
     entries.retain(|entry| query.matches(&entry.searched_text()));
+    let shown = Shown::fetch(&viewer, query.page_of(&entries).cloned().collect()).await?;
     let rows = html! {
-        @for entry in query.page_of(&entries) {
+        @for entry in &shown.entries {
             tr {
                 td.name { (machine_link(&entry.machine.id, &entry.machine.hostname)) }
                 td { (badge(entry.state)) }
@@ -124,7 +145,7 @@ pub(crate) async fn list(viewer: Viewer, Query(query): Query<ListQuery>) -> Resu
     let columns = ["Machine", "State", "Address", "CPU reserved", "Memory reserved", "Metadata"];
     let body = html! {
         (header("", "Machines", None, query.search_box("machines", "Search names and metadata")))
-        (damage(&listing.unreadable))
+        (damage(&shown.unreadable))
         section.panel id="machines" { (table(&columns, rows)) (query.pager("machines", entries.len())) }
         (operations_panel(&viewer, |_| true).await?)
     };
@@ -137,12 +158,14 @@ pub(crate) async fn show(
     Path(word): Path<String>,
     Query(query): Query<ListQuery>,
 ) -> Result<Page, Error> {
-    let entries = entries(&viewer.client.list_machines_with_reserved().await?);
+    let entries = entries(&viewer.client.list_machines().await?);
     let ids =
         entries.iter().map(|it| it.machine.id.parse()).collect::<Result<Vec<MachineId>, _>>()?;
     let named = ids.iter().zip(entries.iter().map(|it| it.machine.hostname.as_str()));
     let id = find_machine(&word, named).map_err(|error| Error::NotFound(error.to_string()))?;
-    let entry = entries.iter().find(|it| it.machine.id == id.as_str());
+    let entry = entries.iter().filter(|it| it.machine.id == id.as_str());
+    let shown = Shown::fetch(&viewer, entry.cloned().collect()).await?;
+    let entry = shown.entries.first();
     let entry = entry.ok_or_else(|| Error::NotFound(format!("There is no machine {id}.")))?;
 
     let subject = Subject { machine: id.to_string(), ..Subject::default() };

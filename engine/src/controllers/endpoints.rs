@@ -51,7 +51,7 @@ impl EndpointController {
                         || awaited.contains(unit)
                         || records.has_endpoint(unit)
                     {
-                        self.observe_status(unit, machine, status.after.as_ref(), records);
+                        self.observe_status(unit, machine, status.after.as_deref(), records);
                     }
                 }
                 RecordChange::Unit(unit)

@@ -49,7 +49,8 @@ pub struct Cluster {
     /// The scheduler's last decision on each regular unit.
     pub placements: BTreeMap<UnitName, Placement>,
     /// The machines that each regular unit is assigned to. It may have several while it moves.
-    pub assignments: BTreeMap<UnitName, BTreeMap<MachineId, Assignment>>,
+    /// Even a map of one has room for eleven, so without the box this would be most of a large plan's memory.
+    pub assignments: BTreeMap<UnitName, BTreeMap<MachineId, Box<Assignment>>>,
     /// The units that a machine refuses now, each with the request that it was assigned under.
     pub refusals: BTreeMap<(UnitName, MachineId), (Nonce, Refusal)>,
     /// The histories that machines' reports have added to since the placement was stored.
@@ -109,8 +110,16 @@ impl Cluster {
         self.globals.keys().filter_map(move |name| self.global_on(name, machine))
     }
 
+    /// All that is assigned to the machine. It goes through every unit.
+    pub fn assignments_on(
+        &self,
+        machine: &MachineId,
+    ) -> impl DoubleEndedIterator<Item = &Assignment> {
+        self.assignments.values().filter_map(|by_machine| by_machine.get(machine)).map(Box::as_ref)
+    }
+
     fn assignment(&self, name: &UnitName, machine: &MachineId) -> Option<&Assignment> {
-        self.assignments.get(name)?.get(machine)
+        self.assignments.get(name)?.get(machine).map(Box::as_ref)
     }
 
     /// What the machine last said of the unit, whichever request that was about.
@@ -298,7 +307,7 @@ impl Cluster {
             // An assignment that is replaced keeps its age.
             let since = assignments.get(machine).map_or(now, |earlier| earlier.since);
             let assignment = Assignment { unit: unit.clone(), since, history: update.history() };
-            assignments.insert(machine.clone(), assignment);
+            assignments.insert(machine.clone(), Box::new(assignment));
         }
         if !assignments.is_empty() {
             self.assignments.insert(name.clone(), assignments);

@@ -148,7 +148,9 @@ impl<'a> Importer<'a> {
         if let Some(machine) = machine {
             let assignment =
                 Assignment { unit: unit.clone(), since: 0, history: placement.history };
-            cluster.assignments.insert(name.clone(), BTreeMap::from([(machine, assignment)]));
+            cluster
+                .assignments
+                .insert(name.clone(), BTreeMap::from([(machine, Box::new(assignment))]));
         }
         if is_active || entry.tied_to.is_some() {
             cluster.placements.insert(name.clone(), placement);

@@ -112,6 +112,10 @@ impl Registry {
         request: PageRequest,
         mut options: ListOptions,
     ) -> Result<Pages, Error> {
+        // Only a listing of more than one page asks for so many, and it keeps etcd busy for long.
+        if request.limit == SMALL_KEYS_PER_PAGE {
+            self.etcd.yield_to_heartbeats().await;
+        }
         let mut pages = Vec::new();
         if request.ranges.len() > 1 {
             let get = |range: &Range| {

@@ -27,7 +27,8 @@ impl Records {
         let cluster = self.units_and_machines();
         let globals = cluster.globals_on(machine).cloned().collect();
         let copies = cluster.assignments.into_values();
-        let assigned = copies.filter_map(|mut by_machine| by_machine.remove(machine)).collect();
+        let assigned =
+            copies.filter_map(|mut by_machine| Some(*by_machine.remove(machine)?)).collect();
         let inactive = self.inactive_units().map(|unit| unit.spec);
         Ok(MachineAssignments {
             cluster: header.id,

@@ -25,7 +25,27 @@ use crate::schema::ids::UnitOnMachine;
 
 impl Records {
     pub fn cluster(&mut self) -> Cluster {
-        let mut cluster = self.units_and_machines();
+        let cluster = self.units_and_machines();
+        self.complete(cluster)
+    }
+
+    /// Enough of the cluster to say what these machines hold. The others lack units in it.
+    pub fn cluster_around(&mut self, machines: &BTreeSet<MachineId>) -> Cluster {
+        let copies = self.table::<AssignmentRecord>();
+        let units_on = |machines: &BTreeSet<&MachineId>| -> BTreeSet<UnitName> {
+            let there = copies.ids().filter(|id| machines.contains(&id.machine));
+            there.map(|id| id.unit.clone()).collect()
+        };
+        // Whether the copy of a moving unit counts depends on its other machine.
+        let own = units_on(&machines.iter().collect());
+        let concerned =
+            own.iter().flat_map(|name| copies.of_unit(name)).map(|(machine, _)| machine);
+        let names = units_on(&concerned.collect());
+        let cluster = self.machines_with(&names);
+        self.complete(cluster)
+    }
+
+    fn complete(&self, mut cluster: Cluster) -> Cluster {
         self.add_remains_of_destroyed_units(&mut cluster);
         self.reload_cluster_wide(&mut cluster);
         self.reload_reports(&mut cluster);
@@ -76,7 +96,11 @@ impl Records {
             let Some(unit) = self.resolve_for(cluster, name, &entry.value.intent) else { continue };
             let assignment =
                 Assignment { unit, since: entry.created, history: entry.value.history };
-            cluster.assignments.entry(name.clone()).or_default().insert(machine, assignment);
+            cluster
+                .assignments
+                .entry(name.clone())
+                .or_default()
+                .insert(machine, Box::new(assignment));
         }
 
         let active =
@@ -147,6 +171,15 @@ impl Records {
 
     /// The part of the cluster that an agent needs too.
     pub(super) fn units_and_machines(&mut self) -> Cluster {
+        // A destroyed unit is there for as long as it has a placement or an assignment.
+        let placed = self.table::<PlacementRecord>().ids();
+        let assigned = self.table::<AssignmentRecord>().ids().map(|id| &id.unit);
+        let names = self.unit_names().chain(placed).chain(assigned).cloned().collect();
+        self.machines_with(&names)
+    }
+
+    /// All machines and globals, and these regular units.
+    fn machines_with(&mut self, names: &BTreeSet<UnitName>) -> Cluster {
         let mut cluster =
             Cluster { unreadable: self.units_held_back_by_damage(), ..Cluster::default() };
         self.reload_globals(&mut cluster);
@@ -154,11 +187,7 @@ impl Records {
         for machine in self.table::<PresenceRecord>().ids() {
             self.reload_machine(&mut cluster, machine);
         }
-        // A destroyed unit is there for as long as it has a placement or an assignment.
-        let placed = self.table::<PlacementRecord>().ids();
-        let assigned = self.table::<AssignmentRecord>().ids().map(|id| &id.unit);
-        let names: BTreeSet<_> = self.unit_names().chain(placed).chain(assigned).cloned().collect();
-        for name in &names {
+        for name in names {
             self.reload_unit(&mut cluster, name);
         }
         cluster
@@ -271,7 +300,7 @@ impl Records {
                     history: History::default(),
                 };
                 let copies = cluster.assignments.entry(name.clone()).or_default();
-                copies.entry(machine.clone()).or_insert(remains);
+                copies.entry(machine.clone()).or_insert(Box::new(remains));
             }
         }
         cluster.unreadable.retain(|name| self.has_unit(name));

@@ -38,7 +38,7 @@ pub fn explain(cluster: &Cluster, unit: &UnitSpec) -> BTreeMap<MachineId, Option
 
 /// Why the machine's agent does not admit a global that is loaded or launched.
 fn obstacle_to_loaded_global(cluster: &Cluster, host: &Host, name: &UnitName) -> Option<Obstacle> {
-    let assigned = cluster.assignments.values().filter_map(|by_machine| by_machine.get(host.id()));
+    let assigned = cluster.assignments_on(host.id());
     let (_, verdict) = cluster.admission(host.machine, assigned).remove(name)?;
     verdict.err()
 }

@@ -282,7 +282,7 @@ impl<'a> PlanState<'a> {
     }
 
     pub fn assignment(&self, name: &UnitName, machine: &MachineId) -> Option<&'a Assignment> {
-        self.cluster.assignments.get(name)?.get(machine)
+        self.cluster.assignments.get(name)?.get(machine).map(Box::as_ref)
     }
 
     /// The machines that the unit is assigned to, whether they are alive or not.
@@ -313,7 +313,7 @@ impl<'a> PlanState<'a> {
             if Some(machine) == stored_machine {
                 return Some((machine, assignment));
             }
-            first_alive.get_or_insert((machine, assignment));
+            first_alive.get_or_insert((machine, &**assignment));
         }
         first_alive
     }

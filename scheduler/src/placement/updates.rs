@@ -158,7 +158,7 @@ struct UnitDiff<'d> {
     name: &'d UnitName,
     placed_on: Option<&'d MachineId>,
     stored: Option<&'d Placement>,
-    assignments: Option<&'d BTreeMap<MachineId, Assignment>>,
+    assignments: Option<&'d BTreeMap<MachineId, Box<Assignment>>>,
     kept_copies: &'d [&'d MachineId],
 }
 
@@ -229,7 +229,7 @@ impl UnitDiff<'_> {
     }
 
     fn assignment_on(&self, machine: &MachineId) -> Option<&Assignment> {
-        self.assignments?.get(machine)
+        self.assignments?.get(machine).map(Box::as_ref)
     }
 
     fn unit_for(&self, machine: &MachineId) -> Unit {

@@ -20,7 +20,8 @@ fn a_machine_that_shrinks_stops_nothing_and_takes_nothing_more() {
     let admitted_with = |room| {
         let machine = &cluster.machines[&id("m1")];
         let assigned = cluster.assignments[&name("a")].values();
-        let admission = admit(machine, assigned, cluster.globals.values(), |_| room);
+        let admission =
+            admit(machine, assigned.map(Box::as_ref), cluster.globals.values(), |_| room);
         admission.into_values().filter(|(_, verdict)| verdict.is_ok()).count()
     };
     assert_eq!(admitted_with(Room::Held), 2);

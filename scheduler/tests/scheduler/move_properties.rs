@@ -189,6 +189,26 @@ fn a_second_rebalance_moves_nothing() {
 }
 
 #[test]
+fn a_rebalance_of_machines_with_room_to_spare_moves_no_unit_twice() {
+    for seed in 0..20 {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = World::default();
+        for machine in 0..8 {
+            world.boot(&format!("m{machine} memory=256G cpu=128"));
+            for unit in 0..rng.u8(2..12) {
+                let resources = format!("Resources=memory={}G cpu={}", rng.u8(1..9), rng.u8(1..5));
+                world.start(&format!("u{machine}x{unit}"), &resources);
+            }
+            world.settle();
+        }
+        let steps = propose(world.snapshot().cluster, &parse_request("rebalance")).unwrap().steps;
+        let moved: BTreeSet<_> = steps.iter().map(|step| &step.units).collect();
+        assert!(!steps.is_empty(), "seed {seed}");
+        assert_eq!(moved.len(), steps.len(), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_snapshot_is_planned_as_its_cluster_is() {
     for_random_histories(|history| {
         history.world.settle();

@@ -112,7 +112,8 @@ fn the_order_of_input_is_irrelevant() {
         // The history is never settled, so some assignments are refused and their order could matter.
         let Cluster { machines, assignments, globals, .. } = &history.world.cluster;
         for machine in machines.values() {
-            let assigned = || assignments.values().filter_map(|on| on.get(&machine.id));
+            let assigned =
+                || assignments.values().filter_map(|on| on.get(&machine.id)).map(Box::as_ref);
             let forwards = admit(machine, assigned(), globals.values(), |_| Room::Asked);
             let backwards =
                 admit(machine, assigned().rev(), globals.values().rev(), |_| Room::Asked);

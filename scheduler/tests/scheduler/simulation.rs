@@ -120,7 +120,7 @@ impl Simulation {
                 reports.insert(name.clone(), stopping);
             }
         }
-        let assigned = cluster.assignments.values().filter_map(|on| on.get(&machine.id));
+        let assigned = cluster.assignments_on(&machine.id);
         for (name, (unit, verdict)) in cluster.admission(machine, assigned) {
             if verdict.is_ok() {
                 reports.insert(name.clone(), self.status_of(unit, &machine.id));

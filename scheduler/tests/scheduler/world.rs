@@ -198,9 +198,8 @@ impl World {
 
     /// The units that the machine's agent would admit, globals included, in order of name.
     pub fn runs(&self, machine: &MachineId) -> Vec<&str> {
-        let Cluster { machines, assignments, .. } = &self.cluster;
-        let assigned = assignments.values().filter_map(|on| on.get(machine));
-        let admission = self.cluster.admission(&machines[machine], assigned);
+        let assigned = self.cluster.assignments_on(machine);
+        let admission = self.cluster.admission(&self.cluster.machines[machine], assigned);
         let admitted = admission.into_iter().filter(|(_, (_, verdict))| verdict.is_ok());
         admitted.map(|(name, _)| short(name)).collect()
     }

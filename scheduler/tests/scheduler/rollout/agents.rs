@@ -92,7 +92,7 @@ impl Agents {
 
     /// Has one machine's agent take a step with each of its units, and report on them.
     pub fn step(&mut self, cluster: &mut Cluster, machine: &MachineId, now: u64) {
-        let assigned = cluster.assignments.values().filter_map(|on| on.get(machine));
+        let assigned = cluster.assignments_on(machine);
         let admission = cluster.admission(&cluster.machines[machine], assigned);
         let present = self.processes.keys().filter(|(on, _)| on == machine).map(|(_, name)| name);
         let names: BTreeSet<_> = present.chain(admission.keys().copied()).cloned().collect();
