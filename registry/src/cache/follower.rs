@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
+use fleet_link::retry;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep_until};
 
@@ -19,6 +21,8 @@ use crate::scope::ALL_BUT_EVENTS;
 const LONGEST_UNCHECKED: Duration = Duration::from_secs(60);
 /// In a large cluster it is checked less often, so that audits take a few percent of etcd's time.
 const AUDIT_PAUSE_PER_RECORD: Duration = Duration::from_micros(250);
+/// It outlasts an etcd that refuses requests for this long, as it does while it has no leader.
+const LONGEST_ELECTION: Duration = Duration::from_secs(5);
 /// It ends when nobody has used it for this long, so that an idle daemon holds nothing.
 const LONGEST_IDLE: Duration = Duration::from_secs(5);
 
@@ -131,8 +135,8 @@ impl Follower {
         last
     }
 
-    /// Goes on with another member, if the daemon has only found this one slow. To list a large
-    /// cluster again at such a time would make etcd slower still.
+    /// Goes on with another member, if the daemon has only found this one slow or without a leader.
+    /// To list a large cluster again at such a time would make etcd slower still.
     ///
     /// A watch that has broken may mean that etcd has been restored, and that takes a listing.
     async fn resume_after(
@@ -145,7 +149,9 @@ impl Follower {
             return Err(error);
         };
         let registry = &self.generation.registry;
-        if registry.current_revision().await? < self.generation.revision()
+        let last_try = Instant::now() + LONGEST_ELECTION;
+        let ask = (|| registry.current_revision()).retry(retry::WITH_JITTER);
+        if ask.when(|_| Instant::now() < last_try).await? < self.generation.revision()
             || registry.has_lost_write(last.key.clone(), last.revision).await?
         {
             return Err(error);

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use fleet_link::{Heartbeat, HeartbeatKind, Registration, SessionId};
+use fleet_link::{Heartbeat, HeartbeatKind, Registration, SessionId, heartbeat_timeout, retry};
 use futures_util::stream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -30,6 +30,9 @@ const RARE: usize = 10;
 /// etcd renews a stream's leases in turn, and before each it waits for the writes that are under way.
 const MOST_PER_STREAM: usize = 8;
 const GATHERING_TIME: Duration = Duration::from_millis(50);
+/// A heartbeat whose batches fail goes alone after this many of its timeouts. That is a sixth of the
+/// TTL, and so before its worker turns to another control host.
+const TIMEOUTS_FOR_ELECTION: u32 = 2;
 /// Heartbeats wait for as long as the member that they went to leads, so that is checked this often.
 const LEADER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -49,10 +52,16 @@ struct KeepAliveResponse {
     ttl: i64,
 }
 
-/// A heartbeat that waits for its batch. Dropping it has its sender renew the session by itself.
+/// A heartbeat that waits for its batch. If it is dropped, it joins a later one.
 struct Waiting {
     session: SessionId,
-    answer: oneshot::Sender<Heartbeat>,
+    answer: oneshot::Sender<Answer>,
+}
+
+enum Answer {
+    FromEtcd(Heartbeat),
+    /// Heartbeats are too rare to gather.
+    RenewAlone,
 }
 
 /// It works only with an etcd that knows its clients by their certificates, or not at all.
@@ -75,17 +84,21 @@ impl Renewer {
         registration: &Registration,
         session: SessionId,
     ) -> Result<Heartbeat, Error> {
-        let (answer, batched) = oneshot::channel();
-        // If the task has gone, the answer's channel closes at once.
-        self.queue.send(Waiting { session, answer }).ok();
-        // A batch that is late is not given up. If etcd's leader is only busy, a second renewal by
-        // way of a follower would cost it a TLS handshake, and thousands would bring it down.
-        match batched.await {
-            Ok(heartbeat) => Ok(heartbeat),
-            Err(_) => {
-                self.registry.renew_session(registration, session, HeartbeatKind::Renew).await
+        // A follower shakes hands with etcd's leader for each renewal that it passes on, and a
+        // worker that is refused does so with every control host. Thousands of either would bring a
+        // busy etcd down. So a late batch is awaited, and a failed one waits out an election.
+        let last_try = Instant::now() + heartbeat_timeout(registration.ttl) * TIMEOUTS_FOR_ELECTION;
+        loop {
+            let (answer, batched) = oneshot::channel();
+            // If the task has gone, the answer's channel closes at once.
+            self.queue.send(Waiting { session, answer }).ok();
+            match batched.await {
+                Ok(Answer::FromEtcd(heartbeat)) => return Ok(heartbeat),
+                Err(_) if Instant::now() < last_try => retry::pause().await,
+                Ok(Answer::RenewAlone) | Err(_) => break,
             }
         }
+        self.registry.renew_session(registration, session, HeartbeatKind::Renew).await
     }
 }
 
@@ -98,15 +111,18 @@ struct Sender {
 
 impl Sender {
     async fn run(mut self) {
-        while let Some(heartbeat) = self.queue.recv().await {
-            drop(heartbeat);
+        while let Some(Waiting { answer, .. }) = self.queue.recv().await {
+            // Its sender may have lost patience.
+            answer.send(Answer::RenewAlone).ok();
             if self.rate.add(1, Instant::now()) < FREQUENT {
                 continue;
             }
             if let Err(error) = self.send_while_frequent().await {
-                tracing::debug!("heartbeats go one by one: {error}");
-                // Those that have come meanwhile must not wait for another try.
-                while self.queue.try_recv().is_ok() {}
+                tracing::debug!("heartbeats cannot be gathered: {error}");
+                retry::pause().await;
+                // Those that have come meanwhile must not wait for ever.
+                let dropped = std::iter::from_fn(|| self.queue.try_recv().ok()).count();
+                self.rate.add(dropped, Instant::now());
             }
         }
     }
@@ -171,10 +187,9 @@ async fn keep_alive(channel: Channel, heartbeats: Vec<Waiting>) -> Result<(), St
         let response: Option<KeepAliveResponse> = responses.get_mut().message().await?;
         let response = response.filter(|response| response.id == session.0);
         let response = response.ok_or_else(|| Status::internal("a lease has had no answer"))?;
+        let heartbeat = if response.ttl > 0 { Heartbeat::Renewed } else { Heartbeat::SessionEnded };
         // Its sender may have lost patience.
-        answer
-            .send(if response.ttl > 0 { Heartbeat::Renewed } else { Heartbeat::SessionEnded })
-            .ok();
+        answer.send(Answer::FromEtcd(heartbeat)).ok();
     }
     // A stream that is dropped before its end is reset, which etcd logs as a failure.
     responses.get_mut().message().await.map(drop)
