@@ -185,15 +185,13 @@ impl Service {
     pub(crate) async fn check_features(&self, specs: &[&UnitSpec]) -> Result<(), ApiError> {
         let with_feature = specs.iter().filter_map(|spec| spec.placement.newest_feature);
         let Some(newest) = with_feature.max() else { return Ok(()) };
-        let (access, machines) = tokio::try_join!(
-            self.registry.read(&Scope::Access),
-            self.registry.read(&Scope::Machines)
-        )?;
+        let (access, machines) =
+            tokio::try_join!(self.view(&Scope::Access), self.view(&Scope::Machines))?;
         if host_levels(&access, &machines).cluster_level().allows(newest) {
             return Ok(());
         }
         // The text may be stored already under another name, as an instance's is by its template.
-        let records = self.registry.read(&Scope::Everything).await?;
+        let records = self.view(&Scope::Everything).await?;
         let gate = FeatureGate::new(&records);
         for spec in specs {
             gate.check(spec)?;
@@ -208,7 +206,7 @@ impl Service {
         if comparing.is_empty() {
             return Ok(());
         }
-        let records = self.registry.read(&Scope::Machines).await?;
+        let records = self.view(&Scope::Machines).await?;
         for machine in records.machines() {
             if let Some(ambiguity) = comparing.iter().find_map(|spec| machine.ambiguity(spec)) {
                 return Err(ApiError::InvalidArgument(ambiguity));
@@ -229,7 +227,7 @@ impl Service {
         if changed_globals.is_empty() {
             return;
         }
-        let machines = self.registry.read(&Scope::Machines).await;
+        let machines = self.view(&Scope::Machines).await;
         for (name, outcome) in changed_globals {
             outcome.warnings = match &machines {
                 Ok(records) => absence_warnings(records, name),
