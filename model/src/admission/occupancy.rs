@@ -23,17 +23,41 @@ pub enum Room {
 /// The units admitted to a machine so far.
 #[derive(Clone, Debug, Default)]
 pub struct Occupancy<'a> {
-    units: Vec<&'a UnitSpec>,
+    units: UnitList<'a>,
     /// These have a `Conflicts=` or a fixed port. They are the few that a unit without one can conflict with.
-    with_conflicts: Vec<&'a UnitSpec>,
+    with_conflicts: UnitList<'a>,
     reserved: Resources,
+}
+
+/// A list that starts from a settled machine's. A plan leaves most machines alone, so it does not
+/// copy theirs.
+#[derive(Clone, Debug, Default)]
+struct UnitList<'a> {
+    settled: &'a [Arc<UnitSpec>],
+    added: Vec<&'a UnitSpec>,
+}
+
+impl<'a> UnitList<'a> {
+    fn of_settled(settled: &'a [Arc<UnitSpec>]) -> Self {
+        Self { settled, added: Vec::new() }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &'a UnitSpec> + Clone {
+        self.settled.iter().map(Arc::as_ref).chain(self.added.iter().copied())
+    }
+
+    fn remove(&mut self, name: &UnitName) -> Vec<&'a UnitSpec> {
+        let settled = std::mem::take(&mut self.settled);
+        self.added.splice(..0, settled.iter().map(Arc::as_ref));
+        self.added.extract_if(.., |spec| spec.name == *name).collect()
+    }
 }
 
 impl<'a> From<&'a SettledMachine> for Occupancy<'a> {
     fn from(machine: &'a SettledMachine) -> Self {
         Self {
-            units: machine.units.iter().map(Arc::as_ref).collect(),
-            with_conflicts: machine.with_conflicts.iter().map(Arc::as_ref).collect(),
+            units: UnitList::of_settled(&machine.units),
+            with_conflicts: UnitList::of_settled(&machine.with_conflicts),
             reserved: machine.reserved.clone(),
         }
     }
@@ -41,8 +65,16 @@ impl<'a> From<&'a SettledMachine> for Occupancy<'a> {
 
 impl<'a> Occupancy<'a> {
     /// The units, in the order in which they were added.
-    pub fn units(&self) -> &[&'a UnitSpec] {
-        &self.units
+    pub fn units(&self) -> impl Iterator<Item = &'a UnitSpec> + Clone {
+        self.units.iter()
+    }
+
+    pub fn unit_count(&self) -> usize {
+        self.units.settled.len() + self.units.added.len()
+    }
+
+    pub fn contains(&self, name: &UnitName) -> bool {
+        self.units().any(|unit| unit.name == *name)
     }
 
     /// What the units reserve together.
@@ -54,7 +86,7 @@ impl<'a> Occupancy<'a> {
     /// the order of arrival.
     fn first_conflict(&self, spec: &UnitSpec) -> Option<&'a UnitSpec> {
         let candidates = if spec.has_conflicts() { &self.units } else { &self.with_conflicts };
-        let conflicting = candidates.iter().copied().filter(|other| other.conflicts_with(spec));
+        let conflicting = candidates.iter().filter(|other| other.conflicts_with(spec));
         conflicting.min_by_key(|other| &other.name)
     }
 
@@ -71,19 +103,19 @@ impl<'a> Occupancy<'a> {
 
     /// Adds a unit, without checking it.
     pub fn add(&mut self, spec: &'a UnitSpec) {
-        self.units.push(spec);
+        self.units.added.push(spec);
         self.reserved.add(&spec.placement.resources);
         if spec.has_conflicts() {
-            self.with_conflicts.push(spec);
+            self.with_conflicts.added.push(spec);
         }
     }
 
     /// Takes a unit out, and frees what it reserves.
     pub fn remove(&mut self, name: &UnitName) {
-        for spec in self.units.extract_if(.., |spec| spec.name == *name) {
+        for spec in self.units.remove(name) {
             self.reserved.subtract(&spec.placement.resources);
         }
-        self.with_conflicts.retain(|spec| spec.name != *name);
+        self.with_conflicts.remove(name);
     }
 
     /// The verdict on each global, in the order of rank, on a machine whose regular units these

@@ -1,7 +1,7 @@
 //! Settled machines: those on which nothing is to be done, so that a plan need not look at their
 //! units. `scheduler/src/incremental.rs` decides which machines those are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::machine::failure_domain::FailureDomain;
@@ -29,7 +29,7 @@ pub struct SettledMachines {
     units: BTreeMap<UnitName, SettledUnit>,
     /// They are known only while headroom is set. A machine keeps its margin while it is unsettled,
     /// as most of its units will still be there afterwards.
-    pub loss_margins: BTreeMap<MachineId, LossMargin>,
+    pub loss_margins: HashMap<MachineId, LossMargin>,
 }
 
 /// What a settled machine holds.

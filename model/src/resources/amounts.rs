@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use smallvec::SmallVec;
+
 use super::resource::{Resource, TermError};
 
 const QUOTES: [char; 2] = ['"', '\''];
@@ -17,8 +19,10 @@ pub struct InvalidResource {
 }
 
 /// Amounts, sorted by resource. A resource that is not named has the amount 0.
+///
+/// Most name only CPU and memory. Those need no allocation, as a plan makes some for every machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Resources(Vec<(Resource, u64)>);
+pub struct Resources(SmallVec<[(Resource, u64); 2]>);
 
 impl Resources {
     /// Reads names and amounts, as [`to_pairs`](Self::to_pairs) writes them.

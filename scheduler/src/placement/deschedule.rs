@@ -39,7 +39,7 @@ pub(super) fn move_unwelcome_units(state: &mut PlanState) -> bool {
 fn unwelcome_units<'a>(state: &PlanState<'a>) -> BTreeSet<&'a UnitName> {
     let mut unwelcome = BTreeSet::new();
     for host in state.occupied_hosts() {
-        let present = host.regular.units().iter();
+        let present = host.regular.units();
         let placed = present.filter(|unit| state.is_placed_on(&unit.name, host.id()));
         let replacers: Vec<_> = placed.clone().filter(|unit| unit.has_replaces()).collect();
         for unit in placed {

@@ -277,8 +277,7 @@ fn check_stopped_globals<'a>(
         if !stopped.placement.yields {
             return Err(Cause::WouldStopGlobal(global));
         }
-        let followers =
-            regular.units().iter().filter(|unit| unit.placement.machine_of.contains(global));
+        let followers = regular.units().filter(|unit| unit.placement.machine_of.contains(global));
         // The first by name is blamed, so that the reason does not depend on the order of arrival.
         if let Some(follower) = followers.map(|unit| &unit.name).min() {
             return Err(Cause::WouldStrandFollower { global, follower });

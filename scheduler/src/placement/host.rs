@@ -1,6 +1,8 @@
 //! A live machine together with what the plan has put on it.
 
-use fleet_model::{Cluster, Machine, MachineId, Occupancy, Resources, UnitSpec};
+use std::collections::BTreeMap;
+
+use fleet_model::{Cluster, Machine, MachineId, Occupancy, Resources, SettledMachine, UnitSpec};
 
 /// A live machine and its units. Kubernetes calls this a `NodeInfo`.
 #[derive(Clone)]
@@ -15,9 +17,24 @@ pub(super) struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
+    /// Every live machine, before the plan has put anything on it.
+    pub fn all(cluster: &'a Cluster) -> BTreeMap<&'a MachineId, Self> {
+        // Both lists are in order of ID, so going through them together saves a search for each.
+        let mut settled = cluster.settled.machines().peekable();
+        let hosts = cluster.machines.iter().map(|(id, machine)| {
+            while settled.next_if(|(other, _)| *other < id).is_some() {}
+            let held = settled.next_if(|(other, _)| *other == id).map(|(_, held)| held);
+            (id, Self::new(cluster, machine, held))
+        });
+        hosts.collect()
+    }
+
     /// The machine with its globals and, if it is settled, its regular units.
-    pub fn new(cluster: &'a Cluster, machine: &'a Machine) -> Self {
-        let settled = cluster.settled.on(&machine.id);
+    fn new(
+        cluster: &'a Cluster,
+        machine: &'a Machine,
+        settled: Option<&'a SettledMachine>,
+    ) -> Self {
         let regular = settled.map(Occupancy::from).unwrap_or_default();
         let globals = match settled {
             Some(settled) => settled.globals.iter().map(|global| &**global).collect(),
@@ -33,7 +50,7 @@ impl<'a> Host<'a> {
 
     /// How many units run here, globals included.
     pub fn unit_count(&self) -> usize {
-        self.regular.units().len() + self.globals.len()
+        self.regular.unit_count() + self.globals.len()
     }
 
     /// Brings `globals` and `reserved` up to date after a change to `regular`.

@@ -28,6 +28,9 @@ pub(super) fn keep_valid_assignments(cluster: &Cluster) -> PlanState<'_> {
     for (machine, assignments) in primaries {
         keep_on_machine(&mut state, machine, &assignments, reserved_by_surge.get(machine));
     }
+    for unit in state.unplaced_units() {
+        state.count_settled_siblings(&unit.name);
+    }
     unplace_stranded_followers(&mut state);
 
     // Which copies are worth keeping depends on where their units are, so they come second.
@@ -146,7 +149,7 @@ fn stranded_followers<'a>(state: &PlanState<'a>) -> Vec<&'a UnitSpec> {
                 && state.is_placed_on(&unit.name, host.id())
                 && !state.frozen.contains(&unit.name)
             {
-                stranded.push(*unit);
+                stranded.push(unit);
             }
         }
     }

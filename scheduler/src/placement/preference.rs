@@ -5,7 +5,6 @@
 
 use fleet_model::{Refusal, RefusalKind, UnitSpec};
 
-use super::group::contains;
 use super::host::Host;
 use super::state::PlanState;
 
@@ -21,7 +20,7 @@ pub(super) fn why_unwelcome(state: &PlanState, host: &Host, unit: &UnitSpec) -> 
             _ => format!("{} refused it: {detail}", machine.short()),
         });
     }
-    let replacer = host.regular.units().iter().find(|other| other.replaces(unit))?;
+    let replacer = host.regular.units().find(|other| other.replaces(unit))?;
     Some(format!("{} replaced it on {}", replacer.name, machine.short()))
 }
 
@@ -34,12 +33,12 @@ pub(super) fn is_welcome(state: &PlanState, host: &Host, group: &[&UnitSpec]) ->
 ///
 /// Moves that the planner chooses to make must pass this test, or they could go round for ever.
 pub(super) fn causes_no_further_move(state: &PlanState, host: &Host, group: &[&UnitSpec]) -> bool {
-    let present = host.regular.units();
+    let present = &host.regular;
     let replaces_any =
-        |unit: &UnitSpec| unit.has_replaces() && present.iter().any(|other| unit.replaces(other));
+        |unit: &UnitSpec| unit.has_replaces() && present.units().any(|other| unit.replaces(other));
     group.iter().all(|unit| {
         why_unwelcome(state, host, unit).is_none()
-            && !contains(present, &unit.name)
+            && !present.contains(&unit.name)
             && !replaces_any(unit)
     })
 }

@@ -158,6 +158,11 @@ impl<'s> Scorer<'s> {
         let mut spreads = Vec::new();
         for unit in group {
             let Some(template) = unit.name.family() else { continue };
+            debug_assert!(
+                state.spread.is_counted(template) || state.cluster.settled.ids().next().is_none(),
+                "{} is scored without its siblings on settled machines",
+                unit.name
+            );
             if let Some(counts) = state.spread.by_machine(template) {
                 siblings.push(counts);
             }

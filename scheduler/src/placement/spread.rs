@@ -30,6 +30,11 @@ impl<'a> SpreadCounts<'a> {
         name.family().is_some_and(|template| self.counted.insert(template))
     }
 
+    /// Whether the template's instances on settled machines are included.
+    pub fn is_counted(&self, template: Template<'a>) -> bool {
+        self.counted.contains(&template)
+    }
+
     pub fn add(&mut self, machine: &'a Machine, unit: &'a UnitSpec) {
         self.change(machine, unit, 1);
     }

@@ -66,10 +66,9 @@ pub(super) struct Fallback<'a> {
 impl<'a> PlanState<'a> {
     /// A state with only the globals and the units of settled machines.
     pub fn new(cluster: &'a Cluster) -> Self {
-        let machines = cluster.machines.iter();
-        let hosts = machines.map(|(id, machine)| (id, Host::new(cluster, machine))).collect();
+        let hosts = Host::all(cluster);
         let units = cluster.units.values().map(|unit| &*unit.spec);
-        let mut state = Self {
+        Self {
             cluster,
             totals: ResourceTotals::of(&hosts),
             weights: Weights::default(),
@@ -85,16 +84,12 @@ impl<'a> PlanState<'a> {
             placed: HashMap::default(),
             surge_copies: BTreeSet::new(),
             changed_hosts: HashSet::default(),
-        };
-        for name in cluster.units.keys() {
-            state.count_settled_siblings(name);
         }
-        state
     }
 
-    /// Counts the template's instances on settled machines, once. It is done only for the templates
-    /// that this plan may place, or every plan would be as slow as the cluster is large.
-    fn count_settled_siblings(&mut self, name: &'a UnitName) {
+    /// Counts the template's instances on settled machines, once. It is done only for a unit that is
+    /// without a machine, or every plan would be as slow as the cluster is large.
+    pub fn count_settled_siblings(&mut self, name: &'a UnitName) {
         if !self.spread.begin_to_count(name) {
             return;
         }
@@ -116,7 +111,6 @@ impl<'a> PlanState<'a> {
         let changed_before = std::mem::take(&mut self.changed_hosts);
         for &machine in machines {
             for unit in self.settled_on(machine) {
-                self.count_settled_siblings(&unit.name);
                 self.placed.insert(&unit.name, (machine, unit));
             }
         }
@@ -148,7 +142,7 @@ impl<'a> PlanState<'a> {
     /// The units that are placed on the machine, in order of name. Surge copies are left out.
     pub fn units_on(&self, machine: &MachineId) -> Vec<&'a UnitSpec> {
         let Some(host) = self.hosts.get(machine) else { return Vec::new() };
-        let present = host.regular.units().iter().copied();
+        let present = host.regular.units();
         let mut units: Vec<_> =
             present.filter(|unit| self.is_placed_on(&unit.name, machine)).collect();
         units.sort_by_key(|unit| &unit.name);
@@ -207,6 +201,7 @@ impl<'a> PlanState<'a> {
     pub fn unplace(&mut self, units: &[&UnitSpec]) {
         for UnitSpec { name, .. } in units {
             let Some((machine, unit)) = self.placed.remove(name) else { continue };
+            self.count_settled_siblings(&unit.name);
             if let Some(host) = self.hosts.get(machine) {
                 self.spread.remove(host.machine, unit);
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fleet_model::{Destination, Machine, MachineId, Request, UnitName, UnitSpec};
 
 use crate::placement::feasibility::{can_leave, check_move};
-use crate::placement::group::{Group, contains, split_into_groups};
+use crate::placement::group::{Group, split_into_groups};
 use crate::placement::host::Host;
 use crate::placement::queue::{complete_groups, was_displaced};
 use crate::placement::rejection::{Rejections, summarize};
@@ -57,7 +57,7 @@ pub(in crate::placement) fn find_destination<'a>(
     }
     let is_candidate = |host: &Host| {
         // A machine cannot have two copies of a unit, so one with an old copy is out.
-        let has_a_copy = || group.iter().any(|unit| contains(host.regular.units(), &unit.name));
+        let has_a_copy = || group.iter().any(|unit| host.regular.contains(&unit.name));
         host.id() != from
             && only.is_none_or(|only| host.id() == only)
             && is_allowed_destination(request, host.machine)
