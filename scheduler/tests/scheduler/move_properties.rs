@@ -190,10 +190,11 @@ fn a_second_rebalance_moves_nothing() {
 
 #[test]
 fn a_rebalance_of_machines_with_room_to_spare_moves_no_unit_twice() {
-    for seed in 0..20 {
+    // A second round seldom picks the same unit again. With seed 96 it does.
+    for seed in 80..100 {
         let mut rng = Rng::with_seed(seed);
         let mut world = World::default();
-        for machine in 0..8 {
+        for machine in 0..16 {
             world.boot(&format!("m{machine} memory=256G cpu=128"));
             for unit in 0..rng.u8(2..12) {
                 let resources = format!("Resources=memory={}G cpu={}", rng.u8(1..9), rng.u8(1..5));
