@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fleet_lab::median;
 
-use crate::testbed::{INTERVAL, Testbed};
+use crate::testbed::Testbed;
+use crate::usage::await_quiet;
 use crate::workload::{self, Entry};
 
 const TRIALS: usize = 21;
@@ -25,7 +26,7 @@ impl ChangeTimes {
         let one_more_unit = time(testbed, new_unit)?;
         let change_to_global = change_to_global(testbed)?;
         testbed.ctl(["headroom", "machine"])?;
-        sleep(INTERVAL);
+        await_quiet(testbed)?;
         let under_headroom = time(testbed, new_unit)?;
         testbed.ctl(["headroom", "off"])?;
         Ok(Self { one_more_unit, change_to_global, under_headroom })

@@ -6,10 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fleet_lab::{Host, cpu_time, memory_mib};
 
-use crate::testbed::{INTERVAL, Testbed};
+use crate::testbed::{INTERVAL, Testbed, until};
 
 /// Every daemon and worker has a resync in this time.
 const IDLE: Duration = Duration::from_secs(60);
+const QUIET_SAMPLE: Duration = Duration::from_secs(2);
+/// Heartbeats alone take less than this, and one daemon that plans takes more.
+const MOST_CORES_WHEN_QUIET: f64 = 0.6;
 
 pub fn memory(host: &Host, field: &str) -> Result<f64> {
     memory_mib(pid_of(host, "fleet.service")?, field)
@@ -65,6 +68,17 @@ impl CpuTimes {
         testbed.observed().print_warnings();
         Ok(())
     }
+}
+
+/// Waits until the control daemons have done the work of a change. Those that stand by begin late.
+pub fn await_quiet(testbed: &Testbed) -> Result<()> {
+    sleep(INTERVAL);
+    until(|| {
+        let before = CpuTimes::read(testbed)?.control_daemons;
+        sleep(QUIET_SAMPLE);
+        let used = CpuTimes::read(testbed)?.control_daemons - before;
+        Ok(used.div_duration_f64(QUIET_SAMPLE) < MOST_CORES_WHEN_QUIET)
+    })
 }
 
 pub fn print_idle(testbed: &Testbed) -> Result<()> {
