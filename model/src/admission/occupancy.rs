@@ -29,8 +29,8 @@ pub struct Occupancy<'a> {
     reserved: Resources,
 }
 
-/// A list that starts from a settled machine's. A plan leaves most machines alone, so it does not
-/// copy theirs.
+/// A list of units that borrows those of a settled machine until one is removed. A plan leaves most
+/// machines alone, so their lists are never copied.
 #[derive(Clone, Debug, Default)]
 struct UnitList<'a> {
     settled: &'a [Arc<UnitSpec>],

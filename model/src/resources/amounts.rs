@@ -20,7 +20,7 @@ pub struct InvalidResource {
 
 /// Amounts, sorted by resource. A resource that is not named has the amount 0.
 ///
-/// Most name only CPU and memory. Those need no allocation, as a plan makes some for every machine.
+/// A plan makes such sets for every machine, so the usual two amounts are stored without allocating.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resources(SmallVec<[(Resource, u64); 2]>);
 

@@ -21,7 +21,7 @@ use crate::scope::ALL_BUT_EVENTS;
 const LONGEST_UNCHECKED: Duration = Duration::from_secs(60);
 /// In a large cluster it is checked less often, so that audits take a few percent of etcd's time.
 const AUDIT_PAUSE_PER_RECORD: Duration = Duration::from_micros(250);
-/// It outlasts an etcd that refuses requests for this long, as it does while it has no leader.
+/// etcd refuses requests while it has no leader. The cache waits this long for it to elect one.
 const LONGEST_ELECTION: Duration = Duration::from_secs(5);
 /// It ends when nobody has used it for this long, so that an idle daemon holds nothing.
 const LONGEST_IDLE: Duration = Duration::from_secs(5);

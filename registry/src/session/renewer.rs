@@ -84,9 +84,9 @@ impl Renewer {
         registration: &Registration,
         session: SessionId,
     ) -> Result<Heartbeat, Error> {
-        // A follower shakes hands with etcd's leader for each renewal that it passes on, and a
-        // worker that is refused does so with every control host. Thousands of either would bring a
-        // busy etcd down. So a late batch is awaited, and a failed one waits out an election.
+        // Giving up on a batch costs TLS handshakes. An etcd follower makes one for each renewal that
+        // it passes on, and a refused worker makes one with every control host. Thousands of those
+        // would bring a busy etcd down. So a late batch is awaited, and a failed one is tried again.
         let last_try = Instant::now() + heartbeat_timeout(registration.ttl) * TIMEOUTS_FOR_ELECTION;
         loop {
             let (answer, batched) = oneshot::channel();

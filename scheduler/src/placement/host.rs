@@ -20,11 +20,13 @@ impl<'a> Host<'a> {
     /// Every live machine, before the plan has put anything on it.
     pub fn all(cluster: &'a Cluster) -> BTreeMap<&'a MachineId, Self> {
         // Both lists are in order of ID, so going through them together saves a search for each.
-        let mut settled = cluster.settled.machines().peekable();
+        let mut all_settled = cluster.settled.machines().peekable();
         let hosts = cluster.machines.iter().map(|(id, machine)| {
-            while settled.next_if(|(other, _)| *other < id).is_some() {}
-            let held = settled.next_if(|(other, _)| *other == id).map(|(_, held)| held);
-            (id, Self::new(cluster, machine, held))
+            // This skips any settled machine that is no longer alive.
+            while all_settled.next_if(|(other, _)| *other < id).is_some() {}
+            let entry = all_settled.next_if(|(other, _)| *other == id);
+            let settled = entry.map(|(_, settled)| settled);
+            (id, Self::new(cluster, machine, settled))
         });
         hosts.collect()
     }
