@@ -13,7 +13,7 @@
 //!    and `complain!`, and offers `--json` if it reads anything.
 //! 4. Call that from the `match` in `commands/mod.rs`.
 //! 5. If it needs a new call of the API, add that as `api/src/lib.rs` describes, and a method for it
-//!    to `client/src/rpc.rs`.
+//!    to `client/src/rpc/`.
 //! 6. Update the snapshot of the help with `INSTA_UPDATE=always cargo test --test binaries`, and
 //!    describe the command in `docs/reference/fleetctl.md`.
 //!

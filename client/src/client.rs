@@ -1,4 +1,4 @@
-//! The connection to fleetd, which puts a deadline on every call. The calls are in `rpc.rs`.
+//! The connection to fleetd, which puts a deadline on every call. The calls are in `rpc/`.
 
 use std::time::Duration;
 

@@ -5,7 +5,7 @@
 //!
 //! A worker's daemon reaches the control hosts through a [`WorkerLink`].
 //!
-//! A new RPC gets a method in `rpc.rs`, which gives it a deadline and a typed [`Error`].
+//! A new RPC gets a method in `rpc/`, which gives it a deadline and a typed [`Error`].
 
 mod client;
 mod config;

@@ -25,8 +25,8 @@
 //!    or when the unit is placed, and otherwise to [`RuntimeOptions`](runtime::RuntimeOptions).
 //!    If a change to a placement option should not make a running unit compete for its machine
 //!    again, have `PlacementOptions::has_same_constraints` ignore the field.
-//! 4. In `reader.rs`, fill in the field from `Reader::read_term`. The compiler asks for the new
-//!    arm. If the value is not a list of words, say so in `terms.rs`.
+//! 4. In `reader/assignments.rs`, fill in the field from `Reader::read_term`. The compiler asks for
+//!    the new arm. If the value is not a list of words, say so in `terms.rs`.
 //! 5. If it cannot be used with some other option, refuse the pair in `contradictions.rs`.
 //! 6. Act on the field in `scheduler/` or in `agent/`. `scheduler/src/placement/mod.rs` and
 //!    `agent/src/lib.rs` say which file decides what.

@@ -1,81 +1,27 @@
-//! Reads a unit file's `[X-Fleet]` section into placement options and runtime options.
-//!
-//! The reader goes on after an error, so that all of a file's problems are reported at once.
+//! Reads the section's assignments, one at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
-
-use super::comparison::{Comparison, Operator};
-use super::confinement::Confinement;
-use super::glob::Glob;
-use super::health::{EXEC_PREFIX, HealthCheck};
-use super::job::JobOptions;
-use super::placement::{OnMachineLoss, PlacementOptions};
-use super::runtime::{DiscoveryOptions, OnUnhealthy, RuntimeOptions};
-use super::table::{Key, OPTIONS, SECTION, is_fleet_option, option_names};
-use super::{contradictions, discovery, inputs, job, terms};
-use crate::discovery::port::Ports;
-use crate::feature_level::Feature;
+use super::state::Reader;
 use crate::machine::id::MachineId;
 use crate::machine::metadata::check_key;
 use crate::name::UnitName;
+use crate::options::comparison::{Comparison, Operator};
+use crate::options::confinement::Confinement;
+use crate::options::glob::Glob;
+use crate::options::health::{EXEC_PREFIX, HealthCheck};
+use crate::options::job::JobOptions;
+use crate::options::placement::OnMachineLoss;
+use crate::options::runtime::{DiscoveryOptions, OnUnhealthy};
+use crate::options::table::{Key, OPTIONS, SECTION};
+use crate::options::{discovery, inputs, job, terms};
 use crate::problem::Problem;
-use crate::quadlet::container::Container;
-use crate::quadlet::implied;
 use crate::resources::resource::Resource;
 use crate::text::suggest::closest;
 use crate::text::words::{append_for_shell, parse_boolean};
 use crate::unit_file::file::UnitFile;
 use crate::unit_file::option::UnitOption;
 
-/// All of a unit's `[X-Fleet]` options.
-pub(crate) struct FleetOptions {
-    pub placement: PlacementOptions,
-    pub runtime: RuntimeOptions,
-}
-
-impl FleetOptions {
-    /// Reads the options that `file` gives the unit, and adds what is wrong to `problems`.
-    pub(crate) fn read(unit: &UnitName, file: &UnitFile, problems: &mut Vec<Problem>) -> Self {
-        let mut reader = Reader {
-            unit,
-            placement: PlacementOptions::default(),
-            runtime: RuntimeOptions::default(),
-            given: BTreeMap::new(),
-            problems,
-        };
-        // This comes first, so that `OnUnhealthy=` finds it.
-        if Container::of(unit, file).is_some_and(Container::has_health_command) {
-            reader.runtime.health_checks.push(HealthCheck::Podman);
-        }
-        reader.read_section(file);
-        let Reader { placement, runtime, problems, .. } = &mut reader;
-        problems.extend(implied::complete(unit, file, placement, runtime));
-        reader.refuse_contradictions();
-        reader.check_inputs(file);
-        reader.complete_discovery();
-        reader.placement.stateful = reader.is_stateful(file);
-        reader.check_job(file);
-        reader.check_move_after();
-        reader.placement.newest_feature = newest_feature(unit, file);
-        reader.refuse_unknown_options(file);
-        reader.warn_of_needless_resets(file);
-        Self { placement: reader.placement, runtime: reader.runtime }
-    }
-}
-
-/// The options that have been read so far.
-struct Reader<'a> {
-    unit: &'a UnitName,
-    placement: PlacementOptions,
-    runtime: RuntimeOptions,
-    /// Each option that the file gives, with the place of the assignment that was read last.
-    given: BTreeMap<Key, Range<usize>>,
-    problems: &'a mut Vec<Problem>,
-}
-
 impl Reader<'_> {
-    fn read_section(&mut self, file: &UnitFile) {
+    pub(super) fn read_section(&mut self, file: &UnitFile) {
         let in_force: Vec<_> = file.in_force(SECTION).collect();
         for spelling in OPTIONS {
             for option in in_force.iter().filter(|option| option.name == spelling.name) {
@@ -160,42 +106,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn check_job(&mut self, file: &UnitFile) {
-        if self.placement.job.is_some() {
-            self.problems.extend(job::refusals(self.unit, file));
-        }
-    }
-
-    fn check_move_after(&mut self) {
-        let Some(span) = self.given.get(&Key::MoveAfter) else { return };
-        let options = &self.placement;
-        let reason = if options.global {
-            "is global"
-        } else if options.machine_id.is_some() {
-            "has MachineID="
-        } else if options.stateful {
-            "is stateful"
-        } else if options.on_loss == OnMachineLoss::Wait {
-            "has OnMachineLoss=wait"
-        } else {
-            return;
-        };
-        let message = format!("MoveAfter= cannot move a unit that {reason}");
-        self.problems.push(Problem::error(message, "remove one of the two").at(span));
-    }
-
     fn discovery(&mut self) -> &mut DiscoveryOptions {
         self.runtime.discovery.get_or_insert_with(|| DiscoveryOptions::NONE.clone().into())
-    }
-
-    fn complete_discovery(&mut self) {
-        let Some(options) = &mut self.runtime.discovery else { return };
-        self.placement.fixed_ports = options.port_numbers(&Ports::new()).into_values().collect();
-        for (key, problem) in options.complete(self.unit) {
-            if let Some(span) = self.given.get(&key) {
-                self.problems.push(problem.at(span));
-            }
-        }
     }
 
     fn read_on_unhealthy(&mut self, term: &str) -> Result<(), Problem> {
@@ -367,76 +279,9 @@ impl Reader<'_> {
         Ok(globs)
     }
 
-    /// A unit that asks to be started elsewhere when its machine is lost has no data to stay for.
-    fn is_stateful(&self, file: &UnitFile) -> bool {
-        let declares_state = if self.given.contains_key(&Key::Stateful) {
-            self.placement.stateful
-        } else {
-            has_state_directory(file) || implied::has_named_volume(self.unit, file)
-        };
-        let asks_to_fail_over = self.given.contains_key(&Key::OnMachineLoss)
-            && self.placement.on_loss != OnMachineLoss::Wait;
-        declares_state && !asks_to_fail_over && !self.placement.global
-    }
-
-    fn refuse_contradictions(&mut self) {
-        for contradiction in contradictions::find(&self.placement) {
-            let span = self.given.get(&contradiction.blamed).cloned();
-            self.problems.push(Problem { span, ..contradiction.problem });
-        }
-    }
-
-    fn check_inputs(&mut self, file: &UnitFile) {
-        let found = [
-            (Key::Secret, inputs::refusal_of_secrets(self.unit)),
-            (Key::OnFileChange, inputs::doubt_about_reload(file, &self.runtime)),
-        ];
-        for (key, problem) in found {
-            if let Some((problem, span)) = problem.zip(self.given.get(&key)) {
-                self.problems.push(problem.at(span));
-            }
-        }
-    }
-
-    fn refuse_unknown_options(&mut self, file: &UnitFile) {
-        let unknown = file.section(SECTION).filter(|option| !is_fleet_option(&option.name));
-        self.problems.extend(unknown.map(unknown_option));
-    }
-
-    /// Warns of each empty assignment that has nothing before it to reset.
-    fn warn_of_needless_resets(&mut self, file: &UnitFile) {
-        let mut seen = BTreeSet::new();
-        for option in file.section(SECTION) {
-            let Some(key) = Key::of(&option.name) else { continue };
-            let is_first = seen.insert(key);
-            if is_first && option.value.is_empty() {
-                self.problems.push(no_value(option));
-            }
-        }
-    }
-
     fn warn(&mut self, option: &UnitOption, message: String, help: impl Into<String>) {
         self.problems.push(Problem::warning(message, help).at(&option.span));
     }
-}
-
-/// The newest feature that a daemon needs in order to read the file.
-///
-/// An option that has been reset still counts, because an older daemon refuses its very name.
-fn newest_feature(unit: &UnitName, file: &UnitFile) -> Option<Feature> {
-    let is_used = |name: &str| file.section(SECTION).any(|option| option.name == name);
-    let mut newest = file.reading().needs_mark().then_some(Feature::SystemdReading);
-    for spelling in OPTIONS {
-        if spelling.feature > newest && is_used(spelling.name) {
-            newest = spelling.feature;
-        }
-    }
-    newest.max(unit.quadlet_kind().map(|_| Feature::Containers))
-}
-
-fn has_state_directory(file: &UnitFile) -> bool {
-    let sections = ["Service", "Socket", "Mount"];
-    sections.into_iter().any(|section| file.values(section, "StateDirectory").next().is_some())
 }
 
 /// A warning about a reservation that is valid, but probably not what was meant.
@@ -486,18 +331,7 @@ fn on_machine_loss(term: &str) -> Result<OnMachineLoss, Problem> {
     }
 }
 
-fn no_value(option: &UnitOption) -> Problem {
+pub(super) fn no_value(option: &UnitOption) -> Problem {
     let message = format!("{}= has no value, so it has no effect", option.name);
     Problem::warning(message, "give it a value or remove it").at(&option.span)
-}
-
-fn unknown_option(option: &UnitOption) -> Problem {
-    let help = match closest(&option.name, option_names()) {
-        Some(known) => format!("did you mean {known}=?"),
-        None => {
-            let current: Vec<_> = option_names().filter(|name| !name.starts_with("X-")).collect();
-            format!("its options are {}", current.join(", "))
-        }
-    };
-    Problem::error(format!("[{SECTION}] has no option {}=", option.name), help).at(&option.span)
 }
