@@ -138,12 +138,15 @@ impl Leader {
     }
 
     async fn schedule(&mut self) -> Result<(), Error> {
-        let roster = self.liveness.reconcile(&self.leadership, self.cache.records()).await?;
-        if let RosterOutcome::Amended(stored) = roster {
-            // The plan must see the new roster, so it is made when the watch has brought that.
-            self.stored = stored;
-            self.placement.mark_urgent();
-            return Ok(());
+        match self.liveness.reconcile(&self.leadership, self.cache.records()).await? {
+            RosterOutcome::Unchanged => {}
+            RosterOutcome::Unsettled => return Ok(()),
+            RosterOutcome::Amended(stored) => {
+                // The plan must see the new roster, so it is made when the watch has brought that.
+                self.stored = stored;
+                self.placement.mark_urgent();
+                return Ok(());
+            }
         }
         match self.placement.due(Instant::now()) {
             PlanDue::Now => self.plan_and_store().await,

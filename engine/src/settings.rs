@@ -8,9 +8,9 @@ pub struct EngineSettings {
     pub mass_loss_grace: Duration,
     /// How much of etcd's history to keep, if it is ours to compact.
     pub compact_after: Option<Duration>,
-    /// No machine is given up before this time. Workers' heartbeats pass through the control hosts'
-    /// daemons, so their sessions may have ended only because this one was not running.
-    pub first_verdict_at: Option<Instant>,
+    /// When this daemon started, if the cluster may have workers. Their heartbeats pass through the
+    /// control hosts' daemons, so their sessions may end only because this one was not running.
+    pub serves_workers_since: Option<Instant>,
     /// Whether to follow the whole cluster while another daemon leads. That suits a few control
     /// hosts, but not a cluster in which every machine may lead.
     pub is_hot_standby: bool,

@@ -46,6 +46,7 @@ pub use events::{ENGINE, EventPage, EventWatch, bounded};
 pub use leader::election::{Leadership, Stored};
 pub use leader::heartbeats::MissedHeartbeats;
 pub use leader::housekeeping::Housekeeper;
+pub use leader::roster::Amendment;
 pub use records::Records;
 pub use registry::Registry;
 pub use scope::Scope;

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleet_model::{
-    Cluster, Global, Invalidated, Machine, MachineId, Occupancy, SettledMachine, UnitName, UnitSpec,
+    Cluster, Global, Invalidated, Location, Machine, MachineId, Occupancy, SettledMachine,
+    UnitName, UnitSpec, WaitReason,
 };
 
 use crate::placement::{Plan, due_loss_margins};
@@ -76,6 +77,17 @@ pub fn settle_machines(cluster: &mut Cluster, plan: &Plan) {
     let margins = &mut Arc::make_mut(&mut cluster.settled).loss_margins;
     margins.extend(renewed);
     margins.retain(|id, _| cluster.headroom.is_some() && cluster.machines.contains_key(id));
+}
+
+/// How many units have had no answer from a plan yet, or have lost their machine. Finding places for
+/// these is most of a plan's work.
+pub fn count_new_or_displaced(cluster: &Cluster) -> usize {
+    let needs_place = |name: &&UnitName| match cluster.placements.get(name).map(|it| &it.location) {
+        None => true,
+        Some(Location::On(machine)) => !cluster.machines.contains_key(machine),
+        Some(Location::Nowhere(reason)) => *reason == WaitReason::Displaced,
+    };
+    cluster.units.keys().filter(needs_place).count()
 }
 
 /// A settled unit's regular targets are beside it, so any other is a global.

@@ -7,7 +7,8 @@
 //! - [`rollout`] advances the rollouts of stacks.
 //! - [`endpoints`] decides which instances of services are published, and when one may stop.
 //! - [`jobs`] decides when a job's run begins, and how it has ended.
-//! - [`liveness`] decides when a machine that has vanished is given up.
+//! - [`liveness`] decides when a machine that has vanished is given up, and [`postponement`] when
+//!   that must wait.
 //! - [`invalidation`], [`incremental`] and [`debounce`] decide what to plan again, and when.
 //! - [`effects`] says what a dry run would change.
 //! - [`monitor`] counts units by state, and picks the incidents that go into the history.
@@ -21,6 +22,7 @@ pub mod jobs;
 pub mod liveness;
 pub mod monitor;
 mod placement;
+pub mod postponement;
 pub mod rollout;
 pub mod step_timeouts;
 

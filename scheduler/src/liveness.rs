@@ -30,25 +30,43 @@ const SAMPLE_SIZE: usize = 128;
 const MOST_MISSING_IN_HEALTHY_SAMPLE: usize = 12;
 
 impl Roster {
-    /// Whether a machine has vanished that has not been judged yet.
-    pub fn has_new_loss(&self) -> bool {
-        self.0.values().any(|entry| !entry.is_alive && entry.liveness != Liveness::Held)
+    /// How many machines have vanished and have not been judged yet.
+    pub fn count_new_losses(&self) -> usize {
+        self.0.values().filter(|entry| !entry.is_alive && entry.liveness != Liveness::Held).count()
+    }
+
+    pub fn are_all_alive(&self) -> bool {
+        self.0.values().all(|entry| entry.is_alive)
+    }
+
+    /// The machines that have vanished and come back, while others are still gone.
+    pub fn returned(&self) -> impl Iterator<Item = &MachineId> {
+        self.0.iter().filter(|(_, entry)| entry.liveness == Liveness::Returned).map(|(id, _)| id)
     }
 
     pub fn alive(&self) -> impl Iterator<Item = &MachineId> {
         self.0.iter().filter(|(_, entry)| entry.is_alive).map(|(id, _)| id)
     }
 
-    /// Some machines whose heartbeats can stand for all, if the cluster is large and mostly steady.
+    /// The machines that are alive, and have not been away lately.
+    fn steady(&self) -> impl Iterator<Item = &MachineId> {
+        let steady =
+            self.0.iter().filter(|(_, it)| it.is_alive && it.liveness != Liveness::Returned);
+        steady.map(|(id, _)| id)
+    }
+
+    /// Whether a healthy [sample](Self::sample) is enough to rule out a mass loss.
+    pub fn is_mostly_steady(&self) -> bool {
+        self.steady().count() * 4 >= self.0.len() * 3
+    }
+
+    /// Some machines whose heartbeats can stand for those of all steady ones, if there are many.
     ///
     /// With one `order`, the sample changes little as machines come and go, so that what has been
     /// learnt of it stays of use.
     pub fn sample(&self, order: &impl BuildHasher) -> Option<Vec<&MachineId>> {
-        let steady =
-            self.0.iter().filter(|(_, it)| it.is_alive && it.liveness != Liveness::Returned);
-        let mut steady: Vec<_> = steady.map(|(id, _)| id).collect();
-        let is_mostly_steady = steady.len() * 4 >= self.0.len() * 3;
-        if !is_mostly_steady || steady.len() <= 2 * SAMPLE_SIZE {
+        let mut steady: Vec<_> = self.steady().collect();
+        if steady.len() <= 2 * SAMPLE_SIZE {
             return None;
         }
         steady.sort_by_cached_key(|id| order.hash_one(id));
@@ -56,20 +74,19 @@ impl Roster {
         Some(steady)
     }
 
-    /// Whether so few of a [sample](Self::sample) have missed heartbeats that it is no mass loss.
+    /// Whether few of a [sample](Self::sample) have missed heartbeats.
     pub fn is_sample_healthy(missing_heartbeats: &BTreeSet<MachineId>) -> bool {
         missing_heartbeats.len() <= MOST_MISSING_IN_HEALTHY_SAMPLE
     }
 
     /// If this many machines have missed no heartbeats, whichever they are, it is no mass loss.
     pub fn enough_to_hear_from(&self) -> usize {
-        let returned = self.0.values().filter(|entry| entry.liveness == Liveness::Returned);
-        self.0.len().div_ceil(2) + returned.count()
+        self.0.len().div_ceil(2) + self.returned().count()
     }
 
     /// Machines that have only just returned, or that are missing heartbeats, count as affected too.
     /// Otherwise a mass loss would look like a series of single ones, as leases end one by one.
-    fn is_mass_loss(&self, missing_heartbeats: &BTreeSet<MachineId>) -> bool {
+    pub fn is_mass_loss(&self, missing_heartbeats: &BTreeSet<MachineId>) -> bool {
         let affected = self.0.iter().filter(|(id, entry)| {
             !entry.is_alive
                 || entry.liveness == Liveness::Returned
@@ -117,6 +134,14 @@ impl LivenessJudge {
         self.held_since.values().min().map(|since| *since + self.grace)
     }
 
+    /// Whether a machine has newly vanished, or one's grace period has ended.
+    pub fn is_verdict_due(&self, roster: &Roster, now: Instant) -> bool {
+        let has_grace_ended = |(id, since): (_, &Instant)| {
+            roster.0.get(id) == Some(&HELD) && now >= *since + self.grace
+        };
+        roster.count_new_losses() > 0 || self.held_since.iter().any(has_grace_ended)
+    }
+
     /// A verdict for each machine whose entry should change.
     pub fn judge(
         &mut self,
@@ -125,7 +150,7 @@ impl LivenessJudge {
         now: Instant,
     ) -> Vec<(MachineId, Verdict)> {
         let is_mass_loss = roster.is_mass_loss(missing_heartbeats);
-        let are_all_alive = roster.0.values().all(|entry| entry.is_alive);
+        let are_all_alive = roster.are_all_alive();
         self.held_since.retain(|id, _| roster.0.get(id) == Some(&HELD));
 
         let mut verdicts = Vec::new();
@@ -158,25 +183,32 @@ impl LivenessJudge {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use foldhash::quality::FixedState;
 
     use super::*;
 
     const GRACE: Duration = Duration::from_secs(120);
 
+    fn id(index: usize) -> MachineId {
+        index.to_string().parse().unwrap()
+    }
+
     /// There is a letter for each machine: `p`resent, `r`eturned, `m`issing heartbeats, `l`ost or
-    /// `h`eld. The answer has `-` where a machine is given up.
-    fn judge(judge: &mut LivenessJudge, machines: &str, now: Instant) -> String {
-        let id = |index: usize| index.to_string().parse::<MachineId>().unwrap();
+    /// `h`eld.
+    pub fn roster(machines: &str) -> Roster {
         let entry = |letter| match letter {
             'r' => RosterEntry { liveness: Liveness::Returned, is_alive: true },
             'h' => HELD,
             _ => RosterEntry { liveness: Liveness::Present, is_alive: letter != 'l' },
         };
-        let roster = machines.char_indices().map(|(index, letter)| (id(index), entry(letter)));
+        Roster(machines.char_indices().map(|(index, letter)| (id(index), entry(letter))).collect())
+    }
+
+    /// The answer has the letters of [`roster`], and `-` where a machine is given up.
+    fn judge(judge: &mut LivenessJudge, machines: &str, now: Instant) -> String {
         let missing = machines.match_indices('m').map(|(index, _)| id(index)).collect();
-        let verdicts = BTreeMap::from_iter(judge.judge(&Roster(roster.collect()), &missing, now));
+        let verdicts = BTreeMap::from_iter(judge.judge(&roster(machines), &missing, now));
         let after = |(index, letter)| match verdicts.get(&id(index)) {
             None => letter,
             Some(Verdict::GiveUp) => '-',
@@ -217,7 +249,8 @@ mod tests {
                 return false;
             };
             sample.retain(|machine| **machine < id(lost + missing));
-            Roster::is_sample_healthy(&sample.into_iter().cloned().collect())
+            roster.is_mostly_steady()
+                && Roster::is_sample_healthy(&sample.into_iter().cloned().collect())
         };
         for seed in 0..100 {
             assert!(is_settled_by_sample(1, 19, seed));
@@ -235,6 +268,9 @@ mod tests {
         assert_eq!(judge(&mut leader, "hhp", start), "hhp");
         assert_eq!(leader.next_deadline(), Some(start + GRACE));
         assert_eq!(judge(&mut leader, "hrp", start + GRACE / 2), "hrp");
+        assert!(!leader.is_verdict_due(&roster("hrp"), start + GRACE / 2));
+        assert!(leader.is_verdict_due(&roster("hrp"), start + GRACE));
+        assert!(!leader.is_verdict_due(&roster("rrp"), start + GRACE));
         assert_eq!(judge(&mut leader, "hrp", start + GRACE), "-rp");
         assert_eq!(leader.next_deadline(), None);
     }

@@ -46,6 +46,7 @@ mod observing;
 mod oneshots;
 mod own_etcd;
 mod package;
+mod postponed_verdicts;
 mod quota;
 mod recovery;
 mod registry;

@@ -129,7 +129,7 @@ impl Membership {
         loop {
             // A directory that nothing keeps up to date would never tell of a removal.
             if self.directory.changed().await.is_err() || self.directory.borrow().is_abandoned {
-                return Err(ApiError::FailedPrecondition("fleetd is reloading".into()));
+                return Err(ApiError::FailedPrecondition("fleetd is reloading or stopping".into()));
             }
             self.service.check_enrolled(&self.host).await?;
             let controls = self.directory.borrow().controls.clone();

@@ -7,6 +7,7 @@ use fleet_proto::{v1, workers as pb};
 use fleet_registry::{Renewer, ReportWriter};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use super::identify::calling_host;
@@ -19,6 +20,9 @@ type RpcResult<T> = Result<Response<T>, Status>;
 const REQUESTS_AT_ONCE: usize = 16;
 /// A renewal costs etcd little, but waits there for the writes that are under way.
 const RENEWALS_AT_ONCE: usize = 256;
+/// A registration takes several requests, and its session begins to run out halfway through them. If
+/// thousands took turns at each request, the sessions would end before their first heartbeats.
+const REGISTRATIONS_AT_ONCE: usize = REQUESTS_AT_ONCE;
 
 /// Workers' calls queue here and not in etcd. There they would time out and be repeated, and a burst
 /// from many workers would keep etcd from ever catching up.
@@ -27,6 +31,7 @@ pub(crate) struct WorkersApi {
     urgent: Service,
     /// For assignments and reports.
     bulk: Service,
+    registrations: Semaphore,
     renewer: Renewer,
     report_writer: ReportWriter,
 }
@@ -39,7 +44,8 @@ impl WorkersApi {
         let renewer = Renewer::start(registry.limited_to(RENEWALS_AT_ONCE));
         let bulk = with_own_queue();
         let report_writer = ReportWriter::start(bulk.registry.clone());
-        Self { urgent: with_own_queue(), bulk, renewer, report_writer }
+        let registrations = Semaphore::new(REGISTRATIONS_AT_ONCE);
+        Self { urgent: with_own_queue(), bulk, registrations, renewer, report_writer }
     }
 }
 
@@ -56,6 +62,8 @@ impl Workers for WorkersApi {
 
     async fn register(&self, request: Request<pb::RegisterRequest>) -> RpcResult<pb::Session> {
         let host = self.urgent.calling_worker().await?;
+        // The semaphore is never closed, so this always holds a permit.
+        let _turn = self.registrations.acquire().await;
         Ok(Response::new(self.urgent.register_worker(&host, request.into_inner()).await?))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::IpAddr;
 
-use fleet_link::{Delivery, Progress, retry};
+use fleet_link::{Delivery, Progress, SessionState, retry};
 use fleet_model::UnitName;
 use fleet_proto::assignment_sync::{AssignmentReceiver, encode_position};
 use fleet_proto::workers::WatchAssignmentsRequest;
@@ -17,6 +17,7 @@ use super::hosts::{ControlHosts, Stub};
 /// The arguments of [`fleet_link::ClusterLink::watch_assignments`], and what has come so far.
 pub(super) struct Follower<'a> {
     pub hosts: &'a ControlHosts,
+    pub session: watch::Receiver<SessionState>,
     pub adopted: BTreeSet<UnitName>,
     pub progress: watch::Receiver<Progress>,
     pub deliveries: &'a watch::Sender<Option<Delivery>>,
@@ -36,6 +37,9 @@ impl Follower<'_> {
                 Err(error) => {
                     self.hosts.note_failure(&error);
                     self.warn(&error.to_string());
+                    // A machine that is not registered gets no stream, and each try costs etcd a read.
+                    // The channel closes only as the daemon ends.
+                    self.session.wait_for(|state| state.id().is_some()).await.ok();
                 }
                 Ok(()) => {}
             }

@@ -8,12 +8,12 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use fleet_link::{heartbeat_timeout, retry};
+use fleet_link::{Heartbeat, heartbeat_timeout, retry};
 use fleet_model::{Rotation, RotationProgress, UnitName};
 use fleet_pki::{CONTROL_NAME, Identity, api_url};
 use fleet_proto::v1;
 use fleet_proto::workers::workers_client::WorkersClient;
-use fleet_proto::workers::{Empty, ProbeResponse};
+use fleet_proto::workers::{Empty, ProbeResponse, Session};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Notify, watch};
@@ -70,6 +70,16 @@ struct State {
     generation: u64,
     /// Whether the machine has asked for any lock, and so needs a permit for its fence.
     has_locks: bool,
+    session: KnownSession,
+}
+
+/// What the heartbeats have shown of the machine's session.
+#[derive(Clone, Copy)]
+enum KnownSession {
+    /// No heartbeat has been answered yet.
+    Unknown,
+    Renewed(Session),
+    Ended,
 }
 
 impl ControlHosts {
@@ -83,6 +93,7 @@ impl ControlHosts {
             return_at: Instant::now(),
             generation: 0,
             has_locks: false,
+            session: KnownSession::Unknown,
         };
         Self {
             identity,
@@ -192,11 +203,43 @@ impl ControlHosts {
     /// The current host. If the connection to that has broken, it finds one that answers.
     pub(super) async fn current(&self) -> Result<IpAddr, WorkerError> {
         loop {
+            let switched = self.switched.notified();
             if let Some(address) = self.state().current {
                 return Ok(address);
             }
-            self.probe().await?;
+            tokio::select! {
+                found = self.find_host() => found?,
+                () = switched => {}
+            }
         }
+    }
+
+    /// After a control host's restart, thousands of workers look for a host at once. A heartbeat costs
+    /// etcd less than a probe does, and keeps the session from ending while they take turns.
+    async fn find_host(&self) -> Result<(), WorkerError> {
+        let session = self.state().session;
+        match session {
+            KnownSession::Renewed(session) => self.heartbeat(session).await.map(drop),
+            KnownSession::Unknown | KnownSession::Ended => self.probe().await.map(drop),
+        }
+    }
+
+    /// Renews the session through any host.
+    pub(super) async fn heartbeat(&self, session: Session) -> Result<Heartbeat, WorkerError> {
+        let patience = self.patience_for_session(Duration::from_millis(session.ttl_millis));
+        let call = |mut stub: Stub| async move { stub.heartbeat(session).await };
+        if self.call_any(patience, call).await?.renewed {
+            self.state().session = KnownSession::Renewed(session);
+            Ok(Heartbeat::Renewed)
+        } else {
+            self.state().session = KnownSession::Ended;
+            Ok(Heartbeat::SessionEnded)
+        }
+    }
+
+    /// Whether the last heartbeat has found the session ended.
+    pub(super) fn has_session_ended(&self) -> bool {
+        matches!(self.state().session, KnownSession::Ended)
     }
 
     /// Runs `work` for as long as the host is the current one.

@@ -53,6 +53,14 @@ impl SessionStore for WorkerLink {
             ttl_millis: millis(self.ttl),
         };
         let call = |mut stub: Stub| async move { stub.register(request.clone()).await };
+        // After an outage, thousands of workers wait for their turn to register. None has a session
+        // to save by asking the other hosts too, which would only make the queues longer.
+        if self.hosts.has_session_ended() {
+            match self.hosts.call_current(call).await {
+                Ok(session) => return Ok(SessionId(session.id)),
+                Err(error) => tracing::debug!("every control host will be asked, as {error}"),
+            }
+        }
         Ok(SessionId(self.hosts.call_any(self.urgent_patience(), call).await?.id))
     }
 
@@ -63,13 +71,9 @@ impl SessionStore for WorkerLink {
         session: SessionId,
         _: HeartbeatKind,
     ) -> Result<Heartbeat, LinkError> {
-        let request = self.message_of(session);
-        let call = |mut stub: Stub| async move { stub.heartbeat(request).await };
-        match self.hosts.call_any(self.urgent_patience(), call).await {
-            Ok(response) if response.renewed => Ok(Heartbeat::Renewed),
-            Ok(_) => Ok(Heartbeat::SessionEnded),
+        match self.hosts.heartbeat(self.message_of(session)).await {
             Err(error) if error.is_denial() => Ok(Heartbeat::SessionEnded),
-            Err(error) => Err(error.into()),
+            outcome => Ok(outcome?),
         }
     }
 
@@ -152,6 +156,7 @@ impl ClusterLink for WorkerLink {
     ) -> Infallible {
         let follower = Follower {
             hosts: &self.hosts,
+            session: self.session.clone(),
             adopted,
             progress,
             deliveries,

@@ -11,28 +11,49 @@ use fleet_registry::{
     ClusterUpdate, ENGINE, Error, Leadership, MissedHeartbeats, Records, Registry, Stored,
 };
 use fleet_scheduler::liveness::{LivenessJudge, Roster, RosterEntry, Verdict};
+use fleet_scheduler::postponement::{LatenessWait, ReturnWindow};
 use tokio::sync::watch;
 
 use crate::settings::EngineSettings;
 
-/// How long a verdict is put off while this machine's own contact with etcd is unsteady.
+/// How long a verdict is put off while heartbeats are unsteady, this machine's or many others'.
 const POSTPONEMENT: Duration = Duration::from_secs(2);
+/// A plan marks each unit of a vanished machine as waiting, and again as placed when that returns. For
+/// more machines than this, those writes would hold up the heartbeats that the leader is waiting for.
+const MOST_UNJUDGED_IN_PLAN: usize = 100;
 
 pub(crate) struct LivenessController {
     registry: Registry,
     session_state: watch::Receiver<SessionState>,
     judge: LivenessJudge,
+    return_window: ReturnWindow,
+    lateness_wait: LatenessWait,
     missed_heartbeats: MissedHeartbeats,
     sample_order: RandomState,
-    first_verdict_at: Option<Instant>,
-    postponed_until: Option<Instant>,
-    /// Whether a machine may have come or gone since the roster was last found to be in order.
+    postponed: Option<Postponed>,
+    /// Whether a machine may have come or gone since the roster was last looked at.
     is_outdated: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Postponed {
+    until: Instant,
+    unjudged_machines: usize,
 }
 
 pub(crate) enum RosterOutcome {
     Unchanged,
     Amended(Stored),
+    /// So many machines wait for a verdict that the plan should wait too.
+    Unsettled,
+}
+
+/// What is known of the machines that are still alive, when a verdict on others is due.
+enum Evidence {
+    /// These have missed heartbeats. They are enough to tell whether it is a mass loss.
+    MissingHeartbeats(BTreeSet<MachineId>),
+    /// The fault may be the control plane's, so the roster is looked at again then.
+    InconclusiveUntil(Instant),
 }
 
 impl LivenessController {
@@ -45,10 +66,11 @@ impl LivenessController {
             registry,
             session_state,
             judge: LivenessJudge::new(settings.mass_loss_grace),
-            first_verdict_at: settings.first_verdict_at,
+            return_window: ReturnWindow::new(settings.serves_workers_since),
+            lateness_wait: LatenessWait::new(settings.mass_loss_grace),
             missed_heartbeats: MissedHeartbeats::default(),
             sample_order: RandomState::new(),
-            postponed_until: None,
+            postponed: None,
             is_outdated: true,
         }
     }
@@ -62,7 +84,7 @@ impl LivenessController {
 
     /// When the roster must be judged again, even if no record changes.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.postponed_until.or(self.judge.next_deadline())
+        self.postponed.map(|postponed| postponed.until).or(self.judge.next_deadline())
     }
 
     pub async fn reconcile(
@@ -70,59 +92,100 @@ impl LivenessController {
         leadership: &Leadership,
         records: &Records,
     ) -> Result<RosterOutcome, Error> {
-        if !self.is_outdated {
-            return Ok(RosterOutcome::Unchanged);
-        }
-        let roster = roster_in(records);
-        self.postponed_until = None;
-        let mut missing_heartbeats = BTreeSet::new();
-        if roster.has_new_loss() {
-            // A machine that lost touch when this one did may be about to return.
-            let has_just_started = self.first_verdict_at.is_some_and(|at| Instant::now() < at);
-            if has_just_started || self.session_state.borrow().is_unsteady() {
-                self.postponed_until = Some(Instant::now() + POSTPONEMENT);
-                return Ok(RosterOutcome::Unchanged);
+        if self.is_outdated {
+            let verdicts = self.reach_verdicts(records).await?;
+            if !verdicts.is_empty() {
+                return self.store(verdicts, leadership, records).await.map(RosterOutcome::Amended);
             }
-            missing_heartbeats = self.find_missing_heartbeats(&roster, records).await?;
+            self.is_outdated = false;
         }
-        let verdicts = self.judge.judge(&roster, &missing_heartbeats, Instant::now());
-
-        let mut entries = Vec::new();
-        let mut given_up = Vec::new();
-        for (machine, verdict) in &verdicts {
-            entries.push((machine.clone(), verdict.liveness()));
-            if *verdict == Verdict::GiveUp {
-                given_up.push(machine);
-            }
-        }
-        let stored = leadership.amend_roster(records, &entries).await?;
-        leadership.track_lost(records, &given_up).await?;
-        let events = verdicts.iter().filter_map(|(machine, verdict)| announce(machine, *verdict));
-        let events: Vec<_> = events.collect();
-        self.registry.record(ENGINE, events).await;
-        self.is_outdated = !verdicts.is_empty();
-        Ok(if verdicts.is_empty() {
-            RosterOutcome::Unchanged
+        let unjudged = self.postponed.map_or(0, |postponed| postponed.unjudged_machines);
+        Ok(if unjudged > MOST_UNJUDGED_IN_PLAN {
+            RosterOutcome::Unsettled
         } else {
-            RosterOutcome::Amended(stored)
+            RosterOutcome::Unchanged
         })
     }
 
-    /// Finds enough of the machines that have missed heartbeats to tell whether it is a mass loss.
-    async fn find_missing_heartbeats(
+    async fn reach_verdicts(
+        &mut self,
+        records: &Records,
+    ) -> Result<Vec<(MachineId, Verdict)>, Error> {
+        let roster = roster_in(records);
+        let now = Instant::now();
+        self.return_window.observe(&roster, now);
+        let evidence = if self.judge.is_verdict_due(&roster, now) {
+            self.gather_evidence(&roster, records).await?
+        } else {
+            Evidence::MissingHeartbeats(BTreeSet::new())
+        };
+        match evidence {
+            Evidence::MissingHeartbeats(missing) => {
+                self.postponed = None;
+                self.lateness_wait.end();
+                Ok(self.judge.judge(&roster, &missing, now))
+            }
+            Evidence::InconclusiveUntil(until) => {
+                let unjudged_machines = roster.count_new_losses();
+                if self.postponed.replace(Postponed { until, unjudged_machines }).is_none() {
+                    tracing::info!("machines have vanished, and are given time to return");
+                }
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    async fn gather_evidence(
         &mut self,
         roster: &Roster,
         records: &Records,
-    ) -> Result<BTreeSet<MachineId>, Error> {
+    ) -> Result<Evidence, Error> {
+        if let Some(end) = self.return_window.open_until(roster, Instant::now()) {
+            return Ok(Evidence::InconclusiveUntil(end));
+        }
+        // A machine that lost touch when this one did may be about to return.
+        if self.session_state.borrow().is_unsteady() {
+            return Ok(Evidence::InconclusiveUntil(Instant::now() + POSTPONEMENT));
+        }
         let Self { missed_heartbeats, registry, sample_order, .. } = self;
         if let Some(sample) = roster.sample(sample_order) {
             let missed = missed_heartbeats.among(&sample, sample.len(), registry, records).await?;
-            if Roster::is_sample_healthy(&missed) {
-                return Ok(missed);
+            let is_healthy = Roster::is_sample_healthy(&missed);
+            if !is_healthy && self.lateness_wait.goes_on(Instant::now()) {
+                return Ok(Evidence::InconclusiveUntil(Instant::now() + POSTPONEMENT));
+            }
+            if is_healthy && roster.is_mostly_steady() {
+                return Ok(Evidence::MissingHeartbeats(missed));
             }
         }
+        // With most machines gone already, the rest need not be asked about.
+        let none = BTreeSet::new();
+        if roster.is_mass_loss(&none) {
+            return Ok(Evidence::MissingHeartbeats(none));
+        }
         let alive: Vec<_> = roster.alive().collect();
-        missed_heartbeats.among(&alive, roster.enough_to_hear_from(), registry, records).await
+        let enough = roster.enough_to_hear_from();
+        let missed = missed_heartbeats.among(&alive, enough, registry, records).await?;
+        Ok(Evidence::MissingHeartbeats(missed))
+    }
+
+    async fn store(
+        &self,
+        mut verdicts: Vec<(MachineId, Verdict)>,
+        leadership: &Leadership,
+        records: &Records,
+    ) -> Result<Stored, Error> {
+        let entries = verdicts.iter().map(|(id, verdict)| (id.clone(), verdict.liveness()));
+        let amendment = leadership.amend_roster(records, &Vec::from_iter(entries)).await?;
+        verdicts.retain(|(machine, _)| !amendment.overtaken.contains(machine));
+
+        let events = verdicts.iter().filter_map(|(machine, verdict)| announce(machine, *verdict));
+        let events: Vec<_> = events.collect();
+        self.registry.record(ENGINE, events).await;
+        let given_up = verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::GiveUp);
+        let given_up: Vec<_> = given_up.map(|(machine, _)| machine).collect();
+        leadership.track_lost(records, &given_up).await?;
+        Ok(amendment.stored)
     }
 }
 

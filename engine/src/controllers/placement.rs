@@ -6,14 +6,14 @@ use fleet_model::{Cluster, Invalidated, RecordChange, UnitName};
 use fleet_registry::{ClusterUpdate, Records};
 use fleet_scheduler::debounce::Debounce;
 use fleet_scheduler::incremental::{
-    machines_for_changed_globals, settle_machines, unsettle_machines,
+    count_new_or_displaced, machines_for_changed_globals, settle_machines, unsettle_machines,
 };
 use fleet_scheduler::invalidation::{Invalidation, Replan, UnitContext};
 use fleet_scheduler::step_timeouts::StepTimeouts;
 use fleet_scheduler::{Plan, plan};
 
-/// With more new units than this, the leader is still placing them, and a standby does not do the same.
-const MOST_NEW_UNITS_IN_REHEARSAL: usize = 1_000;
+/// With more to place than this, the leader is at work on them, and a standby does not do the same.
+const MOST_UNITS_TO_PLACE_IN_REHEARSAL: usize = 1_000;
 
 #[derive(Default)]
 pub(crate) struct PlacementController {
@@ -142,8 +142,7 @@ impl PlacementController {
     /// Settles what can be settled, on a daemon that does not lead and so stores no plan.
     pub fn rehearse(&mut self, records: &mut Records) {
         let cluster = self.refresh(records);
-        let unanswered = cluster.units.keys().filter(|name| !cluster.placements.contains_key(name));
-        if unanswered.count() <= MOST_NEW_UNITS_IN_REHEARSAL {
+        if count_new_or_displaced(cluster) <= MOST_UNITS_TO_PLACE_IN_REHEARSAL {
             let plan = plan(cluster);
             self.finish(&plan);
         }

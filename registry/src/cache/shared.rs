@@ -60,7 +60,13 @@ impl SharedCache {
     /// Keeps the whole cluster in the cache, until it is dropped.
     pub async fn keep_whole(&self) -> Infallible {
         loop {
-            match self.whole_generation().await {
+            // Until the sessions are here, each of the workers' heartbeats costs etcd a read.
+            let sessions_first = async {
+                let selections = Scope::Machines.selections();
+                self.generation().await?.view(&Scope::Machines, &selections, Pass::First).await?;
+                self.whole_generation().await
+            };
+            match sessions_first.await {
                 Ok(generation) => {
                     let mut audits = generation.audits.clone();
                     while audits.changed().await.is_ok() {}

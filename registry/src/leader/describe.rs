@@ -40,10 +40,13 @@ pub(super) fn unit_update(seen: &Records, update: &UnitUpdate) -> Option<Event> 
         let is_news = before.is_none_or(|before| before.location != placement.location);
         return is_news.then(|| Event::new(format!("unplaced: {reason}")).of(name).on(from));
     };
+    if from == Some(machine) {
+        tracing::debug!(unit = %name, %machine, "{name} stays on {machine}");
+        return None;
+    }
     tracing::info!(unit = %name, %machine, "{name} is on {machine}: {reason}");
     let text = match from {
         None => format!("placed: {reason}"),
-        Some(from) if from == machine => return None,
         Some(from) if seen.is_alive(from) => format!("moved from {}: {reason}", from.short()),
         Some(from) => format!("moved from {}, which is gone: {reason}", from.short()),
     };

@@ -11,4 +11,4 @@ pub(crate) mod housekeeping;
 mod jobs;
 mod plans;
 mod rollouts;
-mod roster;
+pub(crate) mod roster;

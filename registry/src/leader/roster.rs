@@ -1,5 +1,6 @@
 //! Storing the leader's verdicts on machines that have vanished.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fleet_model::{Liveness, MachineId};
@@ -15,13 +16,20 @@ use crate::schema::kind::Kind;
 /// After this long a lost machine is taken to be gone for good, so that the list does not only grow.
 const LOSS_REMEMBERED_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
+/// How a change to the roster has ended.
+pub struct Amendment {
+    pub stored: Stored,
+    /// The machines whose entries were left alone, because they had changed meanwhile.
+    pub overtaken: BTreeSet<MachineId>,
+}
+
 impl Leadership {
     /// Sets roster entries, or with `None` gives the machines up, unless they have just returned.
     pub async fn amend_roster(
         &self,
         seen: &Records,
         changes: &[(MachineId, Option<Liveness>)],
-    ) -> Result<Stored, Error> {
+    ) -> Result<Amendment, Error> {
         let mut writes = Vec::new();
         for (machine, liveness) in changes {
             let mut txn = self.registry.transaction();
@@ -32,7 +40,13 @@ impl Leadership {
             txn.put_or_delete::<RosterRecord>(machine, liveness.as_ref());
             writes.push(txn);
         }
-        Ok(Stored(self.registry.commit_guarded(&self.while_leading(), writes).await?.revision))
+        let committed = self.registry.commit_guarded(&self.while_leading(), writes).await?;
+        let outcomes = changes.iter().zip(committed.outcomes);
+        let overtaken = outcomes.filter(|(_, outcome)| !outcome.is_stored());
+        Ok(Amendment {
+            stored: Stored(committed.revision),
+            overtaken: overtaken.map(|((machine, _), _)| machine.clone()).collect(),
+        })
     }
 
     /// Notes the machines that have just been given up, and forgets those that are back or long gone.

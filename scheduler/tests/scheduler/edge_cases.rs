@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fleet_model::{FeatureLevel, Room, admit};
+use fleet_scheduler::incremental::count_new_or_displaced;
 
 use crate::operations::parse_request;
 use crate::simulation::Simulation;
@@ -55,6 +56,17 @@ fn a_drain_also_moves_a_unit_that_came_just_before_its_cordon() {
         simulation.describe_operation(),
         ["Moved a.service from m1 to m2", "Moved late.service from m1 to m2", "done"]
     );
+}
+
+#[test]
+fn the_units_that_a_standby_leaves_to_the_leader_are_the_new_and_the_displaced() {
+    let mut world = World::of(&["m1"]);
+    world.start_all("a b", "").start("unfit", "MachineMetadata=az=none");
+    assert_eq!(count_new_or_displaced(&world.cluster), 3);
+    assert_eq!(count_new_or_displaced(&world.settle().cluster), 0);
+    assert_eq!(count_new_or_displaced(&world.lose("m1").cluster), 2);
+    assert_eq!(count_new_or_displaced(&world.pass().cluster), 2);
+    assert_eq!(count_new_or_displaced(&world.boot("m2").settle().cluster), 0);
 }
 
 /// Makes the unit one that a machine of any feature level can run.

@@ -256,7 +256,7 @@ fn take_public_ip(raw: &mut RawSettings) -> Result<Option<PublicIp>> {
 fn take_engine_settings(raw: &mut RawSettings) -> Result<fleet_engine::EngineSettings> {
     let mass_loss_grace = raw.take("mass_loss_grace", values::duration)?;
     Ok(fleet_engine::EngineSettings {
-        first_verdict_at: None,
+        serves_workers_since: None,
         is_hot_standby: false,
         mass_loss_grace: mass_loss_grace.unwrap_or(DEFAULT_MASS_LOSS_GRACE),
         compact_after: raw.take("etcd_compact_after", values::duration)?,

@@ -1,6 +1,6 @@
 //! Wires the daemon's parts together under one configuration.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure, Exit, Systemd, SystemdScope};
@@ -20,9 +20,6 @@ use super::signals::Signals;
 use super::{dump, notify, registration, unconfigured};
 use crate::config::Config;
 use crate::{host, logging};
-
-/// A worker that has lost its control hosts tries them again more than once a second.
-const TIME_FOR_WORKERS_TO_RETURN: Duration = Duration::from_secs(10);
 
 /// The daemon under one configuration, before it has been started.
 ///
@@ -143,7 +140,10 @@ impl Generation {
             never = registration::follow_host(config, &self.registration) => match never {},
             never = signals.handle(config, &exit, &mut reloaded, dump) => match never {},
         };
-        tasks.running.shutdown().await;
+        // The engine may be in the middle of a plan, which must not hold up a restart.
+        if reloaded.is_some() || departure == Departure::UnitsStopped {
+            tasks.running.shutdown().await;
+        }
         if departure == Departure::UnitsStopped {
             leave_cluster(&link, &at_start).await;
         }
@@ -238,7 +238,7 @@ impl Tasks<'_> {
         let session = self.session.clone();
         let mut settings = self.config.engine;
         if self.config.identity.is_some() {
-            settings.first_verdict_at = Some(Instant::now() + TIME_FOR_WORKERS_TO_RETURN);
+            settings.serves_workers_since = Some(Instant::now());
         }
         settings.is_hot_standby = self.is_control_host();
         self.running.spawn(async move {

@@ -12,6 +12,7 @@ mod sockets;
 mod unconfigured;
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use fleet_api::Routes;
@@ -25,6 +26,8 @@ use signals::Signals;
 
 /// This many leave a thread for heartbeats while the engine or the agent is busy, on any size of host.
 const WORKER_THREADS: usize = 3;
+/// Freeing a large cluster's records takes seconds, in which the workers' heartbeats would go unserved.
+const LONGEST_CLEANUP: Duration = Duration::from_millis(500);
 
 /// Returns when the daemon has been told to stop, or cannot go on.
 pub fn run(config_file: Option<&Path>) -> Result<()> {
@@ -35,14 +38,16 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
         .worker_threads(WORKER_THREADS)
         .enable_all()
         .build()?;
-    runtime.block_on(serve(config, config_file, passed_sockets))
+    let outcome = runtime.block_on(serve(config, config_file, passed_sockets));
+    runtime.shutdown_timeout(LONGEST_CLEANUP);
+    outcome
 }
 
 async fn serve(config: Config, config_file: Option<&Path>, passed_sockets: ListenFd) -> Result<()> {
     let mut signals = Signals::listen(config_file)?;
     let mut listeners = sockets::open(passed_sockets, &host::api_socket(&config)?)?;
     if config.identity.is_some()
-        && let Some(listener) = sockets::open_tls_port().await
+        && let Some(listener) = sockets::open_tls_port()
     {
         listeners.push(listener);
     }

@@ -1,6 +1,8 @@
 //! Opens the API's sockets: those that systemd passes in, or else one of the daemon's own.
 
 use std::fs::{self, Permissions};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -10,12 +12,14 @@ use fleet_api::Listener;
 use fleet_pki::API_PORT;
 use listenfd::ListenFd;
 use nix::unistd::{Group, getuid};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 /// The members of this group may use the socket, if the group exists.
 const SOCKET_GROUP: &str = "fleet";
 const SOCKET_MODE: u32 = 0o660;
 const PRIVATE_DIRECTORY_MODE: u32 = 0o700;
+/// After a restart all workers connect at once, and the usual 128 would turn most of them away.
+const BACKLOG: u32 = 4096;
 
 /// Takes the sockets that systemd has passed. If there are none, it listens at `own_path`.
 pub fn open(mut passed: ListenFd, own_path: &Path) -> Result<Vec<Listener>> {
@@ -30,18 +34,21 @@ pub fn open(mut passed: ListenFd, own_path: &Path) -> Result<Vec<Listener>> {
 
 /// Listens on the port of a host that has joined. A failure is only logged, because the daemon can
 /// look after its units without the port.
-pub async fn open_tls_port() -> Option<Listener> {
+pub fn open_tls_port() -> Option<Listener> {
     // An IPv6 socket takes IPv4 too, but a host may have IPv6 turned off.
-    if let Ok(listener) = TcpListener::bind(("::", API_PORT)).await {
-        return Some(Listener::SecureTcp(listener));
-    }
-    match TcpListener::bind(("0.0.0.0", API_PORT)).await {
-        Ok(listener) => Some(Listener::SecureTcp(listener)),
-        Err(error) => {
-            tracing::error!("cannot listen on port {API_PORT}: {error}");
-            None
-        }
-    }
+    listen_at(Ipv6Addr::UNSPECIFIED.into())
+        .or_else(|_| listen_at(Ipv4Addr::UNSPECIFIED.into()))
+        .inspect_err(|error| tracing::error!("cannot listen on port {API_PORT}: {error}"))
+        .ok()
+        .map(Listener::SecureTcp)
+}
+
+fn listen_at(address: IpAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv6() { TcpSocket::new_v6()? } else { TcpSocket::new_v4()? };
+    // The connections of the daemon before this one may still be closing.
+    socket.set_reuseaddr(true)?;
+    socket.bind((address, API_PORT).into())?;
+    socket.listen(BACKLOG)
 }
 
 fn take_passed(passed: &mut ListenFd, index: usize) -> Result<Listener> {
