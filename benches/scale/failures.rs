@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use fleet_lab::{Host, middle};
 
-use crate::observations::Starts;
+use crate::observations::{Process, Starts};
+use crate::testbed::KeyEvent::{Delete, Put};
 use crate::testbed::{INTERVAL, Testbed, ctl_on, until};
 use crate::usage::CpuTimes;
-use crate::{machines, workload};
+use crate::{fill, machines, workload};
 
 /// A machine that has not come back is given up within this time after its `agent_ttl`.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
@@ -22,8 +23,11 @@ pub fn lose_last_process(testbed: &mut Testbed, numbers: Range<usize>) -> Result
     let lost: BTreeSet<_> = hosts.map(|host| host.id).collect();
     let mut displaced = testbed.observed().starts.clone();
     displaced.retain(|name, it| lost.contains(&it.machine) && !name.starts_with("global"));
-    let _watcher = testbed.watch_expiry(testbed.standby(), "alive/")?;
-    let _placement_watcher = testbed.watch_placements()?;
+    let _watcher = watch_sessions(testbed, testbed.standby())?;
+    let _placement_watcher =
+        testbed.watch(testbed.standby(), Put, "placement/", |seen, unit| {
+            seen.placed.entry(unit.into()).or_insert_with(Instant::now);
+        })?;
     let stops_before = testbed.observed().stops;
     let killed = Instant::now();
     testbed.machine_processes.pop();
@@ -55,16 +59,40 @@ pub fn lose_last_process(testbed: &mut Testbed, numbers: Range<usize>) -> Result
 /// Every worker then has to connect again, all at once.
 pub fn restart_control_daemons(testbed: &Testbed, machines: usize) -> Result<()> {
     println!("All control daemons restarted");
-    let harm = Harm::so_far(testbed, testbed.standby())?;
+    let harm = Harm::watch(testbed, testbed.standby())?;
     let began = Instant::now();
-    let restart = |host: &Host| Ok(host.command("systemctl restart fleet")?.spawn()?);
-    for mut restart in testbed.control_hosts().iter().map(restart).collect::<Result<Vec<_>>>()? {
-        ensure!(restart.wait()?.success(), "a daemon has not restarted");
-    }
+    on_control_hosts(testbed, "systemctl restart fleet")?;
     reach_every_worker(testbed, testbed.standby(), "global-after-restart.service", machines)?;
     println!("  a new global ran on every worker after {:.1?}", began.elapsed());
     sleep(machines::ttl()? + SETTLING_TIME);
-    harm.print_since(testbed, testbed.standby())
+    harm.print(testbed);
+    Ok(())
+}
+
+/// Every worker then also has to register again, and to report all its units.
+pub fn stop_control_daemons(testbed: &Testbed, machines: usize) -> Result<()> {
+    let ready = fill::count_ready(testbed)?;
+    println!("All control daemons stopped until every session had ended");
+    let harm = Harm::watch(testbed, testbed.standby())?;
+    on_control_hosts(testbed, "systemctl stop fleet.socket fleet")?;
+    until(|| Ok(testbed.observed().expired.len() >= machines + testbed.lab.hosts.len()))?;
+    let began = Instant::now();
+    on_control_hosts(testbed, "systemctl start fleet")?;
+    reach_every_worker(testbed, testbed.standby(), "global-after-outage.service", machines)?;
+    println!("  a new global ran on every worker {:.1?} after their start", began.elapsed());
+    fill::await_ready(testbed, ready)?;
+    println!("  all units were listed as running after {:.1?}", began.elapsed());
+    sleep(machines::ttl()? + SETTLING_TIME);
+    harm.print(testbed);
+    Ok(())
+}
+
+fn on_control_hosts(testbed: &Testbed, command: &str) -> Result<()> {
+    let spawn = |host: &Host| Ok(host.command(command)?.spawn()?);
+    for mut child in testbed.control_hosts().iter().map(spawn).collect::<Result<Vec<_>>>()? {
+        ensure!(child.wait()?.success(), "`{command}` has failed");
+    }
+    Ok(())
 }
 
 /// The host's packets vanish, as in a power loss, so nothing tells its workers that it has gone.
@@ -72,8 +100,10 @@ pub fn cut_off_leader(testbed: &Testbed, machines: usize) -> Result<()> {
     let leader = testbed.leader()?;
     let survivor = testbed.control_hosts().iter().find(|host| host.ip != leader.ip);
     let survivor = survivor.context("there is one control host")?;
-    let _watcher = testbed.watch_expiry(survivor, "leader")?;
-    let harm = Harm::so_far(testbed, survivor)?;
+    let _watcher = testbed.watch(survivor, Delete, "leader", |seen, _| {
+        seen.leader_expired = Some(Instant::now());
+    })?;
+    let harm = Harm::watch(testbed, survivor)?;
     testbed.observed().departures.clear();
     println!("The leader's host lost");
     let cut = Instant::now();
@@ -85,7 +115,7 @@ pub fn cut_off_leader(testbed: &Testbed, machines: usize) -> Result<()> {
     testbed.write_files(&[(orphan.into(), String::new())])?;
     ctl_on(survivor, ["start", "--no-block", orphan])?;
     let started = testbed.start_since(orphan, cut)?;
-    let expired = *testbed.observed().expired.get("leader").context("the leader has not ended")?;
+    let expired = testbed.observed().leader_expired.context("the leader has not ended")?;
     println!("  a waiting unit started {:.2?} after the end of its session", started - expired);
 
     reach_every_worker(testbed, survivor, "global-after-loss.service", machines)?;
@@ -94,7 +124,8 @@ pub fn cut_off_leader(testbed: &Testbed, machines: usize) -> Result<()> {
     let last = *delays.iter().max().context("no worker has moved")?;
     print!("  its {} workers had another host: ", delays.len());
     println!("the median after {:.2?}, the last after {last:.2?}", middle(delays));
-    harm.print_since(testbed, survivor)
+    harm.print(testbed);
+    Ok(())
 }
 
 /// Starts a global, and waits until every simulated worker has.
@@ -105,24 +136,35 @@ fn reach_every_worker(testbed: &Testbed, host: &Host, name: &str, machines: usiz
     until(|| Ok(testbed.observed().count_starts(name) >= machines))
 }
 
-/// What a failure of the control plane must not add to.
+fn watch_sessions(testbed: &Testbed, member: &Host) -> Result<Process> {
+    testbed.observed().expired.clear();
+    testbed.watch(member, Delete, "alive/", |seen, machine| {
+        seen.expired.insert(machine.into(), Instant::now());
+    })
+}
+
+/// What a failure of the control plane does to the machines and their units.
 struct Harm {
-    stops: usize,
-    absent_machines: usize,
+    stops_before: usize,
+    _watchers: [Process; 2],
 }
 
 impl Harm {
-    fn so_far(testbed: &Testbed, host: &Host) -> Result<Self> {
-        let events = ctl_on(host, ["events", "--lines", "100000"])?;
-        let absent_machines = ["is lost", "has vanished"].map(|it| events.matches(it).count());
-        Ok(Self { stops: testbed.observed().stops, absent_machines: absent_machines.iter().sum() })
+    fn watch(testbed: &Testbed, member: &Host) -> Result<Self> {
+        testbed.observed().given_up = 0;
+        let losses = testbed.watch(member, Put, "lost/", |seen, _| seen.given_up += 1)?;
+        let stops_before = testbed.observed().stops;
+        Ok(Self { stops_before, _watchers: [losses, watch_sessions(testbed, member)?] })
     }
 
-    fn print_since(&self, testbed: &Testbed, host: &Host) -> Result<()> {
-        let now = Self::so_far(testbed, host)?;
-        let absent = now.absent_machines.saturating_sub(self.absent_machines);
-        println!("  machines lost or held: {absent}; units stopped: {}", now.stops - self.stops);
-        testbed.observed().print_warnings();
-        Ok(())
+    fn print(self, testbed: &Testbed) {
+        let mut observed = testbed.observed();
+        println!(
+            "  sessions ended: {}; machines given up: {}; units stopped: {}",
+            observed.expired.len(),
+            observed.given_up,
+            observed.stops - self.stops_before
+        );
+        observed.print_warnings();
     }
 }

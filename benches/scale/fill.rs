@@ -33,15 +33,24 @@ pub fn start_all(testbed: &Testbed, units: &[Entry]) -> Result<()> {
         Ok(observed.starts.len() >= expected)
     })?;
     println!("  started in {:.1?}", launched.elapsed());
-    while count_ready(testbed)? < units.len() {
-        sleep(PAUSE_BETWEEN_LISTINGS);
-    }
+    await_ready(testbed, units.len())?;
     println!("  listed as running in {:.1?}", launched.elapsed());
     cpu.print_since(testbed)
 }
 
+/// Waits until a listing shows this many regular units as ready.
+pub fn await_ready(testbed: &Testbed, units: usize) -> Result<()> {
+    until(|| {
+        let is_done = count_ready(testbed)? >= units;
+        if !is_done {
+            sleep(PAUSE_BETWEEN_LISTINGS);
+        }
+        Ok(is_done)
+    })
+}
+
 /// How many regular units a listing shows as ready.
-fn count_ready(testbed: &Testbed) -> Result<usize> {
+pub fn count_ready(testbed: &Testbed) -> Result<usize> {
     let listing = testbed.ctl(["list-units", "--no-legend", "--fields=unit,ready"])?;
     Ok(listing.lines().filter(|row| !row.starts_with("global") && row.ends_with("true")).count())
 }

@@ -64,6 +64,7 @@ fn run(machines: usize) -> Result<()> {
     failures::lose_last_process(&mut testbed, kept..machines)?;
     usage::print_memory(&testbed, "in the full cluster")?;
     failures::restart_control_daemons(&testbed, kept)?;
+    failures::stop_control_daemons(&testbed, kept)?;
     failures::cut_off_leader(&testbed, kept)?;
     testbed.observed().print_warnings();
     Ok(())

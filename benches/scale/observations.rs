@@ -16,8 +16,12 @@ pub struct Observations {
     pub starts: HashMap<String, Starts>,
     /// How many units the simulated machines have stopped.
     pub stops: usize,
-    /// When etcd deleted each machine's key, or `leader`, while that is watched.
+    /// When each machine's session ended, while that is watched.
     pub expired: HashMap<String, Instant>,
+    /// When the leader's did, while that is watched.
+    pub leader_expired: Option<Instant>,
+    /// How many machines the leader has given up, while that is watched.
+    pub given_up: usize,
     /// When each unit's placement was first written, while that is watched.
     pub placed: HashMap<String, Instant>,
     /// When each worker that has left a control host got its orders from another, by the first's address.

@@ -27,6 +27,11 @@ const UNITS_PER_COMMAND: usize = 50_000;
 /// What is left of one phase must not slow the next.
 pub const INTERVAL: Duration = Duration::from_secs(7);
 
+pub enum KeyEvent {
+    Put,
+    Delete,
+}
+
 pub struct Testbed {
     /// Each of these holds a range of the simulated machines.
     pub machine_processes: Vec<Process>,
@@ -69,28 +74,28 @@ impl Testbed {
         self.observer.lock()
     }
 
-    /// Notes when each of these keys is deleted, by the last part of its name.
-    pub fn watch_expiry(&self, member: &Host, keys: &str) -> Result<Process> {
+    /// Calls `note` with the rest of the name of each key under `prefix` to which the event happens.
+    pub fn watch(
+        &self,
+        member: &Host,
+        event: KeyEvent,
+        prefix: &str,
+        note: fn(&mut Observations, &str),
+    ) -> Result<Process> {
+        let prefix = format!("{DEFAULT_KEY_PREFIX}{prefix}");
         let mut watch = self.lab.etcdctl_of(member);
-        watch.args(["watch", "--prefix", &format!("{DEFAULT_KEY_PREFIX}{keys}")]);
-        let mut is_deletion = false;
+        watch.args(["watch", "--prefix", &prefix]);
+        let event = match event {
+            KeyEvent::Put => "PUT",
+            KeyEvent::Delete => "DELETE",
+        };
+        let mut is_wanted = false;
         self.observer.listen(&mut watch, move |observations, line| {
             // etcdctl prints each event's type on one line, and its key on the next.
-            if std::mem::replace(&mut is_deletion, line == "DELETE") {
-                let name = line.rsplit('/').next().unwrap_or(line);
-                observations.expired.insert(name.to_owned(), Instant::now());
-            }
-        })
-    }
-
-    /// Notes when each unit's placement is written.
-    pub fn watch_placements(&self) -> Result<Process> {
-        let folder = format!("{DEFAULT_KEY_PREFIX}placement/");
-        let mut watch = self.lab.etcdctl_of(self.standby());
-        watch.args(["watch", "--prefix", &folder]);
-        self.observer.listen(&mut watch, move |observations, line| {
-            if let Some(unit) = line.strip_prefix(&folder) {
-                observations.placed.entry(unit.to_owned()).or_insert_with(Instant::now);
+            if std::mem::replace(&mut is_wanted, line == event)
+                && let Some(name) = line.strip_prefix(&prefix)
+            {
+                note(observations, name);
             }
         })
     }
