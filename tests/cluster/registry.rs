@@ -6,10 +6,12 @@ use std::time::Duration;
 use fleet_client::Dialer;
 use fleet_link::Registration;
 use fleet_link::SessionState;
-use fleet_model::{Presence, RecordChange, UnitUpdate};
+use fleet_model::{
+    Event, Presence, RecordChange, Rotation, RotationPosition, RotationStep, UnitUpdate,
+};
 use fleet_registry::{
-    CacheUpdate, ClusterUpdate, ClusterWatch, Error, EtcdSettings, Records, Registry, Scope,
-    SharedCache,
+    Audit, CacheUpdate, ClusterUpdate, ClusterWatch, ENGINE, Error, EtcdSettings, Records,
+    Registry, Scope, SharedCache,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
@@ -56,6 +58,31 @@ fn a_deposed_leaders_writes_fail() {
             () = test => {}
             error = fleet_link::stay_registered(&link, &latest, &sender) => panic!("{error}"),
         }
+    });
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_rotation_begins_once_even_if_one_watch_is_ahead_of_another() {
+    let c = Cluster::boot(&[""]);
+    let registry = patient_registry(&c);
+    let audit = Audit::new(ENGINE, Event::new("a test"));
+    let rotation = Rotation {
+        position: RotationPosition { began: 1, step: RotationStep::Trust },
+        is_finished: false,
+        authority: "new".into(),
+        previous: "old".into(),
+        links: String::new(),
+    };
+    Runtime::new().unwrap().block_on(async {
+        let read = async || registry.read(&Scope::RotationHosts).await.unwrap();
+        assert!(registry.request_rotation(&read().await, &audit).await.unwrap().is_stored());
+        let seen = read().await;
+        assert!(registry.store_rotation(&seen, &rotation, &audit).await.unwrap().is_stored());
+
+        // These are as if the watch on machines had brought later writes, and no other had.
+        let seen = registry.read(&Scope::Machines).await.unwrap();
+        assert!(!registry.store_rotation(&seen, &rotation, &audit).await.unwrap().is_stored());
     });
 }
 
@@ -169,6 +196,35 @@ fn a_member_that_answers_late_keeps_its_watches() {
     c.ctl("submit web");
     let submitted = RecordChange::Unit("web.service".parse().unwrap());
     assert_eq!(runtime.block_on(cache.advance()).unwrap(), CacheUpdate::Changed(vec![submitted]));
+}
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_whole_cache_is_not_listed_again_after_etcd_has_stalled() {
+    let c = Cluster::boot(&["agent_ttl=1h"]);
+    let registry = Registry::new(EtcdSettings {
+        endpoints: vec![c.etcd[0].url()],
+        dialer: Some(dialer(&c)),
+        request_timeout: Duration::from_secs(2),
+        ..EtcdSettings::default()
+    });
+    let runtime = Runtime::new().unwrap();
+    let mut cache = SharedCache::new(registry.clone()).watch_cluster();
+    assert_eq!(runtime.block_on(cache.advance()).unwrap(), ClusterUpdate::Listed);
+    let mut submit_and_follow = |unit: &str| {
+        c.file(unit, SLEEP);
+        becomes(Some(0), || c.try_ctl(&format!("submit {unit}")).code);
+        while !cache.records().unit_names().any(|name| name.as_str().starts_with(unit)) {
+            assert_ne!(runtime.block_on(cache.advance()).unwrap(), ClusterUpdate::Listed);
+        }
+    };
+    submit_and_follow("before");
+
+    // A request that has no answer gives up the connection, and the watch with it.
+    c.etcd[0].set_frozen(true).unwrap();
+    assert!(runtime.block_on(registry.read(&Scope::Machines)).is_err());
+    c.etcd[0].set_frozen(false).unwrap();
+    submit_and_follow("after");
 }
 
 /// Everything in the records that these tests change, as text.

@@ -48,13 +48,19 @@ impl Registry {
         rotation: &Rotation,
         audit: &Audit,
     ) -> Result<WriteOutcome, Error> {
+        // Each kind of record comes from a watch of its own, and those are not in step with each
+        // other. So each is compared with what was seen of that kind, and not with `seen.revision`.
         let mut txn = self.transaction();
-        txn.if_not_written_after(&RotationRecord::key(&Singleton), seen.revision);
+        let last_step_at = seen.table::<RotationRecord>().written_at(&Singleton);
+        txn.if_written_at(&RotationRecord::key(&Singleton), last_step_at);
         // A host that has just joined has not taken the step that the others have.
-        txn.if_none_written_after(&EnrolmentRecord::all(), seen.revision);
+        let enrolments = seen.table::<EnrolmentRecord>();
+        let last_enrolment_at = enrolments.all_ids().map(|id| enrolments.written_at(id)).max();
+        txn.if_none_written_after(&EnrolmentRecord::all(), last_enrolment_at.unwrap_or(0));
         if rotation.position.step == RotationStep::Trust {
             let request = RotationRequestRecord::key(&Singleton);
-            txn.if_not_written_after(&request, seen.revision).delete(&request);
+            let requested_at = seen.table::<RotationRequestRecord>().written_at(&Singleton);
+            txn.if_written_at(&request, requested_at).delete(&request);
         }
         txn.put::<RotationRecord>(&Singleton, rotation).audit(audit);
         Ok(self.commit(txn).await?.outcome())
