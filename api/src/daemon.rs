@@ -6,11 +6,20 @@ use std::time::Duration;
 use fleet_client::SecretKeys;
 use fleet_link::{Registration, Reports, SessionState};
 use fleet_model::{MachineId, Rotation, UnitName};
-use fleet_pki::{Identity, ServerFiles};
+use fleet_pki::{API_PORT, Identity, ServerFiles};
 use tokio::sync::watch;
 
 use crate::error::ApiError;
 use crate::unit_history::UnitHistory;
+
+/// Whether the daemon can have the port on which the cluster's other hosts reach it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PortState {
+    /// It listens there, or has no need to.
+    Usable,
+    /// Another program has the port.
+    Blocked,
+}
 
 /// The daemon's settings, and the live state of its session and its agent.
 pub struct Daemon {
@@ -32,6 +41,8 @@ pub struct Daemon {
     pub rotation: watch::Receiver<Option<Rotation>>,
     /// The lifetime of the certificates that this daemon signs.
     pub certificate_lifetime: Duration,
+    /// Whether other hosts can reach the API.
+    pub port_state: watch::Receiver<PortState>,
     /// The files with which the API answers in TLS.
     pub tls: Option<ServerFiles>,
     /// Whether the TCP sockets of `fleet.socket` let anyone in.
@@ -64,8 +75,13 @@ impl Daemon {
         Err(ApiError::NotFound(format!("machine {machine} does not have {unit} from this cluster")))
     }
 
-    /// Says why the machine cannot be relied on to follow its assignments, if it cannot.
+    /// Says why the machine cannot be relied on to do its part, if it cannot.
     pub(crate) fn not_ready_reason(&self) -> Option<String> {
+        if *self.port_state.borrow() == PortState::Blocked {
+            return Some(format!(
+                "it cannot listen on port {API_PORT}, so no other host reaches it"
+            ));
+        }
         match &*self.session.borrow() {
             SessionState::Opening => return Some("it has not registered yet".into()),
             SessionState::Failed(cause) => return Some(cause.to_string()),

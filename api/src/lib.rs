@@ -53,7 +53,7 @@ mod units;
 mod waits;
 mod workers;
 
-pub use daemon::Daemon;
+pub use daemon::{Daemon, PortState};
 pub use host::enter_unit_if_child;
 pub use server::{Listener, Routes, in_process, serve};
 pub use service::Service;

@@ -297,3 +297,24 @@ fn a_worker_keeps_its_units_when_all_control_daemons_are_away_for_longer_than_a_
     assert_eq!(c.pid(3, "web"), pid);
     assert!(!c.ctl("events").contains("is lost"));
 }
+
+#[test]
+#[ignore = "needs the lab, and so root: run scripts/test"]
+fn a_daemon_says_that_its_port_is_taken_and_listens_once_that_is_free() {
+    let c = Cluster::bare(&["agent_ttl=30"; 2]);
+    let [_, worker] = c.init();
+    c.on(2, &worker);
+    c.unit("web", "MachineID=22222222");
+
+    c.on(1, "systemctl stop fleet.socket fleet");
+    c.on(1, &format!("systemd-run --unit lab-squatter python3 -m http.server {API_PORT}"));
+    becomes(true, || c.on(1, "ss -Htlnp").contains("python3"));
+    c.on(1, "systemctl start fleet");
+    let diagnosis = c.try_ctl("doctor");
+    assert_has(&diagnosis.stdout, "it cannot listen on port 49153");
+    assert_eq!(diagnosis.code, Some(1));
+
+    c.on(1, "systemctl stop lab-squatter");
+    c.ctl("start web");
+    assert_has(&c.try_ctl("doctor").stdout, "registered, and following its orders");
+}

@@ -1,10 +1,10 @@
 //! Wires the daemon's parts together under one configuration.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fleet_agent::{Agent, Departure, Exit, Systemd, SystemdScope};
-use fleet_api::{Daemon, Routes, Service};
+use fleet_api::{Daemon, PortState, Routes, Service};
 use fleet_bootstrap::Renewal;
 use fleet_client::{ControlHosts, WorkerLink};
 use fleet_link::{
@@ -15,11 +15,16 @@ use fleet_pki::Identity;
 use fleet_registry::{Registry, RegistryLink, SharedCache};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::signals::Signals;
 use super::{dump, notify, registration, unconfigured};
 use crate::config::Config;
 use crate::{host, logging};
+
+/// In a large cluster it takes seconds to finish a plan or to free the records. The workers' heartbeats
+/// would go unserved meanwhile, so a daemon that exits waits no longer than this.
+pub const LONGEST_CLEANUP: Duration = Duration::from_millis(500);
 
 /// The daemon under one configuration, before it has been started.
 ///
@@ -37,7 +42,7 @@ pub struct Generation {
 
 impl Generation {
     /// This does not connect to etcd, which need not be up yet.
-    pub fn new(config: Config) -> Result<Self> {
+    pub fn new(config: Config, port_state: watch::Receiver<PortState>) -> Result<Self> {
         let registry = Registry::new(config.etcd.clone());
         let provisional = registration::provisional(&config)?;
         let machine = provisional.id.clone();
@@ -55,6 +60,7 @@ impl Generation {
             secret_keys: config.secret_keys.clone(),
             rotation: rotation.subscribe(),
             certificate_lifetime: config.certificate_lifetime,
+            port_state,
             tls: config.api_tls.clone(),
             insecure_tcp: config.insecure_tcp,
             compacts_etcd: config.identity.is_some() || config.engine.compact_after.is_some(),
@@ -140,9 +146,10 @@ impl Generation {
             never = registration::follow_host(config, &self.registration) => match never {},
             never = signals.handle(config, &exit, &mut reloaded, dump) => match never {},
         };
-        // The engine may be in the middle of a plan, which must not hold up a restart.
         if reloaded.is_some() || departure == Departure::UnitsStopped {
             tasks.running.shutdown().await;
+        } else if timeout(LONGEST_CLEANUP, tasks.running.shutdown()).await.is_err() {
+            tracing::debug!("exiting before every task has ended");
         }
         if departure == Departure::UnitsStopped {
             leave_cluster(&link, &at_start).await;

@@ -12,22 +12,19 @@ mod sockets;
 mod unconfigured;
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
-use fleet_api::Routes;
+use fleet_api::{PortState, Routes};
 use listenfd::ListenFd;
 use tokio::sync::watch;
 
 use crate::config::Config;
 use crate::host;
-use generation::Generation;
+use generation::{Generation, LONGEST_CLEANUP};
 use signals::Signals;
 
 /// This many leave a thread for heartbeats while the engine or the agent is busy, on any size of host.
 const WORKER_THREADS: usize = 3;
-/// Freeing a large cluster's records takes seconds, in which the workers' heartbeats would go unserved.
-const LONGEST_CLEANUP: Duration = Duration::from_millis(500);
 
 /// Returns when the daemon has been told to stop, or cannot go on.
 pub fn run(config_file: Option<&Path>) -> Result<()> {
@@ -45,18 +42,21 @@ pub fn run(config_file: Option<&Path>) -> Result<()> {
 
 async fn serve(config: Config, config_file: Option<&Path>, passed_sockets: ListenFd) -> Result<()> {
     let mut signals = Signals::listen(config_file)?;
-    let mut listeners = sockets::open(passed_sockets, &host::api_socket(&config)?)?;
-    if config.identity.is_some()
-        && let Some(listener) = sockets::open_tls_port()
-    {
-        listeners.push(listener);
-    }
-    let first = Generation::new(config)?;
+    let listeners = sockets::open(passed_sockets, &host::api_socket(&config)?)?;
+    let has_joined = config.identity.is_some();
+    let port_state = watch::Sender::new(PortState::Usable);
+    let first = Generation::new(config, port_state.subscribe())?;
     let (routes_sender, routes) = watch::channel(first.routes());
+    // The daemon looks after its units even while it cannot have the port.
+    let serve_tls_port = async {
+        let listener = sockets::open_tls_port(&port_state).await;
+        fleet_api::serve(routes.clone(), &[listener]).await
+    };
     tokio::select! {
         biased;
-        outcome = run_generations(first, &mut signals, &routes_sender) => outcome,
-        never = fleet_api::serve(routes, &listeners) => match never {},
+        outcome = run_generations(first, &mut signals, &routes_sender, &port_state) => outcome,
+        never = fleet_api::serve(routes.clone(), &listeners) => match never {},
+        never = serve_tls_port, if has_joined => match never {},
     }
 }
 
@@ -65,9 +65,10 @@ async fn run_generations(
     mut generation: Generation,
     signals: &mut Signals<'_>,
     routes: &watch::Sender<Routes>,
+    port_state: &watch::Sender<PortState>,
 ) -> Result<()> {
     while let Some(reloaded) = generation.run(signals).await? {
-        generation = Generation::new(reloaded)?;
+        generation = Generation::new(reloaded, port_state.subscribe())?;
         routes.send_replace(generation.routes());
     }
     Ok(())

@@ -8,11 +8,13 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use fleet_api::Listener;
+use fleet_api::{Listener, PortState};
+use fleet_link::retry;
 use fleet_pki::API_PORT;
 use listenfd::ListenFd;
 use nix::unistd::{Group, getuid};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
 
 /// The members of this group may use the socket, if the group exists.
 const SOCKET_GROUP: &str = "fleet";
@@ -32,15 +34,22 @@ pub fn open(mut passed: ListenFd, own_path: &Path) -> Result<Vec<Listener>> {
     Ok(vec![unix_listener(listener)?])
 }
 
-/// Listens on the port of a host that has joined. A failure is only logged, because the daemon can
-/// look after its units without the port.
-pub fn open_tls_port() -> Option<Listener> {
+/// Listens on the port of a host that has joined, as soon as that is free. The port is among
+/// those that Linux lends to outgoing connections, so any program may have it for a while.
+pub async fn open_tls_port(state: &watch::Sender<PortState>) -> Listener {
     // An IPv6 socket takes IPv4 too, but a host may have IPv6 turned off.
-    listen_at(Ipv6Addr::UNSPECIFIED.into())
-        .or_else(|_| listen_at(Ipv4Addr::UNSPECIFIED.into()))
-        .inspect_err(|error| tracing::error!("cannot listen on port {API_PORT}: {error}"))
-        .ok()
-        .map(Listener::SecureTcp)
+    let listen = || async {
+        listen_at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen_at(Ipv4Addr::UNSPECIFIED.into()))
+    };
+    let complain = |error: &io::Error| {
+        tracing::error!("cannot listen on port {API_PORT}: {error}; trying again");
+        state.send_replace(PortState::Blocked);
+    };
+    let listener = retry::until_ok(retry::WITH_JITTER, listen, complain).await;
+    if state.send_replace(PortState::Usable) == PortState::Blocked {
+        tracing::info!("listening on port {API_PORT}");
+    }
+    Listener::SecureTcp(listener)
 }
 
 fn listen_at(address: IpAddr) -> io::Result<TcpListener> {
