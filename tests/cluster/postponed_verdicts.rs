@@ -10,7 +10,7 @@ use fleet_registry::Registry;
 use futures_util::{StreamExt, stream};
 use tokio::runtime::Runtime;
 
-use crate::harness::{Cluster, PREFIX, becomes};
+use crate::harness::{Cluster, PREFIX, assert_has, becomes};
 use crate::registry::patient_registry;
 
 const NEVER_LATE: Duration = Duration::from_secs(3_600);
@@ -76,6 +76,7 @@ fn no_machine_is_given_up_while_many_others_are_late_with_their_heartbeats() {
     c.await_log(1, "are given time to return");
     c.ctl("start web");
     assert_eq!(c.keys("lost/"), [""; 0]);
+    assert_has(&c.try_ctl("list-machines").stderr, "Machine first0 is gone. Its units are held");
 
     // With so many waiting for a verdict, the plan waits too.
     let_vanish(&c, "rest");
@@ -94,7 +95,7 @@ fn a_mass_loss_is_held_past_its_grace_while_machines_are_returning() {
     let c = Cluster::boot(&["mass_loss_grace=9"]);
     let machines = Machines::of(&c);
     machines.register("worker", 3, Duration::from_secs(5));
-    becomes(3, || c.try_ctl("list-machines").stderr.matches("held for it").count());
+    becomes(3, || c.ctl("events").matches("along with most others").count());
 
     let before_return = Instant::now();
     machines.register("worker", 1, NEVER_LATE);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_model::{Availability, Liveness, Machine, MachineId, Resources};
+use fleet_model::{Availability, Machine, MachineId, Resources};
 use fleet_proto::{parse_set, v1 as pb};
 use fleet_registry::{Records, Scope};
 
@@ -56,9 +56,6 @@ fn list_machines(
     reserved: &Reserved,
 ) -> pb::ListMachinesResponse {
     let machines = records.machines().map(|machine| describe_machine(records, machine, reserved));
-    let held = records
-        .roster()
-        .filter(|&(id, liveness)| liveness == Liveness::Held && !records.is_alive(id));
     let cordoned = records.cordoned().filter(|id| !records.is_alive(id));
     let absent = enrolled.enrolments().map(|(id, _)| id).filter(|id| !records.is_alive(id));
     let conditions = records
@@ -66,7 +63,7 @@ fn list_machines(
         .map(|(id, condition)| (id.to_string(), format!("{condition}. {}", condition.advice())));
     pb::ListMachinesResponse {
         machines: machines.collect(),
-        awaited: held.map(|(id, _)| id.to_string()).collect(),
+        awaited: records.awaited().map(ToString::to_string).collect(),
         cordoned: cordoned.map(ToString::to_string).collect(),
         absent: absent.map(ToString::to_string).collect(),
         troubles: conditions.collect(),

@@ -74,7 +74,7 @@ pub(super) async fn machines(client: &Client, args: &Listing) -> Result<Exit> {
         complain!("Machine {id} takes no orders: {reason}.");
     }
     for id in &listing.awaited {
-        complain!("Machine {id} is gone. Its units are held for it until mass_loss_grace ends.");
+        complain!("Machine {id} is gone. Its units are held for it, in case it returns.");
     }
     Ok(table.print(&listing.machines, json::machine, &listing.unreadable))
 }

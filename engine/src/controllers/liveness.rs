@@ -94,8 +94,10 @@ impl LivenessController {
     ) -> Result<RosterOutcome, Error> {
         if self.is_outdated {
             let verdicts = self.reach_verdicts(records).await?;
+            // Even with no verdict, a lost machine that is back must be taken off that list.
+            let stored = self.store(&verdicts, leadership, records).await?;
             if !verdicts.is_empty() {
-                return self.store(verdicts, leadership, records).await.map(RosterOutcome::Amended);
+                return Ok(RosterOutcome::Amended(stored));
             }
             self.is_outdated = false;
         }
@@ -171,18 +173,18 @@ impl LivenessController {
 
     async fn store(
         &self,
-        mut verdicts: Vec<(MachineId, Verdict)>,
+        verdicts: &[(MachineId, Verdict)],
         leadership: &Leadership,
         records: &Records,
     ) -> Result<Stored, Error> {
         let entries = verdicts.iter().map(|(id, verdict)| (id.clone(), verdict.liveness()));
         let amendment = leadership.amend_roster(records, &Vec::from_iter(entries)).await?;
-        verdicts.retain(|(machine, _)| !amendment.overtaken.contains(machine));
+        let in_force = verdicts.iter().filter(|(id, _)| !amendment.overtaken.contains(id));
 
-        let events = verdicts.iter().filter_map(|(machine, verdict)| announce(machine, *verdict));
+        let events = in_force.clone().filter_map(|(machine, verdict)| announce(machine, *verdict));
         let events: Vec<_> = events.collect();
         self.registry.record(ENGINE, events).await;
-        let given_up = verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::GiveUp);
+        let given_up = in_force.filter(|(_, verdict)| *verdict == Verdict::GiveUp);
         let given_up: Vec<_> = given_up.map(|(machine, _)| machine).collect();
         leadership.track_lost(records, &given_up).await?;
         Ok(amendment.stored)

@@ -340,7 +340,7 @@ impl<'a> PlanState<'a> {
         Some(machine)
     }
 
-    /// The lost machine that the unit waits for during `mass_loss_grace`, instead of moving.
+    /// The lost machine that the unit waits for until the leader gives it up, instead of moving.
     ///
     /// A restart ends the wait, because the machine's copy is then of an earlier run.
     pub fn awaited_machine(&self, unit: &UnitSpec) -> Option<&'a MachineId> {

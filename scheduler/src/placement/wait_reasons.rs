@@ -135,7 +135,7 @@ fn wait_of_untried_unit(
 ) -> Wait {
     if let Some(machine) = state.awaited_machine(unit) {
         let reason = format!(
-            "its machine {} is gone, and is awaited for mass_loss_grace; \
+            "its machine {} is gone, and is awaited in case it returns; \
              restart the unit to move it now",
             machine.short()
         );
