@@ -98,7 +98,8 @@ impl Registry {
     fn deletion_as_seen(&self, seen: &Records, name: &CredentialName) -> Transaction<'_> {
         let key = CredentialRecord::key(name);
         let mut txn = self.transaction();
-        txn.if_not_written_after(&key, seen.revision).delete(&key);
+        // `seen.revision` may come from another watch, which is ahead of the one on credentials.
+        txn.if_written_at(&key, seen.table::<CredentialRecord>().written_at(name)).delete(&key);
         txn
     }
 
