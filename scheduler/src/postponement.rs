@@ -12,8 +12,9 @@ use crate::liveness::Roster;
 
 /// A machine that has lost touch tries again more than once a second.
 const LEAST_TIME_TO_RETURN: Duration = Duration::from_secs(10);
-/// The control hosts take the machines back in turn, so a larger cluster needs longer.
-const TIME_TO_RETURN_PER_MACHINE: Duration = Duration::from_millis(10);
+/// The control hosts take the machines back in turn, and a session may end at any time until they are
+/// done. This is over twice what the `scale` benchmark takes for that on two cores.
+const TIME_TO_RETURN_PER_MACHINE: Duration = Duration::from_millis(40);
 
 /// Waits for machines to return: after the daemon has started, and for as long as others do.
 pub struct ReturnWindow {
@@ -94,12 +95,12 @@ mod tests {
     fn a_daemon_that_starts_waits_longer_for_more_machines() {
         let start = Instant::now();
         let ends = |machines| {
-            let steps = [0, 30, 60].map(|seconds| (seconds, machines));
+            let steps = [0, 90, 210].map(|seconds| (seconds, machines));
             closing_times(ReturnWindow::new(Some(start)), start, &steps)
         };
         let large = format!("l{}", "p".repeat(4_999));
         assert_eq!(ends("lpp"), "10 closed closed");
-        assert_eq!(ends(&large), "60 60 closed");
+        assert_eq!(ends(&large), "210 210 closed");
     }
 
     #[test]

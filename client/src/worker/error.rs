@@ -57,14 +57,6 @@ impl Contact {
     }
 }
 
-/// The TLS library's own words for a daemon that has exited suggest a fault in TLS.
-fn describe(cause: &(dyn Error + 'static)) -> String {
-    match cause.downcast_ref::<io::Error>().map(io::Error::kind) {
-        Some(io::ErrorKind::UnexpectedEof) => "it has closed the connection".into(),
-        _ => cause.to_string(),
-    }
-}
-
 impl WorkerError {
     pub(crate) fn of_call(address: IpAddr, status: Status) -> Self {
         // A status has a source only if the transport has failed, and not if the host has sent it.
@@ -72,7 +64,7 @@ impl WorkerError {
         match sources.last() {
             Some(innermost) => Self::Unreachable {
                 address,
-                cause: describe(innermost),
+                cause: innermost.to_string(),
                 contact: Contact::after(innermost),
             },
             None => Self::Refused(status),
