@@ -140,7 +140,7 @@ impl Leader {
     async fn schedule(&mut self) -> Result<(), Error> {
         match self.liveness.reconcile(&self.leadership, self.cache.records()).await? {
             RosterOutcome::Unchanged => {}
-            RosterOutcome::Unsettled => return Ok(()),
+            RosterOutcome::ManyUnjudged => return Ok(()),
             RosterOutcome::Amended(stored) => {
                 // The plan must see the new roster, so it is made when the watch has brought that.
                 self.stored = stored;

@@ -9,7 +9,7 @@ pub struct EngineSettings {
     /// How much of etcd's history to keep, if it is ours to compact.
     pub compact_after: Option<Duration>,
     /// When this daemon started, if the cluster may have workers. Their heartbeats pass through the
-    /// control hosts' daemons, so their sessions may end only because this one was not running.
+    /// control hosts' daemons, so a live worker may have lost its session while this one was down.
     pub serves_workers_since: Option<Instant>,
     /// Whether to follow the whole cluster while another daemon leads. That suits a few control
     /// hosts, but not a cluster in which every machine may lead.

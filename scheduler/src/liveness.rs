@@ -39,7 +39,7 @@ impl Roster {
         self.0.values().all(|entry| entry.is_alive)
     }
 
-    /// The machines that have vanished and come back, while others are still gone.
+    /// The machines that have come back in the present outage, even if they have vanished again.
     pub fn returned(&self) -> impl Iterator<Item = &MachineId> {
         self.0.iter().filter(|(_, entry)| entry.liveness == Liveness::Returned).map(|(id, _)| id)
     }

@@ -13,7 +13,8 @@ use crate::liveness::Roster;
 /// A machine that has lost touch tries again more than once a second.
 const LEAST_TIME_TO_RETURN: Duration = Duration::from_secs(10);
 /// The control hosts take the machines back in turn, and a session may end at any time until they are
-/// done. This is over twice what the `scale` benchmark takes for that on two cores.
+/// done. On two cores, 5,000 workers take about 90 s if they keep their sessions, and this allows 200 s.
+/// Those that lose their sessions take longer, but each return opens the window again.
 const TIME_TO_RETURN_PER_MACHINE: Duration = Duration::from_millis(40);
 
 /// Waits for machines to return: after the daemon has started, and for as long as others do.

@@ -22,21 +22,23 @@ const WORKERS: usize = 40;
 /// This is more than one transaction can compare.
 const UNITS_PER_WORKER: usize = 35;
 
-struct Worker {
-    registration: Registration,
-    session: SessionId,
+/// A machine that is only a session, with no daemon.
+pub struct Worker {
+    pub registration: Registration,
+    pub session: SessionId,
 }
 
 impl Worker {
-    async fn register(registry: &Registry, number: usize) -> Self {
-        let id = format!("worker{number}").parse().unwrap();
-        let ttl = Duration::from_secs(600);
+    pub async fn register(registry: &Registry, id: String, ttl: Duration) -> Self {
+        let id = id.parse().unwrap();
         let registration = Registration { id, presence: Presence::default(), ttl };
         Self { session: registry.open_session(&registration).await.unwrap(), registration }
     }
 
     async fn register_all(registry: &Registry) -> Vec<Self> {
-        join_all((0..WORKERS).map(|number| Self::register(registry, number))).await
+        let ttl = Duration::from_secs(600);
+        let register = |number| Self::register(registry, format!("worker{number}"), ttl);
+        join_all((0..WORKERS).map(register)).await
     }
 
     async fn leave(&self, registry: &Registry) {

@@ -4,13 +4,13 @@
 
 use std::time::{Duration, Instant};
 
-use fleet_link::{Heartbeat, HeartbeatKind, Registration, SessionId};
-use fleet_model::Presence;
+use fleet_link::{Heartbeat, HeartbeatKind};
 use fleet_registry::Registry;
 use futures_util::{StreamExt, stream};
 use tokio::runtime::Runtime;
 
 use crate::harness::{Cluster, PREFIX, assert_has, becomes};
+use crate::many_workers::Worker;
 use crate::registry::patient_registry;
 
 const NEVER_LATE: Duration = Duration::from_secs(3_600);
@@ -22,30 +22,20 @@ struct Machines {
     runtime: Runtime,
 }
 
-struct Machine {
-    registration: Registration,
-    session: SessionId,
-}
-
 impl Machines {
     fn of(c: &Cluster) -> Self {
         Self { registry: patient_registry(c), runtime: Runtime::new().unwrap() }
     }
 
     /// Their IDs are the group's name and a number.
-    fn register(&self, group: &str, count: usize, ttl: Duration) -> Vec<Machine> {
-        let register = async |number| {
-            let id = format!("{group}{number}").parse().unwrap();
-            let registration = Registration { id, presence: Presence::default(), ttl };
-            let session = self.registry.open_session(&registration).await.unwrap();
-            Machine { registration, session }
-        };
+    fn register(&self, group: &str, count: usize, ttl: Duration) -> Vec<Worker> {
+        let register = |number| Worker::register(&self.registry, format!("{group}{number}"), ttl);
         self.runtime
             .block_on(stream::iter(0..count).map(register).buffered(REQUESTS_AT_ONCE).collect())
     }
 
-    fn renew(&self, machines: &[Machine]) {
-        for Machine { registration, session } in machines {
+    fn renew(&self, machines: &[Worker]) {
+        for Worker { registration, session } in machines {
             let renewal = self.registry.renew_session(registration, *session, HeartbeatKind::Renew);
             assert_eq!(self.runtime.block_on(renewal).unwrap(), Heartbeat::Renewed);
         }

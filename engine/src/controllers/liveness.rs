@@ -45,7 +45,7 @@ pub(crate) enum RosterOutcome {
     Unchanged,
     Amended(Stored),
     /// So many machines wait for a verdict that the plan should wait too.
-    Unsettled,
+    ManyUnjudged,
 }
 
 /// What is known of the machines that are still alive, when a verdict on others is due.
@@ -103,7 +103,7 @@ impl LivenessController {
         }
         let unjudged = self.postponed.map_or(0, |postponed| postponed.unjudged_machines);
         Ok(if unjudged > MOST_UNJUDGED_IN_PLAN {
-            RosterOutcome::Unsettled
+            RosterOutcome::ManyUnjudged
         } else {
             RosterOutcome::Unchanged
         })

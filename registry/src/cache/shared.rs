@@ -60,13 +60,7 @@ impl SharedCache {
     /// Keeps the whole cluster in the cache, until it is dropped.
     pub async fn keep_whole(&self) -> Infallible {
         loop {
-            // Until the sessions are here, each of the workers' heartbeats costs etcd a read.
-            let sessions_first = async {
-                let selections = Scope::Machines.selections();
-                self.generation().await?.view(&Scope::Machines, &selections, Pass::First).await?;
-                self.whole_generation().await
-            };
-            match sessions_first.await {
+            match self.fill_sessions_first().await {
                 Ok(generation) => {
                     let mut audits = generation.audits.clone();
                     while audits.changed().await.is_ok() {}
@@ -76,6 +70,13 @@ impl SharedCache {
             }
             retry::pause().await;
         }
+    }
+
+    /// Until the sessions are in the cache, each of the workers' heartbeats costs etcd a read.
+    async fn fill_sessions_first(&self) -> Result<Arc<Generation>, Error> {
+        let selections = Scope::Machines.selections();
+        self.generation().await?.view(&Scope::Machines, &selections, Pass::First).await?;
+        self.whole_generation().await
     }
 
     /// The machine's registration, if the cache has it and it belongs to this session. The answer may
